@@ -1,0 +1,68 @@
+"""Users' own primitives: declared like the built-in ones, and guarded against slips."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .primitive import Primitive, Rule, Value
+from .tensor import Tensor
+
+
+class CustomPrimitive(Primitive):
+    """A primitive whose forward and rules are users' code."""
+
+    def __call__(self, *args: Value, **params: Any) -> Value:
+        if self.rules and len(args) != len(self.rules):
+            raise TypeError(
+                f"{self.name} has {len(self.rules)} rule(s) and got {len(args)} input(s). "
+                "Give one rule for each input (None for an index), and settings by keyword."
+            )
+        for key, value in params.items():
+            if isinstance(value, np.ndarray | Tensor):
+                raise TypeError(
+                    f"{self.name} got an array as the keyword {key!r}. Keywords are for fixed "
+                    "settings; pass arrays by position, with None as their rule."
+                )
+        return super().__call__(*args, **params)
+
+
+def primitive(name: str, forward: Callable[..., Any], *rules: Rule | None) -> Primitive:
+    """Make an operation from a NumPy function and one `rule(grad, out, *inputs)` for each input.
+
+    A rule returns its input's gradient, or is None for an input that has none. Keyword arguments
+    of a call go to `forward` and to the rules. Rules that use only operators and minigrad's
+    functions also give higher derivatives.
+    """
+    if not (isinstance(name, str) and callable(forward)) or not all(
+        rule is None or callable(rule) for rule in rules
+    ):
+        raise TypeError("primitive takes a name, a forward function, and a rule for each input.")
+    return CustomPrimitive(
+        name,
+        _guarded(forward, f"The forward function of {name}"),
+        tuple(rule and _guarded(rule, f"A rule of {name}") for rule in rules),
+    )
+
+
+def _guarded(function: Callable[..., Any], what: str) -> Callable[..., Any]:
+    """Let `function` neither write to recorded arrays nor keep hold of the one it returns."""
+
+    def call(*args: Value, **params: Any) -> Value:
+        result = function(*map(_read_only, args), **params)
+        if result is None or isinstance(result, tuple):
+            raise TypeError(f"{what} must return one array, not {type(result).__name__}.")
+        if any(isinstance(arg, Tensor) for arg in args):
+            return result if isinstance(result, Tensor) else Tensor(result)
+        return result.numpy() if isinstance(result, Tensor) else np.array(result)
+
+    return call
+
+
+def _read_only(value: Value) -> Value:
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value

@@ -1,0 +1,44 @@
+"""States, inputs and outputs are each a tensor or a tuple of them. These treat both alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from . import ops
+from .tensor import as_tensor
+
+
+def leaves(value: Any) -> list[Any]:
+    """The members of a tuple, however deep; a lone value as a list of one; nothing for None."""
+    if isinstance(value, tuple):
+        return [leaf for member in value for leaf in leaves(member)]
+    return [] if value is None else [value]
+
+
+def rebuild(like: Any, members: Iterable[Any]) -> Any:
+    """The reverse of `leaves`: arrange `members` as the leaves of `like` are arranged."""
+    members = iter(members)
+    if isinstance(like, tuple):
+        return _like(like, [rebuild(member, members) for member in like])
+    return None if like is None else next(members)
+
+
+def shapes(value: Any) -> Any:
+    """The arrangement and shapes of `value`, to compare with another's or to show in a message."""
+    if isinstance(value, tuple):
+        return [shapes(member) for member in value]
+    return getattr(value, "shape", None if value is None else type(value).__name__)
+
+
+def detach(state: Any) -> Any:
+    """The same values, cut off from their graph. Takes a tensor, a tuple of them, or None."""
+    if isinstance(state, list):
+        return [detach(member) for member in state]
+    if isinstance(state, tuple):
+        return _like(state, [detach(member) for member in state])
+    return None if state is None else ops.detach(as_tensor(state))
+
+
+def _like(like: tuple[Any, ...], members: list[Any]) -> tuple[Any, ...]:
+    return like._make(members) if hasattr(like, "_make") else tuple(members)  # a named tuple
