@@ -1,0 +1,34 @@
+"""Layers, cells and losses."""
+
+from . import functional, init, utils
+from .cell import Cell
+from .cells import GRUCell, LSTMCell, RNNCell
+from .containers import ModuleList, Sequential
+from .layers import Dropout, Embedding, LayerNorm, Linear, LockedDropout, ReLU, Tanh
+from .module import Module, Parameter
+from .recurrent import GRU, LSTM, RNN, Recurrent
+
+__all__ = [
+    "GRU",
+    "LSTM",
+    "RNN",
+    "Cell",
+    "Dropout",
+    "Embedding",
+    "GRUCell",
+    "LSTMCell",
+    "LayerNorm",
+    "Linear",
+    "LockedDropout",
+    "Module",
+    "ModuleList",
+    "Parameter",
+    "RNNCell",
+    "ReLU",
+    "Recurrent",
+    "Sequential",
+    "Tanh",
+    "functional",
+    "init",
+    "utils",
+]

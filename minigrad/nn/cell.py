@@ -1,0 +1,110 @@
+"""The base class of recurrent cells."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..autograd.creation import zeros
+from ..autograd.nested import leaves, rebuild, shapes
+from ..autograd.tensor import Tensor, as_tensor
+from . import checks
+from .module import Module
+
+
+class Cell(Module):
+    """One step of a recurrence. Write `forward(x, state) -> state` as the cell's equations.
+
+    `x` is (batch, input_size). With one name in `state_names` the state is a tensor; with several
+    it is a tuple, whose first member is the output. `nn.Recurrent` makes a layer of any cell.
+    """
+
+    state_names: tuple[str, ...] = ("h",)
+
+    def __init__(self, input_size: int, hidden_size: int) -> None:
+        self.input_size = checks.size("input_size", input_size)
+        self.hidden_size = checks.size("hidden_size", hidden_size)
+
+    def initial_state(self, batch_size: int) -> Any:
+        """Zeros of shape (batch, hidden_size). Override it for other values or shapes."""
+        dtype = cell_dtype(self)
+        state = tuple(zeros(batch_size, self.hidden_size, dtype=dtype) for _ in self.state_names)
+        return state if len(state) > 1 else state[0]
+
+    def __call__(self, x: Any, state: Any = None) -> Any:
+        """One step, from `initial_state` by default. `x` may lack the batch axis."""
+        x = checks.layer_input(self, x, cell_dtype(self))
+        if x.ndim not in (1, 2):
+            raise ValueError(
+                f"{type(self).__name__} takes one step, (batch, features) or (features,); got "
+                f"shape {x.shape}. For a sequence, use a layer: nn.Recurrent, RNN, LSTM or GRU."
+            )
+        checks.features(self, x, self.input_size)
+        batched = x.ndim == 2
+        start = starting_state(self, len(x) if batched else 1, x.dtype)
+        if state is not None:
+            expected = [each.shape if batched else each.shape[1:] for each in leaves(start)]
+            given = given_state(self, self.state_names, state, expected, x.dtype)
+            start = rebuild(start, given if batched else [each[None] for each in given])
+        end = checked_state(self, super().__call__(x if batched else x[None], start), start)
+        return end if batched else rebuild(end, [each[0] for each in leaves(end)])
+
+    def extra_repr(self) -> str:
+        return f"{self.input_size}, {self.hidden_size}"
+
+
+def cell_dtype(cell: Cell) -> np.dtype | None:
+    """The dtype of a cell's parameters; None if it has none, and so follows its input."""
+    return next((each.dtype for each in cell.parameters() if each.dtype.kind == "f"), None)
+
+
+def starting_state(cell: Cell, batch_size: int, dtype: np.dtype) -> Any:
+    """The cell's own initial state, checked and cast."""
+    state, count = cell.initial_state(batch_size), len(cell.state_names)
+    members = leaves(state)
+    if (
+        isinstance(state, tuple) != (count > 1)
+        or len(members) != count
+        or any(getattr(each, "shape", ())[:1] != (batch_size,) for each in members)
+    ):
+        raise ValueError(
+            f"{type(cell).__name__}.initial_state({batch_size}) must give "
+            f"{_arrangement(cell.state_names)}, with the batch on axis 0; got {shapes(state)}."
+        )
+    return rebuild(state, [as_tensor(each, dtype) for each in members])
+
+
+def given_state(
+    owner: Module, names: tuple[str, ...], state: Any, expected: list[Any], dtype: np.dtype
+) -> list[Tensor]:
+    """The members of a state that the caller gave, checked and cast."""
+    several = len(names) > 1
+    members = state if isinstance(state, tuple | list) and several else [state]
+    if len(members) != len(names) or (isinstance(state, tuple) and not several):
+        raise ValueError(
+            f"{type(owner).__name__} expects as its state {_arrangement(names)}; "
+            f"got {shapes(state)}."
+        )
+    tensors = [as_tensor(each, dtype) for each in members]
+    for name, tensor, shape in zip(names, tensors, expected):
+        if tensor.shape != shape:
+            raise ValueError(
+                f"{type(owner).__name__} expects the state {name} of shape {shape} for this "
+                f"input; got {tensor.shape}."
+            )
+    return tensors
+
+
+def checked_state(cell: Cell, new: Any, old: Any) -> Any:
+    """What a cell's forward returned, if it is a state like the old one."""
+    if shapes(new) != shapes(old):
+        raise ValueError(
+            f"{type(cell).__name__}.forward must return the new state: "
+            f"{_arrangement(cell.state_names)}, shaped {shapes(old)}; got {shapes(new)}."
+        )
+    return new
+
+
+def _arrangement(names: tuple[str, ...]) -> str:
+    return f"a tuple ({', '.join(names)})" if len(names) > 1 else f"one tensor, {names[0]}"

@@ -1,0 +1,77 @@
+"""Checks on arguments that several layers share."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..autograd.primitive import Primitive
+from ..autograd.tensor import GRADIENT_DTYPES, Tensor, as_tensor
+
+
+def size(name: str, value: Any) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
+        raise ValueError(f"{name} must be a whole number of at least 1; got {value!r}.")
+    return int(value)
+
+
+def probability(name: str, value: float) -> float:
+    if not 0 <= value <= 1:
+        raise ValueError(f"{name} is a probability, from 0 to 1; got {value!r}.")
+    return float(value)
+
+
+def choice(name: str, value: str, options: Collection[str]) -> str:
+    if value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}.")
+    return value
+
+
+def float_dtype(dtype: DTypeLike | None) -> np.dtype:
+    dtype = np.dtype(np.float32 if dtype is None else dtype)
+    if dtype not in GRADIENT_DTYPES:
+        raise TypeError(f"A layer holds float32 or float64; got {dtype}.")
+    return dtype
+
+
+def layer_input(layer: object, x: Any, dtype: DTypeLike | None = None) -> Tensor:
+    """`x` as a tensor of the layer's dtype."""
+    if isinstance(x, tuple) and any(isinstance(each, Tensor) for each in x):
+        raise TypeError(
+            f"{type(layer).__name__} takes one tensor and got a tuple. A recurrent layer returns "
+            "(outputs, state): unpack that, and pass on the outputs."
+        )
+    return as_tensor(x, dtype)
+
+
+def features(layer: object, x: Tensor, expected: int) -> None:
+    if x.shape[-1:] != (expected,):
+        raise ValueError(
+            f"{type(layer).__name__} expects {expected} feature(s) on the last axis of its input; "
+            f"got shape {x.shape}."
+        )
+
+
+def _in_range(ids: np.ndarray, count: int, what: str) -> np.ndarray:
+    wrong = (ids < 0) | (ids >= count)
+    if wrong.any():
+        raise IndexError(
+            f"{what} {ids[wrong][0]} is out of range: there are {count}, from 0 to {count - 1}."
+        )
+    return ids
+
+
+# An operation, so that the check also runs at every step of a compiled cell.
+_checked_ids = Primitive("checked_ids", _in_range, elementwise=True)
+
+
+def ids(values: Any, count: int, what: str) -> Tensor:
+    """`values` as a tensor of integers from 0 to `count - 1`. NumPy would wrap -1 around."""
+    tensor = as_tensor(values)
+    if tensor.dtype.kind not in "iu":
+        raise TypeError(f"{what}s must be integers; got {tensor.dtype}. Use .astype(int).")
+    return _checked_ids(tensor, count=count, what=what)

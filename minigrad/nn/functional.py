@@ -1,0 +1,116 @@
+"""Losses, and the functions behind the layers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..autograd import ops
+from ..autograd.context import composite
+from ..autograd.creation import generator
+from ..autograd.tensor import Tensor, as_tensor
+from . import checks
+
+__all__ = ["binary_cross_entropy_with_logits", "cross_entropy", "linear", "mse_loss", "one_hot"]
+
+
+def linear(x: Any, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x @ weight.T + bias`."""
+    product = ops.matmul(x, weight.T)
+    return product if bias is None else product + bias
+
+
+def dropout_mask(like: Tensor, p: float) -> Tensor:
+    """0 with probability `p`, and elsewhere the factor that keeps the mean at 1."""
+    kept = generator().random(like.shape, np.float32) >= p
+    return Tensor(kept / (1 - p) if p < 1 else kept, like.dtype if like.dtype.kind == "f" else "f4")
+
+
+@composite
+def one_hot(ids: Any, num_classes: int) -> Tensor:
+    """Class ids as float32 rows of zeros with a single 1, along a new last axis."""
+    ids = checks.ids(ids, checks.size("num_classes", num_classes), "Class id")
+    return (ids[..., None] == np.arange(num_classes)).astype(np.float32)
+
+
+@composite
+def mse_loss(input: Any, target: Any, *, mask: Any = None, reduction: str = "mean") -> Tensor:
+    """The mean squared difference, over the places where `mask` is true."""
+    input, target, keep = _kept("mse_loss", input, target, mask)
+    error = input - target
+    return _reduce(error * error, keep, reduction)
+
+
+@composite
+def binary_cross_entropy_with_logits(
+    input: Any, target: Any, *, mask: Any = None, reduction: str = "mean"
+) -> Tensor:
+    """The cross-entropy of `sigmoid(input)` and targets from 0 to 1, where `mask` is true."""
+    input, target, keep = _kept("binary_cross_entropy_with_logits", input, target, mask)
+    losses = target * ops.softplus(-input) + (1 - target) * ops.softplus(input)
+    return _reduce(losses, keep, reduction)
+
+
+@composite
+def cross_entropy(
+    input: Any, target: Any, *, ignore_index: int = -100, reduction: str = "mean"
+) -> Tensor:
+    """The cross-entropy of logits, whose **last** axis is the classes.
+
+    `target` holds class ids, in the shape of the other axes, or probabilities, in the shape of
+    the logits. Ids equal to `ignore_index` count for nothing.
+    """
+    logits, ids = _floats(input), as_tensor(target)
+    if logits.ndim and ids.shape == logits.shape and ids.dtype.kind == "f":
+        weights = as_tensor(target, logits.dtype)
+        logs = ops.log_softmax(logits, -1)
+        logs = ops.where((weights == 0) & (logs == -np.inf), 0, logs)
+        return _reduce(-(weights * logs).sum(-1), None, reduction)
+    if not logits.ndim or ids.shape != logits.shape[:-1]:
+        raise ValueError(
+            f"cross_entropy takes classes on the last axis, so logits of shape {logits.shape} "
+            f"need targets of shape {logits.shape[:-1]}; got {ids.shape}."
+        )
+    keep = ids != ignore_index
+    ids = checks.ids(ids * keep, logits.shape[-1], "Class id")
+    logs = ops.log_softmax(ops.where(keep[..., None], logits, 0), -1)
+    return _reduce(-logs[(*np.indices(ids.shape, sparse=True), ids)], keep, reduction)
+
+
+def _floats(value: Any) -> Tensor:
+    tensor = as_tensor(value)
+    return tensor if tensor.dtype.kind == "f" else tensor.astype(np.float32)
+
+
+def _kept(loss: str, input: Any, target: Any, mask: Any) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The operands, zeroed where they are masked so that a NaN there goes nowhere, and the mask."""
+    input = _floats(input)
+    target = target if isinstance(target, Tensor) else as_tensor(target, input.dtype)
+    if input.shape != target.shape:
+        raise ValueError(
+            f"{loss} needs an input and a target of one shape; got {input.shape} and "
+            f"{target.shape}. Reshape one of them: broadcasting would compare the wrong pairs."
+        )
+    if mask is None:
+        return input, target, None
+    keep = as_tensor(mask)
+    if keep.shape != input.shape[: keep.ndim]:
+        raise ValueError(
+            f"mask must match the leading axes of the input {input.shape}; got {keep.shape}."
+        )
+    if keep.dtype != bool:
+        if not np.isin(keep.numpy(), (0, 1)).all():
+            raise ValueError("mask must hold booleans, or only 0 and 1; it is not a weight.")
+        keep = keep != 0
+    keep = keep.reshape(keep.shape + (1,) * (input.ndim - keep.ndim)).broadcast_to(input.shape)
+    return ops.where(keep, input, 0), ops.where(keep, target, 0), keep
+
+
+def _reduce(losses: Tensor, keep: Tensor | None, reduction: str) -> Tensor:
+    checks.choice("reduction", reduction, ("mean", "sum", "none"))
+    if keep is not None:
+        losses = ops.where(keep, losses, 0)
+    if reduction != "mean":
+        return losses.sum() if reduction == "sum" else losses
+    return losses.mean() if keep is None else losses.sum() / keep.sum().maximum(1)

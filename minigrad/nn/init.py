@@ -1,0 +1,62 @@
+"""Ways to initialise parameters. Each writes in place and returns its argument."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..autograd.creation import generator
+from ..autograd.tensor import Tensor
+from .cells import LSTMCell
+from .module import AnyModule, Module
+
+__all__ = ["chrono_", "orthogonal_", "xavier_uniform_"]
+
+
+def _matrix_shape(tensor: Tensor, caller: str) -> tuple[int, int]:
+    if not isinstance(tensor, Tensor) or tensor.ndim < 2:
+        raise ValueError(f"{caller} fills a tensor of at least two axes; got {tensor!r:.60}.")
+    if tensor.requires_grad and tensor.node.inputs:
+        raise ValueError(
+            f"{caller} got a computed tensor, such as a slice, and would leave the parameter "
+            f"unchanged. Write `p.data[rows] = nn.init.{caller}(mg.zeros(shape)).data`."
+        )
+    return tensor.shape[0], math.prod(tensor.shape[1:])
+
+
+def orthogonal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+    """Random orthonormal rows or columns, whichever are fewer, times `gain`."""
+    rows, columns = _matrix_shape(tensor, "orthogonal_")
+    q, r = np.linalg.qr(generator().standard_normal((max(rows, columns), min(rows, columns))))
+    q *= np.sign(np.diag(r))  # QR's choice of signs would bias the draw
+    tensor.data = gain * (q if rows >= columns else q.T).reshape(tensor.shape)
+    return tensor
+
+
+def xavier_uniform_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+    """Uniform values with variance 2 gain² / (fan in + fan out)."""
+    rows, fan_in = _matrix_shape(tensor, "xavier_uniform_")
+    bound = gain * math.sqrt(6 / (fan_in + rows * math.prod(tensor.shape[2:])))
+    tensor.data = generator().uniform(-bound, bound, tensor.shape)
+    return tensor
+
+
+def chrono_(lstm: AnyModule, t_max: float) -> AnyModule:
+    """Give an LSTM's units memories of up to `t_max` steps.
+
+    Each forget bias becomes log u, for u uniform in [1, t_max - 1], and each input bias -log u.
+    """
+    modules = lstm.modules() if isinstance(lstm, Module) else ()
+    biases = [(cell.bias_ih, cell.bias_hh) for cell in modules if isinstance(cell, LSTMCell)]
+    present = [(ih, hh) for ih, hh in biases if ih is not None and hh is not None]
+    if not biases or len(present) < len(biases):
+        raise ValueError(f"chrono_ needs an LSTM or LSTMCell with biases; got {lstm!r}.")
+    if not 2 <= t_max < math.inf:
+        raise ValueError(f"t_max is the longest memory in steps, at least 2; got {t_max}.")
+    for bias_ih, bias_hh in present:
+        size = len(bias_ih) // 4
+        forget = np.log(generator().uniform(1, t_max - 1, size))
+        bias_ih.data[: 2 * size] = np.concatenate([-forget, forget])
+        bias_hh.data[: 2 * size] = 0
+    return lstm

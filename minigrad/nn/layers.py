@@ -1,0 +1,167 @@
+"""Layers without a time loop."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..autograd import ops
+from ..autograd.context import context, setting
+from ..autograd.creation import generator
+from ..autograd.tensor import Tensor
+from . import checks
+from .functional import dropout_mask, linear
+from .module import Module, Parameter
+
+
+def uniform(shape: tuple[int, ...], fan: int, dtype: DTypeLike | None) -> Parameter:
+    """A parameter drawn from ±1/√fan, as PyTorch draws them."""
+    bound = 1 / math.sqrt(fan)
+    return Parameter(generator().uniform(-bound, bound, shape), dtype=checks.float_dtype(dtype))
+
+
+class Linear(Module):
+    """`x @ weight.T + bias`, on the last axis."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        *,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        self.in_features = checks.size("in_features", in_features)
+        self.out_features = checks.size("out_features", out_features)
+        self.weight = uniform((out_features, in_features), in_features, dtype)
+        self.bias = uniform((out_features,), in_features, dtype) if bias else None
+
+    def forward(self, x: Any) -> Tensor:
+        x = checks.layer_input(self, x, self.weight.dtype)
+        checks.features(self, x, self.in_features)
+        return linear(x, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_features}, {self.out_features}" + ", bias=False" * (self.bias is None)
+
+
+class Embedding(Module):
+    """A vector for each token id. That of `padding_idx` starts at 0 and is not trained."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        *,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        self.num_embeddings = checks.size("num_embeddings", num_embeddings)
+        self.embedding_dim = checks.size("embedding_dim", embedding_dim)
+        table = generator().standard_normal((num_embeddings, embedding_dim))
+        if padding_idx is not None:
+            table[checks.ids(padding_idx, num_embeddings, "Padding id").item()] = 0
+        self.padding_idx = padding_idx
+        self.weight = Parameter(table, dtype=checks.float_dtype(dtype))
+
+    def forward(self, ids: Any) -> Tensor:
+        ids = checks.ids(ids, self.num_embeddings, "Token id")
+        rows = self.weight[ids]
+        if self.padding_idx is None:
+            return rows
+        return ops.where((ids == self.padding_idx)[..., None], rows.detach(), rows)
+
+    def extra_repr(self) -> str:
+        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
+        return f"{self.num_embeddings}, {self.embedding_dim}{padding}"
+
+
+class LayerNorm(Module):
+    """Shift and scale the last axes to mean 0 and variance 1, then by a learnt weight and bias."""
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        *,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        shape = ops.shapes.as_shape(normalized_shape)
+        self.normalized_shape = tuple(checks.size("normalized_shape", size) for size in shape)
+        self.eps, dtype = eps, checks.float_dtype(dtype)
+        self.weight = Parameter(np.ones(shape, dtype)) if elementwise_affine else None
+        self.bias = Parameter(np.zeros(shape, dtype)) if elementwise_affine and bias else None
+
+    def forward(self, x: Any) -> Tensor:
+        x = checks.layer_input(self, x, None if self.weight is None else self.weight.dtype)
+        axes = tuple(range(-len(self.normalized_shape), 0))
+        if x.shape[axes[0] :] != self.normalized_shape:
+            raise ValueError(
+                f"LayerNorm expects a shape that ends in {self.normalized_shape}; got {x.shape}."
+            )
+        centred = x - x.mean(axes, keepdims=True)
+        variance = (centred * centred).mean(axes, keepdims=True)
+        y = centred * (1 / ops.sqrt(variance + self.eps))
+        y = y if self.weight is None else y * self.weight
+        return y if self.bias is None else y + self.bias
+
+    def extra_repr(self) -> str:
+        shape = self.normalized_shape
+        return str(shape[0] if len(shape) == 1 else shape)
+
+
+class Dropout(Module):
+    """In training, zero each value with probability `p` and scale up the rest."""
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = checks.probability("p", p)
+
+    def forward(self, x: Any) -> Tensor:
+        x = checks.layer_input(self, x)
+        return x * self._mask(x) if self.training and self.p else x
+
+    def _mask(self, x: Tensor) -> Tensor:
+        return dropout_mask(x, self.p)
+
+    def extra_repr(self) -> str:
+        return str(self.p)
+
+
+class LockedDropout(Dropout):
+    """Dropout for use inside a cell: all the steps of a run share one mask.
+
+    Each use within the step has a mask of its own. Outside a run, each call draws a new one.
+    """
+
+    def _mask(self, x: Tensor) -> Tensor:
+        run, step = context.scope.run, context.scope.step
+        if run is None:
+            return super()._mask(x)
+        last_step, uses = run.memory.get(self, (None, 0))
+        use = uses if step == last_step else 0
+        run.memory[self] = step, use + 1
+        key = (self, use, x.shape)
+        if key not in run.memory:
+            with setting("tracer", None):  # drawn once, so a compiled step may have it
+                run.memory[key] = super()._mask(x)
+        return run.memory[key]
+
+
+class Tanh(Module):
+    """`mg.tanh` as a layer."""
+
+    def forward(self, x: Any) -> Tensor:
+        return ops.tanh(checks.layer_input(self, x))
+
+
+class ReLU(Module):
+    """`mg.relu` as a layer."""
+
+    def forward(self, x: Any) -> Tensor:
+        return ops.relu(checks.layer_input(self, x))

@@ -1,0 +1,194 @@
+"""Recurrent layers: any cell, stacked and run in one direction or both."""
+
+from __future__ import annotations
+
+import re
+from contextvars import ContextVar
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from ..autograd import ops
+from ..autograd.nested import leaves, rebuild
+from ..autograd.tensor import Tensor, as_tensor
+from ..recurrence import scan
+from . import checks
+from .cell import Cell, cell_dtype, checked_state, given_state, starting_state
+from .cells import GRUCell, LSTMCell, RNNCell
+from .layers import Dropout
+from .module import Module, Parameter
+
+# While this holds a list, each layer that runs adds itself and its number of steps to it.
+observed: ContextVar[list[tuple[Recurrent, int]] | None] = ContextVar("observed", default=None)
+
+
+class Recurrent(Module):
+    """A layer made of `cell_class(input_size, hidden_size, **cell_options)`.
+
+    `cells` lists one cell for each layer and direction. Parameters are named as in PyTorch: the
+    cell's name for one, then `_l0`, `_l0_reverse`, `_l1` and so on.
+    """
+
+    def __init__(
+        self,
+        cell_class: type[Cell],
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        *,
+        batch_first: bool = False,
+        bidirectional: bool = False,
+        dropout: float = 0.0,
+        dtype: DTypeLike | None = None,
+        **cell_options: Any,
+    ) -> None:
+        if not (isinstance(cell_class, type) and issubclass(cell_class, Cell)):
+            raise TypeError(
+                "Recurrent takes a subclass of nn.Cell, as in nn.Recurrent(MyCell, 3, 8); "
+                f"got {cell_class!r}."
+            )
+        self.input_size, self.hidden_size = input_size, hidden_size
+        self.num_layers = checks.size("num_layers", num_layers)
+        self.batch_first, self.bidirectional = batch_first, bidirectional
+        self.dropout = checks.probability("dropout", dropout)
+        self.cell_options = cell_options
+        self.cells: list[Cell] = []
+        dtype = checks.float_dtype(dtype)
+        for _ in range(num_layers):
+            cells = [cell_class(input_size, hidden_size, **cell_options) for _ in self._directions]
+            self.cells += [cell._cast(dtype) for cell in cells]
+            input_size = sum(leaves(starting_state(cell, 1, dtype))[0].shape[-1] for cell in cells)
+
+    @property
+    def _directions(self) -> tuple[bool, ...]:
+        return (False, True) if self.bidirectional else (False,)
+
+    def forward(self, x: Any, state: Any = None, lengths: Any = None) -> tuple[Tensor, Any]:
+        """Return the last layer's output at every step, and every cell's final state.
+
+        `x` is (time, batch, features), (batch, time, features) if `batch_first`, or unbatched
+        (time, features). Each member of the state is (layers × directions, batch, ...).
+        """
+        x = self._checked_input(x)
+        batched = x.ndim == 3
+        if not batched:
+            x, lengths = x[:, None], None if lengths is None else as_tensor(lengths).reshape(-1)
+        elif self.batch_first:
+            x = x.swapaxes(0, 1)
+        if (log := observed.get()) is not None:
+            log.append((self, len(x)))
+
+        starts = self._initial_states(x, state, batched)
+        finals: list[list[Tensor]] = []
+        for layer in range(self.num_layers):
+            if layer and self.training and self.dropout:
+                x = Dropout(self.dropout)(x)
+            outputs = []
+            for reverse in self._directions:
+                output, final = self._run(len(finals), x, starts[len(finals)], lengths, reverse)
+                outputs.append(output)
+                finals.append(leaves(final))
+            x = ops.concatenate(outputs, -1) if self.bidirectional else outputs[0]
+
+        members = [ops.stack(member) for member in zip(*finals)]
+        if not batched:
+            x, members = x[:, 0], [member[:, 0] for member in members]
+        elif self.batch_first:
+            x = x.swapaxes(0, 1)
+        return x, rebuild(starts[0], members)
+
+    def _run(self, number: int, x: Tensor, start: Any, lengths: Any, reverse: bool) -> Any:
+        cell = self.cells[number]
+
+        def step(x: Tensor, state: Any) -> tuple[Tensor, Any]:
+            state = checked_state(cell, cell.forward(x, state), state)
+            return state[0] if isinstance(state, tuple) else state, state
+
+        name = self._attribute or type(cell).__name__.removesuffix("Cell") or "Cell"
+        name += f" layer {number // len(self._directions)}" * (self.num_layers > 1)
+        name += " reverse" * reverse
+        return scan(step, x, start, lengths, reverse, cell.state_names, name=name)
+
+    def _checked_input(self, x: Any) -> Tensor:
+        x = checks.layer_input(self, x, cell_dtype(self.cells[0]))
+        if x.ndim not in (2, 3):
+            axes = "batch, time" if self.batch_first else "time, batch"
+            raise ValueError(
+                f"{type(self).__name__} expects a sequence of shape ({axes}, {self.input_size}), "
+                f"or (time, {self.input_size}) without a batch; got {x.shape}."
+            )
+        checks.features(self, x, self.input_size)
+        return x
+
+    def _initial_states(self, x: Tensor, state: Any, batched: bool) -> list[Any]:
+        """A state for each cell: its share of the given one, or else its own."""
+        if state is None:
+            return [starting_state(cell, x.shape[1], x.dtype) for cell in self.cells]
+        like, count = starting_state(self.cells[0], x.shape[1], x.dtype), len(self.cells)
+        expected = [(count, *each.shape[0 if batched else 1 :]) for each in leaves(like)]
+        given = given_state(self, self.cells[0].state_names, state, expected, x.dtype)
+        return [
+            rebuild(like, [each[number] if batched else each[number, None] for each in given])
+            for number in range(count)
+        ]
+
+    def _qualified(self, member: str, parameter: str) -> str:
+        if not member.startswith("cells."):
+            return super()._qualified(member, parameter)
+        layer, reverse = divmod(int(member.removeprefix("cells.")), len(self._directions))
+        return f"{parameter}_l{layer}" + "_reverse" * reverse
+
+    def _locate(self, name: str) -> tuple[Cell, str] | None:
+        """For a name such as `weight_hh_l0`, the cell that has the parameter and its name there."""
+        if match := re.fullmatch(r"(.+)_l\d+(_reverse)?", name):
+            for number, cell in enumerate(vars(self).get("cells", ())):
+                is_its_name = self._qualified(f"cells.{number}", match[1]) == name
+                if is_its_name and isinstance(getattr(cell, match[1], None), Parameter):
+                    return cell, match[1]
+        return None
+
+    def __getattr__(self, name: str) -> Any:
+        if found := self._locate(name):
+            return getattr(*found)
+        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if found := self._locate(name):
+            setattr(*found, value)
+        else:
+            super().__setattr__(name, value)
+
+    def extra_repr(self) -> str:
+        usual = {"num_layers": 1, "batch_first": False, "bidirectional": False, "dropout": 0}
+        options = {key: vars(self)[key] for key in usual if vars(self)[key] != usual[key]}
+        parts = [f"{key}={value!r}" for key, value in (options | self.cell_options).items()]
+        cell = [type(self.cells[0]).__name__] * (type(self) is Recurrent)
+        return ", ".join([*cell, str(self.input_size), str(self.hidden_size), *parts])
+
+
+class RNN(Recurrent):
+    """`Recurrent` over `RNNCell`, whose options are bias, nonlinearity and recurrent_dropout."""
+
+    def __init__(
+        self, input_size: int, hidden_size: int, num_layers: int = 1, **options: Any
+    ) -> None:
+        super().__init__(RNNCell, input_size, hidden_size, num_layers, **options)
+
+
+class LSTM(Recurrent):
+    """`Recurrent` over `LSTMCell`, whose options are bias, forget_bias and recurrent_dropout."""
+
+    def __init__(
+        self, input_size: int, hidden_size: int, num_layers: int = 1, **options: Any
+    ) -> None:
+        super().__init__(LSTMCell, input_size, hidden_size, num_layers, **options)
+
+
+class GRU(Recurrent):
+    """`Recurrent` over `GRUCell`, whose options are bias, variant and recurrent_dropout."""
+
+    def __init__(
+        self, input_size: int, hidden_size: int, num_layers: int = 1, **options: Any
+    ) -> None:
+        options.setdefault("variant", "pytorch")  # always shown: the two forms are easily confused
+        super().__init__(GRUCell, input_size, hidden_size, num_layers, **options)

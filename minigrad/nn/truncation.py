@@ -1,0 +1,135 @@
+"""Truncated backpropagation through time."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..autograd.context import no_grad
+from ..autograd.nested import detach, leaves, rebuild, shapes
+from ..autograd.tensor import Tensor, as_tensor
+from . import checks
+from .module import Module
+from .recurrent import Recurrent, observed
+
+
+class truncated:
+    """Run `model(x, state) -> (outputs, state)` over a long sequence, a window at a time.
+
+    Iterating gives `(outputs, span)` for each next `every` steps, where `span` is their slice of
+    time. The outputs' graph covers `depth` steps: the window, and the `depth - every` steps before
+    it, which run again with the current weights. So an optimiser may be stepped in the loop.
+
+    `state` is the detached state after the latest window; pass it on to resume. Time is the axis
+    that the model's recurrent layers take it on, else axis 0, unless `time_axis` says otherwise.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        x: Any,
+        every: int,
+        depth: int | None = None,
+        state: Any = None,
+        *,
+        time_axis: int | None = None,
+    ) -> None:
+        self.every = checks.size("every", every)
+        self.depth = self.every if depth is None else checks.size("depth", depth)
+        if self.depth < self.every:
+            raise ValueError(
+                f"depth counts the window's own steps, so it must be at least every={every}; "
+                f"got {depth}."
+            )
+        owner = getattr(model, "__self__", model)
+        modules = owner.modules() if isinstance(owner, Module) else ()
+        layers = [module for module in modules if isinstance(module, Recurrent)]
+        _refuse_bidirectional(layers)
+
+        # Arrays are sliced where they lie, so a stream may be a memory map of any size.
+        inputs = [each if hasattr(each, "shape") else as_tensor(each) for each in leaves(x)]
+        self._model, self._x = model, rebuild(x, inputs)
+        self._axis_is_inferred = time_axis is None
+        self._axis = _time_axis(layers, inputs[0]) if time_axis is None else time_axis
+        self._steps = _count_steps(inputs, self._axis)
+        self._position = 0  # where the next window starts
+        self.state = self._state_at_cut = detach(state)
+
+    def __iter__(self) -> truncated:
+        return self
+
+    def __len__(self) -> int:
+        return -(-self._steps // self.every)
+
+    def __next__(self) -> tuple[Any, slice]:
+        start, stop = self._position, min(self._position + self.every, self._steps)
+        if start == stop:
+            raise StopIteration
+        overlap = self.depth - self.every
+        cut, next_cut = max(0, start - overlap), max(0, stop - overlap)
+        # Without overlap, start from `self.state`, which the loop may have set anew.
+        state = self._state_at_cut if overlap else detach(self.state)
+        outputs, final = self._run(cut, stop, state)
+        if overlap and cut < next_cut and stop < self._steps:
+            with no_grad():
+                self._state_at_cut = detach(self._run(cut, next_cut, state)[1])
+        self.state, self._position = detach(final), stop
+        if cut < start:
+            outputs = self._window(outputs, start - cut, stop - cut)
+        return outputs, slice(start, stop)
+
+    def _window(self, value: Any, start: int, stop: int) -> Any:
+        key = (*[slice(None)] * self._axis, slice(start, stop))
+        return rebuild(value, [each[key] for each in leaves(value)])
+
+    def _run(self, start: int, stop: int, state: Any) -> tuple[Any, Any]:
+        """Call the model, and check that it ran along the axis that is being cut."""
+        x = self._window(self._x, start, stop)
+        ran: list[tuple[Recurrent, int]] = []
+        token = observed.set(ran)
+        try:
+            result = self._model(rebuild(x, map(as_tensor, leaves(x))), state)
+        finally:
+            observed.reset(token)
+        _refuse_bidirectional([layer for layer, _ in ran])
+        if not (isinstance(result, tuple) and len(result) == 2):
+            raise TypeError(f"The model must return (outputs, state); got {shapes(result)}.")
+        counts = [steps for _, steps in ran]  # one call for the window, or one for each step
+        if self._axis_is_inferred and counts and not {stop - start, 1} & set(counts):
+            raise ValueError(
+                f"A window has {stop - start} step(s) on axis {self._axis}, but the model's "
+                f"recurrent layer ran over {counts[0]}. Say which axis is time with time_axis=."
+            )
+        if self.depth > self.every and any(
+            each.shape[self._axis :][:1] != (stop - start,) for each in leaves(result[0])
+        ):
+            raise ValueError(
+                f"With depth > every, the outputs need the input's {stop - start} step(s) on axis "
+                f"{self._axis}; got {shapes(result[0])}."
+            )
+        return result
+
+
+def _refuse_bidirectional(layers: list[Recurrent]) -> None:
+    if any(layer.bidirectional for layer in layers):
+        raise ValueError(
+            "truncated cannot run a bidirectional layer, whose reverse direction starts from the "
+            "end of the whole sequence. Use bidirectional=False, or run it on separate pieces."
+        )
+
+
+def _time_axis(layers: list[Recurrent], x: Tensor) -> int:
+    layouts = {layer.batch_first for layer in layers}
+    if len(layouts) > 1:
+        raise ValueError("The model's layers disagree on batch_first. Say time_axis=0 or 1.")
+    unbatched = x.ndim == 1 or (x.ndim == 2 and x.dtype.kind == "f")  # ids have no feature axis
+    return int(layouts == {True} and not unbatched)
+
+
+def _count_steps(inputs: list[Tensor], axis: int) -> int:
+    counts = {each.shape[axis] if 0 <= axis < each.ndim else 0 for each in inputs}
+    if len(counts) != 1 or 0 in counts:
+        raise ValueError(
+            f"The input needs at least one step, and the same number in each tensor, on axis "
+            f"{axis} (counted from 0); got shapes {[each.shape for each in inputs]}."
+        )
+    return counts.pop()

@@ -1,0 +1,66 @@
+"""Gradient clipping, and padding sequences into a batch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..autograd import ops
+from ..autograd.tensor import Tensor, as_tensor
+
+__all__ = ["clip_grad_norm_", "pad_sequence"]
+
+
+def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float) -> float:
+    """Scale the gradients so that their joint norm is at most `max_norm`; return the norm before.
+
+    A NaN or infinite gradient is an error, and nothing is changed then.
+    """
+    if not max_norm > 0:
+        raise ValueError(f"max_norm must be positive; got {max_norm}.")
+    tensors = dict.fromkeys([parameters] if isinstance(parameters, Tensor) else parameters)
+    if not tensors:
+        raise ValueError(
+            "clip_grad_norm_ got no parameters. An iterator runs out after one use: call "
+            "model.parameters() again."
+        )
+    grads = [(tensor.name, tensor.grad) for tensor in tensors if tensor.grad is not None]
+    total = math.hypot(*(_norm(grad, name) for name, grad in grads))
+    if total > max_norm:
+        for _, grad in grads:
+            grad *= np.float64(max_norm / (total + 1e-6))  # may be too small for a float32
+    return total
+
+
+def _norm(grad: np.ndarray, name: str | None) -> float:
+    peak = float(np.abs(grad).max(initial=0))
+    if not math.isfinite(peak):
+        raise FloatingPointError(
+            f"The gradient of {name or 'a parameter'} holds NaN or infinity, which clipping cannot "
+            "cure. Check the inputs and the loss, or lower the learning rate."
+        )
+    return peak and peak * math.sqrt(np.square(grad / peak).sum())  # squares alone could overflow
+
+
+def pad_sequence(
+    sequences: Iterable[Any], batch_first: bool = False, padding_value: float = 0
+) -> tuple[Tensor, np.ndarray]:
+    """Pad sequences of shape (length, ...) at the end; return the batch and the lengths."""
+    tensors = [as_tensor(sequence) for sequence in sequences]
+    filled = [tensor for tensor in tensors if tensor.shape != (0,)] or tensors  # [] fits any batch
+    if len({tensor.shape[1:] for tensor in filled}) != 1 or not all(each.ndim for each in filled):
+        raise ValueError(
+            "pad_sequence needs one or more sequences that differ only in the length of axis 0; "
+            f"got shapes {sorted({tensor.shape for tensor in tensors})[:8]}."
+        )
+    lengths = np.array([len(tensor) for tensor in tensors])
+    joined = ops.concatenate(filled)
+    if joined.dtype.kind != "f" and padding_value % 1:
+        raise ValueError(f"Sequences of {joined.dtype} cannot be padded with {padding_value}.")
+    padding = np.full((1, *joined.shape[1:]), padding_value, joined.dtype)
+    steps = np.arange(lengths.max())[:, None]
+    rows = np.where(steps < lengths, lengths.cumsum() - lengths + steps, len(joined))
+    return ops.concatenate([joined, padding])[rows.T if batch_first else rows], lengths

@@ -1,0 +1,6 @@
+"""Loops through time."""
+
+from .scanning import scan
+from .stepping import timestep
+
+__all__ = ["scan", "timestep"]

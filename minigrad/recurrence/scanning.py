@@ -1,0 +1,127 @@
+"""`scan`: the one time loop in the library."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..autograd import ops
+from ..autograd.context import Run, Scope, context, setting
+from ..autograd.nested import leaves, rebuild, shapes
+from ..autograd.tensor import Tensor, as_tensor
+from . import padding
+
+Tensors = list[Tensor]
+Body = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]  # a step on flat lists
+
+
+def scan(
+    step: Callable[[Any, Any], tuple[Any, Any]],
+    xs: Any,
+    state: Any,
+    lengths: Any = None,
+    reverse: bool = False,
+    state_names: Sequence[str] | None = None,
+    *,
+    name: str = "scan",
+) -> tuple[Any, Any]:
+    """Run `y, state = step(x, state)` along axis 0 of `xs`; return the stacked `y` and last state.
+
+    `xs`, `y` and `state` are each a tensor or a tuple of tensors. With `lengths`, axis 1 of `xs`
+    is the batch, and each row stops after its own number of steps. `reverse` runs from the end;
+    outputs keep the order of the inputs. `state_names` and `name` label pictures and `history`.
+    """
+    inputs, initial = _tensors(xs, "xs"), _tensors(state, "state")
+    _check_steps(inputs)
+    run = Run(name, context.scope, _names(state_names, initial), bool(reverse))
+    body: Body
+    body = flat = _FlatStep(step, rebuild(xs, inputs), rebuild(state, initial))
+    if lengths is not None:
+        run.lengths = padding.checked_lengths(lengths, inputs, initial)
+        body, inputs = padding.skip_padding(body, inputs, run.lengths)
+
+    outputs, final = unroll(body, inputs, initial, run)
+    return rebuild(flat.output, outputs), rebuild(state, final)
+
+
+def unroll(body: Body, inputs: Tensors, state: Tensors, run: Run) -> tuple[Tensors, Tensors]:
+    """The loop itself. Each step adds its own nodes to the graph, so backprop on it is BPTT."""
+    steps = range(len(inputs[0]))
+    outputs: list[Tensors] = [[] for _ in steps]
+
+    def hand_over(state: Tensors) -> Tensors:
+        # A node for each state alone: through it, `jacobian` can vary c while h stays fixed.
+        return [ops.carry(each, state=name) for each, name in zip(state, run.state_names)]
+
+    with setting("scope", Scope(run.outer.modules, run)):
+        state = hand_over(state)
+        for t in reversed(steps) if run.reverse else steps:
+            context.scope = Scope(run.outer.modules, run, t)
+            outputs[t], state = body([ops.indexing.index(x, key=(t,)) for x in inputs], state)
+            state = hand_over(state)
+    with setting("scope", run.outer):
+        return [ops.stack(column) for column in zip(*outputs)], state
+
+
+class _FlatStep:
+    """A user's step as a function of flat lists, with a check on what it returns."""
+
+    def __init__(self, step: Callable[[Any, Any], Any], xs: Any, state: Any) -> None:
+        self.step, self.xs, self.state = step, xs, state
+        self.state_shapes = shapes(state)
+        self.output: Any = ...  # the first step's `y`, once there is one
+
+    def __call__(self, x: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
+        result = self.step(rebuild(self.xs, x), rebuild(self.state, state))
+        if not (isinstance(result, tuple) and len(result) == 2):
+            raise TypeError(f"A step returns the pair (y, state); got {shapes(result)}.")
+        y, new_state = result
+        if shapes(new_state) != self.state_shapes:
+            raise ValueError(
+                "A step must return a state like the one it was given: expected shapes "
+                f"{self.state_shapes}; got {shapes(new_state)}."
+            )
+        if self.output is ...:
+            self.output, self.output_shapes = y, shapes(y)
+        elif shapes(y) != self.output_shapes:
+            raise ValueError(
+                f"Every step must give outputs of the same shapes: the first gave "
+                f"{self.output_shapes}, and step {context.scope.step} gave {shapes(y)}."
+            )
+        return _tensors(y, "y"), _tensors(new_state, "state")
+
+
+def _tensors(value: Any, what: str) -> Tensors:
+    members = leaves(value)
+    for position, member in enumerate(members):
+        if not isinstance(member, Tensor):
+            if isinstance(member, list) and any(isinstance(each, Tensor) for each in member):
+                raise TypeError(
+                    f"{what} is a list of tensors. Use a tuple for separate tensors, or mg.stack "
+                    "to join them into one."
+                )
+            members[position] = as_tensor(member)
+    return members
+
+
+def _check_steps(inputs: Tensors) -> None:
+    counts = {x.shape[:1] for x in inputs}
+    if len(counts) != 1 or () in counts:
+        raise ValueError(
+            "xs needs time on axis 0, with one length for all its tensors; "
+            f"got shapes {[x.shape for x in inputs]}."
+        )
+    if (0,) in counts:
+        raise ValueError(f"A sequence needs at least one step; got shape {inputs[0].shape}.")
+
+
+def _names(names: Sequence[str] | None, state: Tensors) -> tuple[str, ...]:
+    if names is None:
+        return ("h",) if len(state) == 1 else tuple(f"state{i}" for i in range(len(state)))
+    names = (names,) if isinstance(names, str) else tuple(names)
+    if not len(set(names)) == len(names) == len(state):
+        raise ValueError(
+            f"state_names needs one distinct name for each of the state's {len(state)} "
+            f"tensor(s); got {names}."
+        )
+    return names

@@ -1,0 +1,123 @@
+"""Weights and checkpoints as safetensors files, which hold data and never code.
+
+A flat dict of arrays is stored as it is, so PyTorch reads it. Anything else also gets a JSON
+outline in the file's metadata, which says where each array belongs and holds the other values.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .autograd.tensor import Tensor
+from .files import write_atomically
+
+FORMAT_VERSION = 1
+METADATA_KEY = "minigrad"
+SEQUENCES = {"list": list, "tuple": tuple}
+
+
+def save(state: Mapping[Any, Any], path: str | os.PathLike[str]) -> None:
+    """Store a dict of arrays, numbers, strings and None, nested in dicts, lists and tuples.
+
+    Tensors are stored as their values. A save that fails leaves an earlier file whole.
+    """
+    import safetensors.numpy
+
+    if not isinstance(state, Mapping):
+        raise TypeError(
+            f"save takes a dict and then a path, as in mg.save(model.state_dict(), path); "
+            f"got {type(state).__name__}."
+        )
+    arrays: dict[str, np.ndarray] = {}
+    outline = _outline(state, (), arrays)
+    is_flat = all(entry == {"array": key} for key, entry in outline["dict"])
+    metadata = {METADATA_KEY: json.dumps({"version": FORMAT_VERSION, "outline": outline})}
+    write_atomically(path, safetensors.numpy.save(arrays, None if is_flat else metadata))
+
+
+def _outline(value: Any, path: tuple[Any, ...], arrays: dict[str, np.ndarray]) -> Any:
+    """`value` in terms that JSON has. Its arrays go into `arrays`, named by their paths."""
+    name = "/".join(map(str, path))
+    if isinstance(value, Tensor):
+        value = value.numpy()
+    if type(value) in (np.ndarray, np.memmap) or isinstance(value, np.number | np.bool_):
+        if value.dtype.kind in "biuf" and value.dtype.itemsize <= 8:
+            while name in arrays or name == "__metadata__":
+                name += "'"
+            arrays[name] = np.asarray(value, value.dtype.newbyteorder("="), order="C")
+            return {"array" if isinstance(value, np.ndarray) else "scalar": name}
+    elif value is None or isinstance(value, bool | int | float | str):
+        return value
+    elif isinstance(value, list | tuple):
+        members = [_outline(each, (*path, i), arrays) for i, each in enumerate(value)]
+        return {"list" if isinstance(value, list) else "tuple": members}
+    elif isinstance(value, Mapping):
+        for key in value:
+            if not isinstance(key, str | int):
+                raise TypeError(f"Cannot save the key {key!r}: keys are strings or integers.")
+        return {
+            "dict": [[key, _outline(each, (*path, key), arrays)] for key, each in value.items()]
+        }
+    raise TypeError(
+        f"Cannot save {name}: it is a {getattr(value, 'dtype', type(value).__name__)}. A file "
+        "holds numeric arrays, numbers, strings and None, in dicts, lists and tuples. For a model "
+        "or an optimiser, save its state_dict()."
+    )
+
+
+def load(path: str | os.PathLike[str]) -> dict[Any, Any]:
+    """Read what `save` stored, or any other safetensors file as a flat dict of arrays."""
+    import safetensors
+
+    file_path = Path(path).expanduser()
+    file_path.open("rb").close()  # for Python's own errors on a missing file or a folder
+    try:
+        with safetensors.safe_open(file_path, "np") as file:
+            description = (file.metadata() or {}).get(METADATA_KEY)
+            arrays = {name: np.array(file.get_tensor(name)) for name in list(file.keys())}
+    except safetensors.SafetensorError as error:
+        raise ValueError(
+            f"{path} is not a whole safetensors file: it is cut short, or of another format "
+            f"({error}). Copy it again; or, from PyTorch, write it with "
+            "safetensors.torch.save_file instead of torch.save."
+        ) from error
+    except (TypeError, AttributeError) as error:
+        raise ValueError(
+            f"{path} holds a dtype that NumPy lacks ({error}). Save it again as float32."
+        ) from error
+    if description is None:
+        return arrays
+
+    try:
+        stored = json.loads(description)
+        if stored["version"] <= FORMAT_VERSION:
+            state = dict(_restore(stored["outline"], arrays))
+            if arrays:
+                raise ValueError(f"it has no place for the arrays {list(arrays)}")
+            return state
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise ValueError(
+            f"{path} is damaged: its outline does not match its arrays ({error!r}). "
+            "Use another copy of the checkpoint."
+        ) from error
+    raise ValueError(
+        f"{path} has checkpoint format {stored['version']}, and this minigrad reads up to "
+        f"{FORMAT_VERSION}. Upgrade minigrad."
+    )
+
+
+def _restore(outline: Any, arrays: dict[str, np.ndarray]) -> Any:
+    if not isinstance(outline, dict):
+        return outline
+    ((kind, content),) = outline.items()
+    if kind == "dict":
+        return {key: _restore(each, arrays) for key, each in content}
+    if kind in ("array", "scalar"):
+        return arrays.pop(content) if kind == "array" else arrays.pop(content)[()]
+    return SEQUENCES[kind](_restore(each, arrays) for each in content)
