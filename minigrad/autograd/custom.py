@@ -43,8 +43,22 @@ def primitive(name: str, forward: Callable[..., Any], *rules: Rule | None) -> Pr
     return CustomPrimitive(
         name,
         _guarded(forward, f"The forward function of {name}"),
-        tuple(rule and _guarded(rule, f"A rule of {name}") for rule in rules),
+        tuple(rule and _checked_rule(rule, name, position) for position, rule in enumerate(rules)),
     )
+
+
+def _checked_rule(rule: Rule, name: str, position: int) -> Rule:
+    what = f"The rule of {name} for input {position}"
+    guarded = _guarded(rule, what)
+
+    def call(grad: Value, out: Value, *inputs: Value, **params: Any) -> Value:
+        share, shape = guarded(grad, out, *inputs, **params), inputs[position].shape
+        sizes = zip(reversed(shape), reversed(share.shape))
+        if share.ndim < len(shape) or any(size not in (1, got) for size, got in sizes):
+            raise ValueError(f"{what} must give a gradient of shape {shape}; got {share.shape}.")
+        return share if share.dtype.kind == "f" else share.astype(grad.dtype)
+
+    return call
 
 
 def _guarded(function: Callable[..., Any], what: str) -> Callable[..., Any]:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from .context import Scope, context
 
@@ -51,15 +50,6 @@ class Node:
         return f"Node({kind}, shape={self.value.shape}, name={self.name!r})"
 
 
-def evaluate(primitive: Primitive, values: list[Any], params: dict[str, Any]) -> np.ndarray:
-    """Run a primitive on arrays. NumPy's complaints gain the operation's name and shapes."""
-    try:
-        return np.asarray(primitive.forward(*values, **params))
-    except ValueError as error:
-        shapes = " and ".join(str(value.shape) for value in values[:8])
-        raise ValueError(f"{primitive.name} of {shapes}: {error}") from error
-
-
 def record(
     primitive: Primitive, inputs: tuple[Node, ...], params: dict[str, Any], value: Any
 ) -> Node:
@@ -71,7 +61,7 @@ def record(
                 if node.requires_grad:
                     return Node(value, primitive, inputs, params, scope, True)
         if scope.modules or scope.run or any(node.inputs for node in inputs):
-            depth = max([node.idle_depth for node in inputs]) + (scope.step is None)
+            depth = max(map(attrgetter("idle_depth"), inputs)) + (scope.step is None)
             if depth <= MAX_IDLE_DEPTH:
                 return Node(value, primitive, inputs, params, scope, False, depth)
     return Node(value, primitive, (), params, scope)
@@ -86,7 +76,7 @@ def topological(*roots: Node) -> list[Node]:
             if node not in seen:
                 seen.add(node)
                 pending.append(node)
-    return sorted(seen, key=lambda node: node.serial)
+    return sorted(seen, key=attrgetter("serial"))
 
 
 def expansions(root: Node) -> dict[Node, Node]:

@@ -12,23 +12,32 @@ from .tensor import as_tensor
 def leaves(value: Any) -> list[Any]:
     """The members of a tuple, however deep; a lone value as a list of one; nothing for None."""
     if isinstance(value, tuple):
-        return [leaf for member in value for leaf in leaves(member)]
+        found = []
+        for member in value:
+            found += leaves(member)
+        return found
     return [] if value is None else [value]
 
 
 def rebuild(like: Any, members: Iterable[Any]) -> Any:
     """The reverse of `leaves`: arrange `members` as the leaves of `like` are arranged."""
     members = iter(members)
-    if isinstance(like, tuple):
-        return _like(like, [rebuild(member, members) for member in like])
-    return None if like is None else next(members)
+    if not isinstance(like, tuple):
+        return None if like is None else next(members)
+    parts = []
+    for member in like:
+        parts.append(rebuild(member, members))
+    return _like(like, parts)
 
 
 def shapes(value: Any) -> Any:
     """The arrangement and shapes of `value`, to compare with another's or to show in a message."""
     if isinstance(value, tuple):
-        return [shapes(member) for member in value]
-    return getattr(value, "shape", None if value is None else type(value).__name__)
+        return list(map(shapes, value))
+    try:
+        return value.shape
+    except AttributeError:
+        return () if isinstance(value, int | float) else type(value).__name__
 
 
 def detach(state: Any) -> Any:

@@ -26,10 +26,10 @@ def _arithmetic(name: str) -> tuple[Callable[..., Tensor], ...]:
     """The methods behind `t + other`, `other + t` and `t += other`."""
 
     def left(self: Tensor, other: Any) -> Tensor:
-        return getattr(autograd.ops, name)(self, other)
+        return getattr(autograd.ops, name).apply((self, other), {})
 
     def right(self: Tensor, other: Any) -> Tensor:
-        return getattr(autograd.ops, name)(other, self)
+        return getattr(autograd.ops, name).apply((other, self), {})
 
     def in_place(self: Tensor, other: Any) -> Tensor:
         return self._in_place(left(self, other))
@@ -45,9 +45,9 @@ class Operators:
     __mul__, __rmul__, __imul__ = _arithmetic("multiply")
     __truediv__, __rtruediv__, __itruediv__ = _arithmetic("divide")
     __pow__, __rpow__, __ipow__ = _arithmetic("power")
-    __matmul__, __rmatmul__, __imatmul__ = _arithmetic("matmul")
     __and__, __rand__, __iand__ = _arithmetic("bitwise_and")
     __or__, __ror__, __ior__ = _arithmetic("bitwise_or")
+    __matmul__ = _method("matmul")
     __neg__ = _method("negative")
     __abs__ = _method("abs")
     __invert__ = _method("invert")
@@ -87,6 +87,9 @@ class Operators:
     broadcast_to = _method("broadcast_to")
     flip = _method("flip")
     detach = _method("detach")
+
+    def __rmatmul__(self, other: Any) -> Tensor:
+        return autograd.ops.matmul(other, self)
 
     def astype(self, dtype: DTypeLike) -> Tensor:
         return autograd.ops.astype(self, dtype)

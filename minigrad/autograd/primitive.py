@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .context import context
-from .graph import Node, evaluate, record
+from .graph import Node, record
 from .tensor import Tensor, to_array
 
 # Operations give an array for arrays and a Tensor as soon as one operand is a Tensor. Rules are
@@ -34,7 +34,7 @@ class Primitive:
     rules: tuple[Rule | None, ...] = ()
     joint_rule: Rule | None = None  # for any number of inputs: gives all their gradients at once
     elementwise: bool = False
-    promotes: bool = True  # see `operands`
+    promotes: bool = True  # False where the inputs are indices; see `_operand`
     keeps_inputs: bool = True
     expand: Callable[[Node], Node] | None = None  # see `graph.expansions`
     differentiable: bool = False  # follows from the rules
@@ -46,38 +46,66 @@ class Primitive:
         return f"<primitive {self.name}>"
 
     def __call__(self, *args: Value, **params: Any) -> Value:
+        return self.apply(args, params)
+
+    def apply(self, args: Sequence[Value], params: dict[str, Any]) -> Value:
+        """Compute the result; if an operand is a tensor, also record how."""
         for arg in args:
             if isinstance(arg, Tensor):
-                return Tensor.of(self.apply(self.operands(args), params))
-        return self.forward(*args, **params)
+                break
+        else:
+            return self.forward(*args, **params)
 
-    def apply(self, inputs: tuple[Node, ...], params: dict[str, Any]) -> Node:
-        """Compute the result from the operands' nodes, and record it."""
-        if context.tracer:
-            return context.tracer(self, inputs, params)
-        return record(self, inputs, params, evaluate(self, [node.value for node in inputs], params))
+        inputs: list[Node] = []
+        values = []
+        for arg in args:
+            if (
+                isinstance(arg, Tensor)
+                and arg._buffer is None
+                and arg._node.value.dtype.kind == "f"
+            ):
+                node = arg._node  # the usual case
+            else:
+                node = self._operand(args, len(inputs))
+            inputs.append(node)
+            values.append(node.value)
+        try:
+            if context.tracer:
+                return Tensor.of(context.tracer(self, tuple(inputs), params))
+            value = np.asarray(self.forward(*values, **params))
+        except ValueError as error:
+            shapes = " and ".join(str(value.shape) for value in values[:8])
+            raise ValueError(f"{self.name} of {shapes}: {error}") from error
+        return Tensor.of(record(self, tuple(inputs), params, value))
 
-    def operands(self, args: Sequence[Value]) -> tuple[Node, ...]:
-        """The arguments as nodes. Numbers, arrays and integers take a float tensor's dtype."""
-        nodes = [arg.node for arg in args if isinstance(arg, Tensor) and arg.dtype.kind == "f"]
-        if len(nodes) == len(args):
-            return tuple(nodes)
-        numeric = [bool(rule) for rule in self.rules] or [self.promotes] * len(args)
-        dtype = _float_dtype([arg for arg, number in zip(args, numeric) if number])
-        return tuple(_node(arg, dtype if number else None) for arg, number in zip(args, numeric))
+    def _operand(self, args: Sequence[Value], position: int) -> Node:
+        """An argument as a node. Numbers, arrays and integers take a float tensor's dtype."""
+        arg, dtype = args[position], None
+        if self.rules[position] if self.rules else self.promotes:
+            for other in args:
+                if isinstance(other, Tensor) and other.dtype.kind == "f":
+                    dtype = other.dtype if dtype is None else max(dtype, other.dtype)
+            if dtype is None and float in map(type, args):
+                dtype = np.dtype(np.float32)
+        if not isinstance(arg, Tensor):
+            return Node(to_array(arg, dtype))  # a copy: the caller may refill its array
+        return arg.node if dtype is None or arg.dtype.kind == "f" else arg.astype(dtype).node
 
 
-def _float_dtype(args: list[Value]) -> np.dtype | None:
-    dtypes = [arg.dtype for arg in args if isinstance(arg, Tensor) and arg.dtype.kind == "f"]
-    if dtypes:
-        return max(dtypes)
-    return np.dtype(np.float32) if any(type(arg) is float for arg in args) else None
+class Deferred:
+    """A rule's result that is not worked out yet, because many of its kind are cheaper together.
 
+    A loop sends a share of gradient to its input and to each weight at every step. Worked out one
+    by one, each share would cost as much as the whole input or weight.
+    """
 
-def _node(arg: Value, dtype: np.dtype | None) -> Node:
-    if not isinstance(arg, Tensor):
-        return Node(to_array(arg, dtype))  # a copy: the caller may refill its array
-    return arg.node if dtype is None or arg.dtype.kind == "f" else arg.astype(dtype).node
+    __slots__ = ()
+    size: int  # how many numbers it holds
+
+    @staticmethod
+    def total(shares: Sequence[Any]) -> Value:
+        """The sum of some shares of this kind."""
+        raise NotImplementedError
 
 
 def builtin(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,13 @@ import numpy as np
 from . import ops
 from .context import context, setting
 from .graph import Node, expansions, topological
-from .ops.indexing import Patch
 from .primitive import Value
 from .tensor import Tensor, as_tensor
+from .totals import Totals
 
 
 def sweep(
-    seeds: dict[Node, Value], is_target: Callable[[Node], bool], create_graph: bool = False
+    seeds: dict[Node, Value], is_target: Callable[[Node], object], create_graph: bool = False
 ) -> Iterator[tuple[Node, Value]]:
     """Send gradients back from `seeds`, and yield each target they reach with its gradient.
 
@@ -27,91 +28,36 @@ def sweep(
     targets = set(filter(is_target, order))
     wanted = set(targets)  # the targets, and every node through which a gradient can reach one
     for node in order:
-        if not wanted.isdisjoint(node.inputs):
+        if not wanted.isdisjoint(node.inputs) and node.value.dtype.kind == "f":
             wanted.add(node)
 
-    totals = Totals(seeds, create_graph)
+    totals = Totals(seeds)
     for node in reversed(order):  # so each node comes after everything that used it
-        grad = totals.pop(node) if node in wanted else None
+        grad = totals.pop(node)
         if grad is not None:
             if node in targets:
                 yield node, grad
-            for operand, share in pull_back(node, grad, wanted, create_graph):
-                totals.add(operand, share)
+            if node.inputs:
+                pull_back(node, grad, wanted, totals, create_graph)
 
 
 def pull_back(
-    node: Node, grad: Value, wanted: Container[Node], create_graph: bool = False
-) -> Iterator[tuple[Node, Value]]:
-    """Apply one node's rules: yield each wanted operand with its share of `grad`."""
-    primitive = node.primitive
-    if primitive is None or not node.inputs:
-        return
-    if create_graph:
-        values = [Tensor.of(each) for each in (node, *node.inputs)]
-    else:
-        values = [each.value for each in (node, *node.inputs)]
+    node: Node, grad: Value, wanted: Container[Node], totals: Totals, create_graph: bool = False
+) -> None:
+    """Apply one node's rules, and add each wanted operand's share of `grad` to its total."""
+    primitive: Any = node.primitive
+    args = [grad]
+    for each in (node, *node.inputs):
+        args.append(Tensor.of(each) if create_graph else each.value)
 
     if primitive.joint_rule:
-        for operand, share in zip(node.inputs, primitive.joint_rule(grad, *values, **node.params)):
-            if share is not None and operand in wanted:
-                yield operand, _fit(share, operand, node)
-    for operand, rule in zip(node.inputs, primitive.rules):
-        if rule and operand in wanted and operand.value.dtype.kind == "f":
-            yield operand, _fit(rule(grad, *values, **node.params), operand, node)
-
-
-def _fit(share: Value, operand: Node, node: Node) -> Value:
-    """Give a gradient its operand's shape and dtype. Broadcasting is undone here alone."""
-    shape, dtype = operand.value.shape, operand.value.dtype
-    if share.shape != shape:
-        added = len(share.shape) - len(shape)
-        sizes = enumerate(zip(shape, share.shape[added:]))
-        stretched = tuple(axis for axis, (size, got) in sizes if size != got)
-        if added < 0 or any(shape[axis] != 1 for axis in stretched):
-            raise ValueError(
-                f"A rule of {node.primitive} gave a gradient of shape {share.shape} "
-                f"for an input of shape {shape}."
-            )
-        if added:
-            share = ops.sum(share, tuple(range(added)))
-        if stretched:
-            share = ops.sum(share, stretched, keepdims=True)
-    return share if share.dtype == dtype else ops.astype(share, dtype)
-
-
-class Totals:
-    """The gradients in flight. A node that was used several times gets the sum of its shares."""
-
-    def __init__(self, seeds: dict[Node, Value], create_graph: bool) -> None:
-        self.sums = dict(seeds)
-        self.create_graph = create_graph
-        self.private: set[Node] = set()  # sums that nothing else refers to: add to them in place
-        self.patches: dict[Node, list[Patch]] = {}  # tensors cannot be patched in place; they wait
-
-    def add(self, node: Node, share: Value) -> None:
-        total = self.sums.get(node)
-        if type(share) is not Patch:
-            if total is None:
-                self.sums[node] = share
-            elif node in self.private:
-                self.sums[node] += share
-            else:
-                self.sums[node] = total + share
-                self.private.add(node)
-        elif self.create_graph:
-            self.patches.setdefault(node, []).append(share)
-        else:
-            if node not in self.private or not share.shape:
-                total = np.zeros(share.shape, share.dtype) if total is None else np.array(total)
-                self.sums[node] = total
-                self.private.add(node)
-            share.add_to(self.sums[node])
-
-    def pop(self, node: Node) -> Value:
-        if node in self.patches:
-            self.add(node, ops.indexing.assemble(self.patches.pop(node)))
-        return self.sums.pop(node, None)
+        for operand, share in zip(node.inputs, primitive.joint_rule(*args, **node.params)):
+            if operand in wanted and share is not None:
+                totals.add(operand, share)
+    else:
+        for operand, rule in zip(node.inputs, primitive.rules):
+            if operand in wanted and rule:
+                totals.add(operand, rule(*args, **node.params))
 
 
 def backward(output: Tensor, grad: Any = None) -> None:
@@ -122,7 +68,7 @@ def backward(output: Tensor, grad: Any = None) -> None:
             "backward() found no graph: this tensor was computed under no_grad, or from nothing "
             "that has requires_grad=True."
         )
-    found = list(sweep({output.node: seed}, lambda node: node.requires_grad and bool(node.owner)))
+    found = list(sweep({output.node: seed}, attrgetter("owner")))
     _refuse_stale(node for node, _ in found)
     for node, share in found:
         tensor = _owner(node)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ GRADIENT_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 
 def to_array(data: Any, dtype: DTypeLike | None = None) -> np.ndarray:
     """A private copy of `data`. Arrays keep their dtype; Python floats become float32."""
+    if dtype is not None and type(data) in (int, float):
+        return np.array(data, dtype)
     array = np.array(data)
     if array.dtype.kind not in "biuf":
         raise TypeError(
@@ -32,6 +35,10 @@ def to_array(data: Any, dtype: DTypeLike | None = None) -> np.ndarray:
         from_python = array.dtype == np.float64 and not hasattr(data, "dtype")
         dtype = np.float32 if from_python else array.dtype.newbyteorder("=")
     return array.astype(dtype, copy=False)
+
+
+def _of_values(attribute: str) -> Any:
+    return property(attrgetter(f"_node.value.{attribute}"), doc=f"The array's `{attribute}`.")
 
 
 class Tensor(Operators):
@@ -50,7 +57,7 @@ class Tensor(Operators):
         requires_grad: bool = False,
         name: str | None = None,
     ) -> None:
-        self._node = Node(to_array(data, dtype), owner=weakref.ref(self))
+        self._node = Node(to_array(data, dtype))
         self._grad = self._buffer = None
         if requires_grad:
             self.requires_grad = True
@@ -67,17 +74,10 @@ class Tensor(Operators):
 
     # Describing
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._node.value.shape
-
-    @property
-    def ndim(self) -> int:
-        return self._node.value.ndim
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self._node.value.dtype
+    shape: tuple[int, ...] = _of_values("shape")
+    ndim: int = _of_values("ndim")
+    size: int = _of_values("size")
+    dtype: np.dtype = _of_values("dtype")
 
     @property
     def name(self) -> str | None:
@@ -150,7 +150,7 @@ class Tensor(Operators):
 
     def numpy(self) -> np.ndarray:
         """A copy of the values."""
-        return np.array(self.node.value)
+        return np.array(self.node.value, order="C")
 
     def item(self) -> Any:
         """The only value, as a Python number."""
@@ -218,7 +218,7 @@ class Tensor(Operators):
             self._buffer = None
 
     def _become_leaf(self, value: np.ndarray, requires_grad: bool) -> None:
-        old, owner = self._node, weakref.ref(self)
+        old, owner = self._node, weakref.ref(self) if requires_grad else None
         self._node = Node(value, requires_grad=requires_grad, owner=owner)
         self._node.name, self._node.updates = old.name, old.updates
 

@@ -131,7 +131,7 @@ class GRUCell(_ClassicCell):
         r = sigmoid(x_r + h_r).named("r")  # reset gate
         z = sigmoid(x_z + h_z).named("z")  # update gate
         n = tanh(x_n + r * h_n).named("n")  # candidate
-        return ((1 - z) * n + z * h).named("h")
+        return (n + z * (h - n)).named("h")  # (1 - z) * n + z * h
 
     def _textbook(self, x: Tensor, h: Tensor) -> Tensor:
         dropped = self.dropped(h)
@@ -140,7 +140,7 @@ class GRUCell(_ClassicCell):
         r = sigmoid(x_r + h_r).named("r")
         z = sigmoid(x_z + h_z).named("z")
         n = tanh(x_n + linear(r * dropped, self.weight_hn)).named("n")
-        return ((1 - z) * h + z * n).named("h")
+        return (h + z * (n - h)).named("h")  # (1 - z) * h + z * n
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, variant={self.variant!r}"

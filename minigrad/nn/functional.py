@@ -9,6 +9,7 @@ import numpy as np
 from ..autograd import ops
 from ..autograd.context import composite
 from ..autograd.creation import generator
+from ..autograd.ops.products import affine
 from ..autograd.tensor import Tensor, as_tensor
 from . import checks
 
@@ -17,8 +18,10 @@ __all__ = ["binary_cross_entropy_with_logits", "cross_entropy", "linear", "mse_l
 
 def linear(x: Any, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight.T + bias`."""
-    product = ops.matmul(x, weight.T)
-    return product if bias is None else product + bias
+    if weight.ndim != 2 or (bias is not None and bias.shape != weight.shape[:1]):
+        got = weight.shape, getattr(bias, "shape", None)
+        raise ValueError(f"linear needs a weight (out, in) and a bias (out,); got {got}.")
+    return affine.apply((x, weight) if bias is None else (x, weight, bias), {})
 
 
 def dropout_mask(like: Tensor, p: float) -> Tensor:

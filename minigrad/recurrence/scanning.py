@@ -8,6 +8,7 @@ from typing import Any
 from ..autograd import ops
 from ..autograd.context import Run, Scope, context, setting
 from ..autograd.nested import leaves, rebuild, shapes
+from ..autograd.ops.indexing import index
 from ..autograd.tensor import Tensor, as_tensor
 from . import padding
 
@@ -49,15 +50,17 @@ def unroll(body: Body, inputs: Tensors, state: Tensors, run: Run) -> tuple[Tenso
     steps = range(len(inputs[0]))
     outputs: list[Tensors] = [[] for _ in steps]
 
+    labels = [{"state": name} for name in run.state_names]
+
     def hand_over(state: Tensors) -> Tensors:
         # A node for each state alone: through it, `jacobian` can vary c while h stays fixed.
-        return [ops.carry(each, state=name) for each, name in zip(state, run.state_names)]
+        return [ops.carry.apply((each,), label) for each, label in zip(state, labels)]
 
     with setting("scope", Scope(run.outer.modules, run)):
         state = hand_over(state)
         for t in reversed(steps) if run.reverse else steps:
             context.scope = Scope(run.outer.modules, run, t)
-            outputs[t], state = body([ops.indexing.index(x, key=(t,)) for x in inputs], state)
+            outputs[t], state = body([index.apply((x,), {"key": (t,)}) for x in inputs], state)
             state = hand_over(state)
     with setting("scope", run.outer):
         return [ops.stack(column) for column in zip(*outputs)], state

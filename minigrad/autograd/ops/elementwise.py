@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,9 +15,13 @@ from ..tensor import GRADIENT_DTYPES, Tensor
 pointwise = partial(builtin, elementwise=True)
 
 
+def unchanged(first: Value, *others: Value, **labels: Any) -> Value:
+    return first
+
+
+@np.errstate(over="ignore")  # 1 / (1 + inf) is the right answer
 def _sigmoid(x: Value) -> Value:
-    with np.errstate(over="ignore"):  # 1 / (1 + inf) is the right answer
-        return 1 / (1 + np.exp(np.negative(x)))
+    return np.reciprocal(np.exp(np.multiply(x, -1.0)) + 1.0)
 
 
 def _power_by_base(g: Value, y: Value, a: Value, b: Value) -> Value:
@@ -56,7 +61,7 @@ sigmoid = pointwise("sigmoid", _sigmoid, lambda g, y, x: g * (y * (1 - y)))
 relu = pointwise("relu", lambda x: np.maximum(x, 0), lambda g, y, x: where(y > 0, g, 0))
 softplus = pointwise(
     "softplus",
-    lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+    lambda x: np.maximum(x, 0) + np.log1p(np.exp(-1.0 * np.abs(x))),
     lambda g, y, x: g * sigmoid(x),
 )
 
@@ -81,18 +86,16 @@ bitwise_or = pointwise("bitwise_or", np.bitwise_or)
 invert = pointwise("invert", np.invert)
 
 
-def _same(x: Value, *others: Value, **labels: str) -> Value:
-    return x
-
-
 # These change no value. They mark a place in the graph.
-identity = pointwise("identity", _same, _same)
-overwritten = pointwise("overwritten", _same, _same)  # a computed tensor's `.data` was written to
-carry = pointwise("carry", _same, _same)  # `scan` hands a state to the next step
-detach = pointwise("detach", _same, keeps_inputs=False)
+identity = pointwise("identity", unchanged, unchanged)
+overwritten = pointwise(
+    "overwritten", unchanged, unchanged
+)  # a computed tensor's `.data` was written to
+carry = pointwise("carry", unchanged, unchanged)  # `scan` hands a state to the next step
+detach = pointwise("detach", unchanged, keeps_inputs=False)
 
 # The sweep casts every gradient to its operand's dtype, which leaves nothing for the rule to do.
-_astype = pointwise("astype", lambda x, dtype: np.asarray(x, dtype), _same)
+_astype = pointwise("astype", lambda x, dtype: np.asarray(x, dtype), unchanged)
 
 
 def astype(x: Value, dtype: DTypeLike) -> Value:

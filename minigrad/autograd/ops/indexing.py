@@ -6,28 +6,41 @@ import itertools
 import math
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ..primitive import Value, builtin
+from ..primitive import Deferred, Value, builtin
 from ..tensor import Tensor
 
 # An index is a static `key` of integers and slices. Index arrays are operands of the node, and
 # the key holds this mark in the place of each.
 ARRAY = "array"
 Key = tuple[Any, ...]
+Shape = tuple[int, ...]
 
 
-class Patch(NamedTuple):
-    """A gradient that is zero outside one index. Spelling the zeros out for each `x[t]` of a
-    loop would cost T², so the sweep adds all of a node's patches into one buffer."""
+class Patch(Deferred):
+    """A gradient that is zero outside one index. Many of them are added into one buffer;
+    spelling out the zeros for each `x[t]` of a loop would cost T²."""
 
-    values: Value
-    key: Key
-    arrays: Sequence[Value]
-    shape: tuple[int, ...]
-    dtype: np.dtype
+    __slots__ = ("arrays", "key", "shape", "size", "values")
+
+    def __init__(self, values: Value, key: Key, arrays: Sequence[Value], shape: Shape) -> None:
+        self.values, self.key, self.arrays = values, key, arrays
+        self.shape, self.size = shape, values.size
+
+    @staticmethod
+    def total(shares: Sequence[Patch]) -> Value:
+        if isinstance(shares[0].values, Tensor):
+            operands = [operand for each in shares for operand in (each.values, *each.arrays)]
+            return scatter(*operands, keys=[each.key for each in shares], shape=shares[0].shape)
+        shape, values = shares[0].shape, shares[0].values
+        by_columns = len(shape) == values.ndim == 2 and values.flags.fnc and not shares[0].arrays
+        total = np.zeros(shape, values.dtype, "F" if by_columns else "C")  # as the slices lie
+        for patch in shares:
+            patch.add_to(total)
+        return total
 
     def add_to(self, total: np.ndarray) -> None:
         if not self.arrays:
@@ -50,24 +63,19 @@ def _index(x: Value, *arrays: Value, key: Key) -> Value:
 
 
 def _index_rule(g: Value, y: Value, x: Value, *arrays: Value, key: Key) -> list[Patch]:
-    return [Patch(g, key, arrays, x.shape, x.dtype)]
+    return [Patch(g, key, arrays, x.shape)]
 
 
-def patches(
-    operands: Sequence[Value], keys: Sequence[Key], shape: tuple[int, ...]
-) -> Iterator[Patch]:
+def patches(operands: Sequence[Value], keys: Sequence[Key], shape: Shape) -> Iterator[Patch]:
     """Regroup the operands of `scatter`: each key's values are followed by its index arrays."""
     remaining = iter(operands)
     for key in keys:
         values, *arrays = itertools.islice(remaining, 1 + key.count(ARRAY))
-        yield Patch(values, key, arrays, shape, values.dtype)
+        yield Patch(values, key, arrays, shape)
 
 
-def _scatter(*operands: Value, keys: Sequence[Key], shape: tuple[int, ...]) -> np.ndarray:
-    total = np.zeros(shape, operands[0].dtype)
-    for patch in patches(operands, keys, shape):
-        patch.add_to(total)
-    return total
+def _scatter(*operands: Value, keys: Sequence[Key], shape: Shape) -> np.ndarray:
+    return Patch.total(list(patches(operands, keys, shape)))
 
 
 def _scatter_rule(g: Value, y: Value, *operands: Value, **params: Any) -> Iterator[Value]:
@@ -78,12 +86,6 @@ def _scatter_rule(g: Value, y: Value, *operands: Value, **params: Any) -> Iterat
 
 index = builtin("index", _index, joint_rule=_index_rule, promotes=False)
 scatter = builtin("scatter", _scatter, joint_rule=_scatter_rule, promotes=False)
-
-
-def assemble(parts: Sequence[Patch]) -> Value:
-    """The sum of some patches, with its zeros spelled out, as one operation."""
-    operands = [operand for patch in parts for operand in (patch.values, *patch.arrays)]
-    return scatter(*operands, keys=tuple(patch.key for patch in parts), shape=parts[0].shape)
 
 
 def getitem(x: Value, key: Any) -> Value:

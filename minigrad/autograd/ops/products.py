@@ -3,11 +3,27 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from ..primitive import Value, builtin
-from .shapes import expand_dims, reshape, shape_of, squeeze, swapaxes
+from ..primitive import Deferred, Value, builtin
+from .elementwise import unchanged
+from .shapes import concatenate, expand_dims, reshape, squeeze, swapaxes
+
+
+class Product(Deferred):
+    """The gradient `a.T @ b` of a weight. A sum of these is one product of stacked rows."""
+
+    __slots__ = ("a", "b", "size")
+
+    def __init__(self, a: Value, b: Value) -> None:
+        self.a, self.b, self.size = a, b, a.size + b.size
+
+    @staticmethod
+    def total(shares: Sequence[Product]) -> Value:
+        a, b = [_rows(each.a) for each in shares], [_rows(each.b) for each in shares]
+        return _matmul(a[0].T, b[0]) if len(a) == 1 else _matmul(concatenate(a).T, concatenate(b))
 
 
 def _rows(x: Value) -> Value:
@@ -15,33 +31,47 @@ def _rows(x: Value) -> Value:
     return x if x.ndim == 2 else reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
 
 
-def _forward(a: Value, b: Value) -> Value:
-    a, b = np.asarray(a), np.asarray(b)
+def _forward(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if b.ndim > 2:
         return a @ b
-    if a.ndim == 2:
-        return np.dot(a, b)
-    return np.dot(_rows(a), b).reshape(*a.shape[:-1], b.shape[1])
+    if a.ndim > 2:
+        return (_rows(a) @ b).reshape(*a.shape[:-1], b.shape[1])
+    if b.size >= 1 << 15 and len(a) <= 128:  # the same, but faster for one step of a large layer
+        return b.T.dot(a.T).T
+    return a.dot(b)
 
 
-def _transposed(x: Value) -> Value:
-    return x.T if x.ndim == 2 else swapaxes(x, -1, -2)
+def _affine(x: np.ndarray, w: np.ndarray, b: np.ndarray | None = None) -> np.ndarray:
+    product = _forward(x, w.T)
+    if b is None:
+        return product
+    return np.add(product, b, product if product.dtype == b.dtype else None)
 
 
 def _by_left(g: Value, y: Value, a: Value, b: Value) -> Value:
-    return _matmul(g, _transposed(b))
+    return _matmul.apply((g, b.T if b.ndim == 2 else swapaxes(b, -1, -2)), {})
 
 
 def _by_right(g: Value, y: Value, a: Value, b: Value) -> Value:
-    return _matmul(_rows(a).T, _rows(g)) if b.ndim == 2 else _matmul(_transposed(a), g)
+    return Product(a, g) if b.ndim == 2 else _matmul(swapaxes(a, -1, -2), g)
 
 
 _matmul = builtin("matmul", _forward, _by_left, _by_right)
 
+# `x @ w.T + b` as one node in place of three. It borrows the rules of the product and the sum.
+affine = builtin(
+    "affine",
+    _affine,
+    lambda g, y, x, w, b=None: _by_left(g, y, x, w.T),
+    lambda g, y, x, w, b=None: _by_right(x, y, g, w),  # with w transposed, x and g change places
+    unchanged,
+)
+
 
 def matmul(a: Value, b: Value) -> Value:
     """`a @ b`, with NumPy's rules for vectors and for stacks of matrices."""
-    left, right = shape_of(a), shape_of(b)
+    a, b = (x if hasattr(x, "shape") else np.asarray(x) for x in (a, b))
+    left, right = a.shape, b.shape
     if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
         raise ValueError(
             f"Cannot multiply shapes {left} @ {right}: the last axis on the left must match "

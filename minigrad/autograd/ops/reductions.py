@@ -27,7 +27,7 @@ def _extreme_rule(g: Value, y: Value, x: Value, axis: tuple[int, ...], keepdims:
     return where(loses, 0, _restore(g, axis, keepdims) / where(ties == 0, 1, ties))
 
 
-_sum = builtin("sum", np.add.reduce, _sum_rule)
+sum_over = builtin("sum", np.add.reduce, _sum_rule)
 _max = builtin("max", np.maximum.reduce, _extreme_rule)
 _min = builtin("min", np.minimum.reduce, _extreme_rule)
 _cumsum = builtin(
@@ -38,7 +38,7 @@ _argmax = builtin("argmax", np.argmax)
 
 def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
     """The sum along `axis`; by default, of everything."""
-    return _sum(x, axis=axes_of(x, axis), keepdims=keepdims)
+    return sum_over(x, axis=axes_of(x, axis), keepdims=keepdims)
 
 
 def max(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:

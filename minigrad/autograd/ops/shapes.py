@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..primitive import Primitive, Value, builtin
 from ..tensor import Tensor
+from .elementwise import unchanged
 from .indexing import index
 
 Axes = int | Sequence[int] | None
@@ -34,17 +35,21 @@ def axes_of(x: Value, axis: Axes) -> tuple[int, ...]:
     return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
 
 
-def _along(x: Value, axis: int, part: int | slice) -> Value:
-    return index(x, key=(*[slice(None)] * axis, part))
-
-
 def _concatenate_rule(g: Value, y: Value, *parts: Value, axis: int) -> list[Value]:
     ends = list(itertools.accumulate(part.shape[axis] for part in parts))
     return split(g, ends[:-1], axis)
 
 
+def _stack_forward(*parts: Value, axis: int) -> np.ndarray:
+    if len(shapes := set(map(shape_of, parts))) > 1:
+        raise ValueError(f"all parts need one shape; got {sorted(shapes)[:4]}")
+    stacked = np.array(parts)
+    return np.moveaxis(stacked, 0, axis) if axis else stacked
+
+
 def _stack_rule(g: Value, y: Value, *parts: Value, axis: int) -> list[Value]:
-    return [_along(g, axis, position) for position in range(len(parts))]
+    before = (slice(None),) * axis
+    return [index(g, key=(*before, position)) for position in range(len(parts))]
 
 
 _reshape: Primitive = builtin(
@@ -57,11 +62,11 @@ _transpose: Primitive = builtin(
     lambda x, axes: np.asarray(x).transpose(axes),
     lambda g, y, x, axes: _transpose(g, axes=tuple(map(axes.index, range(len(axes))))),
 )
-_broadcast_to = builtin("broadcast_to", np.broadcast_to, lambda g, y, x, shape: g)
+_broadcast_to = builtin("broadcast_to", np.broadcast_to, unchanged)
 _concatenate = builtin(
     "concatenate", lambda *parts, axis: np.concatenate(parts, axis), joint_rule=_concatenate_rule
 )
-_stack = builtin("stack", lambda *parts, axis: np.stack(parts, axis), joint_rule=_stack_rule)
+_stack = builtin("stack", _stack_forward, joint_rule=_stack_rule)
 
 
 def reshape(x: Value, shape: int | Sequence[int]) -> Value:
@@ -81,7 +86,8 @@ def transpose(x: Value, axes: Axes = None, *more: int) -> Value:
             "transpose takes one tuple with the new order of all axes, as in "
             "t.transpose((1, 0, 2)). To exchange two axes, use t.swapaxes(0, 1)."
         )
-    return _transpose(x, axes=axes_of(x, None)[::-1] if axes is None else axes_of(x, axes))
+    order = tuple(reversed(range(len(shape_of(x))))) if axes is None else axes_of(x, axes)
+    return _transpose(x, axes=order)
 
 
 def swapaxes(x: Value, axis1: int, axis2: int) -> Value:
@@ -140,7 +146,7 @@ def split(x: Value, sections: int | Sequence[int], axis: int = 0) -> list[Value]
     """Cut `x` into so many equal parts, or at the listed positions, as NumPy does."""
     shape = shape_of(x)
     axis = normalize_axis_index(axis, len(shape))
-    if isinstance(sections, int | np.integer):
+    if isinstance(sections, (int, np.integer)):
         if sections < 1 or shape[axis] % sections:
             raise ValueError(
                 f"Cannot split axis {axis} of shape {shape} into {sections} equal parts. "
@@ -149,4 +155,7 @@ def split(x: Value, sections: int | Sequence[int], axis: int = 0) -> list[Value]
         cuts = [shape[axis] // int(sections) * part for part in range(sections + 1)]
     else:
         cuts = [0, *as_shape(sections), shape[axis]]
-    return [_along(x, axis, slice(*bounds)) for bounds in itertools.pairwise(cuts)]
+    before = (slice(None),) * axis
+    return [
+        index.apply((x,), {"key": (*before, slice(*ends))}) for ends in itertools.pairwise(cuts)
+    ]
