@@ -1,0 +1,93 @@
+"""Kinks, ties, zeros and extremes. A NumPy warning fails these tests too."""
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from tests.autograd.checking import assert_close, leaf
+
+
+@pytest.mark.parametrize(
+    ("function", "at", "order", "expected"),
+    [
+        (lambda x: x**0, 0, 1, 0),
+        (lambda x: x**1, 0, 1, 1),
+        (lambda x: x**1, 0, 2, 0),
+        (lambda x: x**2, 0, 2, 2),
+        (lambda x: x**2, 0, 3, 0),
+        (lambda b: 0**b, 2, 1, 0),
+        (lambda b: 0**b, 2, 2, 0),
+        (mg.relu, 0, 1, 0),
+        (mg.abs, 0, 1, 0),
+        (mg.softplus, 0, 1, 0.5),
+        (mg.softplus, 0, 2, 0.25),
+        (lambda x: x.clip(0, 1), 1, 1, 1),
+        (lambda x: x.clip(min=0), -1, 1, 0),
+        (lambda x: x.clip(max=0), 1, 1, 0),
+    ],
+)
+def test_derivative_at_an_awkward_point(function, at, order, expected):
+    x = leaf(at)
+    y = function(x)
+    for _ in range(order):
+        (y,) = mg.grad(y, x, create_graph=True)
+    assert y.item() == expected
+
+
+@pytest.mark.parametrize("choose", [mg.maximum, mg.minimum])
+def test_a_tie_of_two_is_split(choose):
+    a, b = leaf(1), leaf(1)
+    choose(a, b).backward()
+    assert a.grad == b.grad == 0.5
+
+
+@pytest.mark.parametrize(("reduce", "sign"), [(mg.max, 1), (mg.min, -1)])
+def test_ties_along_an_axis_are_split(reduce, sign):
+    x = leaf(sign * np.array([[2, 2, 2], [0, 5, 5], [1, 0, 0]]))
+    reduce(x, 1).sum().backward()
+    assert_close(x.grad, [[1 / 3, 1 / 3, 1 / 3], [0, 0.5, 0.5], [1, 0, 0]])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("function", "values", "gradient"),
+    [
+        (mg.sigmoid, [0, 1], [0, 0]),
+        (mg.tanh, [-1, 1], [0, 0]),
+        (mg.softplus, [0, 1000], [0, 1]),
+        (lambda x: x.softmax(0), [0, 1], [0, 0]),
+        (lambda x: x.log_softmax(0), [-2000, 0], [1, -1]),
+        (mg.logsumexp, 1000, [0, 1]),
+    ],
+)
+def test_extreme_inputs_stay_finite(function, values, gradient, dtype):
+    x = leaf([-1000, 1000], dtype)
+    y = function(x)
+    y.sum().backward()
+    assert_close(y, values)
+    assert_close(x.grad, gradient)
+
+
+@pytest.mark.parametrize("function", [mg.sigmoid, mg.softplus])
+def test_the_far_left_tail_keeps_its_precision(function):
+    assert function(mg.tensor(-50.0)).item() / np.exp(-50) == pytest.approx(1, rel=1e-5)
+
+
+def test_minus_infinity_masks_a_class():
+    x = leaf([0, -np.inf, 0])
+    x.logsumexp().backward()
+    assert_close(x.softmax(0), [0.5, 0, 0.5])
+    assert_close(x.grad, [0.5, 0, 0.5])
+
+
+@pytest.mark.parametrize(
+    "function", [mg.relu, mg.max, lambda x: x.clip(0, 1), lambda x: x.maximum(0)]
+)
+def test_nan_is_not_hidden(function):
+    assert np.isnan(function(leaf([np.nan])).item())
+
+
+def test_variance_divides_by_n_unless_told():
+    x = leaf([1e8 + 1, 1e8 + 2, 1e8 + 3])
+    assert_close(x.var(), 2 / 3)
+    assert_close(x.var(ddof=1), 1)

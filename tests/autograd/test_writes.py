@@ -1,0 +1,153 @@
+"""A write takes effect on later operations, and never on a graph that is already recorded."""
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad import optim
+from tests.autograd.checking import assert_close, leaf
+
+
+def set_elements(x):
+    x.data[...] = 5
+
+
+def set_whole(x):
+    x.data = [5.0]
+
+
+def add_in_place(x):
+    x.data += 2
+
+
+def through_a_view(x):
+    x.data[:].reshape(1, 1)[0, 0] = 5
+
+
+@pytest.mark.parametrize("write", [set_elements, set_whole, add_in_place, through_a_view])
+def test_a_write_between_forward_and_backward(write):
+    x = leaf([3])
+    before = x * x
+    write(x)
+    after = x * x
+    assert (before.item(), after.item()) == (9, 25)
+    assert mg.grad(before + after, x)[0].item() == 6 + 10
+    before.backward()
+    assert x.grad == 6
+
+
+def test_a_held_buffer_stays_connected():
+    x = leaf([1])
+    view = x.data[:]
+    total = 0
+    for value in (2, 3, 4):
+        view[0] = value
+        total = total + x * x
+    total.backward()
+    assert (total.item(), x.grad) == (29, 18)
+    x.data = [7.0]
+    assert view[0] == 7
+
+
+def test_setting_data_copies_and_keeps_shape_and_dtype():
+    x, given = leaf([1, 2], "float32"), np.array([3.0, 4.0])
+    x.data = given
+    given[0] = 0
+    with pytest.raises(ValueError, match=r"\(2,\).*\(1,\)"):
+        x.data = np.ones(1)
+    assert x.dtype == np.float32 and x.requires_grad
+    assert_close(x, [3, 4])
+
+
+def test_a_write_to_a_result_leaves_its_rule_alone():
+    x = leaf([0])
+    y = x.exp()  # whose rule reads its result
+    before = y * 1
+    y.data[...] = 50
+    before.backward()
+    assert (x.grad, y.item()) == (1, 50)
+
+
+@pytest.mark.parametrize(
+    "derive", [mg.detach, mg.transpose, lambda x: x[:], lambda x: x.reshape(2)]
+)
+def test_a_write_to_a_derived_tensor_leaves_the_recorded_source_alone(derive):
+    x = leaf([3, 3])
+    y = (x * x).sum()
+    derive(x).data[...] = 5
+    y.backward()
+    assert_close(x.grad, [6, 6])
+
+
+@pytest.mark.parametrize("as_tensor", [False, True])
+def test_an_input_buffer_refilled_at_each_step(as_tensor):
+    w, total = leaf([1]), 0
+    source = mg.zeros(1) if as_tensor else np.zeros(1)
+    buffer = source.data if as_tensor else source
+    for value in (1, 2, 4):
+        buffer[0] = value
+        total = total + w * source
+    total.backward()
+    assert w.grad == 7
+
+
+@pytest.mark.parametrize("key", [[0, 0], np.array([0, 0]), np.array([True, False])], ids=repr)
+def test_an_index_changed_after_use(key):
+    x, key = leaf([1, 1]), key.copy()
+    y = x[key].sum()
+    key[0], key[1] = 0, 1
+    y.backward()
+    assert_close(x.grad, [y.item(), 0])
+
+
+def test_a_condition_changed_after_use():
+    x, condition = leaf([1, 1]), np.array([True, False])
+    y = mg.where(condition, x, 0).sum()
+    condition[:] = False, True
+    y.backward()
+    assert_close(x.grad, [1, 0])
+
+
+def step_through_data(p):
+    p.data -= 0.25 * p.grad
+
+
+def step_under_no_grad(p):
+    with mg.no_grad():
+        p -= 0.25 * p.grad
+
+
+def step_by_optimiser(p):
+    optim.SGD([p], lr=0.25).step()
+
+
+@pytest.mark.parametrize("step", [step_through_data, step_under_no_grad, step_by_optimiser])
+def test_gradient_descent_by_each_spelling(step):
+    p = leaf(8)
+    for _ in range(3):
+        p.grad = None
+        (p * p).backward()
+        step(p)
+    assert p.item() == 1
+
+
+@pytest.mark.parametrize("step", [step_under_no_grad, step_by_optimiser])
+@pytest.mark.parametrize("differentiate", [lambda y, p: y.backward(), mg.grad])
+def test_a_graph_from_before_a_step_is_refused_and_no_gradient_changes(step, differentiate):
+    other, p, another = leaf(1), leaf(8).named("p"), leaf(1)
+    y = other * p * another
+    p.grad = 1.0
+    step(p)
+    with pytest.raises(RuntimeError, match=r"p has been stepped.*mg\.detach"):
+        differentiate(y, p)
+    assert (other.grad, p.grad, another.grad) == (None, 1, None)
+
+
+def test_freezing_and_thawing():
+    x, w = leaf(2), leaf(3)
+    w.requires_grad = False
+    (x * w).backward()
+    assert (x.grad, w.grad) == (3, None)
+    w.requires_grad = True
+    (x * w).backward()
+    assert (x.grad, w.grad) == (6, 2)
