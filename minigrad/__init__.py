@@ -72,8 +72,10 @@ from .autograd.tensor import Tensor
 from .nn.truncation import truncated
 from .recurrence import scan, timestep
 from .serialization import load, save
+from .viz import Picture, draw, history
 
 __all__ = [
+    "Picture",
     "Tensor",
     "abs",
     "add",
@@ -85,6 +87,7 @@ __all__ = [
     "cumsum",
     "detach",
     "divide",
+    "draw",
     "equal",
     "exp",
     "expand_dims",
@@ -94,6 +97,7 @@ __all__ = [
     "gradcheck",
     "greater",
     "greater_equal",
+    "history",
     "less",
     "less_equal",
     "load",

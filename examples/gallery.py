@@ -1,0 +1,190 @@
+"""Regenerate the pictures of docs/gallery.md and the README.
+
+python examples/gallery.py [--out docs/images] [name ...]
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+import minigrad as mg
+import minigrad.nn.functional as F
+from minigrad import nn
+
+
+def last_step_loss(layer, steps, batch=8):
+    """A loss on the last output alone, so that all the gradient must travel back through time."""
+    outputs, _ = layer(mg.randn(steps, batch, layer.input_size))
+    head = nn.Linear(outputs.shape[-1], 1)
+    return F.mse_loss(head(outputs[-1]), mg.randn(batch, 1))
+
+
+def every_step_loss(layer, steps, batch=8, classes=5):
+    """A classifier over each step, applied to all of them at once."""
+    outputs, _ = layer(mg.randn(steps, batch, layer.input_size))
+    head = nn.Linear(outputs.shape[-1], classes)
+    return F.cross_entropy(head(outputs), mg.randn(steps, batch, classes).argmax(-1))
+
+
+def vanishing():
+    return mg.draw(last_step_loss(nn.RNN(1, 16), 50))
+
+
+def exploding():
+    layer = nn.RNN(1, 4, nonlinearity="identity")
+    layer.weight_hh_l0.data = 3 * np.eye(4)
+    with np.errstate(all="ignore"):
+        return mg.draw(last_step_loss(layer, 60), steps=[0, 20, 40, 59])
+
+
+def lstm():
+    return mg.draw(every_step_loss(nn.LSTM(3, 8), 5))
+
+
+def lstm_ops():
+    return mg.draw(last_step_loss(nn.LSTM(3, 4), 2), view="ops")
+
+
+def gru():
+    return mg.draw(last_step_loss(nn.GRU(3, 4, variant="textbook"), 2), view="ops")
+
+
+def bidirectional():
+    return mg.draw(every_step_loss(nn.GRU(3, 8, 2, bidirectional=True), 5))
+
+
+def folded():
+    return mg.draw(every_step_loss(nn.LSTM(3, 8, 2, bidirectional=True), 100), view="folded")
+
+
+def truncated():
+    layer, head, x = nn.LSTM(1, 8), nn.Linear(8, 1), mg.randn(12, 4, 1)
+    for outputs, span in mg.truncated(layer, x, every=2, depth=4):
+        loss = F.mse_loss(head(outputs), x[span])
+    return mg.draw(loss)
+
+
+class MinimalGated(nn.Cell):
+    """The minimal gated unit: one gate does the work of the GRU's two."""
+
+    def __init__(self, input_size, hidden_size):
+        super().__init__(input_size, hidden_size)
+        self.Uf, self.Un = (nn.Parameter(0.4 * mg.randn(input_size, hidden_size)) for _ in "fn")
+        self.Wf, self.Wn = (nn.Parameter(0.4 * mg.randn(hidden_size, hidden_size)) for _ in "fn")
+
+    def forward(self, x, h):
+        f = mg.sigmoid(x @ self.Uf + h @ self.Wf).named("f")
+        n = mg.tanh(x @ self.Un + (f * h) @ self.Wn).named("n")
+        return (1 - f) * h + f * n
+
+
+def custom_cell():
+    return mg.draw(last_step_loss(nn.Recurrent(MinimalGated, 3, 8), 20), steps=[0, 1, -2, -1])
+
+
+def hand_written():
+    U = mg.randn(3, 8, requires_grad=True, name="U")
+    W = mg.tensor(0.3 * mg.randn(8, 8), requires_grad=True, name="W")
+    V = mg.randn(8, 1, requires_grad=True, name="V")
+    x, target, h, loss = mg.randn(5, 4, 3), mg.randn(5, 4, 1), mg.zeros(4, 8), 0
+    for t in range(5):
+        with mg.timestep(t):
+            h = mg.tanh(x[t] @ U + h @ W).named("h")
+            y = (h @ V).named("y")
+            loss = loss + F.mse_loss(y, target[t]).named("L")
+    return mg.draw(loss)
+
+
+class Translator(nn.Module):
+    def __init__(self, words=20):
+        self.embed = nn.Embedding(words, 6)
+        self.encoder, self.decoder = nn.GRU(6, 8), nn.GRU(6, 8)
+        self.head = nn.Linear(8, words)
+
+    def forward(self, source, target):
+        _, state = self.encoder(self.embed(source))
+        outputs, _ = self.decoder(self.embed(target), state)
+        return self.head(outputs)
+
+
+def encoder_decoder():
+    source, target, expected = (mg.randn(3, 4, 20).argmax(-1) for _ in range(3))
+    logits = Translator()(source.named("source"), target.named("target"))
+    return mg.draw(F.cross_entropy(logits, expected))
+
+
+def neuron():
+    x, w, b = (
+        mg.tensor(value, requires_grad=True, name=name)
+        for name, value in [("x", 2.0), ("w", -0.5), ("b", 1.5)]
+    )
+    y = mg.tanh(w * x + b).named("y")
+    return mg.draw(((y - 1) ** 2).named("loss"))
+
+
+def sine_graph():
+    from sine_wave import train
+
+    return mg.draw(train(updates=300, progress=False).loss)
+
+
+def gradient_plot():
+    ax = None
+    for layer in (nn.RNN(1, 16), nn.GRU(1, 16), nn.LSTM(1, 16, forget_bias=3.0)):
+        (run,) = mg.history(last_step_loss(layer, 60))
+        (ax,) = run.plot_gradients(ax=ax).axes
+    return ax.figure
+
+
+def gate_plot():
+    layer = nn.LSTM(1, 8)
+    layer.weight_ih_l0.data *= 6
+    outputs, _ = layer(np.sin(0.25 * np.arange(60))[:, None])
+    (run,) = mg.history(outputs)
+    return run.plot_gates()
+
+
+PICTURES = {
+    make.__name__: make
+    for make in (
+        vanishing, exploding, lstm, lstm_ops, gru, bidirectional, folded, truncated, custom_cell,
+        hand_written, encoder_decoder, neuron, sine_graph, gradient_plot, gate_plot,
+    )
+}  # fmt: skip
+
+
+def main(argv=None):
+    from matplotlib import pyplot
+    from PIL import Image  # comes with Matplotlib
+
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(PICTURES)} (default: all)")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path(__file__).resolve().parents[1] / "docs" / "images",
+        help="folder for the pictures (default: the project's docs/images)",
+    )
+    args = parser.parse_args(argv)
+    if unknown := [name for name in args.names if name not in PICTURES]:
+        parser.error(f"no picture is called {unknown[0]}; choose from {', '.join(PICTURES)}")
+    args.out.mkdir(parents=True, exist_ok=True)
+    for name in args.names or PICTURES:
+        mg.manual_seed(0)
+        picture, path = PICTURES[name](), args.out / f"{name}.png"
+        if isinstance(picture, mg.Picture):
+            picture.save(path)
+        else:
+            picture.savefig(path, dpi=110)
+            pyplot.close(picture)
+        with Image.open(path) as image:  # a palette makes the file a third of the size
+            small = image.convert("RGB").quantize(
+                256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE
+            )
+        small.save(path, optimize=True)
+        print(f"Wrote {path}")
+
+
+if __name__ == "__main__":
+    main()

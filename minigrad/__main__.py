@@ -1,0 +1,138 @@
+"""The command line: `minigrad draw lstm --steps 4 -o lstm.png`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+import minigrad as mg
+import minigrad.nn.functional as F
+from minigrad import nn
+from minigrad.viz.picture import format_of
+
+LAYERS = {"rnn": nn.RNN, "lstm": nn.LSTM, "gru": nn.GRU}
+
+EXAMPLES = """examples:
+  minigrad draw rnn --steps 50                  watch the gradient vanish
+  minigrad draw lstm --steps 2 --view ops       trace the LSTM's equations
+  minigrad draw gru --layers 2 --bidirectional --loss all -o gru.svg
+
+To draw a model of your own, call mg.draw(loss).save("graph.png") in Python."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"minigrad: error: {message} (see {self.prog} --help)\n")
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def parse(word: str) -> int:
+        if not word.isdecimal() or int(word) < least:
+            raise argparse.ArgumentTypeError(f"needs a whole number from {least} up; got {word!r}")
+        return int(word)
+
+    return parse
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="minigrad",
+        description="Pictures of backpropagation through time.",
+        epilog=EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    draw = parser.add_subparsers(dest="command", title="commands").add_parser(
+        "draw",
+        help="draw a recurrent network and its gradients",
+        description="Run an untrained network on random data, and draw it with its gradients.",
+        epilog=EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = draw.add_argument
+    add("cell", type=str.lower, choices=LAYERS, help="the kind of layer")
+    add("-o", "--output", metavar="FILE", help=".png, .svg, .pdf or .dot (default: CELL.png)")
+    add(
+        "--view",
+        choices=("steps", "ops", "folded"),
+        default="steps",
+        help="unrolled through time, every operation, or each layer once (default: steps)",
+    )
+    for option, least, default, meaning in [
+        ("--steps", 1, 4, "length of the sequence"),
+        ("--layers", 1, 1, "stacked layers"),
+        ("--input-size", 1, 3, "features of the input"),
+        ("--hidden-size", 1, 8, "units in each layer"),
+        ("--batch-size", 1, 2, "sequences in the batch"),
+        ("--seed", 0, 0, "for the weights and the data"),
+    ]:
+        described = f"{meaning} (default: {default})"
+        add(option, type=_at_least(least), default=default, metavar="N", help=described)
+    add("--bidirectional", action="store_true", help="run each layer in both directions")
+    add("--variant", choices=("pytorch", "textbook"), help="the GRU's form (default: pytorch)")
+    add(
+        "--loss",
+        choices=("last", "all"),
+        default="last",
+        help="put the loss on the final state, or on every step's output (default: last)",
+    )
+    add(
+        "--show",
+        type=int,
+        nargs="+",
+        metavar="STEP",
+        help="the steps to show, such as 0 1 -1 (default: both ends of a long sequence)",
+    )
+    add("--no-gradients", action="store_true", help="show the forward pass alone")
+    return parser
+
+
+def _loss(args: argparse.Namespace) -> mg.Tensor:
+    mg.manual_seed(args.seed)
+    options = {"variant": args.variant} if args.variant else {}
+    layer = LAYERS[args.cell](
+        args.input_size, args.hidden_size, args.layers, bidirectional=args.bidirectional, **options
+    )
+    features, state = layer(mg.randn(args.steps, args.batch_size, args.input_size))
+    if args.loss == "last":
+        h = state[0] if isinstance(state, tuple) else state
+        features = mg.concatenate([h[-2], h[-1]], -1) if args.bidirectional else h[-1]
+    predictions = nn.Linear(features.shape[-1], 1)(features)
+    return F.mse_loss(predictions, mg.randn(predictions.shape))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
+    parser = _parser()
+    args = parser.parse_args(argv)
+    if args.command is None:
+        parser.print_help()
+        return 0
+    path = f"{args.cell}.png" if args.output is None else args.output
+    try:
+        format_of(path)
+        if args.variant and args.cell != "gru":
+            raise ValueError(f"--variant is for gru, and {args.cell} has one form. Leave it out.")
+        mg.draw(_loss(args), args.view, args.show, not args.no_gradients).save(path)
+    except (ValueError, OSError, ImportError, RuntimeError, MemoryError) as error:
+        print(f"minigrad: error: {_in_options(str(error))}", file=sys.stderr)
+        return 1
+    print(f"Wrote {path}")
+    return 0
+
+
+def _in_options(message: str) -> str:
+    """A message of `draw`, with its arguments spelt as on the command line."""
+    for argument, option in [
+        ("steps=[0, 1, -1]", "--show 0 1 -1"),
+        ("steps=", "--show"),
+        ('view="folded"', "--view folded"),
+        ('view="steps"', "--view steps"),
+    ]:
+        message = message.replace(argument, option)
+    return message
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,39 @@
+"""`draw`: a picture of the graph behind a tensor."""
+
+from __future__ import annotations
+
+from ..autograd.tensor import Tensor
+from .choices import Steps
+from .ops_view import ops_view
+from .picture import Picture
+from .recording import Recording
+from .steps_view import steps_view
+
+VIEWS = ("auto", "steps", "ops", "folded")
+
+
+def draw(
+    tensor: Tensor, view: str = "auto", steps: Steps = None, gradients: bool = True
+) -> Picture:
+    """A picture of how `tensor` was computed, with its gradients if it is a scalar.
+
+    `view` is "steps" (the network unrolled through time), "ops" (every operation) or "folded"
+    (each recurrent layer once); "auto" is steps if the graph has time steps, and else ops.
+    `steps` lists the steps to show, such as `range(4)` or `[0, 1, -1]`; by default the middle of a
+    long sequence is left out. No `.grad` changes.
+    """
+    if view not in VIEWS:
+        raise ValueError(f"view is one of {', '.join(map(repr, VIEWS))}; got {view!r}.")
+    recording = Recording(tensor, "draw", gradients)
+    if view == "ops" or (view == "auto" and not recording.loops):
+        return Picture(ops_view(recording, steps))
+    if not recording.loops:
+        raise ValueError(
+            f'The {view} view needs time steps, and this graph has none. Use view="ops", or '
+            "compute the tensor outside no_grad with a recurrent layer, mg.scan or mg.timestep."
+        )
+    if view == "folded" and steps is not None:
+        raise ValueError(
+            'The folded view shows all steps as one. Leave out steps=, or use view="steps".'
+        )
+    return Picture(steps_view(recording, steps, folded=view == "folded"))

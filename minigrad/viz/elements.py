@@ -1,0 +1,120 @@
+"""Following single elements through a graph, by giving each a whole number as a label.
+
+Pictures leave out the operations that only move elements about. To learn what `outputs[:, -1]`
+was taken from, they run the same moves on labels in place of values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..autograd.graph import Node
+from ..autograd.ops.indexing import ARRAY
+from .loops import is_padding
+
+Labels = Any  # an int for all of a value's elements, or an array that broadcasts to its shape
+
+COPIES = {"identity", "overwritten", "carry", "astype", "checked_ids"}
+MOVES = {"index", "reshape", "transpose", "broadcast_to", "stack", "concatenate"}
+
+
+def operation(node: Node) -> str:
+    return node.primitive.name if node.primitive and node.inputs else "leaf"
+
+
+def is_copy(node: Node) -> bool:
+    return operation(node) in COPIES or is_padding(node)
+
+
+def is_lookup(node: Node) -> bool:
+    """Whether this picks rows from a table, as an embedding does."""
+    is_rows = operation(node) == "index" and node.params["key"] == (ARRAY,)
+    return is_rows and not node.inputs[0].inputs
+
+
+def is_move(node: Node) -> bool:
+    """Whether this only rearranges. Lookups and joining features count as mathematics."""
+    name = operation(node)
+    if name == "concatenate":
+        return len(node.inputs) == 1 or node.params["axis"] < node.value.ndim - 1
+    return not is_lookup(node) if name in MOVES else is_copy(node)
+
+
+def operands(node: Node) -> tuple[Node, ...]:
+    """A node's inputs, without the masks of padding and the positions of an index."""
+    if is_padding(node):
+        return node.inputs[1:2]
+    return node.inputs[:1] if operation(node) == "index" and not is_lookup(node) else node.inputs
+
+
+def underlying(node: Node) -> Node:
+    """What a chain of moves started from, or the first named tensor on the way there."""
+    while not node.name and is_move(node) and len(operands(node)) == 1:
+        node = operands(node)[0]
+    return node
+
+
+def moved(node: Node, labels_of: Callable[[Node], Labels]) -> Labels:
+    """The labels of a move's result, given those of its operands."""
+    sources = operands(node)
+    labels = [labels_of(source) for source in sources]
+    if is_copy(node) or all(isinstance(each, int) and each == labels[0] for each in labels):
+        return labels[0]
+    assert node.primitive
+    arrays = [np.broadcast_to(each, source.value.shape) for each, source in zip(labels, sources)]
+    positions = [each.value for each in node.inputs[len(sources) :]]
+    return compact(node.primitive.forward(*arrays, *positions, **node.params))
+
+
+def compact(labels: Labels) -> Labels:
+    """Shrink to size 1 each axis along which the labels do not change."""
+    labels = np.asarray(labels)
+    if not labels.size:
+        return -1
+    for axis, stride in enumerate(labels.strides):
+        first = labels[(slice(None),) * axis + (slice(1),)]
+        if not stride or (labels == first).all():
+            labels = first
+    return int(labels.item()) if labels.size == 1 else labels
+
+
+def distinct(labels: Labels) -> list[int]:
+    """The labels that occur, without the negative ones, which stand for none."""
+    found = [labels] if isinstance(labels, int) else np.unique(labels).tolist()
+    return [label for label in found if label >= 0]
+
+
+def kept_axes(node: Node, position: int) -> dict[int, int]:
+    """For each axis of an operand along which the operation mixes nothing, the result's axis."""
+    name, rank, result = operation(node), node.inputs[position].value.ndim, node.value.ndim
+    aligned = {axis: axis + result - rank for axis in range(rank)}
+    if node.primitive and node.primitive.elementwise:
+        return aligned
+    if name in ("sum", "max", "min"):
+        kept = [axis for axis in range(rank) if axis not in node.params["axis"]]
+        return {axis: axis if rank == result else new for new, axis in enumerate(kept)}
+    if name in ("concatenate", "cumsum"):
+        mixed = node.params["axis"]
+    elif name in ("matmul", "affine") and position == 0:
+        mixed = rank - 1
+    elif name == "matmul":
+        mixed = rank - 2
+    elif is_lookup(node) and position == 1:
+        return {axis: axis for axis in range(rank)}
+    else:
+        return {}
+    return {axis: new for axis, new in aligned.items() if axis != mixed}
+
+
+def carried(labels: np.ndarray, axes: dict[int, int], shape: tuple[int, ...]) -> Labels:
+    """The labels for a value of this shape, or None if they change along an axis that it lacks."""
+    sizes = [1] * len(shape)
+    for axis, size in enumerate(labels.shape):
+        if size > 1:
+            if axis not in axes or shape[axes[axis]] != size:
+                return None
+            sizes[axes[axis]] = size
+    return labels.reshape(sizes)

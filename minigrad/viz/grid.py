@@ -1,0 +1,229 @@
+"""Geometry: boxes on a grid, and arrows routed through the space between them.
+
+Arrows run upwards out of the top of one box and into the bottom of another. They go sideways only
+in the *channel* above a level, and pass a level only through an empty spot or the *gutter* beside
+a column, so none can cross a box. Units are points, and y grows upwards.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+Point = tuple[float, float]
+
+STUB, HEAD_ROOM, TRACK = 14, 34, 9  # in a channel: above a box, below one, and between arrows
+MIN_GUTTER, LANE_MARGIN, LANE = 30, 15, 8  # in a gutter: in all, beside a box, and between arrows
+
+
+@dataclass(eq=False)
+class Spot:
+    """A box's place on the grid, and how far it reaches from its centre line."""
+
+    column: int
+    level: int
+    width: float
+    above: float
+    below: float
+
+
+@dataclass(eq=False)
+class Bundle:
+    """Arrows from each of some boxes on one level to each of some on another, drawn as a tree."""
+
+    sources: list[Spot]
+    targets: list[Spot]
+    lane: Lane | None = None  # if they cannot rise straight to the channel under the targets
+    ports: dict[Spot, float] = field(default_factory=dict)  # sideways from each target's middle
+    exit_track: int = 0  # counted from the bottom of the channel above the sources
+    entry_track: int = 0  # counted from the top of the channel under the targets
+
+    @property
+    def is_straight(self) -> bool:
+        columns = {spot.column for spot in self.sources + self.targets}
+        return not self.lane and len(columns) == 1 and not any(self.ports.values())
+
+
+class Lane(NamedTuple):
+    column: int
+    side: int  # -1 for the left of that column, 1 for the right
+    number: int
+
+
+class Tracks:
+    """Parallel tracks, each of which holds intervals that do not overlap."""
+
+    def __init__(self) -> None:
+        self.tracks: list[list[tuple[float, float]]] = []
+
+    def first_free(self, low: float, high: float) -> int:
+        free = (all(b < low or high < a for a, b in track) for track in self.tracks)
+        return next((number for number, ok in enumerate(free) if ok), len(self.tracks))
+
+    def take(self, low: float, high: float) -> int:
+        number = self.first_free(low, high)
+        if number == len(self.tracks):
+            self.tracks.append([])
+        self.tracks[number].append((low, high))
+        return number
+
+    def __len__(self) -> int:
+        return len(self.tracks)
+
+
+class Grid:
+    """Routes the bundles, then spaces the columns and levels to make room for them."""
+
+    def __init__(self, spots: list[Spot], bundles: list[Bundle], room: dict[int, float]) -> None:
+        """`room` is the width that labels need to the right of each column."""
+        self.spots = {(spot.column, spot.level): spot for spot in spots}
+        self.widths: dict[int, float] = defaultdict(float)
+        for spot in spots:
+            self.widths[spot.column] = max(self.widths[spot.column], spot.width)
+        self.lanes: dict[tuple[int, int], Tracks] = defaultdict(Tracks)
+        self.exits: dict[int, Tracks] = defaultdict(Tracks)  # by the level under the channel
+        self.entries: dict[int, Tracks] = defaultdict(Tracks)
+        self.arriving: dict[Spot, list[Bundle]] = defaultdict(list)
+        for bundle in bundles:
+            self._choose_lane(bundle)
+        self._choose_ports(bundles)
+        self.x = self._space_columns(room)
+        for bundle in bundles:
+            self._choose_tracks(bundle)
+        self.y, self.floors, self.ceilings = self._space_levels()
+
+    def centre(self, spot: Spot) -> Point:
+        return self.x[spot.column], self.y[spot.level]
+
+    def route(self, bundle: Bundle, source: Spot, target: Spot) -> list[Point]:
+        """The corners of one arrow of a bundle."""
+        start = self._exit_x(bundle, source), self.y[source.level] + source.above
+        end = self._entry_x(bundle, target), self.y[target.level] - target.below
+        high = self.ceilings[target.level - 1] - HEAD_ROOM - TRACK * bundle.entry_track
+        if not bundle.lane:
+            return (
+                [start, end]
+                if start[0] == end[0]
+                else [start, (start[0], high), (end[0], high), end]
+            )
+        low, x = (
+            self.floors[source.level] + STUB + TRACK * bundle.exit_track,
+            self._lane_x(bundle.lane),
+        )
+        return [start, (start[0], low), (x, low), (x, high), (end[0], high), end]
+
+    def free_side(self, bundle: Bundle, target: Spot) -> int:
+        """The side of an arrow's tip, -1 or 1, on which there is room for a label."""
+        port = bundle.ports[target]
+        is_crowded = any(other.ports[target] > port for other in self.arriving[target])
+        return -1 if port < 0 or is_crowded else 1
+
+    def _choose_lane(self, bundle: Bundle) -> None:
+        low, high = bundle.sources[0].level, bundle.targets[0].level
+        passed = itertools.product((s.column for s in bundle.sources), range(low + 1, high))
+        if low < high and not any(spot in self.spots for spot in passed):
+            return
+        column = bundle.targets[0].column
+        span = sorted([low + 0.5, high - 0.5])
+        nearest = min((s.column for s in bundle.sources), key=lambda each: abs(each - column))
+        if nearest == column:
+            side = min((-1, 1), key=lambda side: self.lanes[column, side].first_free(*span))
+        else:
+            side = 1 if nearest > column else -1
+        bundle.lane = Lane(column, side, self.lanes[column, side].take(*span))
+
+    def _choose_ports(self, bundles: list[Bundle]) -> None:
+        """The middle of a box's bottom is for the arrow that rises to it; others enter aside."""
+        rising: dict[tuple[int, int], list[Bundle]] = defaultdict(list)
+        for bundle in bundles:
+            for source in () if bundle.lane else bundle.sources:
+                rising[source.column, bundle.targets[0].level].append(bundle)
+            for target in bundle.targets:
+                self.arriving[target].append(bundle)
+        for target, group in self.arriving.items():
+            below = rising[target.column, target.level]
+            middle = next((each for each in group if each in below), None)
+            if not below and len(group) == 1 and not group[0].lane:
+                middle = group[0]
+            sides: dict[int, list[Bundle]] = {-1: [], 1: []}
+            for bundle in group:
+                if bundle is middle:
+                    bundle.ports[target] = 0
+                elif bundle.lane and bundle.lane.column == target.column:
+                    sides[bundle.lane.side].append(bundle)
+                else:
+                    sides[1 if bundle.sources[0].column > target.column else -1].append(bundle)
+            for side, members in sides.items():
+                for number, bundle in enumerate(members):
+                    bundle.ports[target] = side * target.width * 0.3 * (1 - number / len(members))
+
+    def _choose_tracks(self, bundle: Bundle) -> None:
+        starts = [self._exit_x(bundle, source) for source in bundle.sources]
+        ends = [self._entry_x(bundle, target) for target in bundle.targets]
+        if bundle.lane:
+            x = self._lane_x(bundle.lane)
+            tracks = self.exits[bundle.sources[0].level]
+            bundle.exit_track, starts = tracks.take(min(x, *starts), max(x, *starts)), [x]
+        if not bundle.is_straight:
+            tracks = self.entries[bundle.targets[0].level - 1]
+            bundle.entry_track = tracks.take(min(starts + ends), max(starts + ends))
+
+    def _exit_x(self, bundle: Bundle, source: Spot) -> float:
+        x = self.x[source.column]
+        if not bundle.lane:
+            return x
+        return x + source.width * (0.22 if self._lane_x(bundle.lane) > x else -0.22)
+
+    def _entry_x(self, bundle: Bundle, target: Spot) -> float:
+        return self.x[target.column] + bundle.ports[target]
+
+    def _lane_x(self, lane: Lane) -> float:
+        away = self.widths[lane.column] / 2 + LANE_MARGIN + LANE * lane.number
+        return self.x[lane.column] + lane.side * away
+
+    def _space_columns(self, room: dict[int, float]) -> dict[int, float]:
+        columns = sorted(self.widths)
+        x = {columns[0]: 0.0}
+        for left, right in itertools.pairwise(columns):
+            lanes = max(len(self.lanes[left, 1]), len(self.lanes[right, -1]))
+            margin = LANE_MARGIN + LANE * (lanes - 1) if lanes else 0
+            gutter = max(MIN_GUTTER, room.get(left, 0) + 2 * margin + (LANE if lanes else 20))
+            x[right] = x[left] + (self.widths[left] + self.widths[right]) / 2 + gutter
+        return x
+
+    def _space_levels(self) -> tuple[dict[int, float], dict[int, float], dict[int, float]]:
+        """Each level's centre line, and the floor and ceiling of the channel above it."""
+        y, floors, ceilings = {}, {}, {-1: 0.0}
+        for level in range(max(level for _, level in self.spots) + 1):
+            spots = [spot for spot in self.spots.values() if spot.level == level]
+            y[level] = ceilings[level - 1] + max((spot.below for spot in spots), default=0)
+            floors[level] = y[level] + max((spot.above for spot in spots), default=0)
+            tracks = len(self.exits[level]) + len(self.entries[level])
+            ceilings[level] = (
+                floors[level] + HEAD_ROOM + (STUB + TRACK * (tracks - 1) if tracks else 6)
+            )
+        return y, floors, ceilings
+
+
+def spline(corners: list[Point], radius: float = 9, head: float = 8) -> str:
+    """A Graphviz `pos` that follows the corners, rounds them, and ends in an arrowhead."""
+
+    def towards(a: Point, b: Point, distance: float, most: float = 0.5) -> Point:
+        length = abs(b[0] - a[0]) + abs(b[1] - a[1])
+        share = min(distance / length, most) if length else 0
+        return a[0] + (b[0] - a[0]) * share, a[1] + (b[1] - a[1]) * share
+
+    tip = corners[-1]
+    corners = [*corners[:-1], towards(tip, corners[-2], head, most=1)]
+    points = [corners[0]]
+    for before, corner, after in zip(corners, corners[1:], corners[2:]):
+        enter, leave = towards(corner, before, radius), towards(corner, after, radius)
+        points += [points[-1], enter, enter, corner, corner, leave]
+    points += [points[-1], corners[-1], corners[-1]]
+    return "e," + " ".join(map(position, [tip, *points]))
+
+
+def position(point: Point) -> str:
+    return f"{point[0]:.1f},{point[1]:.1f}"

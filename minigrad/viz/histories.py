@@ -1,0 +1,250 @@
+"""`history`: every state, gate and gradient of a run, as arrays through time."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..autograd.graph import Node
+from ..autograd.sweep import pull_back
+from ..autograd.tensor import Tensor
+from ..autograd.totals import Totals
+from . import plots
+from .loops import Loop
+from .recording import Recording
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+def history(loss: Tensor) -> list[RunHistory]:
+    """One `RunHistory` for each scan or `timestep` loop behind `loss`, in forward order.
+
+    A tensor that is not a scalar gives values but no gradients. No `.grad` changes.
+    """
+    recording = Recording(loss, "history")
+    if not recording.loops:
+        raise ValueError(
+            "history found no time steps behind this tensor. Compute it outside no_grad, with a "
+            "recurrent layer, mg.scan, or a loop whose body is under `with mg.timestep(t):`."
+        )
+    return [RunHistory(recording, loop) for loop in recording.loops]
+
+
+class ByName(dict[str, np.ndarray]):
+    """A dict whose KeyError lists the names that it has."""
+
+    def __missing__(self, name: str) -> np.ndarray:
+        raise KeyError(
+            f"This run has no {name!r}; it has {list(self)}. Name a tensor in the step with "
+            ".named(...). One that the loss was not computed from is not recorded."
+        )
+
+
+class RunHistory:
+    """One layer and direction. Arrays are indexed by position in the input sequence, from 0."""
+
+    def __init__(self, recording: Recording, loop: Loop) -> None:
+        self._recording, self._loop = recording, loop
+        self._series = loop.states | loop.named()
+        self.name = loop.run.name
+        self.reverse = loop.run.reverse
+        self.lengths = None if loop.run.lengths is None else loop.run.lengths.copy()
+        self.state_names = tuple(loop.states)
+        self.steps = sorted(loop.steps)  # those that the loss was computed from
+
+    def __repr__(self) -> str:
+        return f"<run {self.name!r}: {len(self.steps)} step(s) of {', '.join(self._series)}>"
+
+    @cached_property
+    def values(self) -> dict[str, np.ndarray]:
+        """Each state and named tensor, (time, ...). Over padding states hold, and others are 0."""
+        loop, values = self._loop, ByName()
+        for name, series in self._series.items():
+            rows = {}
+            padded = loop.initial[name].value if name in loop.initial else 0
+            for step in filter(series.__contains__, loop.steps):
+                rows[step] = loop.where_real(step, series[step].value, padded)
+                padded = rows[step] if name in loop.states else 0
+            values[name] = self._through_time(name, rows, np.nan)
+        return values
+
+    @cached_property
+    def grads(self) -> dict[str, np.ndarray]:
+        """The total derivative of the loss by each of `values` that holds floats."""
+        self._need_gradients("grads")
+        recording, loop, grads = self._recording, self._loop, ByName()
+        for name, series in self._series.items():
+            rows = {
+                step: recording.state_gradient(loop, name, step)
+                if name in loop.states
+                else loop.where_real(step, recording.gradient(node), 0)
+                for step, node in series.items()
+                if recording.shows_gradient(node)
+            }
+            if rows:
+                grads[name] = self._through_time(name, rows, 0)
+        return grads
+
+    @cached_property
+    def initial_grads(self) -> dict[str, np.ndarray]:
+        """The derivative of the loss by each initial state."""
+        self._need_gradients("initial_grads")
+        initial = self._loop.initial
+        return ByName({name: np.array(self._recording.gradient(initial[name])) for name in initial})
+
+    def jacobian(self, t: int, k: int | str, of: str = "h", wrt: str = "h") -> np.ndarray:
+        """The derivative of state `of` after step `t` by state `wrt` after step `k`.
+
+        The other states at `k` are held fixed, and `k` may be "initial". The result is
+        (batch, of's units, wrt's units); rows of the batch are taken to be independent.
+        """
+        loop = self._loop
+        if not loop.run.state_names:
+            raise ValueError(
+                "jacobian needs the states that mg.scan marks, and this run is a hand-written "
+                "loop. Write it with mg.scan or nn.Recurrent."
+            )
+        for name in (of, wrt):
+            if name not in loop.states:
+                raise ValueError(f"of= and wrt= name states: {self.state_names}; got {name!r}.")
+        ran = list(loop.steps)
+        end = self._position("t", t)
+        start = -1 if isinstance(k, str) and k == "initial" else self._position("k", k)
+        if start > end:
+            raise ValueError(
+                f"Step k={k} comes after step t={t} in this {'reverse ' * self.reverse}run, so "
+                "it cannot affect it. Exchange them: jacobian(t, k) is ∂state[t]/∂state[k]."
+            )
+        if ran[end] not in loop.states[of]:
+            raise ValueError(
+                f"The graph has no {of!r} after step {t}, because nothing was computed from it. "
+                "Take the history of a tensor that uses it."
+            )
+
+        def carry(name: str, position: int) -> Node | None:
+            return (
+                loop.carries.get((name, ran[position])) if position >= 0 else loop.initial.get(name)
+            )
+
+        result, source = loop.states[of][ran[end]], carry(wrt, start)
+        between = [node for step in ran[start + 1 : end + 1] for node in loop.steps[step]]
+        path = _Path([source] if source else [], between)
+        batch = result.value.shape[:1] if result.value.ndim > 1 else ()
+        units = result.value.shape[len(batch) :]
+        wrt_units = next(iter(loop.states[wrt].values())).value.shape[len(batch) :]
+        jacobian = np.zeros(batch + units + wrt_units, result.value.dtype)
+        for unit in np.ndindex(units):  # one reverse sweep for each row of the Jacobian
+            row = (slice(None),) * len(batch) + unit
+            seed = np.zeros_like(result.value)
+            seed[row] = 1
+            if start < end:
+                totals = Totals({result: loop.where_real(ran[end], seed, 0)})
+                if held := carry(of, end - 1):  # a padded row's state is the one before
+                    totals.add(held, seed - loop.where_real(ran[end], seed, 0))
+                jacobian[row] = path.pull(totals)
+            elif of == wrt:
+                jacobian[row] = seed
+        return jacobian
+
+    def contributions(self, parameter: Tensor) -> np.ndarray:
+        """Each step's share of a shared weight's gradient, (time, *parameter.shape).
+
+        The shares add up to the gradient, unless the weight is also used outside this run.
+        """
+        if not isinstance(parameter, Tensor):
+            raise TypeError(
+                "contributions takes the parameter itself, such as layer.weight_hh_l0; "
+                f"got {type(parameter).__name__}."
+            )
+        self._need_gradients("contributions")
+        recording, loop = self._recording, self._loop
+        itself = recording.copies.get(parameter.origin, parameter.origin)
+        versions = [n for n in recording.order if n is itself or n.owner and n.owner() is parameter]
+        # A step may use the weight through something made before the loop, such as its transpose.
+        outside = (n for n in recording.order if n.scope.run is loop.run.outer.run)
+        path = _Path(versions, outside)
+        users = [node for node in loop.step_of if not path.wanted.isdisjoint(node.inputs)]
+        if not users:
+            raise ValueError(
+                f"The steps of {self.name!r} do not use {parameter.name or 'this tensor'}. Each "
+                "layer and direction is a run with weights of its own: ask the run that has it."
+            )
+        shares = {loop.step_of[node]: Totals({}) for node in users}
+        with np.errstate(all="ignore"):
+            for node in filter(recording.shows_gradient, users):
+                pull_back(node, recording.gradient(node), path.wanted, shares[loop.step_of[node]])
+        result = np.zeros((self.steps[-1] + 1, *parameter.shape), parameter.dtype)
+        for step in list(shares):
+            result[step] = path.pull(shares.pop(step))
+        return result
+
+    def plot_gradients(
+        self, *names: str, ax: Axes | None = None, label: str | None = None
+    ) -> Figure:
+        """Plot gradient norms against time on a log axis; by default, those of the states.
+
+        Pass one `ax` to several runs to compare them. `label` replaces the run's name.
+        """
+        return plots.gradients(self, names, ax, label)
+
+    def plot_gates(self, *names: str, row: int = 0, ax: Axes | None = None) -> Figure:
+        """Heat maps, unit by step, for one row of the batch; by default, of the named tensors."""
+        return plots.gates(self, names, row, ax)
+
+    def _through_time(self, name: str, rows: dict[int, np.ndarray], missing: float) -> np.ndarray:
+        shapes = {row.shape for row in rows.values()}
+        if len(shapes) > 1:
+            raise ValueError(
+                f"{name!r} changes shape from step to step, {sorted(shapes)[:2]}, so it cannot be "
+                "one array. Pad it to one shape, or leave it without a name."
+            )
+        first = next(iter(rows.values()))
+        filler = np.full_like(first, missing if first.dtype.kind == "f" else 0)
+        return np.stack([rows.get(step, filler) for step in range(self.steps[-1] + 1)])
+
+    def _position(self, argument: str, step: Any) -> int:
+        """How many steps ran before this one. Negative steps count from the end."""
+        if hasattr(step, "__index__"):
+            index = operator.index(step)
+            index += (self.steps[-1] + 1) * (index < 0)
+            if index in self._loop.steps:
+                return list(self._loop.steps).index(index)
+        also = ' or "initial"' * (argument == "k")
+        raise ValueError(
+            f"{argument} must be a step from {self.steps[0]} to {self.steps[-1]}{also}; "
+            f"got {step!r}."
+        )
+
+    def _need_gradients(self, what: str) -> None:
+        if not self._recording.has_gradients:
+            value = self._recording.root.value
+            raise ValueError(
+                f"{what} needs the history of a float scalar; this is that of a {value.dtype} "
+                f"tensor of shape {value.shape}. Pass the loss to mg.history."
+            )
+
+
+class _Path:
+    """The part of a graph that lies after some sources, for sweeping many times over."""
+
+    def __init__(self, sources: list[Node], candidates: Iterable[Node]) -> None:
+        self.sources, self.wanted = sources, set(sources)
+        self.nodes = []
+        for node in candidates:
+            if node.value.dtype.kind == "f" and not self.wanted.isdisjoint(node.inputs):
+                self.wanted.add(node)
+                self.nodes.append(node)
+
+    @np.errstate(all="ignore")
+    def pull(self, totals: Totals) -> Any:
+        """Send the gradients in `totals` back, and return the sum of what reaches the sources."""
+        for node in reversed(self.nodes):
+            if (grad := totals.pop(node)) is not None:
+                pull_back(node, grad, self.wanted, totals)
+        return sum(grad for grad in map(totals.pop, self.sources) if grad is not None)

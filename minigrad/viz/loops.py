@@ -1,0 +1,175 @@
+"""The runs in a graph: the nodes of each step, and which of them are states."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..autograd import ops
+from ..autograd.context import Run
+from ..autograd.graph import Node
+
+Series = dict[int, Node]  # one tensor of the step, at each step
+
+
+class Loop:
+    """What the graph holds of one run: only the nodes that the root was computed from."""
+
+    def __init__(self, run: Run, steps: dict[int, list[Node]], starts: list[Node]) -> None:
+        self.run = run
+        self.steps = steps  # in the order in which they ran, with the nodes of inner runs
+        self.step_of = {node: step for step, nodes in steps.items() for node in nodes}
+        self.states: dict[str, Series] = {name: {} for name in run.state_names}
+        self.initial = {node.params["state"]: node for node in starts}
+        self.carries: dict[tuple[str, int], Node] = {}
+        if run.state_names:
+            self._read_states()
+        else:
+            self._infer_states()
+        self._complete_states()
+        if not run.state_names:
+            self._infer_initial()
+        self.states = {name: series for name, series in self.states.items() if series}
+
+    def where_real(self, step: int, real: np.ndarray, padded: Any) -> np.ndarray:
+        """`real` in the rows whose sequence includes `step`, and `padded` in the others."""
+        lengths = self.run.lengths
+        if lengths is None or real.shape[:1] != lengths.shape:
+            return real
+        mask = (step < lengths).reshape(-1, *[1] * (real.ndim - 1))
+        return np.where(mask, real, np.asarray(padded, real.dtype))
+
+    def named(self) -> dict[str, Series]:
+        """The tensors of the step that have a name and are not states."""
+        found: dict[str, Series] = {}
+        for step in self.steps:
+            listed = {
+                (series.get(step), name.partition(" (")[0]) for name, series in self.states.items()
+            }
+            taken = set(self.states)
+            for node in self._own(step):
+                if (
+                    node.name
+                    and node.primitive is not ops.carry
+                    and (node, node.name) not in listed
+                ):
+                    found.setdefault(_unused(node.name, taken), {})[step] = node
+        return found
+
+    def _own(self, step: int) -> list[Node]:
+        return [node for node in self.steps[step] if node.scope.run is self.run]
+
+    def _read_states(self) -> None:
+        """A scan marks its states: each is the input of a `carry`."""
+        for step in self.steps:
+            for node in self._own(step):
+                if node.primitive is ops.carry and node.inputs:
+                    name, state = node.params["state"], node.inputs[0]
+                    self.carries[name, step] = node
+                    self.states[name][step] = state.inputs[1] if is_padding(state) else state
+
+    def _infer_states(self) -> None:
+        """In a hand-written loop a state is what a later step reads, a running loss aside."""
+        readers: dict[Node, list[Node]] = {}
+        for node in self.step_of:
+            for operand in node.inputs:
+                readers.setdefault(operand, []).append(node)
+        totals: set[Node] = set()
+        for node in reversed(self.step_of):
+            is_sum = node.primitive is ops.add and not node.value.ndim
+            if is_sum and totals.issuperset(readers.get(node, ())):
+                totals.add(node)
+        for step, nodes in self.steps.items():
+            taken: set[str] = set()
+            passed_on = [
+                node
+                for node in nodes
+                if node not in totals
+                and any(self.step_of[r] != step for r in readers.get(node, ()))
+            ]
+            for node in passed_on:
+                name = _unused(node.name or ("h" if len(passed_on) == 1 else "state"), taken)
+                self.states.setdefault(name, {})[step] = node
+
+    def _complete_states(self) -> None:
+        """Find the states that nothing reads as states, such as those of the last step."""
+        for name, series in self.states.items():
+            role = None
+            if series:
+                step, node = next(reversed(series.items()))
+                role = self._roles(step).get(node)
+            for step in [step for step in self.steps if step not in series]:
+                roles = self._roles(step)
+                found = [node for node in roles if roles[node] == role]
+                found = found or [node for node in self._own(step) if node.name == name]
+                if not found and len(self.steps) == 1 and name == self.run.state_names[0]:
+                    shape = self.initial[name].value.shape if name in self.initial else None
+                    found = [n for n in roles if n.value.shape == shape and not is_padding(n)]
+                if found:
+                    series[step] = found[-1]
+
+    def _infer_initial(self) -> None:
+        """The first step reads the initial state where the second reads the first's result."""
+        if len(self.steps) < 2:
+            return
+        first, second, *_ = self.steps
+        twins = {role: node for node, role in self._roles(first).items()}
+        names = {series.get(first): name for name, series in self.states.items()}
+        for node, role in self._roles(second).items():
+            for operand, twin in zip(node.inputs, twins[role].inputs if role in twins else ()):
+                if operand in names and twin not in self.step_of:
+                    self.initial.setdefault(names[operand], twin)
+
+    def _roles(self, step: int) -> dict[Node, tuple[int, int]]:
+        """A key for each node of a step, equal for the nodes that do the same in other steps."""
+        formulas: dict[Node, int] = {}
+        seen: Counter[int] = Counter()
+        roles = {}
+        for node in self.steps[step]:
+            operands = tuple(formulas.get(operand) for operand in node.inputs)
+            params = repr(node.params) if any(operands) else ""  # x[t] differs at every step
+            formula = formulas[node] = hash((node.primitive, operands, params))
+            seen[formula] += 1
+            roles[node] = formula, seen[formula]
+        return roles
+
+
+def find_loops(order: list[Node]) -> list[Loop]:
+    """The runs that have a step among these nodes, in the order in which they began."""
+    steps: dict[Run, dict[int, list[Node]]] = {}
+    starts: dict[Run, list[Node]] = {}
+    for node in order:
+        for run, step in reversed(list(_places(node))):
+            if step is not None:
+                steps.setdefault(run, {}).setdefault(step, []).append(node)
+            elif node.primitive is ops.carry:
+                starts.setdefault(run, []).append(node)
+    return [Loop(run, steps[run], starts.get(run, [])) for run in steps]
+
+
+def _places(node: Node) -> Iterator[tuple[Run, int | None]]:
+    """The run and step of a node, then those of each run around that one."""
+    scope = node.scope
+    while scope.run:
+        yield scope.run, scope.step
+        scope = scope.run.outer
+
+
+def is_padding(node: Node) -> bool:
+    """Whether this is `where(real, value, otherwise)`, with which `scan` skips padded rows."""
+    function = node.scope.function
+    in_padding = function is not None and function.name == "padding"
+    return in_padding and node.primitive is ops.where and bool(node.inputs)
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    """Take `name`, or else "name (2)", "name (3)" and so on."""
+    label, count = name, 1
+    while label in taken:
+        count += 1
+        label = f"{name} ({count})"
+    taken.add(label)
+    return label

@@ -1,0 +1,108 @@
+"""Giving each row of an outline its level, and each box that belongs to no step its column."""
+
+from __future__ import annotations
+
+from .outline import Box, Outline, Row, is_cut
+
+
+def place(outline: Outline) -> None:
+    """Set `level` of every row and `column` of every box, so that no two boxes share a spot."""
+    sources: dict[Box, list[Box]] = {box: [] for box in outline.boxes}
+    targets: dict[Box, list[Box]] = {box: [] for box in outline.boxes}
+    for source, target in outline.links:
+        if source.box.row is not target.box.row:
+            sources[target.box].append(source.box)
+            targets[source.box].append(target.box)
+    cuts = _cuts_before_runs(outline, targets)
+    _choose_columns([box for box in outline.boxes if box not in cuts], sources, targets)
+    rows = [row for row in outline.rows.values() if cuts.keys().isdisjoint(row.boxes.values())]
+    _choose_levels(rows, sources, targets)
+    for cut, start in cuts.items():
+        loop = start.row.loop
+        cut.column = start.column + (1 if loop and loop.run.reverse and start.is_start else -1)
+        cut.row.level = start.row.level
+
+
+def _cuts_before_runs(outline: Outline, targets: dict[Box, list[Box]]) -> dict[Box, Box]:
+    """Put one cut beside each run that starts from detached states, in place of one per tensor."""
+    old = [
+        box
+        for box in outline.boxes
+        if is_cut(box)
+        and len(box.row.boxes) == 1
+        and targets[box]
+        and all(each.is_start or (outline.folded and each.row.loop) for each in targets[box])
+    ]
+    cuts: dict[Box, Box] = {}
+    for source, target in [link for link in outline.links if link[0].box in old]:
+        if target.box not in cuts:
+            cuts[target.box] = Box(Row(), -1, stages=source.box.stages)
+        del outline.links[source, target]
+        outline.links[target._replace(box=cuts[target.box]), target] = []
+    outline.boxes = [box for box in outline.boxes if box not in old] + list(cuts.values())
+    outline.rows = {box.row: box.row for box in outline.boxes}
+    for cut in cuts.values():
+        cut.row.boxes[-1] = cut
+    return {cut: start for start, cut in cuts.items()}
+
+
+def _choose_columns(
+    boxes: list[Box], sources: dict[Box, list[Box]], targets: dict[Box, list[Box]]
+) -> None:
+    """A box without a step stands over the middle of its sources, or else under its targets."""
+    used = sorted({box.column for box in boxes if box.column >= 0})
+    for neighbours, order in [(sources, boxes), (targets, boxes[::-1])]:
+        for box in order:
+            near = [each.column for each in neighbours[box] if each.column >= 0]
+            if box.column < 0 and near:
+                between = [column for column in used if min(near) <= column <= max(near)]
+                box.column = between[(len(between) - 1) // 2]
+    for box in boxes:
+        if box.column < 0:
+            box.column = used[0] if used else 0
+
+
+def _choose_levels(
+    rows: list[Row], sources: dict[Box, list[Box]], targets: dict[Box, list[Box]]
+) -> None:
+    """Each row goes above its sources. A run may go on from another at the same level."""
+    taken: set[tuple[int, int]] = set()
+    done: set[Row] = set()
+    after_run = {row: row.loop is not None for row in rows}
+
+    def spots(row: Row, level: int) -> set[tuple[int, int]]:
+        columns = [box.column for box in row.boxes.values()]
+        return {(level, column) for column in range(min(columns), max(columns) + 1)}
+
+    for row in _sources_first(rows, sources):
+        for box in row.boxes.values():
+            for source in sources[box]:
+                if source.row in done:
+                    after_run[row] |= after_run[source.row]
+                    beside = box.is_start and source.row.loop is not None
+                    row.level = max(row.level, source.row.level + (not beside))
+        while spots(row, row.level) & taken:
+            row.level += 1
+        taken |= spots(row, row.level)
+        done.add(row)
+
+    for row in reversed(rows):  # lift the inputs, and what is made of them, up to their readers
+        above = [each.row.level for box in row.boxes.values() for each in targets[box]]
+        while not after_run[row] and row.level + 1 < min(above, default=0):
+            if spots(row, row.level + 1) & taken:
+                break
+            taken = (taken - spots(row, row.level)) | spots(row, row.level + 1)
+            row.level += 1
+
+
+def _sources_first(rows: list[Row], sources: dict[Box, list[Box]]) -> list[Row]:
+    """The rows in order of their sources; where they feed each other, in order of creation."""
+    waiting = {
+        row: {each.row for box in row.boxes.values() for each in sources[box]} for row in rows
+    }
+    order = []
+    while waiting:
+        ready = (row for row, needs in waiting.items() if waiting.keys().isdisjoint(needs))
+        order.append(next(ready, next(iter(waiting))))
+        del waiting[order[-1]]
+    return order

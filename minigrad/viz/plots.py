@@ -1,0 +1,138 @@
+"""Matplotlib figures of a run's history. Matplotlib is imported only when one is made."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .recording import norm
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from .histories import RunHistory
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart: one for each run on an axis.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+DASHES = ("-", "--", ":", "-.")  # one for each tensor of a run
+
+
+def gradients(run: RunHistory, names: Sequence[str], ax: Axes | None, label: str | None) -> Figure:
+    """Gradient norms against time. Norms with no place on a log axis are marks on its edges."""
+    names = names or [name for name in run.state_names if name in run.grads] or list(run.grads)
+    if not names:
+        raise ValueError(
+            "This run has nothing to plot. Name a tensor in the step with .named(...)."
+        )
+    curves = [np.array([norm(run.grads[name][t]) for t in run.steps]) for name in names]
+    if ax is None:
+        ax = _pyplot().subplots(figsize=(7, 4), layout="constrained")[1]
+    colour = COLOURS[len({line.get_color() for line in ax.lines}) % len(COLOURS)]
+    steps = np.array(run.steps)
+    ax.set_yscale("log")
+    for number, (name, norms) in enumerate(zip(names, curves)):
+        title = _plain(f"{run.name if label is None else label}: {name}")
+        drawable = np.isfinite(norms) & (norms > 0)
+        ax.plot(
+            steps,
+            np.where(drawable, norms, np.nan),
+            DASHES[number % len(DASHES)],
+            color=colour,
+            marker="." if drawable.sum() <= 40 else "",
+            label=title,
+        )
+        for what, found, height, marker in [
+            ("0", norms == 0, 0, "v"),
+            ("infinite", np.isinf(norms), 1, "^"),
+            ("NaN", np.isnan(norms), 1, "x"),
+        ]:
+            if found.any():
+                edge: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
+                heights = np.full(found.sum(), height)
+                ax.plot(steps[found], heights, marker, c=colour, label=f"{title} is {what}", **edge)
+    ax.set(xlabel="step", ylabel="norm of the loss's gradient")
+    ax.locator_params(axis="x", integer=True)
+    ax.grid(True, alpha=0.3)
+    ax.legend(ax.lines, [str(line.get_label()) for line in ax.lines], frameon=False)
+    return _figure(ax)
+
+
+def gates(run: RunHistory, names: Sequence[str], row: int, ax: Axes | None) -> Figure:
+    """One heat map for each name. Values within [0, 1] get that scale; others one centred on 0."""
+    names = (
+        names or [name for name in run.values if name not in run.state_names] or list(run.values)
+    )
+    if not names:
+        raise ValueError(
+            "This run has nothing to plot. Name a tensor in the step with .named(...)."
+        )
+    if ax is not None and len(names) > 1:
+        raise ValueError(
+            f"One axis holds one heat map, and there are {len(names)}: {list(names)}. "
+            f"Choose one, as in plot_gates({names[0]!r}, ax=ax)."
+        )
+    maps = [_units_by_step(run, name, row) for name in names]
+    axes = [ax]
+    if ax is None:
+        size = (7, 0.8 + 1.3 * len(names))
+        figure, grid = _pyplot().subplots(
+            len(names), figsize=size, sharex=True, squeeze=False, layout="constrained"
+        )
+        figure.suptitle(_plain(run.name))
+        axes = list(grid[:, 0])
+    axis: Any
+    for axis, name, values in zip(axes, names, maps):
+        finite = values[np.isfinite(values)]
+        top = max(1.0, np.abs(finite).max(initial=0))
+        is_gate = top == 1 and finite.min(initial=0) >= 0
+        first = run.steps[0]
+        image = axis.imshow(
+            values,
+            cmap=_pyplot().get_cmap("viridis" if is_gate else "RdBu_r").with_extremes(bad="0.6"),
+            vmin=0 if is_gate else -top,
+            vmax=top,
+            aspect="auto",
+            interpolation="nearest",
+            extent=(first - 0.5, first + values.shape[1] - 0.5, len(values) - 0.5, -0.5),
+        )
+        axis.set_title(_plain(name), loc="left", fontweight="bold")
+        axis.set_ylabel("unit")
+        axis.locator_params(integer=True, min_n_ticks=1)
+        axis.figure.colorbar(image, ax=axis, pad=0.02, aspect=8)
+    axis.set_xlabel("step")
+    return _figure(axis)
+
+
+def _units_by_step(run: RunHistory, name: str, row: int) -> np.ndarray:
+    values = run.values[name].astype(np.float64)
+    rows = values.shape[1] if values.ndim > 2 else 1
+    if not (isinstance(row, int | np.integer) and -rows <= row < rows):
+        raise ValueError(f"row picks one of the batch's {rows} sequence(s), from 0; got {row!r}.")
+    if values.ndim > 2:
+        values = values[:, row]
+        if run.lengths is not None and len(run.lengths) == rows:
+            values[run.lengths[row] :] = np.nan
+    return values.reshape(len(values), math.prod(values.shape[1:]))[run.steps[0] :].T
+
+
+def _plain(text: str) -> str:
+    """Keep Matplotlib from reading a name as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def _figure(ax: Any) -> Figure:
+    return ax.figure.figure  # the first may be a subfigure
+
+
+def _pyplot() -> Any:
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError(
+            'Plots need Matplotlib. In your clone of minigrad, run: pip install ".[examples]"'
+        ) from error
+    return pyplot

@@ -1,0 +1,150 @@
+"""Which time step each element of each value belongs to.
+
+Inside a step the scope says. Outside, a value such as a head's output may hold all the steps, so
+each element is labelled with a *moment*: the number of a (run, step) pair. An input takes the
+moments of the steps that read it, and every other value takes those of its operands.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..autograd.graph import Node
+from .elements import Labels, carried, compact, is_copy, is_move, kept_axes, moved, operands
+from .loops import Loop
+from .recording import Recording
+
+TIMELESS, MIXED = -1, -2  # the labels of what depends on no step, and on several
+
+
+class Timeline:
+    """The outermost runs of a graph, with the moments of all its values."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.loops = [loop for loop in recording.loops if loop.run.outer.run is None]
+        self.nodes = _shown(recording)
+        self.moments = [(loop, step) for loop in self.loops for step in sorted(loop.steps)]
+        self.number = {moment: number for number, moment in enumerate(self.moments)}
+        self.place = {
+            node: (loop, step) for loop in self.loops for node, step in loop.step_of.items()
+        }
+        # Stacked layers and both directions run along one sequence, and the first speaks for all.
+        self.leader = {loop: loop for loop in self.loops}
+        # Both arrays end with the entries that the negative labels index.
+        self._led = np.array([*range(len(self.moments)), MIXED, TIMELESS])
+        self._step = np.array([*(step for _, step in self.moments), MIXED, TIMELESS])
+        self._labels: dict[Node, Labels] = {}
+
+    def trace(self) -> Timeline:
+        """Work out every node's moments, and which runs share a sequence."""
+        readers = self._trace_back()
+        first_step_ends = {}
+        for node in self.nodes:
+            if (place := self.place.get(node)) and place[1] == next(iter(place[0].steps)):
+                first_step_ends[place[0]] = node
+        for node in self.nodes:
+            if place := self.place.get(node):
+                self._labels[node] = self.number[place]
+                if first_step_ends.get(place[0]) is node:
+                    self._align(*place)
+            elif not node.inputs:
+                labels = compact(readers.get(node, TIMELESS))
+                self._labels[node] = TIMELESS if np.any(labels == MIXED) else labels
+            elif is_move(node):
+                self._labels[node] = moved(node, self.when)
+            else:
+                self._labels[node] = self._computed(node)
+        return self
+
+    def when(self, node: Node) -> Labels:
+        """The moments of a node's elements, as moments of leading runs."""
+        labels = self._labels.get(node, TIMELESS)
+        return int(self._led[labels]) if isinstance(labels, int) else compact(self._led[labels])
+
+    def _computed(self, node: Node) -> Labels:
+        """An operand that spans steps gives its moments to the result, unless they get mixed."""
+        single, spanning = set(), []
+        for position, operand in enumerate(node.inputs):
+            labels = self.when(operand)
+            if isinstance(labels, int):
+                single.add(labels)
+            else:
+                spanning.append(carried(labels, kept_axes(node, position), node.value.shape))
+        single.discard(TIMELESS)
+        if MIXED in single or any(each is None for each in spanning):
+            return MIXED
+        if spanning:
+            return spanning[0] if all(np.array_equal(e, spanning[0]) for e in spanning) else MIXED
+        return MIXED if len(single) > 1 else next(iter(single), TIMELESS)
+
+    def _align(self, loop: Loop, step: int) -> None:
+        """A run shares the sequence of an earlier one if it reads that one's step of equal number."""
+        starts = set(loop.initial.values())
+        read = [
+            moved(node, self.when) if is_move(node) else self.when(operand)
+            for node in loop.steps[step]
+            for operand in operands(node)
+            if operand not in loop.step_of and operand not in starts
+        ]
+        follows = [self.when(node) for node in starts if node.inputs]  # as a decoder does
+        before = {self.moments[m][0] for m in follows if isinstance(m, int) and m >= 0}
+        for moment in read:
+            if isinstance(moment, int) and moment >= 0:
+                other, its_step = self.moments[moment]
+                is_parallel = its_step == step and loop.steps.keys() <= other.steps.keys()
+                if is_parallel and other is not loop and other not in before:
+                    self.leader[loop] = other
+                    for each in loop.steps:
+                        self._led[self.number[loop, each]] = self.number[other, each]
+                    return
+
+    def _trace_back(self) -> dict[Node, Labels]:
+        """For the values outside the steps, the moment at which each element is read."""
+        readers: dict[Node, Labels] = {}
+        positions: dict[Node, np.ndarray] = {}
+
+        def note(node: Node, labels: Labels, where: np.ndarray | None = None) -> None:
+            old = readers.get(node, TIMELESS)
+            if where is None and isinstance(old, int) and isinstance(labels, int):
+                clash = old != TIMELESS and self._step[old] != self._step[labels]
+                readers[node] = MIXED if clash else labels
+                return
+            if isinstance(old, int):
+                old = readers[node] = np.full(node.value.shape, old, np.int32)
+            flat, key = (old, ...) if where is None else (old.reshape(-1), where)
+            clash = (flat[key] != TIMELESS) & (self._step[flat[key]] != self._step[labels])
+            flat[key] = np.where(labels == TIMELESS, flat[key], np.where(clash, MIXED, labels))
+
+        for node in reversed(self.nodes):
+            outside = [each for each in operands(node) if each not in self.place]
+            place = self.place.get(node)
+            if not outside or not (place or node in readers):
+                continue
+            labels = self.number[place] if place else compact(readers[node])
+            if isinstance(labels, int) and labels == TIMELESS:
+                continue
+            if is_move(node) and not is_copy(node) and len(operands(node)) == 1:
+                (source,) = outside
+                if source not in positions:
+                    positions[source] = np.arange(source.value.size).reshape(source.value.shape)
+                if node.value.size:
+                    where = np.broadcast_to(moved(node, positions.__getitem__), node.value.shape)
+                    note(source, labels, where)
+                continue
+            for position, operand in enumerate(node.inputs):
+                if operand in outside and isinstance(labels, int):
+                    note(operand, labels)
+                elif operand in outside:
+                    axes = {new: axis for axis, new in kept_axes(node, position).items()}
+                    found = carried(labels, axes, operand.value.shape)
+                    note(operand, MIXED if found is None else found)
+        return readers
+
+
+def _shown(recording: Recording) -> list[Node]:
+    """The graph's nodes in order, without those that serve only padding or indexing."""
+    needed = {recording.root}
+    for node in reversed(recording.order):
+        if node in needed:
+            needed.update(operands(node))
+    return [node for node in recording.order if node in needed]
