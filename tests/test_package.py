@@ -1,0 +1,74 @@
+"""The package as a whole: what it loads, what it offers, and which way its imports point."""
+
+import ast
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import minigrad as mg
+
+PACKAGE = Path(mg.__file__).parent
+REFERENCE = Path(__file__).parent / "reference"
+
+# A part imports only itself and the parts of earlier levels.
+LEVELS = [
+    {"files"},
+    {"autograd"},
+    {"compiler"},
+    {"recurrence"},
+    {"nn"},
+    {"optim", "serialization"},
+    {"viz"},
+    {"__init__"},
+    {"__main__"},
+]
+LEVEL = {part: level for level, parts in enumerate(LEVELS) for part in parts}
+SOURCES = [path.relative_to(PACKAGE) for path in sorted(PACKAGE.rglob("*.py"))]
+
+
+def imports(path, package):
+    """The full name of everything that a file imports, inside functions too."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def test_importing_loads_only_numpy():
+    script = (
+        "import sys, numpy, numpy.random; before = set(sys.modules); import minigrad;"
+        "print(*{name.partition('.')[0] for name in sys.modules.keys() - before})"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script], cwd=PACKAGE.parent, text=True)
+    outside = set(loaded.split()) - sys.stdlib_module_names - {"numpy"}
+    assert {name for name in outside if not name.startswith("_sysconfigdata")} == {"minigrad"}
+
+
+@pytest.mark.parametrize("source", SOURCES, ids=Path.as_posix)
+def test_imports_point_one_way(source):
+    own = source.parts[0].removesuffix(".py")
+    assert own in LEVEL, f"give {own} a place in LEVELS"
+    for name in imports(PACKAGE / source, ".".join(["minigrad", *source.parts[:-1]])):
+        top, part, *_ = [*name.split("."), "__init__"]
+        assert top != "torch"
+        if top == "minigrad" and part != own:
+            assert LEVEL.get(part, LEVEL["__init__"]) < LEVEL[own], f"{source} imports {name}"
+
+
+def test_the_reference_derivations_stand_on_numpy_alone():
+    names = [name for path in REFERENCE.glob("*.py") for name in imports(path, "reference")]
+    assert {name.partition(".")[0] for name in names} == {"numpy", "reference", "types"}
+
+
+@pytest.mark.parametrize("module", [mg, mg.nn, mg.nn.functional, mg.nn.init, mg.nn.utils, mg.optim])
+def test_every_exported_name_exists(module):
+    assert [name for name in module.__all__ if not hasattr(module, name)] == []
+
+
+def test_the_package_is_marked_as_typed():
+    assert (PACKAGE / "py.typed").is_file()
