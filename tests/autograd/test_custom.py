@@ -23,6 +23,8 @@ def test_keywords_reach_forward_and_rules():
     y = scale(x, by=3)
     y.backward()
     assert (y.item(), x.grad) == (6, 3)
+    with pytest.raises(TypeError, match="by position"):  # an array could change before backward
+        scale(x, by=np.array(3.0))
 
 
 def test_an_input_without_a_rule_keeps_its_dtype():

@@ -101,6 +101,7 @@ def test_grad_can_be_set():
         (lambda x: x.argmax().backward(), TypeError, "float.*int"),
         (lambda x: x.detach().sum().backward(), RuntimeError, "requires_grad"),
         (lambda x: mg.grad(x.sum(), [x, mg.ones(2)]), ValueError, "Input 1 requires no gradient"),
+        (mg.no_grad()(lambda x: mg.grad(x.sum(), x)), RuntimeError, "outside no_grad"),
         (lambda x: mg.grad(1.0, x), TypeError, "Tensor.*float"),
         (lambda x: x.detach().retain_grad(), RuntimeError, "requires a gradient"),
         (lambda x: setattr(x * 2, "requires_grad", False), RuntimeError, "detach"),
@@ -208,3 +209,10 @@ def test_threads_differentiate_one_graph_at_once():
     with ThreadPoolExecutor(2) as pool:
         results = pool.map(lambda seed: mg.grad(y, x, seed)[0].item(), [1, 10])
     assert list(results) == [7, 70]
+
+
+def test_threads_lose_no_share_of_an_accumulated_gradient():
+    x = leaf(np.ones(50_000))  # large enough for NumPy to let other threads run
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: x.sum().backward(), range(400)))
+    assert (x.grad == 400).all()

@@ -160,6 +160,12 @@ def test_two_float_tensors_promote_and_each_gradient_keeps_its_dtype():
     assert_close(wide.grad, 3)
 
 
+def test_integers_and_a_python_float_give_float32():
+    result = mg.tensor([1, 2]) * 0.5
+    assert result.dtype == np.float32
+    assert_close(result, [0.5, 1])
+
+
 def test_astype():
     x = leaf([1.5, -2.5], "float32")
     (x.astype("float64") * x.astype(int)).sum().backward()

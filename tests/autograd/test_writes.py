@@ -45,8 +45,21 @@ def test_a_held_buffer_stays_connected():
         total = total + x * x
     total.backward()
     assert (total.item(), x.grad) == (29, 18)
-    x.data = [7.0]
-    assert view[0] == 7
+
+
+def test_data_can_be_put_aside_and_put_back():
+    x = leaf([1])
+    saved = x.data
+    x.data = saved + 5
+    assert x.item() == 6
+    x.data = saved
+    assert x.item() == 1
+
+
+def test_two_tensors_can_swap_their_data():
+    a, b = leaf([1]), leaf([2])
+    a.data, b.data = b.data, a.data
+    assert (a.item(), b.item()) == (2, 1)
 
 
 def test_setting_data_copies_and_keeps_shape_and_dtype():

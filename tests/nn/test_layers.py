@@ -19,6 +19,11 @@ def test_linear_starts_within_one_over_root_inputs():
     assert 0.099 < np.abs(nn.Linear(100, 30).weight.data).max() <= 0.1
 
 
+def test_the_linear_function_refuses_a_bias_that_would_broadcast():
+    with pytest.raises(ValueError, match=r"\(5, 3\), \(1,\)"):
+        F.linear(mg.ones(2, 3), mg.ones(5, 3), mg.ones(1))
+
+
 def test_layer_norm(rng):
     layer, x = nn.LayerNorm(3, dtype="float64"), rng.normal(size=(4, 3))
     normal = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)

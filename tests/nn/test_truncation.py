@@ -147,6 +147,12 @@ def test_a_function_around_a_batch_first_layer_needs_time_axis(every, on_backend
         list(mg.truncated(model, x, every))
 
 
+def test_layers_that_disagree_on_the_time_axis(x):
+    model = nn.ModuleList([make("rnn"), make("rnn", batch_first=True)])
+    with pytest.raises(ValueError, match=r"batch_first.*time_axis"):
+        mg.truncated(model, x, 2)
+
+
 def test_tuples_of_inputs_and_outputs(on_backend, x):
     layer = on_backend(make("rnn"))
 
