@@ -156,6 +156,23 @@ def test_a_graph_from_before_a_step_is_refused_and_no_gradient_changes(step, dif
     assert (other.grad, p.grad, another.grad) == (None, 1, None)
 
 
+def test_a_stale_graph_is_noticed_after_any_number_of_steps_and_writes():
+    p = leaf(8)
+    for _ in range(3):
+        y, p.grad = p * p, 1.0
+        step_by_optimiser(p)
+        p.data += 1
+        with pytest.raises(RuntimeError, match="stepped"):
+            y.backward()
+
+
+def test_a_result_that_was_written_to_collects_the_gradient_of_all_its_uses():
+    y = leaf(1) * 3
+    before = y * y
+    y.data = 5.0
+    assert mg.grad(before + y * y, y)[0].item() == 6 + 10
+
+
 def test_freezing_and_thawing():
     x, w = leaf(2), leaf(3)
     w.requires_grad = False

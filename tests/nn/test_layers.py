@@ -24,6 +24,11 @@ def test_the_linear_function_refuses_a_bias_that_would_broadcast():
         F.linear(mg.ones(2, 3), mg.ones(5, 3), mg.ones(1))
 
 
+def test_the_linear_function_promotes_to_a_wider_bias():
+    result = F.linear(mg.ones(1, 1), mg.ones(1, 1), leaf([0.1]))
+    assert result.item() == 1.1
+
+
 def test_layer_norm(rng):
     layer, x = nn.LayerNorm(3, dtype="float64"), rng.normal(size=(4, 3))
     normal = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)

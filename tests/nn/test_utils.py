@@ -23,6 +23,12 @@ def test_the_joint_norm_is_returned_and_limited(scale):
     assert a.grad.dtype == b.grad.dtype == np.float32
 
 
+def test_a_scale_factor_too_small_for_float32():
+    tensor = with_gradient([1e38])
+    clip_grad_norm_(tensor, 1e-9)
+    np.testing.assert_allclose(tensor.grad, [1e-9], rtol=1e-6)
+
+
 def test_one_tensor_is_clipped_as_a_whole():
     tensor = with_gradient([[6.0], [8.0]])
     assert clip_grad_norm_(tensor, 5) == pytest.approx(10)
