@@ -161,7 +161,7 @@ def test_a_stale_graph_is_noticed_after_any_number_of_steps_and_writes():
     for _ in range(3):
         y, p.grad = p * p, 1.0
         step_by_optimiser(p)
-        p.data += 1
+        p.data = 8.0
         with pytest.raises(RuntimeError, match="stepped"):
             y.backward()
 
