@@ -111,7 +111,7 @@ def test_an_optimiser_copied_with_its_parameters_trains_the_copies(clone):
 def test_a_numpy_learning_rate_gives_the_same_bits_as_a_python_one(rng):
     gradient, results = rng.normal(size=100), []
     for lr in (0.1, np.float64(0.1)):
-        p = mg.ones(100, requires_grad=True)
+        p = mg.zeros(100, requires_grad=True)
         p.grad = gradient
         optim.SGD([p], lr).step()
         results.append(p.numpy())
