@@ -35,7 +35,7 @@ def exploding():
     layer = nn.RNN(1, 4, nonlinearity="identity")
     layer.weight_hh_l0.data = 3 * np.eye(4)
     with np.errstate(all="ignore"):
-        return mg.draw(last_step_loss(layer, 60), steps=[0, 20, 40, 59])
+        return mg.draw(last_step_loss(layer, 44), steps=[0, 2, 20, 43])
 
 
 def lstm():
@@ -179,9 +179,7 @@ def main(argv=None):
             picture.savefig(path, dpi=110)
             pyplot.close(picture)
         with Image.open(path) as image:  # a palette makes the file a third of the size
-            small = image.convert("RGB").quantize(
-                256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE
-            )
+            small = image.convert("RGB").quantize(256, Image.Quantize.MEDIANCUT)
         small.save(path, optimize=True)
         print(f"Wrote {path}")
 

@@ -3,11 +3,11 @@
 recording, loops     the explicit graph, its gradients, and its runs step by step
 histories, plots     `history`, and its Matplotlib figures
 elements, timeline   where each element of a value came from, and which step it belongs to
-stages, outline      the boxes and arrows of the steps and folded views
-grid, steps_view     where those go on the page, and their DOT
-ops_view             every operation, laid out by Graphviz
-style, picture       labels and colours; rendering and saving
-drawing              `draw`
+stages, outline      the boxes and arrows of the steps and folded views; `captions` is their text
+operations           those of the ops view; `formulas` is their text
+placing, grid        rows and columns, and arrows routed between them; `layers` is inside a step
+steps_view, ops_view the DOT; `style` is its labels and colours
+drawing, picture     `draw`, with its `choices`; rendering and saving
 """
 
 from .drawing import draw

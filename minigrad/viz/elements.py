@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from ..autograd import ops
 from ..autograd.graph import Node
 from ..autograd.ops.indexing import ARRAY
-from .loops import is_padding
 
 Labels = Any  # an int for all of a value's elements, or an array that broadcasts to its shape
 
@@ -23,6 +23,13 @@ MOVES = {"index", "reshape", "transpose", "broadcast_to", "stack", "concatenate"
 
 def operation(node: Node) -> str:
     return node.primitive.name if node.primitive and node.inputs else "leaf"
+
+
+def is_padding(node: Node) -> bool:
+    """Whether this is `where(real, value, otherwise)`, with which `scan` skips padded rows."""
+    function = node.scope.function
+    in_padding = function is not None and function.name == "padding"
+    return in_padding and node.primitive is ops.where and bool(node.inputs)
 
 
 def is_copy(node: Node) -> bool:

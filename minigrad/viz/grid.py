@@ -8,6 +8,7 @@ a column, so none can cross a box. Units are points, and y grows upwards.
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -16,6 +17,7 @@ Point = tuple[float, float]
 
 STUB, HEAD_ROOM, TRACK = 14, 34, 9  # in a channel: above a box, below one, and between arrows
 MIN_GUTTER, LANE_MARGIN, LANE = 30, 15, 8  # in a gutter: in all, beside a box, and between arrows
+CORNER = 12  # of a box: no arrow should end on it
 
 
 @dataclass(eq=False)
@@ -35,15 +37,13 @@ class Bundle:
 
     sources: list[Spot]
     targets: list[Spot]
+    label_widths: dict[Spot, float]  # of the text beside the arrow's tip at each target
+    fixed: tuple[float, float] | None = None  # where it must leave and enter, from the middles
     lane: Lane | None = None  # if they cannot rise straight to the channel under the targets
     ports: dict[Spot, float] = field(default_factory=dict)  # sideways from each target's middle
+    label_offsets: dict[Spot, float] = field(default_factory=dict)  # sideways from each port
     exit_track: int = 0  # counted from the bottom of the channel above the sources
     entry_track: int = 0  # counted from the top of the channel under the targets
-
-    @property
-    def is_straight(self) -> bool:
-        columns = {spot.column for spot in self.sources + self.targets}
-        return not self.lane and len(columns) == 1 and not any(self.ports.values())
 
 
 class Lane(NamedTuple):
@@ -76,8 +76,15 @@ class Tracks:
 class Grid:
     """Routes the bundles, then spaces the columns and levels to make room for them."""
 
-    def __init__(self, spots: list[Spot], bundles: list[Bundle], room: dict[int, float]) -> None:
+    def __init__(
+        self,
+        spots: list[Spot],
+        bundles: list[Bundle],
+        room: dict[int, float],
+        head_room: float = HEAD_ROOM,
+    ) -> None:
         """`room` is the width that labels need to the right of each column."""
+        self.head_room = head_room
         self.spots = {(spot.column, spot.level): spot for spot in spots}
         self.widths: dict[int, float] = defaultdict(float)
         for spot in spots:
@@ -85,10 +92,9 @@ class Grid:
         self.lanes: dict[tuple[int, int], Tracks] = defaultdict(Tracks)
         self.exits: dict[int, Tracks] = defaultdict(Tracks)  # by the level under the channel
         self.entries: dict[int, Tracks] = defaultdict(Tracks)
-        self.arriving: dict[Spot, list[Bundle]] = defaultdict(list)
         for bundle in bundles:
             self._choose_lane(bundle)
-        self._choose_ports(bundles)
+        self._choose_ports([bundle for bundle in bundles if not bundle.fixed])
         self.x = self._space_columns(room)
         for bundle in bundles:
             self._choose_tracks(bundle)
@@ -101,7 +107,7 @@ class Grid:
         """The corners of one arrow of a bundle."""
         start = self._exit_x(bundle, source), self.y[source.level] + source.above
         end = self._entry_x(bundle, target), self.y[target.level] - target.below
-        high = self.ceilings[target.level - 1] - HEAD_ROOM - TRACK * bundle.entry_track
+        high = self.ceilings[target.level - 1] - self.head_room - TRACK * bundle.entry_track
         if not bundle.lane:
             return (
                 [start, end]
@@ -113,12 +119,6 @@ class Grid:
             self._lane_x(bundle.lane),
         )
         return [start, (start[0], low), (x, low), (x, high), (end[0], high), end]
-
-    def free_side(self, bundle: Bundle, target: Spot) -> int:
-        """The side of an arrow's tip, -1 or 1, on which there is room for a label."""
-        port = bundle.ports[target]
-        is_crowded = any(other.ports[target] > port for other in self.arriving[target])
-        return -1 if port < 0 or is_crowded else 1
 
     def _choose_lane(self, bundle: Bundle) -> None:
         low, high = bundle.sources[0].level, bundle.targets[0].level
@@ -137,12 +137,13 @@ class Grid:
     def _choose_ports(self, bundles: list[Bundle]) -> None:
         """The middle of a box's bottom is for the arrow that rises to it; others enter aside."""
         rising: dict[tuple[int, int], list[Bundle]] = defaultdict(list)
+        arriving: dict[Spot, list[Bundle]] = defaultdict(list)
         for bundle in bundles:
             for source in () if bundle.lane else bundle.sources:
                 rising[source.column, bundle.targets[0].level].append(bundle)
             for target in bundle.targets:
-                self.arriving[target].append(bundle)
-        for target, group in self.arriving.items():
+                arriving[target].append(bundle)
+        for target, group in arriving.items():
             below = rising[target.column, target.level]
             middle = next((each for each in group if each in below), None)
             if not below and len(group) == 1 and not group[0].lane:
@@ -155,9 +156,20 @@ class Grid:
                     sides[bundle.lane.side].append(bundle)
                 else:
                     sides[1 if bundle.sources[0].column > target.column else -1].append(bundle)
-            for side, members in sides.items():
-                for number, bundle in enumerate(members):
-                    bundle.ports[target] = side * target.width * 0.3 * (1 - number / len(members))
+            emptier = -1 if len(sides[1]) > len(sides[-1]) else 1
+            for side, members in sides.items():  # outwards, each arrow followed by its label
+                reach = 0.0
+                if middle and side == emptier:
+                    reach = middle.label_widths[target]
+                    middle.label_offsets[target] = side * reach / 2
+                for bundle in members:
+                    port = max(reach + LANE + 4, target.width * 0.3 / len(members))
+                    reach = port + bundle.label_widths[target]
+                    bundle.ports[target] = side * port
+                    bundle.label_offsets[target] = side * (reach - port) / 2
+                    target.width = max(target.width, 2 * (port + CORNER))
+                needed = max(target.width, 2 * (reach - LANE_MARGIN + 4))
+                self.widths[target.column] = max(self.widths[target.column], needed)
 
     def _choose_tracks(self, bundle: Bundle) -> None:
         starts = [self._exit_x(bundle, source) for source in bundle.sources]
@@ -166,18 +178,20 @@ class Grid:
             x = self._lane_x(bundle.lane)
             tracks = self.exits[bundle.sources[0].level]
             bundle.exit_track, starts = tracks.take(min(x, *starts), max(x, *starts)), [x]
-        if not bundle.is_straight:
+        if bundle.lane or len({*starts, *ends}) > 1:
             tracks = self.entries[bundle.targets[0].level - 1]
             bundle.entry_track = tracks.take(min(starts + ends), max(starts + ends))
 
     def _exit_x(self, bundle: Bundle, source: Spot) -> float:
         x = self.x[source.column]
+        if bundle.fixed:
+            return x + bundle.fixed[0]
         if not bundle.lane:
             return x
         return x + source.width * (0.22 if self._lane_x(bundle.lane) > x else -0.22)
 
     def _entry_x(self, bundle: Bundle, target: Spot) -> float:
-        return self.x[target.column] + bundle.ports[target]
+        return self.x[target.column] + (bundle.fixed[1] if bundle.fixed else bundle.ports[target])
 
     def _lane_x(self, lane: Lane) -> float:
         away = self.widths[lane.column] / 2 + LANE_MARGIN + LANE * lane.number
@@ -202,7 +216,7 @@ class Grid:
             floors[level] = y[level] + max((spot.above for spot in spots), default=0)
             tracks = len(self.exits[level]) + len(self.entries[level])
             ceilings[level] = (
-                floors[level] + HEAD_ROOM + (STUB + TRACK * (tracks - 1) if tracks else 6)
+                floors[level] + self.head_room + (STUB + TRACK * (tracks - 1) if tracks else 6)
             )
         return y, floors, ceilings
 
@@ -211,10 +225,11 @@ def spline(corners: list[Point], radius: float = 9, head: float = 8) -> str:
     """A Graphviz `pos` that follows the corners, rounds them, and ends in an arrowhead."""
 
     def towards(a: Point, b: Point, distance: float, most: float = 0.5) -> Point:
-        length = abs(b[0] - a[0]) + abs(b[1] - a[1])
+        length = math.dist(a, b)
         share = min(distance / length, most) if length else 0
         return a[0] + (b[0] - a[0]) * share, a[1] + (b[1] - a[1]) * share
 
+    corners = _turning_points(corners)
     tip = corners[-1]
     corners = [*corners[:-1], towards(tip, corners[-2], head, most=1)]
     points = [corners[0]]
@@ -225,5 +240,16 @@ def spline(corners: list[Point], radius: float = 9, head: float = 8) -> str:
     return "e," + " ".join(map(position, [tip, *points]))
 
 
+def _turning_points(points: list[Point]) -> list[Point]:
+    """A path without the points in the middle of its vertical stretches."""
+    triples = zip(points, points[1:], points[2:])
+    turns = [b for a, b, c in triples if max(abs(a[0] - b[0]), abs(b[0] - c[0])) > 0.05]
+    return [points[0], *turns, points[-1]]
+
+
 def position(point: Point) -> str:
     return f"{point[0]:.1f},{point[1]:.1f}"
+
+
+def geometry(centre: Point, width: float, height: float) -> dict[str, str]:
+    return {"pos": position(centre), "width": f"{width / 72:.3f}", "height": f"{height / 72:.3f}"}

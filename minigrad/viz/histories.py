@@ -165,7 +165,9 @@ class RunHistory:
         self._need_gradients("contributions")
         recording, loop = self._recording, self._loop
         itself = recording.copies.get(parameter.origin, parameter.origin)
-        versions = [n for n in recording.order if n is itself or n.owner and n.owner() is parameter]
+        versions = [
+            n for n in recording.order if n is itself or (n.owner and n.owner() is parameter)
+        ]
         # A step may use the weight through something made before the loop, such as its transpose.
         outside = (n for n in recording.order if n.scope.run is loop.run.outer.run)
         path = _Path(versions, outside)

@@ -11,6 +11,7 @@ import numpy as np
 from ..autograd import ops
 from ..autograd.context import Run
 from ..autograd.graph import Node
+from .elements import is_move, is_padding, operands
 
 Series = dict[int, Node]  # one tensor of the step, at each step
 
@@ -28,10 +29,8 @@ class Loop:
         if run.state_names:
             self._read_states()
         else:
-            self._infer_states()
+            self._infer_initial(self._infer_states())
         self._complete_states()
-        if not run.state_names:
-            self._infer_initial()
         self.states = {name: series for name, series in self.states.items() if series}
 
     def where_real(self, step: int, real: np.ndarray, padded: Any) -> np.ndarray:
@@ -71,28 +70,51 @@ class Loop:
                     self.carries[name, step] = node
                     self.states[name][step] = state.inputs[1] if is_padding(state) else state
 
-    def _infer_states(self) -> None:
-        """In a hand-written loop a state is what a later step reads, a running loss aside."""
-        readers: dict[Node, list[Node]] = {}
-        for node in self.step_of:
-            for operand in node.inputs:
-                readers.setdefault(operand, []).append(node)
+    def _infer_states(self) -> dict[Node, str]:
+        """In a hand-written loop a state is what a later step reads, a running loss aside.
+
+        Returns the state's name for each node that is read as one.
+        """
+        readers: dict[Node, list[Node]] = {node: [] for node in self.step_of}
         totals: set[Node] = set()
         for node in reversed(self.step_of):
-            is_sum = node.primitive is ops.add and not node.value.ndim
-            if is_sum and totals.issuperset(readers.get(node, ())):
+            for operand in filter(readers.__contains__, node.inputs):
+                readers[operand].append(node)
+            if node.primitive is ops.add and not node.value.ndim and totals >= {*readers[node]}:
                 totals.add(node)
+        names = {}
         for step, nodes in self.steps.items():
-            taken: set[str] = set()
-            passed_on = [
-                node
+            passed_on = {
+                node: self._unpacked(node)
                 for node in nodes
-                if node not in totals
-                and any(self.step_of[r] != step for r in readers.get(node, ()))
-            ]
-            for node in passed_on:
-                name = _unused(node.name or ("h" if len(passed_on) == 1 else "state"), taken)
-                self.states.setdefault(name, {})[step] = node
+                if node.value.dtype.kind == "f" and node not in totals
+                if any(self.step_of[reader] != step for reader in readers[node])
+            }
+            states = dict.fromkeys(state for members in passed_on.values() for state in members)
+            taken: set[str] = set()
+            for number, state in enumerate(states):
+                default = "h" if len(states) == 1 else f"state{number}"
+                names[state] = _unused(state.name or default, taken)
+                self.states.setdefault(names[state], {})[step] = state
+            names |= {node: names[each[0]] for node, each in passed_on.items() if len(each) == 1}
+        # The last to be computed is usually the output, which a scan's states begin with.
+        order = {node: position for position, node in enumerate(self.step_of)}
+        ranked = sorted(self.states.items(), key=lambda item: -order[next(iter(item[1].values()))])
+        self.states = dict(ranked)
+        return names
+
+    def _unpacked(self, node: Node) -> list[Node]:
+        """The named tensors that a node only packs, as a layer's final state does; else itself."""
+        found, pending = [], [node]
+        while pending:
+            each = pending.pop()
+            if self.step_of.get(each) != self.step_of[node] or not (each.name or is_move(each)):
+                return [node]
+            if each.name:
+                found.append(each)
+            else:
+                pending += reversed(operands(each))
+        return found if sum(each.value.size for each in found) == node.value.size else [node]
 
     def _complete_states(self) -> None:
         """Find the states that nothing reads as states, such as those of the last step."""
@@ -104,20 +126,19 @@ class Loop:
             for step in [step for step in self.steps if step not in series]:
                 roles = self._roles(step)
                 found = [node for node in roles if roles[node] == role]
-                found = found or [node for node in self._own(step) if node.name == name]
+                found = found or [node for node in self.steps[step] if node.name == name]
                 if not found and len(self.steps) == 1 and name == self.run.state_names[0]:
                     shape = self.initial[name].value.shape if name in self.initial else None
                     found = [n for n in roles if n.value.shape == shape and not is_padding(n)]
                 if found:
                     series[step] = found[-1]
 
-    def _infer_initial(self) -> None:
+    def _infer_initial(self, names: dict[Node, str]) -> None:
         """The first step reads the initial state where the second reads the first's result."""
         if len(self.steps) < 2:
             return
         first, second, *_ = self.steps
         twins = {role: node for node, role in self._roles(first).items()}
-        names = {series.get(first): name for name, series in self.states.items()}
         for node, role in self._roles(second).items():
             for operand, twin in zip(node.inputs, twins[role].inputs if role in twins else ()):
                 if operand in names and twin not in self.step_of:
@@ -129,9 +150,9 @@ class Loop:
         seen: Counter[int] = Counter()
         roles = {}
         for node in self.steps[step]:
-            operands = tuple(formulas.get(operand) for operand in node.inputs)
-            params = repr(node.params) if any(operands) else ""  # x[t] differs at every step
-            formula = formulas[node] = hash((node.primitive, operands, params))
+            inputs = tuple(formulas.get(operand) for operand in node.inputs)
+            params = repr(node.params) if any(inputs) else ""  # x[t] differs at every step
+            formula = formulas[node] = hash((node.primitive, inputs, params))
             seen[formula] += 1
             roles[node] = formula, seen[formula]
         return roles
@@ -156,13 +177,6 @@ def _places(node: Node) -> Iterator[tuple[Run, int | None]]:
     while scope.run:
         yield scope.run, scope.step
         scope = scope.run.outer
-
-
-def is_padding(node: Node) -> bool:
-    """Whether this is `where(real, value, otherwise)`, with which `scan` skips padded rows."""
-    function = node.scope.function
-    in_padding = function is not None and function.name == "padding"
-    return in_padding and node.primitive is ops.where and bool(node.inputs)
 
 
 def _unused(name: str, taken: set[str]) -> str:

@@ -55,6 +55,7 @@ class Outline:
         self.rows: dict[object, Row] = {}
         self.boxes: list[Box] = []
         self.links: dict[tuple[End, End], list[Node]] = {}
+        self.initial_links: set[tuple[End, End]] = set()  # those that bring an initial state
         self._ends: list[End] = []
         self._numbers: dict[End, int] = {}
         self._makers: dict[Node, Labels] = {}  # for each element, the number of an end
@@ -148,9 +149,9 @@ class Outline:
             for entry, weights in stages.entries(stage.nodes).items():
                 is_stepwise = not isinstance(stage.when, int) and np.ndim(timeline.when(entry))
                 for source in self._sources(entry):
-                    for column, box in by_column.items():
-                        if not is_stepwise or self.folded or column == source.box.column:
-                            self._link(source, box, weights)
+                    above = by_column.get(source.box.column) if is_stepwise else None
+                    for box in [above] if above else by_column.values():
+                        self._link(source, box, weights)
 
     def _connect_cells(self, loop: Loop) -> None:
         starts = {}
@@ -159,6 +160,7 @@ class Outline:
                 starts[start] = End(self._start_box(loop), lane)
                 for source in self._sources(start):
                     self._link(source, starts[start].box, [], lane)
+                    self.initial_links.add((source, starts[start]))
         for step in loop.steps:
             for entry, weights in self.stages.entries(self.stages.cells[loop, step]).items():
                 start = _behind_moves(entry, starts)
@@ -176,7 +178,7 @@ class Outline:
         if isinstance(stage.when, int) and stage.when >= 0:  # a row with its like at other steps
             call, loop = stage.call, self.timeline.moments[stage.when][0]
             kind = call and (call.name, call.attribute), stage.result.name, stage.result.primitive
-            self._repeats[kind, stage.when] += 1
+            self._repeats[kind, stage.when] += stage.result.primitive is not ops.detach  # one cut
             key = kind, loop, self._repeats[kind, stage.when]
         boxes = {column: self._box(key, column) for column in columns}
         for box in boxes.values():

@@ -2,47 +2,44 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 from .outline import Box, Outline, Row, is_cut
 
 
 def place(outline: Outline) -> None:
-    """Set `level` of every row and `column` of every box, so that no two boxes share a spot."""
-    sources: dict[Box, list[Box]] = {box: [] for box in outline.boxes}
-    targets: dict[Box, list[Box]] = {box: [] for box in outline.boxes}
-    for source, target in outline.links:
-        if source.box.row is not target.box.row:
-            sources[target.box].append(source.box)
-            targets[source.box].append(target.box)
-    cuts = _cuts_before_runs(outline, targets)
-    _choose_columns([box for box in outline.boxes if box not in cuts], sources, targets)
-    rows = [row for row in outline.rows.values() if cuts.keys().isdisjoint(row.boxes.values())]
-    _choose_levels(rows, sources, targets)
+    """Arrange an outline, with each cut beside the run that starts from it."""
+    cuts = _cuts_before_runs(outline)
+    links = [(source.box, target.box) for source, target in outline.links if source.box not in cuts]
+    arrange([box for box in outline.boxes if box not in cuts], links)
     for cut, start in cuts.items():
         loop = start.row.loop
         cut.column = start.column + (1 if loop and loop.run.reverse and start.is_start else -1)
         cut.row.level = start.row.level
 
 
-def _cuts_before_runs(outline: Outline, targets: dict[Box, list[Box]]) -> dict[Box, Box]:
-    """Put one cut beside each run that starts from detached states, in place of one per tensor."""
-    old = [
-        box
-        for box in outline.boxes
-        if is_cut(box)
-        and len(box.row.boxes) == 1
-        and targets[box]
-        and all(each.is_start or (outline.folded and each.row.loop) for each in targets[box])
-    ]
+def arrange(boxes: list[Box], links: list[tuple[Box, Box]]) -> None:
+    """Set `level` of every row and `column` of every box, so that no two boxes share a spot."""
+    sources: dict[Box, list[Box]] = defaultdict(list)
+    targets: dict[Box, list[Box]] = defaultdict(list)
+    for source, target in links:
+        if source.row is not target.row:
+            sources[target].append(source)
+            targets[source].append(target)
+    _choose_columns(boxes, sources, targets)
+    _choose_levels(list(dict.fromkeys(box.row for box in boxes)), sources, targets)
+
+
+def _cuts_before_runs(outline: Outline) -> dict[Box, Box]:
+    """Give each run that starts from detached states one cut, in place of one for each tensor."""
+    only_starts = {box for box in outline.boxes if is_cut(box) and len(box.row.boxes) == 1}
+    only_starts -= {link[0].box for link in outline.links if link not in outline.initial_links}
     cuts: dict[Box, Box] = {}
-    for source, target in [link for link in outline.links if link[0].box in old]:
-        if target.box not in cuts:
-            cuts[target.box] = Box(Row(), -1, stages=source.box.stages)
+    for source, target in [link for link in outline.links if link[0].box in only_starts]:
+        cut = cuts.setdefault(target.box, Box(Row(), -1, stages=source.box.stages))
         del outline.links[source, target]
-        outline.links[target._replace(box=cuts[target.box]), target] = []
-    outline.boxes = [box for box in outline.boxes if box not in old] + list(cuts.values())
-    outline.rows = {box.row: box.row for box in outline.boxes}
-    for cut in cuts.values():
-        cut.row.boxes[-1] = cut
+        outline.links[target._replace(box=cut), target] = []
+    outline.boxes = [box for box in outline.boxes if box not in only_starts] + list(cuts.values())
     return {cut: start for start, cut in cuts.items()}
 
 

@@ -182,7 +182,7 @@ class Stages:
         if leaf.primitive is ops.detach:  # a cut, unless a function uses it for its own ends
             is_mask = leaf.scope.function or all(r.primitive is ops.where for r in readers)
             return not is_mask
-        if leaf in origins:
+        if leaf in origins or all(reader.primitive is ops.carry for reader in readers):
             return False
         if leaf.name or leaf.requires_grad:
             return True

@@ -9,7 +9,7 @@ from ..autograd.graph import Node
 from . import style
 from .captions import Captions
 from .choices import Steps, shown_steps, titles
-from .grid import Bundle, Grid, Point, Spot, position, spline
+from .grid import Bundle, Grid, Point, Spot, geometry, position, spline
 from .outline import Box, End, Outline, is_cut
 from .placing import place
 from .recording import Recording
@@ -40,13 +40,14 @@ class _Painter:
         self.headers = {box: captions.header(box) for box in outline.boxes}
         self.names = {box: f"n{number}" for number, box in enumerate(outline.boxes)}
         self.scale = style.Scale(label for labels in self.labels.values() for label in labels)
-        self.lane_height = 42 + 12 * captions.recording.has_gradients
+        self.lane_height = 43 + 13 * captions.recording.has_gradients
         self.spots = {box: self._measure(box) for box in outline.boxes}
         self._even_out()
 
         loops = [link for link in outline.links if link[0].box is link[1].box]
         sideways = [link for link in outline.links if self._is_sideways(link)]
-        bundles = self._bundle([link for link in outline.links if link not in {*loops, *sideways}])
+        level = {*loops, *sideways}
+        bundles = self._bundle([link for link in outline.links if link not in level])
         room: dict[int, float] = defaultdict(float)
         for link in loops + sideways:
             column = min(end.box.column for end in link)
@@ -77,10 +78,8 @@ class _Painter:
 
     def _measure(self, box: Box) -> Spot:
         labels, header = self.labels[box], self.headers[box]
-        widths = [style.width(label.title, style.TITLE_SIZE) for label in labels]
-        widths += [style.width(line, style.DETAIL_SIZE) for each in labels for line in each.lines]
-        width = max(44, *widths, style.width(style.text(header or ""), 11) - 10) + 14
-        height = 30 + 12 * len(labels[0].lines)
+        width, height = map(max, zip(*(label.size() for label in labels)))
+        width = max(width, style.width(style.text(header or ""), 11) + 8)
         if box.row.loop or is_cut(box):
             height = max(height, (self.lane_height + MARGIN) * self._lanes(box) - MARGIN)
         margin = MARGIN * self._is_framed(box)
@@ -89,11 +88,7 @@ class _Painter:
         return Spot(box.column, box.row.level, width + 2 * margin, above, reach)
 
     def _even_out(self) -> None:
-        """Give a row's boxes one width, with room under them for the names of weights."""
-        for (source, target), weights in self.outline.links.items():
-            if weights and source.box.row.level != target.box.row.level:
-                needed = 2 * style.width(self._weights((source, target)), WEIGHT_SIZE) - 20
-                self.spots[target.box].width = max(self.spots[target.box].width, needed)
+        """Give a row's boxes one width."""
         for row in self.outline.rows.values():
             boxes = [b for b in row.boxes.values() if self.labels[b][0].kind != "gap"]
             spots = [self.spots[box] for box in boxes if not box.is_start]
@@ -119,9 +114,20 @@ class _Painter:
             shared[frozenset(source.box for source, _ in group), box.row] += group
         bundles = {}
         for group in shared.values():
-            sources, targets = ({self.spots[e.box]: None for e in ends} for ends in zip(*group))
-            bundles[Bundle(list(sources), list(targets))] = group
+            sources = {self.spots[source.box]: None for source, _ in group}
+            targets = dict.fromkeys(target.box for _, target in group)
+            widths = {
+                self.spots[box]: style.width(self._tip(group, box), WEIGHT_SIZE) for box in targets
+            }
+            padded = {spot: width and width + 10 for spot, width in widths.items()}
+            bundles[Bundle(list(sources), list(widths), padded)] = group
         return bundles
+
+    def _tip(self, links: list[Link], box: Box) -> Markup:
+        """The label where a bundle's arrows enter a box."""
+        entering = [link for link in links if link[1].box is box]
+        is_initial = self.outline.folded and self.outline.initial_links.issuperset(entering)
+        return "init" if is_initial else self._weights(*entering)
 
     def _weights(self, *links: Link) -> Markup:
         weights: list[Node] = [weight for link in links for weight in self.outline.links[link]]
@@ -150,8 +156,7 @@ class _Painter:
             )
         view, verb = ("folded", "folded") if outline.folded else ("steps", "unrolled")
         graph = style.page(view, titles(loops, verb), legend, list(dict.fromkeys(notes)))
-        graph.attr(layout="nop2")  # the layout engine that keeps every given position
-        graph.attr("node", fixedsize="true", margin="0")
+        style.fix_positions(graph)
         return graph
 
     def _lane_y(self, end: End) -> float:
@@ -168,15 +173,15 @@ class _Painter:
         spot, labels, header = self.spots[box], self.labels[box], self.headers[box]
         (x, y), width, height = self.grid.centre(spot), spot.width, 2 * spot.below
         if self._is_framed(box):
-            name = "<{}>".format(style.sized(style.text(header or ""), 11))
+            name = f"<{style.table([style.sized(style.text(header or ''), 11)], padding=4)}>"
             centre = x, y + (spot.above - spot.below) / 2
-            size = _geometry(centre, width, spot.above + spot.below)
-            look = {"fillcolor": style.FRAME, "color": "#b6bcc6", "labelloc": "t"}
-            self.graph.node(self.names[box], name, margin="0,0.05", **size, **look)
+            size = geometry(centre, width, spot.above + spot.below)
+            look = {"fillcolor": style.FRAME, "color": style.BORDER, "labelloc": "t"}
+            self.graph.node(self.names[box], name, **size, **look)
             width, height = width - 2 * MARGIN, self.lane_height
         for lane, label in enumerate(labels):
             centre = x, self._lane_y(End(box, lane)) if len(labels) > 1 else y
-            attributes = _geometry(centre, width, height) | self.scale.attributes(label)
+            attributes = geometry(centre, width, height) | self.scale.attributes(label)
             self.graph.node(self._name(End(box, lane)), f"<{label.markup()}>", **attributes)
 
     def _arrow(
@@ -232,15 +237,10 @@ class _Painter:
             drawn.add((source.box, target.box))
             spot = self.spots[target.box]
             corners = self.grid.route(bundle, self.spots[source.box], spot)
-            label = ""
-            if target.box not in labelled:
-                labelled.add(target.box)
-                label = self._weights(*(link for link in links if link[1].box is target.box))
-            x, y = corners[-1][0], self.grid.ceilings[spot.level - 1]
-            side = self.grid.free_side(bundle, spot)
-            at = x + side * (style.width(label, WEIGHT_SIZE) / 2 + 5), y - 16
+            label = "" if spot in labelled else self._tip(links, target.box)
+            labelled.add(spot)
+            at = (
+                corners[-1][0] + bundle.label_offsets[spot],
+                self.grid.ceilings[spot.level - 1] - 16,
+            )
             self._arrow((source, target), corners, label, at)
-
-
-def _geometry(centre: Point, width: float, height: float) -> dict[str, str]:
-    return {"pos": position(centre), "width": f"{width / 72:.3f}", "height": f"{height / 72:.3f}"}

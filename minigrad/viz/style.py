@@ -23,7 +23,7 @@ Markup = str  # part of a Graphviz HTML label. Users' text enters only through `
 FONT = "DejaVu Sans,Verdana,sans-serif"
 INK, FAINT, BACKWARD, FRAME = "#3f4650", "#6b7280", "#c2410c", "#f4f5f7"
 FILLS = {"input": "#d8e9f8", "weight": "#e9e4f4", "cut": "#ffffff", "gap": "#ffffff"}
-PLAIN = "#e8eaed"
+PLAIN, BORDER = "#e8eaed", "#b6bcc6"
 # Lightness falls steadily along the ramp, so it reads the same without colour vision.
 RAMP = [(255, 252, 214), (254, 227, 145), (254, 186, 85), (251, 140, 55), (238, 98, 50)]
 SPECIAL = {  # norms that have no place on a log scale
@@ -68,11 +68,25 @@ def width(markup: Markup, size: float) -> float:
     """About how many points wide some text is, erring on the wide side."""
 
     def ems(character: str) -> float:
-        if unicodedata.east_asian_width(character) in "WF" or character in "WMmw@%":
+        if (
+            unicodedata.east_asian_width(character) in "WF"
+            or character in "WMmw@%⋯✂"
+            or "①" <= character <= "⑩"
+        ):
             return 1.0
-        return 0.36 if character in " .,:iljtfr()‖" else 0.76 if character.isupper() else 0.66
+        return (
+            0.36
+            if character in " .,:iljtfr()‖"
+            else 0.76
+            if character.isupper() or character in "+−=×⊙^"
+            else 0.66
+        )
 
-    return size * sum(map(ems, html.unescape(re.sub("<.*?>", "", markup))))
+    def plain(part: str) -> float:
+        return sum(map(ems, html.unescape(re.sub("<.*?>", "", part))))
+
+    subscripts = "".join(re.findall("<SUB>(.*?)</SUB>", markup))
+    return size * (plain(markup) - 0.15 * plain(subscripts))
 
 
 @dataclass(eq=False)
@@ -97,6 +111,11 @@ class Label:
             signed = not gradient.ndim and not math.isnan(self.norm)
             lines.append(f"∇ {gradient:.4g}" if signed else f"‖∇‖ {norm_text(self.norm)}")
         return lines
+
+    def size(self, size: int = TITLE_SIZE) -> tuple[float, float]:
+        """The width and height of a box for this label."""
+        widths = [width(self.title, size), *(width(line, DETAIL_SIZE) for line in self.lines)]
+        return max(44, *widths) + 14, 2 * size + 13 * len(self.lines)
 
     def markup(self, size: int = TITLE_SIZE) -> Markup:
         return table([sized(self.title, size), *(sized(each, DETAIL_SIZE) for each in self.lines)])
@@ -143,9 +162,9 @@ class Scale:
             return []
         cells = [f"<TD>{sized(text(meaning), 11, FAINT)}&#160;&#160;</TD>"]
         if self.powers:
-            cells.append(f"<TD>{sized(f'1e{self.low:+03}', 11)}</TD>")
+            cells.append(f"<TD>{sized(f'1e{self.low:+03} ', 11)}</TD>")
             cells += [f'<TD WIDTH="9" BGCOLOR="{_ramp(i / 15)}"></TD>' for i in range(16)]
-            cells.append(f"<TD>{sized(f'1e{self.high:+03}', 11)}</TD>")
+            cells.append(f"<TD>{sized(f' 1e{self.high:+03}', 11)}</TD>")
         for name in self.special:
             look = {"color": INK, "fontcolor": INK} | SPECIAL[name]
             cells.append(
@@ -172,3 +191,9 @@ def page(view: str, titles: Sequence[str], legend: list[Markup], notes: Sequence
     graph.attr("node", shape="box", style="rounded,filled", color=INK, fontname=FONT)
     graph.attr("edge", color=INK, fontname=FONT, arrowsize="0.8")
     return graph
+
+
+def fix_positions(graph: Digraph) -> None:
+    """Have Graphviz only paint: it keeps the positions and sizes given, and the order of nodes."""
+    graph.attr(layout="nop2", outputorder="nodesfirst")
+    graph.attr("node", fixedsize="true", margin="0")

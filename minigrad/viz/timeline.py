@@ -63,22 +63,25 @@ class Timeline:
 
     def _computed(self, node: Node) -> Labels:
         """An operand that spans steps gives its moments to the result, unless they get mixed."""
-        single, spanning = set(), []
+        single: dict[int, Node] = {}
+        spanning = []
         for position, operand in enumerate(node.inputs):
             labels = self.when(operand)
-            if isinstance(labels, int):
-                single.add(labels)
-            else:
+            if not isinstance(labels, int):
                 spanning.append(carried(labels, kept_axes(node, position), node.value.shape))
-        single.discard(TIMELESS)
+            elif labels != TIMELESS:
+                single[labels] = operand
         if MIXED in single or any(each is None for each in spanning):
             return MIXED
-        if spanning:
-            return spanning[0] if all(np.array_equal(e, spanning[0]) for e in spanning) else MIXED
-        return MIXED if len(single) > 1 else next(iter(single), TIMELESS)
+        if spanning:  # a later run's moments count for less: it may yet prove to be parallel
+            steps = [self._step[each] for each in spanning]
+            agree = all(np.array_equal(each, steps[0]) for each in steps)
+            return min(spanning, key=np.min) if agree else MIXED
+        moments = [moment for moment in single if single[moment].inputs] or list(single)
+        return MIXED if len(moments) > 1 else next(iter(moments), TIMELESS)
 
     def _align(self, loop: Loop, step: int) -> None:
-        """A run shares the sequence of an earlier one if it reads that one's step of equal number."""
+        """A run shares an earlier one's sequence if its step t reads that one's step t."""
         starts = set(loop.initial.values())
         read = [
             moved(node, self.when) if is_move(node) else self.when(operand)
@@ -120,7 +123,7 @@ class Timeline:
             place = self.place.get(node)
             if not outside or not (place or node in readers):
                 continue
-            labels = self.number[place] if place else compact(readers[node])
+            labels: Labels = self.number[place] if place else compact(readers[node])
             if isinstance(labels, int) and labels == TIMELESS:
                 continue
             if is_move(node) and not is_copy(node) and len(operands(node)) == 1:

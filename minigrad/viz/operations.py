@@ -1,0 +1,244 @@
+"""The boxes and arrows of the ops view."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from functools import partial
+
+from ..autograd import ops
+from ..autograd.graph import Node
+from . import style
+from .choices import Steps, check_size, count, shown_steps, spans
+from .elements import Labels, distinct, is_move, moved, operands, operation, underlying
+from .formulas import Formulas
+from .loops import Loop
+from .recording import Recording
+from .style import Label, Markup
+from .timeline import Timeline
+
+Place = tuple[Loop, int] | None  # a step of a run, or outside all of them
+
+
+@dataclass(eq=False)
+class Operation:
+    """A box: a node as one step sees it, or the steps that are left out."""
+
+    name: str
+    place: Place
+    node: Node | None
+
+
+Edge = tuple[Operation, Operation]
+
+
+class Operations:
+    """Boxes for the operations that compute. Those that only move values show in the formulas."""
+
+    def __init__(self, recording: Recording, steps: Steps) -> None:
+        self.recording, self.timeline = recording, Timeline(recording)
+        self.loops, self.nodes = self.timeline.loops, self.timeline.nodes
+        self.home = self.timeline.place.get
+        self.shown = shown = shown_steps(self.loops, steps, room=3)
+        self.gaps: dict[Place, list[int]] = {
+            (loop, step): span
+            for loop in self.loops
+            for span in spans(loop, shown[loop])
+            for step in span
+            if step not in shown[loop]
+        }
+        self.starts = {node: name for loop in self.loops for name, node in loop.initial.items()}
+        self.states = {
+            node: (loop, name, step)
+            for loop in self.loops
+            for name, series in loop.states.items()
+            for step, node in series.items()
+            if self.home(node) == (loop, step)
+        }
+        self.calls: dict[object, list[Node]] = {}  # the nodes of each composite function
+        for node in self.nodes:
+            if key := self._call(node):
+                self.calls.setdefault(key, []).append(node)
+
+        self.boxes: dict[object, Operation] = {}
+        self.edges: dict[Edge, None] = {}
+        self.formulas = Formulas(self._symbol, self._whole_source)
+        self.makers: dict[Node, Labels] = {}  # for each element, the position of a boxed node
+        for number, node in enumerate(self.nodes):
+            if self._is_hidden(node):
+                self.makers[node] = moved(node, self._maker)
+                continue
+            self.makers[node] = number
+            is_drawn_where_read = not node.inputs or _is_initial_carry(node, self.starts)
+            if node is recording.root or not is_drawn_where_read:
+                self._add(node)
+
+    # What each node is
+
+    def _call(self, node: Node) -> object:
+        function = node.scope.function
+        if function and function.name != "padding" and node.inputs:
+            return function, self.home(node)
+        return None
+
+    def _result(self, node: Node) -> Node:
+        return self.calls[key][-1] if (key := self._call(node)) else node
+
+    def _is_hidden(self, node: Node) -> bool:
+        if node.name or node in self.states or node in self.starts or node is self.recording.root:
+            return False
+        return is_move(node) and not self._call(node) and not self._is_step_input(node)
+
+    def _is_step_input(self, node: Node) -> bool:
+        """Whether this is `x[t]` in step t."""
+        place = self.home(node)
+        if not place or operation(node) != "index" or self.home(node.inputs[0]):
+            return False
+        return any(type(part) is int and part == place[1] for part in node.params["key"])
+
+    def _maker(self, node: Node) -> Labels:
+        return self.makers[node]
+
+    def _sources(self, makers: Labels) -> list[Node]:
+        return [self.nodes[number] for number in distinct(makers)]
+
+    def _whole_source(self, node: Node) -> Node:
+        """For `outputs[-1]`, say, the last step's output; for most nodes, the node itself."""
+        source, *others = self._sources(self.makers[node]) or [node]
+        is_whole = not others and source.value.shape == node.value.shape
+        return source if is_whole and self.home(source) != self.home(node) else node
+
+    def _needs_box(self, source: Node, reader: Node) -> bool:
+        """Numbers are written into formulas, and a step shows only its own part of the input."""
+        if source.inputs:
+            return True
+        if self.home(reader) in self.gaps or self._is_step_input(reader):
+            return False
+        if source in self.starts:
+            return True
+        if self._call(reader) and not source.name:  # leave out the function's own workings
+            is_data = source.value.ndim and source.value.dtype.kind == "f"
+            return source.requires_grad or bool(is_data and not source.scope.function)
+        return not _is_number(source)
+
+    # Boxes and edges
+
+    def _box(self, node: Node, place: Place) -> Operation:
+        """The box of a node as seen from a place. Each step has its own copy of what it reads."""
+        shown: Node | None = self._result(node)
+        if place and place in self.gaps:
+            shown, place = None, (place[0], self.gaps[place][0])
+        if (shown, place) not in self.boxes:
+            self.boxes[shown, place] = Operation(f"n{len(self.boxes)}", place, shown)
+            check_size(len(self.boxes), has_time=bool(self.loops))
+        return self.boxes[shown, place]
+
+    def _add(self, node: Node) -> None:
+        box = self._box(node, self.home(node))
+        read = [moved(node, self._maker)] if is_move(node) else map(self._maker, operands(node))
+        for source in itertools.chain.from_iterable(map(self._sources, read)):
+            if self._needs_box(source, node):
+                self._join(source, box)
+        if box.node is node and node.inputs and not self._is_step_input(node):
+            self.formulas.write(node, box.place, self._signature(node))
+
+    def _signature(self, result: Node) -> tuple[str, list[Node]] | None:
+        """The name and arguments of the composite function that gave a node, if one did."""
+        if not (key := self._call(result)) or not result.scope.function:
+            return None
+        arguments = [
+            operand
+            for node in self.calls[key]
+            for operand in operands(node)
+            if self._call(operand) != key and self._needs_box(operand, node)
+        ]
+        return result.scope.function.name, list(dict.fromkeys(arguments))
+
+    def _join(self, source: Node, box: Operation) -> None:
+        home, place = self.home(source), box.place
+        is_from_this_run = source in self.starts or bool(home and place and home[0] is place[0])
+        first = self._box(source, place if is_from_this_run or not source.inputs else home)
+        if first is not box:
+            self.edges[first, box] = None
+        if _is_initial_carry(source, self.starts):
+            for each in self._sources(self.makers[source.inputs[0]]):
+                if each.inputs or each.name or each.requires_grad or each.primitive is ops.detach:
+                    self.edges[
+                        self._box(each, self.home(each) if each.inputs else place), first
+                    ] = None
+        elif source.inputs and (original := self._box(source, home)) is not first:
+            self.edges[original, first] = None
+
+    # Text
+
+    def _symbol(self, node: Node) -> Markup | None:
+        """What formulas call a value, if it has a name."""
+        place = self.home(node)
+        if node in self.states:
+            return style.symbol(*self.states[node][1:])
+        if node in self.starts:
+            return style.symbol(self.starts[node], "init")
+        if node.name and not node.inputs:
+            return style.weight_symbol(node.name)
+        if node.name:
+            return style.symbol(node.name, place[1] if place else None)
+        if place and self._is_step_input(node):
+            return style.symbol(underlying(node.inputs[0]).name or "x", place[1])
+        return style.summary(node.value) if _is_number(node) else None
+
+    def label(self, box: Operation) -> Label:
+        recording, node = self.recording, box.node
+        if node is None:
+            assert box.place
+            details = [count(len(self.gaps[box.place]), "step")]
+            return Label("⋯", details, kind="gap")
+        title, kind = self._symbol(node), "value"
+        if node in self.formulas.terms and (not title or self.home(node) == box.place):
+            title = self.formulas.title(node)
+        elif node.primitive is ops.detach:
+            title, kind = f"✂ {title or 'cut'}", "cut"
+        elif not self.is_handed_in(box) and not node.requires_grad:
+            kind = "input"
+        elif node not in self.starts and not node.inputs and self.loops:
+            kind = "weight"
+        gradient = partial(recording.gradient, node)
+        if node in self.states:
+            gradient = partial(recording.state_gradient, *self.states[node])
+        is_shown = recording.shows_gradient(node) and kind in ("value", "weight")
+        return Label(
+            title or "data", [style.summary(node.value)], gradient if is_shown else None, kind
+        )
+
+    # For laying out
+
+    def in_order(self) -> list[Operation]:
+        """The boxes, each after its sources in the same block."""
+        position = {node: number for number, node in enumerate(self.nodes)}
+        return sorted(self.boxes.values(), key=lambda box: position[box.node] if box.node else 0)
+
+    def is_handed_in(self, box: Operation) -> bool:
+        """Whether this is a state that its step starts from."""
+        if box.node in self.states:
+            return self.home(box.node) != box.place
+        return box.node in self.starts
+
+    def runs_before(self) -> dict[Operation, frozenset[Loop]]:
+        """The runs that each box follows from. A leaf goes with the first box that reads it."""
+        before: dict[Node, frozenset[Loop]] = {}
+        for node in self.nodes:
+            runs = [before[each] for each in operands(node)]
+            place = self.home(node)
+            before[node] = frozenset(place[:1] if place else ()).union(*runs)
+        found = {box: before[box.node] for box in self.boxes.values() if box.node}
+        for source, target in reversed(self.edges):
+            if source.node and not source.node.inputs and not source.place:
+                found[source] = found[target]
+        return found
+
+
+def _is_number(node: Node) -> bool:
+    return not (node.inputs or node.name or node.requires_grad or node.value.ndim)
+
+
+def _is_initial_carry(node: Node, starts: dict[Node, str]) -> bool:
+    return node in starts and node.primitive is ops.carry and bool(node.inputs)
