@@ -92,7 +92,7 @@ class Captions:
         what = call.name if call else _operations(stage)
         name = node.name
         if is_input:
-            name = name or ("x" if np.all(stage.when >= 0) else "input")
+            name = name or ("x" if np.any(stage.when >= 0) else "input")
         elif is_root:
             name = name or ("loss" if node.value.size == 1 else "output")
         if name:

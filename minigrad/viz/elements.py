@@ -13,7 +13,7 @@ import numpy as np
 
 from ..autograd import ops
 from ..autograd.graph import Node
-from ..autograd.ops.indexing import ARRAY
+from ..autograd.ops.indexing import ARRAY, index
 
 Labels = Any  # an int for all of a value's elements, or an array that broadcasts to its shape
 
@@ -52,9 +52,9 @@ def is_move(node: Node) -> bool:
 
 def operands(node: Node) -> tuple[Node, ...]:
     """A node's inputs, without the masks of padding and the positions of an index."""
-    if is_padding(node):
-        return node.inputs[1:2]
-    return node.inputs[:1] if operation(node) == "index" and not is_lookup(node) else node.inputs
+    if node.primitive is index:
+        return node.inputs if len(node.inputs) < 2 or is_lookup(node) else node.inputs[:1]
+    return node.inputs[1:2] if node.primitive is ops.where and is_padding(node) else node.inputs
 
 
 def underlying(node: Node) -> Node:

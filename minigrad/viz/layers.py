@@ -56,6 +56,8 @@ class Layers:
             self._trunk(box, self.top)
         self._order()
         self.width = self._spread()
+        for trunk in self.trunks.values():
+            self._straighten([slot for slot in trunk if not slot.width])
         self.heights = [max((slot.height for slot in each), default=0) for each in self.layers]
         rises = [16, *[RISE] * (self.top - 2), 12]
         self.floors = [0.0, *itertools.accumulate(map(sum, zip(self.heights, rises)))]
@@ -125,6 +127,29 @@ class Layers:
         for layer, _ in self._sweeps(12):
             _settle(layer, [_bearing(slot, _guides(slot)) for slot in layer], width)
         return width
+
+    def _straighten(self, slots: list[Slot]) -> None:
+        """Give a long edge one x for as far as there is room, so that it does not wobble."""
+        stretches: list[tuple[list[Slot], float, float]] = []
+        for slot in slots:
+            others = [each for each in self.layers[slot.layer] if each is not slot]
+            low = max((e.x + e.width / 2 for e in others if e.x < slot.x), default=0) + GAP
+            high = (
+                min((e.x - e.width / 2 for e in others if e.x > slot.x), default=self.width) - GAP
+            )
+            members = [slot]
+            if stretches and max(low, stretches[-1][1]) <= min(high, stretches[-1][2]):
+                earlier, earlier_low, earlier_high = stretches.pop()
+                members, low, high = (
+                    [*earlier, slot],
+                    max(low, earlier_low),
+                    min(high, earlier_high),
+                )
+            stretches.append((members, low, high))
+        for members, low, high in stretches:
+            x = min(max(members[-1].x, low), high)
+            for slot in members:
+                slot.x = x
 
 
 def _number_layers(

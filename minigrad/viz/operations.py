@@ -72,6 +72,7 @@ class Operations:
             is_drawn_where_read = not node.inputs or _is_initial_carry(node, self.starts)
             if node is recording.root or not is_drawn_where_read:
                 self._add(node)
+        recording.focus_on(box.node for box in self.boxes.values() if box.node)
 
     # What each node is
 
@@ -94,7 +95,8 @@ class Operations:
         place = self.home(node)
         if not place or operation(node) != "index" or self.home(node.inputs[0]):
             return False
-        return any(type(part) is int and part == place[1] for part in node.params["key"])
+        is_step = any(type(part) is int and part == place[1] for part in node.params["key"])
+        return is_step and node.inputs[0] not in self.starts
 
     def _maker(self, node: Node) -> Labels:
         return self.makers[node]
@@ -134,6 +136,8 @@ class Operations:
         return self.boxes[shown, place]
 
     def _add(self, node: Node) -> None:
+        if self._is_deep_in_gap(node):
+            return
         box = self._box(node, self.home(node))
         read = [moved(node, self._maker)] if is_move(node) else map(self._maker, operands(node))
         for source in itertools.chain.from_iterable(map(self._sources, read)):
@@ -141,6 +145,14 @@ class Operations:
                 self._join(source, box)
         if box.node is node and node.inputs and not self._is_step_input(node):
             self.formulas.write(node, box.place, self._signature(node))
+
+    def _is_deep_in_gap(self, node: Node) -> bool:
+        """Whether a node is left out, and reads only leaves and its own step: it adds no arrow."""
+        place = self.home(node)
+        makers = (self.makers.get(each) for each in node.inputs if each.inputs)
+        return place in self.gaps and all(
+            isinstance(maker, int) and self.home(self.nodes[maker]) == place for maker in makers
+        )
 
     def _signature(self, result: Node) -> tuple[str, list[Node]] | None:
         """The name and arguments of the composite function that gave a node, if one did."""
@@ -206,7 +218,10 @@ class Operations:
             gradient = partial(recording.state_gradient, *self.states[node])
         is_shown = recording.shows_gradient(node) and kind in ("value", "weight")
         return Label(
-            title or "data", [style.summary(node.value)], gradient if is_shown else None, kind
+            title or ("…" if node.inputs else "data"),
+            [style.summary(node.value)],
+            gradient if is_shown else None,
+            kind,
         )
 
     # For laying out

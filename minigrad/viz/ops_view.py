@@ -55,9 +55,7 @@ class _Blocks:
         self.crossing = [
             (a, b) for a, b in operations.edges if self.block_of[a] != self.block_of[b]
         ]
-        arrange(
-            list(self.members), [(self.block_of[a], self.block_of[b]) for a, b in self.crossing]
-        )
+        self._arrange()
         self.layers = {block: self._lay_out(block) for block in self.members}
         self.margins = {block: self._heading_margin(block) for block in self.members}
         self.spots = {}
@@ -65,7 +63,7 @@ class _Blocks:
             width, reach = layers.width + self.margins[block], layers.height / 2
             above = reach + HEADING * bool(self._heading(block))
             self.spots[block] = Spot(block.column, block.row.level, width, above, reach)
-        self.bundles = {(a, self.block_of[b]): self._bundle(a, b) for a, b in self.crossing}
+        self.bundles = {edge: self._bundle(*edge) for edge in self.crossing}
         self.grid = Grid(list(self.spots.values()), list(self.bundles.values()), {}, head_room=12)
 
     def _make_blocks(self) -> dict[Operation, Box]:
@@ -85,14 +83,28 @@ class _Blocks:
                 blocks[runs_before[each]] = row.boxes[-1] = Box(row, -1)
         return {each: blocks[each.place or runs_before[each]] for each in self.labels}
 
+    def _arrange(self) -> None:
+        """A run that takes only states from another, as a decoder does, may go beside it."""
+        links = {(self.block_of[a], self.block_of[b]): True for a, b in self.crossing}
+        for a, b in self.crossing:
+            links[self.block_of[a], self.block_of[b]] &= self.operations.is_handed_in(b)
+        arrange(list(self.members), links)
+
     def _lay_out(self, block: Box) -> Layers:
         members = self.members[block]
         sizes: dict[Hashable, Point] = {
             each: self.labels[each].size(TITLE_SIZE) for each in members
         }
-        edges = [edge for edge in self.operations.edges if self.block_of[edge[1]] is block]
+        edges = [self._inner(e) for e in self.operations.edges if self.block_of[e[1]] is block]
         exits = {source: None for source, _ in self.crossing if source in sizes}
-        return Layers(sizes, edges, exits, set(filter(self.operations.is_handed_in, members)))
+        return Layers(
+            sizes, edges, exits, {each for each in members if self.operations.is_handed_in(each)}
+        )
+
+    def _inner(self, edge: Edge) -> tuple[Hashable, Operation]:
+        """An edge as its target's block sees it. Each from outside has its own way in."""
+        source, target = edge
+        return source if self.block_of[source] is self.block_of[target] else edge, target
 
     def _heading(self, block: Box) -> style.Markup:
         first = self.members[block][0]
@@ -118,16 +130,16 @@ class _Blocks:
     def _bundle(self, source: Operation, target: Operation) -> Bundle:
         start, end = self.block_of[source], self.block_of[target]
         exit_, _ = self._inside(start, self.layers[start].path(source, None)[-1])
-        entry, _ = self._inside(end, self.layers[end].path(source, target)[0])
+        entry, _ = self._inside(end, self.layers[end].path(*self._inner((source, target)))[0])
         return Bundle([self.spots[start]], [self.spots[end]], {}, fixed=(exit_, entry))
 
     def _corners(self, edge: Edge) -> list[Point]:
         start, end = (self.block_of[each] for each in edge)
-        inside = self._on_page(end, self.layers[end].path(*edge))
+        inside = self._on_page(end, self.layers[end].path(*self._inner(edge)))
         if start is end:
             return inside
         leaving = self._on_page(start, self.layers[start].path(edge[0], None))
-        between = self.grid.route(self.bundles[edge[0], end], self.spots[start], self.spots[end])
+        between = self.grid.route(self.bundles[edge], self.spots[start], self.spots[end])
         return leaving + between + inside
 
     def paint(self, graph: Digraph, scale: style.Scale) -> None:

@@ -18,7 +18,7 @@ from .choices import check_size, spans
 from .elements import Labels, compact, distinct, is_move, moved, operands
 from .loops import Loop
 from .stages import Stage, Stages
-from .timeline import Timeline
+from .timeline import MIXED, TIMELESS, Timeline
 
 
 @dataclass(eq=False)
@@ -51,7 +51,7 @@ class Outline:
         self.folded = shown is None
         self.columns: list[list[int]] = []  # the moments in each; none beside a sequence
         self.gaps: set[int] = set()
-        self.column_of = np.full(len(timeline.moments), -1)
+        self.column_of = np.full(len(timeline.moments) + 1, -1)  # the last is for TIMELESS
         self.rows: dict[object, Row] = {}
         self.boxes: list[Box] = []
         self.links: dict[tuple[End, End], list[Node]] = {}
@@ -128,6 +128,12 @@ class Outline:
             for step in series
             for node in (series[step], loop.carries.get((name, step)))
         }
+        carries = {  # of a scan's initial states
+            loop.initial[name]: (loop, lane)
+            for loop in timeline.loops
+            for lane, name in enumerate(loop.states)
+            if loop.run.state_names and name in loop.initial
+        }
         boxes: dict[Stage, dict[int, Box]] = {}
         cells: dict[tuple[Loop, int], Box] = {}
         for node in timeline.nodes:
@@ -136,6 +142,10 @@ class Outline:
                 if place not in cells:
                     cells[place] = self._cell_box(*place)
                 self._makers[node] = self._number(End(cells[place], lanes.get(node, 0)))
+            elif node in carries:
+                self._makers[node] = self._number(
+                    End(self._start_box(carries[node][0]), carries[node][1])
+                )
             elif stage := stages.stage_of.get(node):
                 if stage not in boxes:
                     boxes[stage] = self._stage_boxes(stage)
@@ -158,7 +168,9 @@ class Outline:
         for lane, name in enumerate(loop.states):
             if start := loop.initial.get(name):
                 starts[start] = End(self._start_box(loop), lane)
-                for source in self._sources(start):
+                for source in self._sources(
+                    start.inputs[0] if loop.run.state_names and start.inputs else start
+                ):
                     self._link(source, starts[start].box, [], lane)
                     self.initial_links.add((source, starts[start]))
         for step in loop.steps:
@@ -171,8 +183,8 @@ class Outline:
     def _stage_boxes(self, stage: Stage) -> dict[int, Box]:
         """A box in each column that the stage has a part in."""
         key: object = stage
-        if np.any(stage.when < 0):
-            stage.when, columns = -1, [-1]
+        if np.any(stage.when == MIXED) or np.all(stage.when == TIMELESS):
+            stage.when, columns = MIXED, [-1]
         else:
             columns = distinct(compact(self.column_of[stage.when]))
         if isinstance(stage.when, int) and stage.when >= 0:  # a row with its like at other steps

@@ -10,7 +10,7 @@ from .outline import Box, Outline, Row, is_cut
 def place(outline: Outline) -> None:
     """Arrange an outline, with each cut beside the run that starts from it."""
     cuts = _cuts_before_runs(outline)
-    links = [(source.box, target.box) for source, target in outline.links if source.box not in cuts]
+    links = {(a.box, b.box): b.box.is_start for a, b in outline.links if a.box not in cuts}
     arrange([box for box in outline.boxes if box not in cuts], links)
     for cut, start in cuts.items():
         loop = start.row.loop
@@ -18,8 +18,11 @@ def place(outline: Outline) -> None:
         cut.row.level = start.row.level
 
 
-def arrange(boxes: list[Box], links: list[tuple[Box, Box]]) -> None:
-    """Set `level` of every row and `column` of every box, so that no two boxes share a spot."""
+def arrange(boxes: list[Box], links: dict[tuple[Box, Box], bool]) -> None:
+    """Set `level` of every row and `column` of every box, so that no two boxes share a spot.
+
+    `links` tells for each arrow whether it brings only a state to start from.
+    """
     sources: dict[Box, list[Box]] = defaultdict(list)
     targets: dict[Box, list[Box]] = defaultdict(list)
     for source, target in links:
@@ -27,7 +30,7 @@ def arrange(boxes: list[Box], links: list[tuple[Box, Box]]) -> None:
             sources[target].append(source)
             targets[source].append(target)
     _choose_columns(boxes, sources, targets)
-    _choose_levels(list(dict.fromkeys(box.row for box in boxes)), sources, targets)
+    _choose_levels(list(dict.fromkeys(box.row for box in boxes)), sources, targets, links)
 
 
 def _cuts_before_runs(outline: Outline) -> dict[Box, Box]:
@@ -60,7 +63,10 @@ def _choose_columns(
 
 
 def _choose_levels(
-    rows: list[Row], sources: dict[Box, list[Box]], targets: dict[Box, list[Box]]
+    rows: list[Row],
+    sources: dict[Box, list[Box]],
+    targets: dict[Box, list[Box]],
+    brings_state: dict[tuple[Box, Box], bool],
 ) -> None:
     """Each row goes above its sources. A run may go on from another at the same level."""
     taken: set[tuple[int, int]] = set()
@@ -76,7 +82,7 @@ def _choose_levels(
             for source in sources[box]:
                 if source.row in done:
                     after_run[row] |= after_run[source.row]
-                    beside = box.is_start and source.row.loop is not None
+                    beside = brings_state[source, box] and source.row.loop is not None
                     row.level = max(row.level, source.row.level + (not beside))
         while spots(row, row.level) & taken:
             row.level += 1

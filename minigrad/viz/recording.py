@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 
@@ -26,6 +27,15 @@ class Recording:
         self.root = self.copies.get(tensor.node, tensor.node)
         self.order = topological(self.root)
         self.has_gradients = bool(gradients) and tensor.size == 1 and tensor.dtype.kind == "f"
+        self._is_wanted: Callable[[Node], bool] = lambda node: node.value.dtype.kind == "f"
+
+    def focus_on(self, nodes: Iterable[Node]) -> None:
+        """Save time and memory: keep only the gradients of these nodes, and of the states."""
+        wanted = set(nodes)
+        for loop in self.loops:
+            wanted.update(loop.initial.values(), loop.carries.values())
+            wanted.update(*(series.values() for series in loop.states.values()))
+        self._is_wanted = {node for node in wanted if node.value.dtype.kind == "f"}.__contains__
 
     @cached_property
     def loops(self) -> list[Loop]:
@@ -35,7 +45,7 @@ class Recording:
     def _gradients(self) -> dict[Node, np.ndarray]:
         seeds = {self.root: np.ones_like(self.root.value)}
         with np.errstate(all="ignore"):  # an overflow is something to show, not to warn of
-            return dict(sweep(seeds, lambda node: node.value.dtype.kind == "f"))
+            return dict(sweep(seeds, self._is_wanted))
 
     def gradient(self, node: Node) -> np.ndarray:
         """The derivative of the root by a node, whether or not training would work it out."""

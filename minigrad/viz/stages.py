@@ -78,6 +78,8 @@ class Stages:
             if not node.inputs:
                 if node in matrices or (node not in data and self._looks_like_weight(node)):
                     weights[node] = [node]
+            elif node.inputs[0] in timeline.place and node.inputs[0] not in weights:
+                continue  # the usual case, by far
             elif node is not self.root and node.primitive is not ops.carry:
                 inside = [weight for each in operands(node) for weight in weights.get(each, ())]
                 others = [each for each in operands(node) if each not in weights]
@@ -164,13 +166,13 @@ class Stages:
         return stage if is_alike or not has_weights else None
 
     def _connected(self) -> set[Node]:
-        """All that leads to a cell or from one. Targets and the like are left out."""
+        """All that leads to a cell, and all that is made of that. This leaves out targets."""
         stateless = (loop.step_of for loop in self.timeline.loops if not loop.states)
         before = self.in_cell.union(self.starts, *stateless)
-        after = set(before)
         for node in reversed(self.timeline.nodes):
             if node in before:
                 before.update(operands(node))
+        after = before - self.weights.keys()
         for node in self.timeline.nodes:
             if not after.isdisjoint(node.inputs):
                 after.add(node)

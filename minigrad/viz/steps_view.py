@@ -30,6 +30,7 @@ def steps_view(recording: Recording, steps: Steps, folded: bool) -> Digraph:
     shown = None if folded else shown_steps(timeline.loops, steps, 7 if sequences == 1 else 4)
     outline = Outline(timeline, shown)
     place(outline)
+    recording.focus_on(stage.result for box in outline.boxes for stage in box.stages)
     return _Painter(outline, Captions(recording, outline)).graph
 
 
@@ -89,7 +90,7 @@ class _Painter:
 
     def _even_out(self) -> None:
         """Give a row's boxes one width."""
-        for row in self.outline.rows.values():
+        for row in {box.row for box in self.outline.boxes}:
             boxes = [b for b in row.boxes.values() if self.labels[b][0].kind != "gap"]
             spots = [self.spots[box] for box in boxes if not box.is_start]
             for spot in spots:

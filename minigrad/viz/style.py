@@ -52,7 +52,8 @@ def weight_symbol(name: str | None) -> Markup:
 
 
 def shape_text(shape: Sequence[int]) -> str:
-    return "×".join(map(str, shape)) or "scalar"
+    """A vector's shape is in brackets, to tell it from a scalar's value."""
+    return f"({shape[0]},)" if len(shape) == 1 else "×".join(map(str, shape)) or "scalar"
 
 
 def summary(value: np.ndarray) -> str:

@@ -104,13 +104,19 @@ class Timeline:
     def _trace_back(self) -> dict[Node, Labels]:
         """For the values outside the steps, the moment at which each element is read."""
         readers: dict[Node, Labels] = {}
+        # What belongs to no one step: initial states, and what several steps read whole.
+        shared = {node for loop in self.loops for node in loop.initial.values()}
         positions: dict[Node, np.ndarray] = {}
 
         def note(node: Node, labels: Labels, where: np.ndarray | None = None) -> None:
             old = readers.get(node, TIMELESS)
             if where is None and isinstance(old, int) and isinstance(labels, int):
-                clash = old != TIMELESS and self._step[old] != self._step[labels]
+                is_weight = node.requires_grad and not node.inputs  # even if runs have one step
+                clash = old not in (TIMELESS, labels) and (
+                    is_weight or self._step[old] != self._step[labels]
+                )
                 readers[node] = MIXED if clash else labels
+                shared.update([node] * bool(clash))
                 return
             if isinstance(old, int):
                 old = readers[node] = np.full(node.value.shape, old, np.int32)
@@ -119,7 +125,7 @@ class Timeline:
             flat[key] = np.where(labels == TIMELESS, flat[key], np.where(clash, MIXED, labels))
 
         for node in reversed(self.nodes):
-            outside = [each for each in operands(node) if each not in self.place]
+            outside = [e for e in operands(node) if e not in self.place and e not in shared]
             place = self.place.get(node)
             if not outside or not (place or node in readers):
                 continue
