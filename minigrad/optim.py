@@ -26,6 +26,8 @@ class Optimizer:
     def __init__(self, params: Iterable[Tensor], **settings: Any) -> None:
         if isinstance(params, Tensor) or not isinstance(params, Iterable):
             raise TypeError("An optimiser takes a list of tensors, or model.parameters().")
+        if isinstance(params, set | frozenset):
+            raise TypeError("A set's order varies, and saved state goes by position: pass a list.")
         params = list(params)
         if not params:
             raise ValueError("The optimiser got no parameters; pass model.parameters().")

@@ -68,7 +68,9 @@ def setting(name: str, value: object) -> Iterator[None]:
 class no_grad:
     """Record no graph in this thread. Use it as `with no_grad():` or as `@no_grad()`."""
 
-    def __init__(self) -> None:
+    def __init__(self, *unexpected: object) -> None:
+        if unexpected:
+            raise TypeError("no_grad takes no arguments. As a decorator it is @mg.no_grad().")
         self._before: list[bool] = []
 
     def __enter__(self) -> None:

@@ -19,6 +19,7 @@ NOWHERE = Scope()
 
 # A frozen layer needs no gradient and is recorded only to be drawn. Such a record is cut after
 # this many operations outside time steps, so that a long-running loop does not grow without end.
+# An `argmax` or a comparison starts at the limit, or it would keep a whole training graph alive.
 MAX_IDLE_DEPTH = 64
 
 # The gaps let a node that stands for many operations be expanded without renumbering the others.
@@ -40,6 +41,7 @@ class Node:
     scope: Scope = NOWHERE
     requires_grad: bool = False
     idle_depth: int = 0  # see MAX_IDLE_DEPTH
+    unrecorded: bool = False  # it has a gradient, but the graph for that was not recorded
     name: str | None = None
     owner: ref[Tensor] | None = None  # the tensor whose `.grad` this node's gradient goes to
     updates: int = 0  # how often an optimiser had stepped the owner when the node was made
@@ -54,17 +56,33 @@ def record(
     primitive: Primitive, inputs: tuple[Node, ...], params: dict[str, Any], value: Any
 ) -> Node:
     """Make the node for an operation that has given `value`. Every operation ends up here."""
-    scope = context.scope
-    if context.recording and primitive.keeps_inputs:
-        if primitive.differentiable and value.dtype.kind == "f":
-            for node in inputs:
-                if node.requires_grad:
-                    return Node(value, primitive, inputs, params, scope, True)
-        if scope.modules or scope.run or any(node.inputs for node in inputs):
-            depth = max(map(attrgetter("idle_depth"), inputs)) + (scope.step is None)
-            if depth <= MAX_IDLE_DEPTH:
-                return Node(value, primitive, inputs, params, scope, False, depth)
-    return Node(value, primitive, (), params, scope)
+    scope, needs_grad = context.scope, False
+    for node in inputs:
+        needs_grad = needs_grad or node.requires_grad
+    if not context.recording:
+        return Node(
+            value, primitive, (), params, scope, unrecorded=needs_grad or _unrecorded(inputs)
+        )
+    if (
+        needs_grad
+        and primitive.differentiable
+        and primitive.keeps_inputs
+        and value.dtype.kind == "f"
+    ):
+        return Node(value, primitive, inputs, params, scope, True)
+
+    # No gradient comes this way. The operands are kept only within a model, and not for long.
+    if not primitive.keeps_inputs:
+        return Node(value, primitive, (), params, scope)
+    depth = MAX_IDLE_DEPTH if needs_grad else max(map(attrgetter("idle_depth"), inputs))
+    depth += scope.step is None
+    in_model = scope.modules or scope.run or any(node.inputs for node in inputs)
+    kept, depth = (inputs, depth) if in_model and depth <= MAX_IDLE_DEPTH else ((), 0)
+    return Node(value, primitive, kept, params, scope, False, depth, _unrecorded(inputs))
+
+
+def _unrecorded(inputs: tuple[Node, ...]) -> bool:
+    return any(map(attrgetter("unrecorded"), inputs))
 
 
 def topological(*roots: Node) -> list[Node]:

@@ -48,6 +48,7 @@ class Operators:
     __and__, __rand__, __iand__ = _arithmetic("bitwise_and")
     __or__, __ror__, __ior__ = _arithmetic("bitwise_or")
     __matmul__ = _method("matmul")
+    __pos__ = _method("identity")
     __neg__ = _method("negative")
     __abs__ = _method("abs")
     __invert__ = _method("invert")

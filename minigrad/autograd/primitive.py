@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -37,15 +37,19 @@ class Primitive:
     promotes: bool = True  # False where the inputs are indices; see `_operand`
     keeps_inputs: bool = True
     expand: Callable[[Node], Node] | None = None  # see `graph.expansions`
-    differentiable: bool = False  # follows from the rules
+    differentiable: bool = field(init=False)
+    arity: int = field(init=False)  # 0 unless `forward` is one of NumPy's own functions
 
     def __post_init__(self) -> None:
         self.differentiable = bool(self.joint_rule) or any(self.rules)
+        self.arity = 3 if self.forward is np.where else getattr(self.forward, "nin", 0)
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
 
     def __call__(self, *args: Value, **params: Any) -> Value:
+        if self.arity and (params or len(args) != self.arity):  # or NumPy would take one as `out`
+            raise TypeError(f"{self.name} takes {self.arity} operand(s) and no options.")
         return self.apply(args, params)
 
     def apply(self, args: Sequence[Value], params: dict[str, Any]) -> Value:

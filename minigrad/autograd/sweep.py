@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Container, Iterable, Iterator
 from operator import attrgetter
 from typing import Any
@@ -9,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from . import ops
-from .context import context, setting
+from .context import setting
 from .graph import Node, expansions, topological
 from .primitive import Value
 from .tensor import Tensor, as_tensor
 from .totals import Totals
+
+_accumulating = threading.Lock()  # two threads may add to one `.grad`
 
 
 def sweep(
@@ -70,11 +73,12 @@ def backward(output: Tensor, grad: Any = None) -> None:
         )
     found = list(sweep({output.node: seed}, attrgetter("owner")))
     _refuse_stale(node for node, _ in found)
-    for node, share in found:
-        tensor = _owner(node)
-        if tensor is not None and tensor.requires_grad:
-            total = share if tensor.grad is None else tensor.grad + share
-            tensor._grad = np.array(total, tensor.dtype, order="C")
+    with _accumulating:
+        for node, share in found:
+            tensor = _owner(node)
+            if tensor is not None and tensor.requires_grad:
+                total = share if tensor.grad is None else tensor.grad + share
+                tensor._grad = np.array(total, tensor.dtype, order="C")
 
 
 def grad(
@@ -92,8 +96,11 @@ def grad(
                 f"Input {position} requires no gradient. Make it with "
                 "mg.tensor(..., requires_grad=True) before computing the output."
             )
-    if not (context.recording or output.requires_grad):
-        raise RuntimeError("grad() found no graph: compute the output outside no_grad.")
+    if output.node.unrecorded:
+        raise RuntimeError(
+            "grad() found no graph. Compute the output outside no_grad; if it is itself a "
+            "gradient, take that one with create_graph=True."
+        )
     if create_graph:
         for node, explicit in expansions(output.node).items():
             node.primitive, node.inputs, node.params = ops.identity, (explicit,), {}
@@ -109,8 +116,13 @@ def grad(
             _refuse_stale([node])
             total = sums[identify(node)]
             sums[identify(node)] = share if total is None else total + share
-    results = ((sums[tensor.origin], tensor) for tensor in tensors)
-    return tuple(as_tensor(np.zeros(t.shape, t.dtype) if g is None else g) for g, t in results)
+    results = []
+    for tensor in tensors:
+        total = sums[tensor.origin]
+        node = as_tensor(np.zeros(tensor.shape, tensor.dtype) if total is None else total).node
+        node.unrecorded = total is not None and not create_graph
+        results.append(Tensor.of(node))
+    return tuple(results)
 
 
 def _owner(node: Node) -> Tensor | None:

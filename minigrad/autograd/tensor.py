@@ -186,7 +186,9 @@ class Tensor(Operators):
     @data.setter
     def data(self, value: Any) -> None:
         if value is not self._buffer:
-            self.assign(self._fitted(value, "data"))
+            value = self._fitted(value, "data")
+            self._buffer = None  # an array that was handed out earlier keeps the old values
+            self.assign(value)
 
     @property
     def node(self) -> Node:
@@ -230,7 +232,10 @@ class Tensor(Operators):
 
     def _in_place(self, result: Tensor) -> Tensor:
         """The outcome of `self += ...` and its kin, given that of `self + ...`."""
-        if self._node.inputs or not self.requires_grad:
+        is_parameter = type(self) is not Tensor  # frozen or not, it is changed for its module too
+        if self._node.inputs or not (
+            self.requires_grad or (is_parameter and not context.recording)
+        ):
             return result
         if context.recording:
             raise RuntimeError(

@@ -88,7 +88,8 @@ def _floats(value: Any) -> Tensor:
 
 def _kept(loss: str, input: Any, target: Any, mask: Any) -> tuple[Tensor, Tensor, Tensor | None]:
     """The operands, zeroed where they are masked so that a NaN there goes nowhere, and the mask."""
-    input = _floats(input)
+    like = target.dtype if isinstance(target, Tensor) and target.dtype.kind == "f" else None
+    input = _floats(input if isinstance(input, Tensor) else as_tensor(input, like))
     target = target if isinstance(target, Tensor) else as_tensor(target, input.dtype)
     if input.shape != target.shape:
         raise ValueError(

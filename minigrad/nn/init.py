@@ -17,7 +17,9 @@ __all__ = ["chrono_", "orthogonal_", "xavier_uniform_"]
 def _matrix_shape(tensor: Tensor, caller: str) -> tuple[int, int]:
     if not isinstance(tensor, Tensor) or tensor.ndim < 2:
         raise ValueError(f"{caller} fills a tensor of at least two axes; got {tensor!r:.60}.")
-    if tensor.requires_grad and tensor.node.inputs:
+    made_by = tensor.node.primitive.name if tensor.node.primitive else None
+    is_part = made_by in ("index", "transpose", "reshape", "detach")
+    if is_part or (tensor.requires_grad and tensor.node.inputs):
         raise ValueError(
             f"{caller} got a computed tensor, such as a slice, and would leave the parameter "
             f"unchanged. Write `p.data[rows] = nn.init.{caller}(mg.zeros(shape)).data`."

@@ -64,6 +64,7 @@ class Embedding(Module):
         self.embedding_dim = checks.size("embedding_dim", embedding_dim)
         table = generator().standard_normal((num_embeddings, embedding_dim))
         if padding_idx is not None:
+            padding_idx += num_embeddings * (-num_embeddings <= padding_idx < 0)
             table[checks.ids(padding_idx, num_embeddings, "Padding id").item()] = 0
         self.padding_idx = padding_idx
         self.weight = Parameter(table, dtype=checks.float_dtype(dtype))

@@ -31,7 +31,7 @@ def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float) -> f
     total = math.hypot(*(_norm(grad, name) for name, grad in grads))
     if total > max_norm:
         for _, grad in grads:
-            grad *= np.float64(max_norm / (total + 1e-6))  # may be too small for a float32
+            grad *= np.float64(max_norm / total)  # may be too small for a float32
     return total
 
 

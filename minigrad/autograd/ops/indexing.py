@@ -100,6 +100,8 @@ def getitem(x: Value, key: Any) -> Value:
             )
         elif part is None or part is ... or isinstance(part, int | np.integer | np.bool_):
             static.append(part)
+        elif getattr(part, "shape", None) == () and part.dtype == bool:
+            static.append(bool(part))
         else:
             found = _index_arrays(part, x, key)
             static += [ARRAY] * len(found)
