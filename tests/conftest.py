@@ -11,7 +11,7 @@ from hypothesis import settings
 import minigrad as mg
 
 # The ways to run a recurrence. None is the explicit graph.
-BACKENDS = [None]
+BACKENDS = [None, "numpy", "native"]
 
 settings.register_profile(
     "repeatable", derandomize=True, deadline=None, database=None, max_examples=40

@@ -23,6 +23,8 @@ class Cell(Module):
     state_names: tuple[str, ...] = ("h",)
 
     def __init__(self, input_size: int, hidden_size: int) -> None:
+        if isinstance(self.state_names, str):
+            raise TypeError(f"state_names is a tuple of names, such as ({self.state_names!r},).")
         self.input_size = checks.size("input_size", input_size)
         self.hidden_size = checks.size("hidden_size", hidden_size)
 
@@ -50,13 +52,18 @@ class Cell(Module):
         end = checked_state(self, super().__call__(x if batched else x[None], start), start)
         return end if batched else rebuild(end, [each[0] for each in leaves(end)])
 
+    def _step(self, x: Tensor, state: Any) -> tuple[Tensor, Any]:
+        """The cell as a step for `scan`."""
+        state = checked_state(self, self.forward(x, state), state)
+        return state[0] if isinstance(state, tuple) else state, state
+
     def extra_repr(self) -> str:
         return f"{self.input_size}, {self.hidden_size}"
 
 
-def cell_dtype(cell: Cell) -> np.dtype | None:
-    """The dtype of a cell's parameters; None if it has none, and so follows its input."""
-    return next((each.dtype for each in cell.parameters() if each.dtype.kind == "f"), None)
+def cell_dtype(cell: Cell) -> np.dtype:
+    """The dtype of a cell's parameters; without any, the one that it was last cast to."""
+    return next((each.dtype for each in cell.parameters() if each.dtype.kind == "f"), cell._dtype)
 
 
 def starting_state(cell: Cell, batch_size: int, dtype: np.dtype) -> Any:

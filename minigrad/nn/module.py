@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+import warnings
 from collections import deque
 from collections.abc import Iterator, Mapping
 from reprlib import recursive_repr
@@ -13,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from ..autograd.context import Call, Scope, context
 from ..autograd.tensor import Tensor
+from ..compiler import check_backend
 
 AnyModule = TypeVar("AnyModule", bound="Module")
 
@@ -38,6 +40,7 @@ class Module:
     """
 
     training = True
+    _dtype: np.dtype = np.dtype(np.float32)
     _attribute: str | None = None  # this module's name in the one that holds it
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -122,6 +125,8 @@ class Module:
             parameter.grad = None
 
     def _cast(self: AnyModule, dtype: DTypeLike) -> AnyModule:
+        for module in self.modules():
+            module._dtype = np.dtype(dtype)
         for parameter in self.parameters():
             if parameter.dtype.kind == "f" and parameter.dtype != dtype:
                 parameter.assign(parameter.numpy().astype(dtype))
@@ -136,6 +141,25 @@ class Module:
     def float(self: AnyModule) -> AnyModule:
         """Hold float32 from now on."""
         return self._cast(np.float32)
+
+    def compile(self: AnyModule, backend: str | None = "auto") -> AnyModule:
+        """Have the recurrent layers in this module run compiled, and return the module.
+
+        "native" generates C, "numpy" needs no C compiler, and "auto" is native where it can be.
+        None goes back to the explicit graph.
+        """
+        if backend is not None:
+            check_backend(backend)
+        layers = [module for module in self.modules() if hasattr(module, "_backend")]
+        if not layers:
+            warnings.warn(
+                f"{type(self).__name__} has no recurrent layer to compile. Make one of a cell with "
+                "nn.Recurrent, or pass backend= to mg.scan.",
+                stacklevel=2,
+            )
+        for layer in layers:
+            vars(layer)["_backend"] = backend
+        return self
 
     # Saving and showing
 
@@ -166,7 +190,8 @@ class Module:
         if problems:
             raise ValueError(
                 f"This state does not fit {type(self).__name__}, so nothing was loaded: "
-                f"{'; '.join(sorted(problems))}. Build the model as it was when it was saved."
+                f"{'; '.join(sorted(problems))}. Build the model as it was when it was saved, "
+                "and from a checkpoint pass the model's part alone."
             )
         for parameter, array in values.items():
             parameter.assign(array.astype(parameter.dtype, order="C"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,13 +14,13 @@ from ..autograd.nested import leaves, rebuild
 from ..autograd.tensor import Tensor, as_tensor
 from ..recurrence import scan
 from . import checks
-from .cell import Cell, cell_dtype, checked_state, given_state, starting_state
+from .cell import Cell, cell_dtype, given_state, starting_state
 from .cells import GRUCell, LSTMCell, RNNCell
 from .layers import Dropout
 from .module import Module, Parameter
 
-# While this holds a list, each layer that runs adds itself and its number of steps to it.
-observed: ContextVar[list[tuple[Recurrent, int]] | None] = ContextVar("observed", default=None)
+# While this holds a list, each layer that runs adds itself and its input's shape to it.
+observed: ContextVar[list[tuple[Recurrent, Any]] | None] = ContextVar("observed", default=None)
 
 
 class Recurrent(Module):
@@ -28,6 +29,8 @@ class Recurrent(Module):
     `cells` lists one cell for each layer and direction. Parameters are named as in PyTorch: the
     cell's name for one, then `_l0`, `_l0_reverse`, `_l1` and so on.
     """
+
+    _backend: str | None = None  # set by `compile`
 
     def __init__(
         self,
@@ -51,6 +54,12 @@ class Recurrent(Module):
         self.num_layers = checks.size("num_layers", num_layers)
         self.batch_first, self.bidirectional = batch_first, bidirectional
         self.dropout = checks.probability("dropout", dropout)
+        if dropout and num_layers == 1:
+            warnings.warn(
+                "dropout acts between layers, so with one layer it does nothing. Use "
+                "num_layers=2, or nn.Dropout on the outputs.",
+                stacklevel=2 if type(self) is Recurrent else 3,
+            )
         self.cell_options = cell_options
         self.cells: list[Cell] = []
         dtype = checks.float_dtype(dtype)
@@ -70,13 +79,13 @@ class Recurrent(Module):
         (time, features). Each member of the state is (layers × directions, batch, ...).
         """
         x = self._checked_input(x)
+        if (log := observed.get()) is not None:
+            log.append((self, x.shape))
         batched = x.ndim == 3
         if not batched:
             x, lengths = x[:, None], None if lengths is None else as_tensor(lengths).reshape(-1)
         elif self.batch_first:
             x = x.swapaxes(0, 1)
-        if (log := observed.get()) is not None:
-            log.append((self, len(x)))
 
         starts = self._initial_states(x, state, batched)
         finals: list[list[Tensor]] = []
@@ -100,14 +109,19 @@ class Recurrent(Module):
     def _run(self, number: int, x: Tensor, start: Any, lengths: Any, reverse: bool) -> Any:
         cell = self.cells[number]
 
-        def step(x: Tensor, state: Any) -> tuple[Tensor, Any]:
-            state = checked_state(cell, cell.forward(x, state), state)
-            return state[0] if isinstance(state, tuple) else state, state
-
         name = self._attribute or type(cell).__name__.removesuffix("Cell") or "Cell"
         name += f" layer {number // len(self._directions)}" * (self.num_layers > 1)
         name += " reverse" * reverse
-        return scan(step, x, start, lengths, reverse, cell.state_names, name=name)
+        return scan(
+            cell._step,
+            x,
+            start,
+            lengths,
+            reverse,
+            cell.state_names,
+            backend=self._backend,
+            name=name,
+        )
 
     def _checked_input(self, x: Any) -> Tensor:
         x = checks.layer_input(self, x, cell_dtype(self.cells[0]))

@@ -51,8 +51,8 @@ class truncated:
         self._axis_is_inferred = time_axis is None
         self._axis = _time_axis(layers, inputs[0]) if time_axis is None else time_axis
         self._steps = _count_steps(inputs, self._axis)
-        self._position = 0  # where the next window starts
-        self.state = self._state_at_cut = detach(state)
+        self._position = self._cut = 0  # where the next window starts, and where its graph does
+        self.state = self._state_given = self._state_at_cut = detach(state)
 
     def __iter__(self) -> truncated:
         return self
@@ -64,15 +64,17 @@ class truncated:
         start, stop = self._position, min(self._position + self.every, self._steps)
         if start == stop:
             raise StopIteration
-        overlap = self.depth - self.every
-        cut, next_cut = max(0, start - overlap), max(0, stop - overlap)
-        # Without overlap, start from `self.state`, which the loop may have set anew.
-        state = self._state_at_cut if overlap else detach(self.state)
-        outputs, final = self._run(cut, stop, state)
-        if overlap and cut < next_cut and stop < self._steps:
+        if self.state is not self._state_given:  # the loop has set it: start afresh from there
+            self._cut, self._state_at_cut = start, detach(self.state)
+        cut, next_cut = self._cut, max(self._cut, stop - (self.depth - self.every))
+        outputs, final = self._run(cut, stop, self._state_at_cut)
+        self.state = self._state_given = detach(final)
+        if next_cut == stop:
+            self._state_at_cut = self.state
+        elif cut < next_cut and stop < self._steps:
             with no_grad():
-                self._state_at_cut = detach(self._run(cut, next_cut, state)[1])
-        self.state, self._position = detach(final), stop
+                self._state_at_cut = detach(self._run(cut, next_cut, self._state_at_cut)[1])
+        self._position, self._cut = stop, next_cut
         if cut < start:
             outputs = self._window(outputs, start - cut, stop - cut)
         return outputs, slice(start, stop)
@@ -84,7 +86,7 @@ class truncated:
     def _run(self, start: int, stop: int, state: Any) -> tuple[Any, Any]:
         """Call the model, and check that it ran along the axis that is being cut."""
         x = self._window(self._x, start, stop)
-        ran: list[tuple[Recurrent, int]] = []
+        ran: list[tuple[Recurrent, Any]] = []
         token = observed.set(ran)
         try:
             result = self._model(rebuild(x, map(as_tensor, leaves(x))), state)
@@ -93,12 +95,16 @@ class truncated:
         _refuse_bidirectional([layer for layer, _ in ran])
         if not (isinstance(result, tuple) and len(result) == 2):
             raise TypeError(f"The model must return (outputs, state); got {shapes(result)}.")
-        counts = [steps for _, steps in ran]  # one call for the window, or one for each step
-        if self._axis_is_inferred and counts and not {stop - start, 1} & set(counts):
-            raise ValueError(
-                f"A window has {stop - start} step(s) on axis {self._axis}, but the model's "
-                f"recurrent layer ran over {counts[0]}. Say which axis is time with time_axis=."
-            )
+        for layer, shape in ran[: self._axis_is_inferred]:
+            axis = int(layer.batch_first and len(shape) == 3)
+            is_whole = shape[axis] == stop - start and (axis <= self._axis or shape[0] == 1)
+            is_one_step = shape[axis] == 1 and len(ran) >= stop - start > 1
+            if not (is_whole or is_one_step):
+                raise ValueError(
+                    f"A window has {stop - start} step(s) on axis {self._axis}, but the model's "
+                    f"recurrent layer ran over {shape[axis]} on axis {axis}. Say which axis is "
+                    "time with time_axis=."
+                )
         if self.depth > self.every and any(
             each.shape[self._axis :][:1] != (stop - start,) for each in leaves(result[0])
         ):

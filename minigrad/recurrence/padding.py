@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..autograd import ops
-from ..autograd.context import composite
+from ..autograd.context import Run, composite
 from ..autograd.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -41,24 +41,24 @@ def checked_lengths(lengths: Any, inputs: Tensors, state: Tensors) -> np.ndarray
     return array.astype(np.intp)
 
 
-def skip_padding(body: Body, inputs: Tensors, lengths: np.ndarray) -> tuple[Body, Tensors]:
+def skip_padding(body: Body, inputs: Tensors, initial: Tensors, run: Run) -> tuple[Body, Tensors]:
     """A step, and inputs for it, under which padded rows keep their state and output zeros.
 
-    The step still computes on those rows, and 0 × NaN is NaN, so their inputs must be harmless
-    first. Zeros would not do for a step that takes a log or a norm; a real input does.
+    The step still computes on those rows, and 0 × NaN is NaN, so it needs harmless values there.
+    Zeros would not do for a step that takes a log. It gets the row's first real step again.
     """
+    lengths = run.lengths
+    assert lengths is not None
     real = Tensor(np.arange(len(inputs[0]))[:, None, None] < lengths[:, None])  # (time, batch, 1)
-    donors = np.where(lengths > 0, np.arange(len(lengths)), lengths.argmax() if len(lengths) else 0)
-    harmless = [
-        padding(
-            real, x, ops.detach(x)[0, donors] if lengths.any() else x.dtype.type(0), batch_axis=1
-        )
-        for x in inputs
-    ]
+    rows = np.where(lengths > 0, np.arange(len(lengths)), lengths.argmax() if len(lengths) else 0)
+    first = lengths[rows] - 1 if run.reverse else 0
+    spare_state = [Tensor(each.node.value[rows]) for each in initial]
+    spare_inputs = [x.node.value[first, rows] if lengths.any() else x.dtype.type(0) for x in inputs]
+    harmless = [padding(real, x, spare, batch_axis=1) for x, spare in zip(inputs, spare_inputs)]
 
     def masked_body(x: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
         *x, is_real = x
-        ys, new_state = body(x, state)
+        ys, new_state = body(x, [padding(is_real, *pair) for pair in zip(state, spare_state)])
         if any(y.shape[:1] != lengths.shape for y in ys):
             raise ValueError(
                 f"With lengths, a step's outputs are (batch, ...) with batch {len(lengths)}; "

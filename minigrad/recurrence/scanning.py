@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
+from .. import compiler
 from ..autograd import ops
 from ..autograd.context import Run, Scope, context, setting
 from ..autograd.nested import leaves, rebuild, shapes
@@ -24,6 +27,7 @@ def scan(
     reverse: bool = False,
     state_names: Sequence[str] | None = None,
     *,
+    backend: str | None = None,
     name: str = "scan",
 ) -> tuple[Any, Any]:
     """Run `y, state = step(x, state)` along axis 0 of `xs`; return the stacked `y` and last state.
@@ -31,17 +35,25 @@ def scan(
     `xs`, `y` and `state` are each a tensor or a tuple of tensors. With `lengths`, axis 1 of `xs`
     is the batch, and each row stops after its own number of steps. `reverse` runs from the end;
     outputs keep the order of the inputs. `state_names` and `name` label pictures and `history`.
+    With a `backend` ("auto", "numpy" or "native") the loop runs compiled.
     """
-    inputs, initial = _tensors(xs, "xs"), _tensors(state, "state")
+    if backend is not None:
+        compiler.check_backend(backend)
+    dtype = _float_dtype(leaves(xs) + leaves(state))
+    inputs, initial = _tensors(xs, "xs", dtype), _tensors(state, "state", dtype)
     _check_steps(inputs)
     run = Run(name, context.scope, _names(state_names, initial), bool(reverse))
     body: Body
     body = flat = _FlatStep(step, rebuild(xs, inputs), rebuild(state, initial))
     if lengths is not None:
         run.lengths = padding.checked_lengths(lengths, inputs, initial)
-        body, inputs = padding.skip_padding(body, inputs, run.lengths)
+        body, inputs = padding.skip_padding(body, inputs, initial, run)
 
-    outputs, final = unroll(body, inputs, initial, run)
+    if backend is None or context.tracer:  # within a compiled step, the loop is traced in full
+        outputs, final = unroll(body, inputs, initial, run)
+    else:
+        author = getattr(step, "__code__", type(step)), type(getattr(step, "__self__", None))
+        outputs, final = compiler.compiled_scan(body, inputs, initial, run, backend, unroll, author)
     return rebuild(flat.output, outputs), rebuild(state, final)
 
 
@@ -94,7 +106,15 @@ class _FlatStep:
         return _tensors(y, "y"), _tensors(new_state, "state")
 
 
-def _tensors(value: Any, what: str) -> Tensors:
+def _float_dtype(values: list[Any]) -> np.dtype | None:
+    """The dtype that plain floats take: a float tensor's, or else a float array's."""
+    for kind in (Tensor, np.ndarray):
+        if dtypes := [x.dtype for x in values if isinstance(x, kind) and x.dtype.kind == "f"]:
+            return max(dtypes)
+    return None
+
+
+def _tensors(value: Any, what: str, dtype: np.dtype | None = None) -> Tensors:
     members = leaves(value)
     for position, member in enumerate(members):
         if not isinstance(member, Tensor):
@@ -103,7 +123,9 @@ def _tensors(value: Any, what: str) -> Tensors:
                     f"{what} is a list of tensors. Use a tuple for separate tensors, or mg.stack "
                     "to join them into one."
                 )
-            members[position] = as_tensor(member)
+            members[position] = as_tensor(
+                member, dtype if np.asarray(member).dtype.kind == "f" else None
+            )
     return members
 
 

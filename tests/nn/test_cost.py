@@ -41,7 +41,7 @@ def test_work_and_memory_are_at_most_linear_in_the_length(on_backend, allocated)
         return lambda: layer(x)[0].sum().backward()
 
     short, long = both_passes(50), both_passes(400)
-    short()  # whatever is set up once
+    short(), long()  # whatever is set up once
     assert calls_made(long) < 9 * calls_made(short)
     assert allocated(long)[1] < 10 * allocated(short)[1]
 
@@ -60,7 +60,7 @@ def test_training_along_a_stream_holds_constant_memory(depth, on_backend, alloca
             F.mse_loss(outputs, np.zeros(outputs.shape)).backward()
             optimiser.step()
 
-    train(200)  # fills the interpreter's free lists
+    train(2000)  # fills the interpreter's free lists
     nodes = live_nodes()
     few, many = allocated(lambda: train(20))[0], allocated(lambda: train(220))[0]
     assert live_nodes() == nodes
@@ -69,7 +69,8 @@ def test_training_along_a_stream_holds_constant_memory(depth, on_backend, alloca
 
 def test_a_layer_under_no_grad_keeps_no_steps(on_backend, no_cycle_collector):
     layer, x = on_backend(make("lstm")), np.ones((200, BATCH, INPUTS))
-    layer(x[:2])
+    with mg.no_grad():
+        layer(x[:2])  # whatever is set up once
     before = live_nodes()
     with mg.no_grad():
         result = layer(x)

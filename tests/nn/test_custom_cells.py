@@ -63,8 +63,9 @@ def test_parameters_take_the_suffix_of_their_layer_and_direction():
     )
 
 
-def test_a_cell_with_its_own_initial_state_and_state_shapes(on_backend, rng):
-    layer = on_backend(nn.Recurrent(FastWeights, INPUTS, HIDDEN, dtype="float64", decay=0.5))
+def test_a_cell_with_its_own_initial_state_and_state_shapes(backend, rng):
+    layer = nn.Recurrent(FastWeights, INPUTS, HIDDEN, dtype="float64", decay=0.5)
+    layer.compile("auto" if backend == "native" else backend)  # C has no product for each row
     x, lengths = rng.normal(size=(STEPS, BATCH, INPUTS)), [STEPS, 2]
     outputs, (_, final_memory) = layer(x, lengths=lengths)
 

@@ -1,0 +1,126 @@
+"""Running a schedule. The backend supplies the step stage; the others are plain NumPy calls."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ..autograd.graph import Node
+from .schedule import Schedule
+from .totals import TOTALS
+
+Arrays = list[np.ndarray]
+Values = dict[Node, np.ndarray]
+
+BLOCK = 1 << 17  # numbers in the largest value of a block of steps, unless a weight has more
+
+
+class Kernel(Protocol):
+    """The step stage of a schedule, as a backend has generated it."""
+
+    source: str
+
+    def prepare(self) -> None:
+        """Get ready to be called, or fail now."""
+
+    def __call__(self, values: Values, state: Arrays, steps: int, reverse: bool) -> Arrays:
+        """Read `reads`, fill `writes`, set `totals`, all in `values`; return the next state."""
+
+
+class Results(NamedTuple):
+    stacked: Arrays
+    state: Arrays
+    summed: Arrays
+
+
+class Executable:
+    """A schedule with its kernel. It holds no array between runs, so threads may share it."""
+
+    def __init__(self, schedule: Schedule, kernel: Kernel) -> None:
+        self.schedule, self.kernel = schedule, kernel
+        self.totals = [node for node in schedule.step + schedule.after if node.primitive in TOTALS]
+        self.computed = list(dict.fromkeys(schedule.loop.stacked).keys() - schedule.loop.sequences)
+        self.computed.sort(key=schedule.loop.stacked.index)
+
+        # Work on many steps goes in blocks, so that its temporary arrays stay in the cache and do
+        # not grow with the sequence. Each block also makes a pass over the weights.
+        outside = [node for node in schedule.before + schedule.after if node not in self.totals]
+        temporary = outside + [node for node in schedule.writes if node not in self.computed]
+        weights = [node.value.size for node in schedule.loop.fixed + self.totals]
+        budget = max([BLOCK, *(2 * size for size in weights)])
+        widest = max((node.value.size for node in temporary), default=0)
+        self.block = max(1, budget // widest) if widest else None
+
+    @np.errstate(all="ignore")
+    def run(
+        self,
+        fixed: Arrays,
+        sequences: Arrays,
+        state: Arrays,
+        steps: int,
+        reverse: bool,
+        kept: int = 0,
+    ) -> Results:
+        """Run the loop. Stacked outputs after the first `kept` share one allocation."""
+        schedule, loop = self.schedule, self.schedule.loop
+        shared = schedule.constants | dict(zip(loop.fixed, fixed))
+        _compute(schedule.once, shared)
+        stacks = _allocate(
+            [node for node in self.computed if node not in loop.stacked[:kept]], steps
+        )
+        for node in self.computed:
+            if node not in stacks:
+                stacks[node] = np.empty((steps, *node.value.shape), node.value.dtype)
+        timed = stacks | dict(zip(loop.sequences, sequences))
+
+        starts = range(0, steps, self.block or steps)
+        for start in reversed(starts) if reverse else starts:
+            block = slice(start, min(start + starts.step, steps))
+            count = block.stop - start
+            values = shared | (timed if count == steps else {x: timed[x][block] for x in timed})
+            self._compute_batched(schedule.before, values)
+            for node in schedule.writes:
+                if node not in stacks:
+                    values[node] = np.empty((count, *node.value.shape), node.value.dtype)
+            state = self.kernel(values, state, count, reverse)
+            self._compute_batched(schedule.after, values)
+
+            for node in stacks:
+                if node not in schedule.writes:
+                    stacks[node][block] = shared.get(node, values[node])
+            for node in self.totals:
+                if node in shared:
+                    shared[node] += values[node]
+                else:
+                    shared[node] = np.asarray(values[node])
+        _compute(schedule.last, shared)
+        return Results([timed[x] for x in loop.stacked], state, [shared[x] for x in loop.summed])
+
+    def _compute_batched(self, nodes: list[Node], values: Values) -> None:
+        for node in nodes:
+            values[node] = self.schedule.batched[node](*[values[x] for x in node.inputs])
+
+
+def _compute(nodes: list[Node], values: Values) -> None:
+    for node in nodes:
+        assert node.primitive
+        operands = [values[x] for x in node.inputs]
+        values[node] = np.asarray(node.primitive.forward(*operands, **node.params))
+
+
+def _allocate(nodes: list[Node], steps: int) -> Values:
+    """An array of all steps for each node, cut from one block of memory.
+
+    The allocator keeps one large block for the next call, where it would hand many back to the
+    system and pay a page fault for each 4 kB to get them again.
+    """
+    offsets, size = [], 0
+    for node in nodes:
+        offsets.append(size)
+        size += -(-steps * node.value.size * node.value.dtype.itemsize // 64) * 64
+    memory = np.empty(size, np.uint8)
+    return {
+        node: np.ndarray((steps, *node.value.shape), node.value.dtype, memory, offset)
+        for node, offset in zip(nodes, offsets)
+    }

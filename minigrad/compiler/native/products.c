@@ -1,0 +1,85 @@
+/* The matrix product that every generated loop calls. It is built once, and follows vector.h.
+
+   The right operand is packed into panels a few vectors wide, so that it is read in order. A tile
+   of the result, 6 rows of one panel, stays in registers along the whole inner dimension. */
+
+#if defined(__AVX512F__) || defined(__aarch64__)
+#define VECTORS 4 /* 32 registers */
+#else
+#define VECTORS 2
+#endif
+#define PANEL (VECTORS * LANES)
+#define DEPTH 512 /* of the inner dimension at a time, so that a panel stays in the cache */
+
+Pack pack;
+Product product;
+
+static count whole_vectors(count columns) { return (columns + LANES - 1) / LANES * LANES; }
+
+/* Copy rows into panels that have room for `capacity` rows. Spare lanes get zeros. */
+void pack(count rows, count columns, const real *from, count down, count across, real *to,
+          count capacity, count first_row) {
+    for (count j = 0; j < columns; j += PANEL) {
+        count used = MIN(PANEL, columns - j), width = whole_vectors(used);
+        for (count k = 0; k < rows; k++) {
+            const real *source = from + k * down + j * across;
+            real *row = to + j * capacity + (first_row + k) * width;
+            count i = 0;
+            if (across == 1)
+                for (; i + LANES <= used; i += LANES) store(row + i, load(source + i, LANES), LANES);
+            for (; i < used; i++) row[i] = source[i * across];
+            for (; i < width; i++) row[i] = 0;
+        }
+    }
+}
+
+INLINE void tile(const int rows, const int vectors, count depth, const real *a, count down,
+                 count across, const real *b, real *c, count c_down, int add) {
+    vec sum[6][VECTORS];
+    UNROLL for (int r = 0; r < rows; r++)
+        UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = splat(0);
+    for (count k = 0; k < depth; k++, a += across, b += vectors * LANES) {
+        vec right[VECTORS];
+        UNROLL for (int v = 0; v < vectors; v++) right[v] = load(b + v * LANES, LANES);
+        UNROLL for (int r = 0; r < rows; r++) {
+            vec left = splat(a[r * down]);
+            UNROLL for (int v = 0; v < vectors; v++) sum[r][v] += left * right[v];
+        }
+    }
+    UNROLL for (int r = 0; r < rows; r++)
+        UNROLL for (int v = 0; v < vectors; v++) {
+            real *to = c + r * c_down + v * LANES;
+            store(to, add ? sum[r][v] + load(to, LANES) : sum[r][v], LANES);
+        }
+}
+
+/* Each size of tile is code of its own, with every loop over registers unrolled. */
+#define TILE(r, v) \
+    if (v <= VECTORS && rows == r && vectors == v) \
+        tile(r, MIN(v, VECTORS), depth, a, down, across, b, c, c_down, add);
+#define TILES(r) TILE(r, 1) TILE(r, 2) TILE(r, 3) TILE(r, 4)
+
+static __attribute__((noinline)) void any_tile(int rows, int vectors, count depth, const real *a,
+        count down, count across, const real *b, real *c, count c_down, int add) {
+    TILES(6) TILES(4) TILES(1)
+}
+
+/* c = a b, or c += a b. The rows of c have room for whole vectors. */
+void product(count rows, count columns, count depth, const real *a, count down, count across,
+             const real *packed, count capacity, real *c, count c_down, int add) {
+    /* Few rows pass over one panel at a time. Many rows take several, to read `a` less often. */
+    count band = rows > 64 ? 8 * PANEL : PANEL;
+    for (count k = 0; k < depth; k += DEPTH)
+        for (count start = 0; start < columns; start += band)
+            for (count r = 0, taken; r < rows; r += taken) {
+                count left = rows - r;
+                taken = left >= 6 && left != 8 ? 6 : left >= 4 ? 4 : 1;
+                for (count j = start; j < MIN(start + band, columns); j += PANEL) {
+                    count width = whole_vectors(MIN(PANEL, columns - j));
+                    any_tile(taken, width / LANES, MIN(DEPTH, depth - k),
+                             a + r * down + k * across, down, across,
+                             packed + j * capacity + k * width, c + r * c_down + j, c_down,
+                             add || k);
+                }
+            }
+}

@@ -1,0 +1,143 @@
+"""Building C with the system's compiler, and keeping the results in the user's cache folder."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from ...files import write_atomically
+from .rows import Unavailable
+
+# No -ffast-math: it would drop NaNs, and switch off denormal numbers for the whole process.
+FLAGS = ["-O2", "-shared", "-fPIC", "-fno-math-errno", "-ffp-contract=fast"]
+CACHE_FILES = 1000  # the oldest go first; a file is about 20 kB
+
+_loaded: dict[str, ctypes.CDLL] = {}
+
+
+def settings() -> tuple[str | None, ...]:
+    """The environment's say in which compiler is used."""
+    return os.environ.get("CC"), os.environ.get("PATH")
+
+
+def load(*sources: str) -> list[ctypes.CDLL]:
+    """Each source as a loaded library: from this process, from the cache, or newly built."""
+    command = _compiler()
+    program = os.stat(command[0])
+    identity = repr((command, FLAGS, program.st_size, program.st_mtime_ns, _processor()))
+    keys = [_digest(f"{identity}\n{source}".encode()) for source in sources]
+    missing = {key: source for key, source in zip(keys, sources) if key not in _loaded}
+    if missing:
+        with ThreadPoolExecutor() as pool:
+            found = pool.map(
+                lambda key: _cached(key) or _build(command, missing[key], key), missing
+            )
+            _loaded.update(zip(missing, found))
+    return [_loaded[key] for key in keys]
+
+
+def _compiler() -> list[str]:
+    if os.name != "posix" or sys.maxsize < 2**32:
+        raise Unavailable("it needs 64-bit Linux, macOS or another Unix")
+    try:
+        chosen = shlex.split(os.environ.get("CC", ""))
+    except ValueError as error:
+        raise Unavailable(f"CC is not a command ({error})") from error
+    for name in chosen[:1] or ["cc", "gcc", "clang"]:
+        if path := shutil.which(name):
+            return [os.path.abspath(path), *chosen[1:]]
+    missing = f"CC names {chosen[0]}, which was not found" if chosen else "no C compiler was found"
+    raise Unavailable(f"{missing}; install gcc or clang, or set CC")
+
+
+@functools.cache
+def _processor() -> str:
+    """What tells processors apart, since machines may share a home folder."""
+    try:
+        with open("/proc/cpuinfo") as file:
+            lines = file.read(8192).split("\n\n")[0].splitlines()
+        if found := [x for x in lines if x.startswith(("model", "flags", "Features", "CPU part"))]:
+            return "\n".join(found)
+    except OSError:
+        pass
+    return f"{platform.machine()} {platform.node()}"
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def cache_folder() -> Path | None:
+    """The user's own folder for built code. None if there is none that only they can write to."""
+    with contextlib.suppress(OSError, RuntimeError):
+        base = Path(os.environ.get("XDG_CACHE_HOME", ""))
+        if not base.is_absolute():
+            base = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
+        folder = base / "minigrad"
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+        if status.st_uid == os.geteuid() and not status.st_mode & 0o022:
+            return folder
+    return None
+
+
+def _cached(key: str) -> ctypes.CDLL | None:
+    """A file's name ends in the digest of its content: loading a damaged library could crash."""
+    folder = cache_folder()
+    for path in folder.glob(f"{key}-*.so") if folder else ():
+        with contextlib.suppress(OSError):
+            if path.stem.endswith(_digest(path.read_bytes())):
+                return ctypes.CDLL(str(path))
+            path.unlink()
+    return None
+
+
+def _build(command: list[str], source: str, key: str) -> ctypes.CDLL:
+    try:
+        with tempfile.TemporaryDirectory(prefix="minigrad-") as scratch:
+            built = Path(scratch, f"{key}.so")
+            _compile(command, source, built)
+            _store(key, built.read_bytes())
+            return _cached(key) or ctypes.CDLL(str(built))
+    except OSError as error:
+        raise Unavailable(f"building with {command[0]} failed ({error})") from error
+
+
+def _compile(command: list[str], source: str, built: Path) -> None:
+    built.with_suffix(".c").write_text(source, "utf-8")
+    files = ["-o", str(built), str(built.with_suffix(".c")), "-lm"]
+    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    has_target = any(word.startswith(("-march", "-mcpu")) for word in command)
+    native = [] if has_target else [["-march=native" if is_x86 else "-mcpu=native"]]
+    for target in [*native, []]:  # a compiler that does not know this processor still serves
+        result = subprocess.run(
+            [*command, *target, *FLAGS, *files],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        if not result.returncode:
+            return
+    lines = result.stderr.strip().splitlines() or [f"exit status {result.returncode}"]
+    raise Unavailable(f"{command[0]} failed ({next((x for x in lines if 'error' in x), lines[0])})")
+
+
+def _store(key: str, content: bytes) -> None:
+    if folder := cache_folder():
+        with contextlib.suppress(OSError):  # a read-only cache only costs a build next time
+            write_atomically(folder / f"{key}-{_digest(content)}.so", content)
+            files = sorted(folder.glob("*.so"), key=os.path.getmtime)
+            for path in files[:-CACHE_FILES]:
+                path.unlink()
