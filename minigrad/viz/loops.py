@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from ..autograd import ops
-from ..autograd.context import Run
+from ..autograd.context import Run, Scope
 from ..autograd.graph import Node
 from .elements import is_move, is_padding, operands
 
@@ -163,7 +162,7 @@ def find_loops(order: list[Node]) -> list[Loop]:
     steps: dict[Run, dict[int, list[Node]]] = {}
     starts: dict[Run, list[Node]] = {}
     for node in order:
-        for run, step in reversed(list(_places(node))):
+        for run, step in _places(node.scope):
             if step is not None:
                 steps.setdefault(run, {}).setdefault(step, []).append(node)
             elif node.primitive is ops.carry:
@@ -171,12 +170,13 @@ def find_loops(order: list[Node]) -> list[Loop]:
     return [Loop(run, steps[run], starts.get(run, [])) for run in steps]
 
 
-def _places(node: Node) -> Iterator[tuple[Run, int | None]]:
-    """The run and step of a node, then those of each run around that one."""
-    scope = node.scope
+def _places(scope: Scope) -> list[tuple[Run, int | None]]:
+    """The run and step of a scope, after those of each run around that one."""
+    places: list[tuple[Run, int | None]] = []
     while scope.run:
-        yield scope.run, scope.step
+        places.insert(0, (scope.run, scope.step))
         scope = scope.run.outer
+    return places
 
 
 def _unused(name: str, taken: set[str]) -> str:

@@ -238,13 +238,14 @@ class Operations:
         return box.node in self.starts
 
     def runs_before(self) -> dict[Operation, frozenset[Loop]]:
-        """The runs that each box follows from. A leaf goes with the first box that reads it."""
+        """The runs that lead straight to each box outside them. A leaf goes with its reader."""
         before: dict[Node, frozenset[Loop]] = {}
         for node in self.nodes:
-            runs = [before[each] for each in operands(node)]
-            place = self.home(node)
-            before[node] = frozenset(place[:1] if place else ()).union(*runs)
-        found = {box: before[box.node] for box in self.boxes.values() if box.node}
+            if not self.home(node):
+                homes = (self.home(each) for each in operands(node))
+                runs = (before[each] for each in operands(node) if each in before)
+                before[node] = frozenset(home[0] for home in homes if home).union(*runs)
+        found = {box: before[box.node] for box in self.boxes.values() if box.node and not box.place}
         for source, target in reversed(self.edges):
             if source.node and not source.node.inputs and not source.place:
                 found[source] = found[target]

@@ -67,7 +67,7 @@ class _Blocks:
         self.grid = Grid(list(self.spots.values()), list(self.bundles.values()), {}, head_room=12)
 
     def _make_blocks(self) -> dict[Operation, Box]:
-        """A block for each step and gap, and one for what follows each set of runs."""
+        """A block for each step and gap, and one for what comes straight after each set of runs."""
         operations, timeline = self.operations, self.operations.timeline.trace()
         columns: dict[object, int] = {}
         blocks: dict[object, Box] = {}

@@ -25,9 +25,7 @@ class Timeline:
         self.nodes = _shown(recording)
         self.moments = [(loop, step) for loop in self.loops for step in sorted(loop.steps)]
         self.number = {moment: number for number, moment in enumerate(self.moments)}
-        self.place = {
-            node: (loop, step) for loop in self.loops for node, step in loop.step_of.items()
-        }
+        self.place = {node: place for place in self.moments for node in place[0].steps[place[1]]}
         # Stacked layers and both directions run along one sequence, and the first speaks for all.
         self.leader = {loop: loop for loop in self.loops}
         # Both arrays end with the entries that the negative labels index.
@@ -38,9 +36,10 @@ class Timeline:
     def trace(self) -> Timeline:
         """Work out every node's moments, and which runs share a sequence."""
         readers = self._trace_back()
+        first_steps = {(loop, next(iter(loop.steps))) for loop in self.loops}
         first_step_ends = {}
         for node in self.nodes:
-            if (place := self.place.get(node)) and place[1] == next(iter(place[0].steps)):
+            if (place := self.place.get(node)) and place in first_steps:
                 first_step_ends[place[0]] = node
         for node in self.nodes:
             if place := self.place.get(node):
@@ -151,9 +150,19 @@ class Timeline:
 
 
 def _shown(recording: Recording) -> list[Node]:
-    """The graph's nodes in order, without those that serve only padding or indexing."""
-    needed = {recording.root}
+    """The graph's nodes in order, without those that serve only padding or indexing.
+
+    Each leaf comes just before its first reader: when it was made is no part of the computation.
+    """
+    needed, wanted = {}, {recording.root}
     for node in reversed(recording.order):
-        if node in needed:
-            needed.update(operands(node))
-    return [node for node in recording.order if node in needed]
+        if node in wanted:
+            needed[node] = operands(node)
+            wanted.update(needed[node])
+    ordered: dict[Node, None] = {}
+    for node in recording.order:
+        if node.inputs and node in needed:
+            for operand in needed[node]:
+                ordered.setdefault(operand)
+            ordered[node] = None
+    return list(ordered) or [recording.root]
