@@ -26,7 +26,7 @@ def batched(node: Node, timed: list[bool]) -> Function | None:
     def with_params(**changed: Any) -> Function:
         return functools.partial(forward, **(params | changed))
 
-    if node.primitive.elementwise or name == "matmul":
+    if node.primitive.elementwise or name in ("matmul", "row_dot"):
         return _aligned(with_params(), node, timed)
     if name in ("sum", "max", "min"):
         return with_params(axis=tuple(axis + 1 for axis in params["axis"]))

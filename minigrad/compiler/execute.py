@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -37,16 +38,20 @@ class Results(NamedTuple):
 class Executable:
     """A schedule with its kernel. It holds no array between runs, so threads may share it."""
 
-    def __init__(self, schedule: Schedule, kernel: Kernel) -> None:
-        self.schedule, self.kernel = schedule, kernel
+    def __init__(self, schedule: Schedule, kernel: Kernel, results: int = 0) -> None:
+        """The first `results` stacked outputs go to the user; the others are saved for backward."""
+        self.schedule, self.kernel, loop = schedule, kernel, schedule.loop
         self.totals = [node for node in schedule.step + schedule.after if node.primitive in TOTALS]
-        self.computed = list(dict.fromkeys(schedule.loop.stacked).keys() - schedule.loop.sequences)
-        self.computed.sort(key=schedule.loop.stacked.index)
+        computed = [node for node in dict.fromkeys(loop.stacked) if node not in loop.sequences]
+        self.results = [node for node in computed if node in loop.stacked[:results]]
+        self.saved = [node for node in computed if node not in self.results]
+        self.copied = [node for node in computed if node not in schedule.writes]
+        self.passing = [node for node in schedule.writes if node not in computed]
 
         # Work on many steps goes in blocks, so that its temporary arrays stay in the cache and do
         # not grow with the sequence. Each block also makes a pass over the weights.
         outside = [node for node in schedule.before + schedule.after if node not in self.totals]
-        temporary = outside + [node for node in schedule.writes if node not in self.computed]
+        temporary = outside + self.passing
         weights = [node.value.size for node in schedule.loop.fixed + self.totals]
         budget = max([BLOCK, *(2 * size for size in weights)])
         widest = max((node.value.size for node in temporary), default=0)
@@ -54,25 +59,15 @@ class Executable:
 
     @np.errstate(all="ignore")
     def run(
-        self,
-        fixed: Arrays,
-        sequences: Arrays,
-        state: Arrays,
-        steps: int,
-        reverse: bool,
-        kept: int = 0,
+        self, fixed: Arrays, sequences: Arrays, state: Arrays, steps: int, reverse: bool
     ) -> Results:
-        """Run the loop. Stacked outputs after the first `kept` share one allocation."""
         schedule, loop = self.schedule, self.schedule.loop
         shared = schedule.constants | dict(zip(loop.fixed, fixed))
         _compute(schedule.once, shared)
-        stacks = _allocate(
-            [node for node in self.computed if node not in loop.stacked[:kept]], steps
-        )
-        for node in self.computed:
-            if node not in stacks:
-                stacks[node] = np.empty((steps, *node.value.shape), node.value.dtype)
-        timed = stacks | dict(zip(loop.sequences, sequences))
+        timed = _allocate(self.saved, steps)
+        timed.update(zip(loop.sequences, sequences))
+        for node in self.results:
+            timed[node] = np.empty((steps, *node.value.shape), node.value.dtype)
 
         starts = range(0, steps, self.block or steps)
         for start in reversed(starts) if reverse else starts:
@@ -80,15 +75,12 @@ class Executable:
             count = block.stop - start
             values = shared | (timed if count == steps else {x: timed[x][block] for x in timed})
             self._compute_batched(schedule.before, values)
-            for node in schedule.writes:
-                if node not in stacks:
-                    values[node] = np.empty((count, *node.value.shape), node.value.dtype)
+            values |= _allocate(self.passing, count)
             state = self.kernel(values, state, count, reverse)
             self._compute_batched(schedule.after, values)
 
-            for node in stacks:
-                if node not in schedule.writes:
-                    stacks[node][block] = shared.get(node, values[node])
+            for node in self.copied:
+                timed[node][block] = values[node]
             for node in self.totals:
                 if node in shared:
                     shared[node] += values[node]
@@ -115,12 +107,11 @@ def _allocate(nodes: list[Node], steps: int) -> Values:
     The allocator keeps one large block for the next call, where it would hand many back to the
     system and pay a page fault for each 4 kB to get them again.
     """
-    offsets, size = [], 0
-    for node in nodes:
-        offsets.append(size)
-        size += -(-steps * node.value.size * node.value.dtype.itemsize // 64) * 64
-    memory = np.empty(size, np.uint8)
+    if not nodes:
+        return {}
+    sizes = [-(-steps * x.value.size * x.value.dtype.itemsize // 64) * 64 for x in nodes]
+    memory = np.empty(sum(sizes), np.uint8)
     return {
         node: np.ndarray((steps, *node.value.shape), node.value.dtype, memory, offset)
-        for node, offset in zip(nodes, offsets)
+        for node, offset in zip(nodes, itertools.accumulate([0, *sizes]))
     }

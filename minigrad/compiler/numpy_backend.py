@@ -10,15 +10,19 @@ from typing import Any
 import numpy as np
 
 from ..autograd.graph import Node
-from .execute import Arrays, Executable, Values
+from .execute import Arrays, Values
+from .fewer_calls import fewer_calls
 from .loop import Level, Loop, op
 from .schedule import Schedule, schedule
+from .totals import with_totals
+
+SMALL = 1 << 13  # numbers
 
 
-def build(loop: Loop) -> Executable:
+def build(loop: Loop) -> tuple[Schedule, NumpyKernel]:
     # A NumPy call costs more than a small array's arithmetic, so all that can leave the loop does.
-    scheduled = schedule(loop, prefers_outside=lambda node: True)
-    return Executable(scheduled, NumpyKernel(scheduled))
+    scheduled = schedule(with_totals(fewer_calls(loop)), prefers_outside=lambda node: True)
+    return scheduled, NumpyKernel(scheduled)
 
 
 class NumpyKernel:
@@ -75,7 +79,6 @@ class _Writer:
             name = self.name(node)
             if schedule.levels[node] == Level.FIXED:
                 arguments.append(name)
-                self.setup.append(f"{name} = np.asarray({name}, order='C')")
             else:
                 arguments.append(f"all_{name}")
                 self.iterated[name] = f"all_{name}[order]"
@@ -136,9 +139,23 @@ class _Writer:
         alike = all(x.value.dtype == node.value.dtype and x.value.ndim == 2 for x in node.inputs)
         if _is_ufunc(node):
             function = self.constant(node.primitive.forward, op(node))
+            listed = ", ".join(self._spread(each, node) for each in node.inputs)
             self.body.append(f"{name} = {function}({listed}, {self._buffer(node)})")
+        elif op(node) == "matmul" and is_float and alike and self._is_faster_transposed(node):
+            left, weight = operands
+            self.setup += [
+                f"weight_{name} = np.ascontiguousarray({weight}.T)",
+                f"out_{name} = np.empty({node.value.shape[::-1]}, {weight}.dtype)",
+                f"{name} = out_{name}.T",
+            ]
+            self.body.append(f"weight_{name}.dot({left}.T, out_{name})")
         elif op(node) == "matmul" and is_float and alike:
+            if self.schedule.levels[node.inputs[1]] == Level.FIXED:
+                self.setup.append(f"{operands[1]} = np.ascontiguousarray({operands[1]})")
             self.body.append(f"{name} = {operands[0]}.dot({operands[1]}, {self._buffer(node)})")
+        elif op(node) == "row_dot":
+            out = self._buffer(node)
+            self.body.append(f"{name} = np.vecdot({listed}, {out}, keepdims=True)")
         elif op(node) == "sigmoid" and is_float:
             out, one = self._buffer(node), self.constant(np.ones((), node.value.dtype), "one")
             negated = f"np.negative({listed}, {out})"
@@ -148,6 +165,22 @@ class _Writer:
             self.body += [*self.parts[node], f"{name} = {self.places[node]}"]
         else:
             self._call(node, name, listed)
+
+    def _is_faster_transposed(self, node: Node) -> bool:
+        """BLAS repacks a large weight at each call, and does that best with it on the left."""
+        rows, weight = node.value.shape[0], node.inputs[1]
+        is_large = self.schedule.levels[weight] == Level.FIXED and weight.value.size >= 4 * SMALL
+        return is_large and 1 < rows <= 128 and node not in self.places
+
+    def _spread(self, operand: Node, node: Node) -> str:
+        """Repeat a fixed vector once to a small result's shape: broadcasting is slow to start."""
+        name, shape = self.name(operand), node.value.shape
+        is_fixed = self.schedule.levels[operand] == Level.FIXED and operand.value.ndim
+        if not is_fixed or operand.value.shape == shape or node.value.size > SMALL:
+            return name
+        spread = f"{name}_for_{self.name(node)}"
+        self.setup += [f"{spread} = np.empty({shape}, {name}.dtype)", f"{spread}[...] = {name}"]
+        return spread
 
     def _call(self, node: Node, name: str, listed: str) -> None:
         """Any other operation makes its own result, which is copied if it has a place to be."""

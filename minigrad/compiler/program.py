@@ -12,7 +12,6 @@ from .listing import listing
 from .loop import Loop
 from .simplify import simplify
 from .symbol import CompileError
-from .totals import with_totals
 from .tracing import Trace
 
 BACKENDS = ("auto", "numpy", "native")
@@ -31,7 +30,7 @@ class Program:
     """
 
     def __init__(self, trace: Trace, backend: str, needs_grad: bool) -> None:
-        self.checked: dict[Any, int] = {}  # how many steps each function has been seen to repeat
+        self.checked: dict[Any, tuple[int, int]] = {}  # see `scanning._check_repeats`
         self.backend = "numpy" if backend == "numpy" else "native"
         self.reason = "a C compiler works" if backend == "auto" else "asked for"
         if not all(node.value.size for node in trace.nodes):
@@ -58,14 +57,14 @@ class Program:
             seeded = frozenset(i for i, end in ends if step.nodes[end].value.dtype.kind == "f")
             self._whole_backward, wiring = self._build_backward(step, seeded)
             self.saved = wiring.saved
-        self.forward = self._build(step.forward(self.saved))
+        self.forward = self._build(step.forward(self.saved), len(trace.ys))
         self.forward.kernel.prepare()
 
-    def _build(self, loop: Loop) -> Executable:
+    def _build(self, loop: Loop, results: int = 0) -> Executable:
         backend = native if self.backend == "native" else numpy_backend
-        executable = backend.build(with_totals(simplify(loop)))
-        executable.schedule.forget_samples()
-        return executable
+        schedule, kernel = backend.build(simplify(loop))
+        schedule.forget_samples()
+        return Executable(schedule, kernel, results)
 
     def _build_backward(self, step: Step, seeded: frozenset[int]) -> tuple[Executable, Wiring]:
         loop, wiring = step.backward(seeded)

@@ -52,18 +52,12 @@ def compiled_scan(
     needs_grad = context.recording and any(node.requires_grad for node in trace.nodes)
     program = program_for(trace, backend, needs_grad)
 
-    # A step that changes with time cannot be compiled, so trace it again to see. Some change only
-    # later, hence the longer look the first time.
-    wanted = min(steps, CHECKED_STEPS)
-    for step in range(1, wanted if program.checked.get(author, 0) < wanted else min(steps, 2)):
-        trace, earlier = Trace(body, inputs, trace.state, run, step), trace
-        earlier.check_repeated_by(trace)
-    program.checked[author] = max(wanted, program.checked.get(author, 0))
+    trace = _check_repeats(body, trace, program, author, steps)
 
     fixed = [trace.nodes[position] for position in program.fixed]
     weights, series, start = ([x.value for x in part] for part in (fixed, inputs, trace.state))
     count = len(trace.ys)
-    stacked, final, _ = program.forward.run(weights, series, start, steps, run.reverse, count)
+    stacked, final, _ = program.forward.run(weights, series, start, steps, run.reverse)
 
     scan = record(_scan, (*inputs, *trace.state, *fixed), {}, np.zeros(()))
     if scan.inputs:
@@ -86,6 +80,22 @@ def _trace(body: Body, inputs: list[Node], state: Tensors, run: Run) -> Trace:
             return trace
         state = [as_tensor(each, dtype) for each, dtype in zip(state, dtypes)]
     raise CompileError(f"The state's dtype changes at every step. Keep to one, or {UNCOMPILED}.")
+
+
+def _check_repeats(body: Body, trace: Trace, program: Program, author: Any, steps: int) -> Trace:
+    """Refuse a step that changes with time, by tracing it again. Return the latest trace.
+
+    Some steps change only late, so a function that is new to the program gets a long look. After
+    that, one more trace is enough, and only when the step's constants are not those of last time.
+    """
+    seen, constants = program.checked.get(author, (0, None))
+    wanted, now = min(steps, CHECKED_STEPS), trace.constants()
+    for step in range(1, wanted if seen < wanted else min(steps, 2) if now != constants else 1):
+        trace, earlier = Trace(body, trace.xs, trace.state, trace.run, step), trace
+        earlier.check_repeated_by(trace)
+    if steps > 1:
+        program.checked[author] = max(seen, wanted), now
+    return trace
 
 
 def _backward(grads: Gradients, out: Any, *inputs: np.ndarray, recording: Recording) -> list[Any]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from collections import Counter
 
+import numpy as np
+
 from ..autograd import ops
 from ..autograd.graph import Node
 from ..autograd.ops.indexing import ARRAY, Patch, patches
@@ -15,7 +17,7 @@ New = dict[Node, Tensor]
 
 
 def simplify(loop: Loop) -> Loop:
-    return regroup(tidy(tidy(loop)))  # what the first tidying makes, the second can tidy
+    return regroup(tidy(regroup(tidy(tidy(loop)))))  # each pass opens chances for the other
 
 
 def tidy(loop: Loop) -> Loop:
@@ -37,6 +39,17 @@ def tidy(loop: Loop) -> Loop:
             source = Tensor.of(x.node.inputs[0])
             axes = tuple(x.node.params["axes"][axis] for axis in node.params["axes"])
             return source if axes == tuple(range(x.ndim)) else source.transpose(axes)
+        if name == "sum" and op(x.node) == "negative" and x.dtype.kind == "f":
+            return again(node, [Tensor.of(x.node.inputs[0])]) * -1
+        is_by_known = name == "divide" and levels[node.inputs[1]] < levels[node] == Level.STATE
+        if is_by_known and node.value.shape[-1:] == (1,) and node.value.dtype == x.dtype:
+            return x * (1 / operands[1].astype(x.dtype))  # for `regroup`: the factors of a norm
+        if node.primitive and node.primitive.elementwise and len(operands) > 1:  # it broadcasts
+            bare = [
+                Tensor.of(y.node.inputs[0]) if op(y.node) == "broadcast_to" else y for y in operands
+            ]
+            if np.broadcast_shapes(*(y.shape for y in bare)) == node.value.shape:
+                operands = bare
         if name == "affine":
             return functools.reduce(ops.add, operands[2:], x @ operands[1].T)
         if name == "add":
@@ -47,7 +60,7 @@ def tidy(loop: Loop) -> Loop:
             return (operands[1].T @ x.T).T if operands[1].shape[1] == 1 else None  # W @ column
         if name == "scatter":
             return _side_by_side(list(patches(operands, **node.params)))
-        return None
+        return again(node, operands)
 
     return loop.rewritten(rule)
 
@@ -115,9 +128,16 @@ def regroup(loop: Loop) -> Loop:
     def rule(node: Node, new: New) -> Tensor | None:
         if op(node) not in ("add", "multiply") or levels[node] != Level.STATE:
             return None
-        found = sorted(terms(node), key=levels.__getitem__)
-        if levels[found[1]] == Level.STATE or any(x.value.dtype != node.value.dtype for x in found):
+        found = sorted(terms(node), key=lambda x: (x.value.size, levels[x]))
+        if any(x.value.dtype != node.value.dtype for x in found) or node.value.dtype.kind != "f":
             return None
-        return functools.reduce(lambda a, b: again(node, [a, b]), [new[each] for each in found])
+        if op(node) == "add":  # the gradient of x * x has the same term twice
+            parts = [new[x] * n if n > 1 else new[x] for x, n in Counter(found).items()]
+        else:
+            parts = [new[x] for x in found]
+        is_better = levels[found[1]] < Level.STATE or found[1].value.size < node.value.size
+        if is_better or len(parts) < len(found):
+            return functools.reduce(lambda a, b: again(node, [a, b]), parts)
+        return None
 
     return loop.rewritten(rule)

@@ -26,12 +26,19 @@ def _merged(x: np.ndarray) -> np.ndarray:
     return x.reshape(math.prod(x.shape[:2]), *x.shape[2:])
 
 
+def _rows_total(x: np.ndarray) -> np.ndarray:
+    rows = _merged(x)
+    if rows.ndim == 2 and rows.flags.c_contiguous:  # BLAS is the faster adder
+        return np.ones((1, len(rows)), x.dtype).dot(rows)
+    return rows.sum(0, keepdims=True)
+
+
 def _lookups(values: np.ndarray, ids: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return scatter(values, ids, keys=[(ARRAY,)], shape=shape)
 
 
 total = Primitive("total", lambda x: x.sum(0))
-total_of_rows = Primitive("total_of_rows", lambda x: _merged(x).sum(0, keepdims=True))
+total_of_rows = Primitive("total_of_rows", _rows_total)
 total_of_products = Primitive("total_of_products", lambda a, b: _merged(a).T @ _merged(b))
 total_of_lookups = Primitive("total_of_lookups", _lookups)
 TOTALS = (total, total_of_rows, total_of_products, total_of_lookups)

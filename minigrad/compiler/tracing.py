@@ -38,6 +38,7 @@ class Trace:
         self.entries: list[Any] = []  # an Operation, or else the description of an input
         self.positions: dict[Node, int] = {}
         self.captured: list[Node] = []  # tensors and constants that the step used but did not make
+        self._kinds: list[Symbol] = []  # each node's shape and dtype
         self._samples: list[np.ndarray] = []
 
         stand_ins: Tensors = []
@@ -46,7 +47,7 @@ class Trace:
             shape = value.shape if is_state else value.shape[1:]
             node = Node(symbol(shape, value.dtype), inputs=(source,))
             node.requires_grad = source.requires_grad
-            self._append(node, (shape, value.dtype, is_state or source.requires_grad))
+            self._append(node, (shape, value.dtype, is_state or source.requires_grad), node.value)
             stand_ins.append(Tensor.of(node))
         self.start = node.serial
 
@@ -60,34 +61,40 @@ class Trace:
         self.next = [self._position(each.node) for each in next_state]
         self.structure = (len(xs), self.ys, self.next, self.entries)
 
-    def _append(self, node: Node, entry: Any) -> int:
+    def _append(self, node: Node, entry: Any, kind: Symbol) -> int:
         self.positions[node] = position = len(self.nodes)
         self.nodes.append(node)
         self.entries.append(entry)
+        self._kinds.append(kind)
         return position
 
     def _position(self, node: Node) -> int:
-        if node in self.positions:
-            return self.positions[node]
+        return self.positions[node] if node in self.positions else self._capture(node)
+
+    def _capture(self, node: Node) -> int:
         if type(node.value) is Symbol:
             raise leak_error()
         self.captured.append(node)
-        return self._append(node, (node.value.shape, node.value.dtype, node.requires_grad))
+        shape, dtype = node.value.shape, node.value.dtype
+        return self._append(node, (shape, dtype, node.requires_grad), symbol(shape, dtype))
 
     def _operation(self, primitive: Primitive, inputs: tuple[Node, ...], params: Any) -> Node:
-        operands, kinds, varies, requires_grad = [], [], False, False
+        key: tuple[Any, ...] = (primitive,)
+        operands: tuple[int, ...] = ()
+        varies = requires_grad = False
         for each in inputs:
-            operands.append(self._position(each))
-            kinds.append((each.value.shape, each.value.dtype))
+            operands += (position := self._position(each),)
+            key += (self._kinds[position],)
             varies = varies or type(each.value) is Symbol
             requires_grad = requires_grad or each.requires_grad
-        entry = Operation(primitive, tuple(operands), params, context.recording)
+        entry = Operation._make((primitive, operands, params, context.recording))
         if varies:
-            value = self._result(entry, (primitive, *kinds))
-            node = Node(value, primitive, inputs, params, context.scope, requires_grad)
+            kind = self._result(entry, key)
+            node = Node(kind, primitive, inputs, params, context.scope, requires_grad)
         else:
             node = record(primitive, inputs, params, evaluate(primitive, inputs, params))
-        self._append(node, entry)
+            kind = symbol(node.value.shape, node.value.dtype)
+        self._append(node, entry, kind)
         return node
 
     def _result(self, operation: Operation, key: tuple[Any, ...]) -> Symbol:
@@ -115,6 +122,10 @@ class Trace:
                 source = node.inputs[0].value
                 done.append(source[-self.run.reverse, ...] if len(done) < len(self.xs) else source)
         return done
+
+    def constants(self) -> int:
+        """A digest of the numbers that the step made for itself."""
+        return hash(tuple([x.value.tobytes() for x in self.captured if x.serial > self.start]))
 
     def check_repeated_by(self, other: Trace) -> None:
         """Raise unless another trace of the step, at a later time, did just the same."""

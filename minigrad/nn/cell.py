@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from ..autograd.creation import zeros
 from ..autograd.nested import leaves, rebuild, shapes
 from ..autograd.tensor import Tensor, as_tensor
 from . import checks
-from .module import Module
+from .module import Module, Parameter
 
 
 class Cell(Module):
@@ -31,7 +31,9 @@ class Cell(Module):
     def initial_state(self, batch_size: int) -> Any:
         """Zeros of shape (batch, hidden_size). Override it for other values or shapes."""
         dtype = cell_dtype(self)
-        state = tuple(zeros(batch_size, self.hidden_size, dtype=dtype) for _ in self.state_names)
+        state = tuple(
+            Tensor(np.zeros((batch_size, self.hidden_size), dtype)) for _ in self.state_names
+        )
         return state if len(state) > 1 else state[0]
 
     def __call__(self, x: Any, state: Any = None) -> Any:
@@ -63,7 +65,10 @@ class Cell(Module):
 
 def cell_dtype(cell: Cell) -> np.dtype:
     """The dtype of a cell's parameters; without any, the one that it was last cast to."""
-    return next((each.dtype for each in cell.parameters() if each.dtype.kind == "f"), cell._dtype)
+    for parameter in chain(vars(cell).values(), cell.parameters()):  # its own are found at once
+        if isinstance(parameter, Parameter) and parameter.dtype.kind == "f":
+            return parameter.dtype
+    return cell._dtype
 
 
 def starting_state(cell: Cell, batch_size: int, dtype: np.dtype) -> Any:

@@ -71,7 +71,10 @@ class Module:
 
     def _members(self) -> Iterator[tuple[str, Parameter | Module]]:
         for name, value in vars(self).items():
-            yield from _found_in(name, value)
+            if isinstance(value, (Parameter, Module)):
+                yield name, value
+            elif isinstance(value, _CONTAINERS):
+                yield from _found_in(name, value)
 
     def _named_parameters(self, above: tuple[Module, ...] = ()) -> Iterator[tuple[str, Parameter]]:
         """Every parameter under every name it has. `above` guards against links to a parent."""
@@ -121,7 +124,7 @@ class Module:
 
     def zero_grad(self) -> None:
         """Set every parameter's `.grad` to None."""
-        for parameter in self.parameters():
+        for _, parameter in self._named_parameters():
             parameter.grad = None
 
     def _cast(self: AnyModule, dtype: DTypeLike) -> AnyModule:
@@ -210,14 +213,16 @@ class Module:
         return "{}(\n{}\n)".format(type(self).__name__, textwrap.indent("\n".join(inside), "  "))
 
 
-def _found_in(name: str, value: Any) -> Iterator[tuple[str, Parameter | Module]]:
-    if isinstance(value, Parameter | Module):
-        yield name, value
-    elif isinstance(value, list | tuple | dict | deque):
-        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
-            if not isinstance(member, str | int | float):
-                yield from _found_in(f"{name}.{key}", member)
-    elif isinstance(value, set | frozenset) and any(
-        isinstance(each, Parameter | Module) for each in value
-    ):
-        raise TypeError(f"{name} is a set, whose order varies. Keep layers in an nn.ModuleList.")
+_CONTAINERS = (list, tuple, dict, deque, set, frozenset)
+
+
+def _found_in(name: str, container: Any) -> Iterator[tuple[str, Parameter | Module]]:
+    for key, value in container.items() if isinstance(container, dict) else enumerate(container):
+        if isinstance(value, (Parameter, Module)):
+            if isinstance(container, (set, frozenset)):
+                raise TypeError(
+                    f"{name} is a set, whose order varies. Keep layers in an nn.ModuleList."
+                )
+            yield f"{name}.{key}", value
+        elif isinstance(value, _CONTAINERS):
+            yield from _found_in(f"{name}.{key}", value)

@@ -14,7 +14,7 @@ from .shapes import Axes, axes_of, broadcast_to, expand_dims, flip, reshape, sha
 
 def _restore(reduced: Value, axis: tuple[int, ...], keepdims: bool) -> Value:
     """Put back the axes that a reduction removed, with size 1."""
-    return reduced if keepdims else expand_dims(reduced, axis)
+    return reduced if keepdims or not reduced.ndim else expand_dims(reduced, axis)
 
 
 def _sum_rule(g: Value, y: Value, x: Value, axis: tuple[int, ...], keepdims: bool) -> Value:

@@ -26,7 +26,7 @@ def shape_of(x: Value) -> tuple[int, ...]:
 
 
 def as_shape(shape: Any) -> tuple[int, ...]:
-    return tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+    return tuple(map(operator.index, shape if hasattr(shape, "__iter__") else [shape]))
 
 
 def axes_of(x: Value, axis: Axes) -> tuple[int, ...]:

@@ -33,12 +33,19 @@ void pack(count rows, count columns, const real *from, count down, count across,
     }
 }
 
+/* One row is too few sums to keep the processor busy, so it takes several terms at a time. */
 INLINE void tile(const int rows, const int vectors, count depth, const real *a, count down,
                  count across, const real *b, real *c, count c_down, int add) {
+    const int width = vectors * LANES, ways = rows > 1 ? 1 : vectors > 2 ? 2 : 4;
     vec sum[6][VECTORS];
-    UNROLL for (int r = 0; r < rows; r++)
+    UNROLL for (int r = 0; r < rows * ways; r++)
         UNROLL for (int v = 0; v < vectors; v++) sum[r][v] = splat(0);
-    for (count k = 0; k < depth; k++, a += across, b += vectors * LANES) {
+    count k = 0;
+    for (; ways > 1 && k + ways <= depth; k += ways, a += ways * across, b += ways * width)
+        UNROLL for (int w = 0; w < ways; w++)
+            UNROLL for (int v = 0; v < vectors; v++)
+                sum[w][v] += splat(a[w * across]) * load(b + w * width + v * LANES, LANES);
+    for (; k < depth; k++, a += across, b += width) {
         vec right[VECTORS];
         UNROLL for (int v = 0; v < vectors; v++) right[v] = load(b + v * LANES, LANES);
         UNROLL for (int r = 0; r < rows; r++) {
@@ -46,6 +53,8 @@ INLINE void tile(const int rows, const int vectors, count depth, const real *a, 
             UNROLL for (int v = 0; v < vectors; v++) sum[r][v] += left * right[v];
         }
     }
+    UNROLL for (int w = 1; w < ways; w++)
+        UNROLL for (int v = 0; v < vectors; v++) sum[0][v] += sum[w][v];
     UNROLL for (int r = 0; r < rows; r++)
         UNROLL for (int v = 0; v < vectors; v++) {
             real *to = c + r * c_down + v * LANES;

@@ -57,7 +57,10 @@ typedef void Product(count rows, count columns, count depth, const real *a, coun
                      count across, const real *packed, count capacity, real *c, count c_down,
                      int add);
 
-typedef struct { real *data; count step, row; } Array; /* strides, in numbers */
+typedef struct { real *data; count step, row; } Array; /* the strides are in bytes */
+#define STEP(array) (array.step / (count)sizeof(real))
+#define ROW(array) (array.row / (count)sizeof(real))
+#define ALIGNED(pointer) (real *)(((__UINTPTR_TYPE__)(pointer) + 63) / 64 * 64)
 
 INLINE vec splat(real x) { return x - (vec){0}; }
 

@@ -12,13 +12,16 @@ TILE = 64  # rows that go through time together
 CHUNK = 256  # rows that are gathered, over several steps, for one product of a weight's gradient
 
 TEMPLATE = """\
-void run(count steps, count all_rows, const Array *array, real *work,
-         Pack *pack, Product *product) {{
+void run(count steps, count reverse, count thread, count start, count stop, const Array *array,
+         real *work, Pack *pack, Product *product) {{
+    work = ALIGNED(work);
 {setup}
-    count tiles = (all_rows + {tile} - 1) / {tile}, gathered = 0;
+    count tiles = (stop - start + {tile} - 1) / {tile}, gathered = 0;
     for (count tile = 0; tile < tiles; tile++) {{
-        const count first = all_rows * tile / tiles, rows = all_rows * (tile + 1) / tiles - first;
-        for (count t = 0; t < steps; t++) {{
+        const count first = start + (stop - start) * tile / tiles;
+        const count rows = start + (stop - start) * (tile + 1) / tiles - first;
+        for (count done = 0; done < steps; done++) {{
+            const count t = reverse ? steps - 1 - done : done;
 {step}
         }}
     }}
@@ -45,8 +48,10 @@ class Writer:
 
     def __init__(self, plan: Plan) -> None:
         self.numbers = {buffer: number for number, buffer in enumerate(plan.buffers.values())}
-        self.arguments = [buffer for buffer in self.numbers if buffer.role != "scratch"]
-        self.work_size = 0
+        self.arguments = [
+            buffer for buffer in self.numbers if buffer.role not in ("scratch", "next")
+        ]
+        self.work_size = 16  # the slack for aligning it
         self.setup: list[str] = []
         self.step: list[str] = []
         self.gathered: dict[tuple[Span, bool], str] = {}
@@ -64,7 +69,7 @@ class Writer:
         self.source = TEMPLATE.format(setup=setup, step=step, tile=TILE)
 
     def _reserve(self, name: str, size: int) -> None:
-        self.setup.append(f"real *const {name} = work + {self.work_size};")
+        self.setup.append(f"real *const {name} = work + {self.work_size - 16};")
         self.work_size += size
 
     def _declare(self, buffer: Buffer) -> None:
@@ -78,19 +83,24 @@ class Writer:
                 self._reserve(f"p{n}", down * (TILE - 1) + width)
                 self.setup.append(f"const count down{n} = {down};")
             return
-        array = f"array[{self.arguments.index(buffer)}]"
-        if buffer.role == "weight":
-            depth = buffer.node.value.shape[0]
-            self._reserve(f"p{n}", depth * width)
-            source = f"{array}.data, {array}.step, {array}.row"
-            self.setup.append(f"pack({depth}, {buffer.width}, {source}, p{n}, {depth}, 0);")
-            return
-        # A state has two copies, which take turns at being read and written.
-        time = {"state": "(t & 1)", "next": "(~t & 1)"}.get(buffer.role, "t")
-        self.setup.append(f"const count down{n} = {array}.row;")
-        self.step.append(
-            f"real *const p{n} = {array}.data + {time} * {array}.step + first * down{n};"
+        role, node = ("state" if buffer.role == "next" else buffer.role), buffer.node
+        index = [(x.role, x.node, x.width) for x in self.arguments].index(
+            (role, node, buffer.width)
         )
+        data, step, row = f"array[{index}].data", f"STEP(array[{index}])", f"ROW(array[{index}])"
+        if role == "weight":
+            depth = node.value.shape[0]
+            self._reserve(f"p{n}", depth * width)
+            self.setup.append(
+                f"pack({depth}, {buffer.width}, {data}, {step}, {row}, p{n}, {depth}, 0);"
+            )
+        elif op(node) == "total_of_products":
+            self.setup.append(f"real *const p{n} = {data} + thread * {step};")
+        else:
+            turns = {"state": "(done & 1)", "next": "(~done & 1)", "total": "thread"}
+            start = f"{data} + {turns.get(buffer.role, 't')} * {step} + first * down{n}"
+            self.setup.append(f"const count down{n} = {row};")
+            self.step.append(f"real *const p{n} = {start};")
 
     def _rows(self, span: Span) -> str:
         """A span as two arguments: its first row and its stride."""
@@ -145,12 +155,12 @@ class Writer:
         for task in tasks:
             left, right = task.operands
             a, b = self._gather(left, packed=False), self._gather(right, packed=True)
-            total = f"array[{self.arguments.index(task.result.buffer)}].data"
+            total = f"p{self.numbers[task.result.buffer]}"
             down, total_down = _spaced(padded(left.width)), padded(right.width)
             operands = f"{a}, 1, {down}, {b}, {CHUNK}, {total}, {total_down}"
             products.append(f"product({left.width}, {right.width}, gathered, {operands}, 1);")
         if products:
-            is_due = f"gathered + rows > {CHUNK} || t == steps - 1"
+            is_due = f"gathered + rows > {CHUNK} || done == steps - 1"
             self.step += [
                 "gathered += rows;",
                 _block(f"if ({is_due}) {{", [*products, "gathered = 0;"]),
