@@ -2,6 +2,11 @@
 
 import functools
 import gc
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
 import tracemalloc
 
 import numpy as np
@@ -19,9 +24,50 @@ settings.register_profile(
 settings.load_profile("repeatable")
 
 
+def pytest_configure(config):
+    """Keep built C out of the user's cache. Workers and subprocesses inherit the one folder."""
+    if not hasattr(config, "workerinput"):
+        folder, patch = tempfile.mkdtemp(prefix="minigrad-tests-"), pytest.MonkeyPatch()
+        patch.setenv("XDG_CACHE_HOME", folder)
+        config.add_cleanup(patch.undo)
+        config.add_cleanup(functools.partial(shutil.rmtree, folder, ignore_errors=True))
+
+
+@pytest.fixture(scope="session")
+def c_compiler(tmp_path_factory):
+    """The command of a working C compiler. Without one the test is skipped, or fails in CI.
+
+    It is tried on C of its own, so that a fault in the generated C cannot pass for its absence.
+    """
+    source = tmp_path_factory.mktemp("probe") / "probe.c"
+    source.write_text("int probe(void) { return 0; }\n")
+    chosen = shlex.split(os.environ.get("CC", ""))
+    for name in chosen[:1] or ["cc", "gcc", "clang"]:
+        if path := shutil.which(name):
+            command = [path, *chosen[1:]]
+            build = [*command, "-shared", "-fPIC", "-o", source.with_suffix(".so"), source]
+            if subprocess.run(build, capture_output=True).returncode == 0:
+                return command
+            break
+    give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+    give_up("the native backend needs a working C compiler: install gcc or clang, or set CC")
+
+
+def _available(request):
+    if request.param == "native":
+        request.getfixturevalue("c_compiler")
+    return request.param
+
+
 @pytest.fixture(params=BACKENDS, ids=lambda backend: backend or "explicit")
 def backend(request):
-    return request.param
+    return _available(request)
+
+
+@pytest.fixture(params=BACKENDS[1:])
+def compiled(request):
+    """Each backend but the explicit graph."""
+    return _available(request)
 
 
 @pytest.fixture

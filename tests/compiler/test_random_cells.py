@@ -1,0 +1,20 @@
+"""Random cells give the explicit graph's values and gradients."""
+
+import pytest
+
+from tests.compiler.random_cells import RandomCell
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_any_cell_on_numpy(seed):
+    RandomCell(seed, wild=True).check("numpy")
+
+
+@pytest.mark.parametrize("seed", range(1000, 1016))
+def test_cells_whose_rows_never_mix_run_native(seed, c_compiler):
+    RandomCell(seed, wild=False).check("native")
+
+
+@pytest.mark.parametrize("seed", range(2000, 2010))
+def test_any_cell_on_auto_whether_or_not_it_is_native(seed):
+    RandomCell(seed, wild=True).check("auto")
