@@ -65,7 +65,7 @@ def pull_back(
 
 def backward(output: Tensor, grad: Any = None) -> None:
     """Add the gradient of `output` to `.grad` of the leaves that require one."""
-    seed = _seed(output, grad, "backward").numpy()
+    seed = _seed(output, grad, "backward")
     if not output.requires_grad:
         raise RuntimeError(
             "backward() found no graph: this tensor was computed under no_grad, or from nothing "
@@ -88,7 +88,7 @@ def grad(
 
     No `.grad` changes. With `create_graph=True` the results can be differentiated in turn.
     """
-    seed = _seed(output, grad, "grad")
+    seed = _seed(output, grad, "grad", create_graph)
     tensors = [inputs] if isinstance(inputs, Tensor) else list(inputs)
     for position, tensor in enumerate(tensors):
         if not (isinstance(tensor, Tensor) and tensor.requires_grad):
@@ -110,7 +110,7 @@ def grad(
         return node if owner is None else owner.origin
 
     sums: dict[Node, Value] = dict.fromkeys(tensor.origin for tensor in tensors)
-    seeds = {output.node: seed if create_graph else seed.numpy()}
+    seeds = {output.node: seed}
     with setting("recording", create_graph):
         for node, share in sweep(seeds, lambda node: identify(node) in sums, create_graph):
             _refuse_stale([node])
@@ -129,22 +129,25 @@ def _owner(node: Node) -> Tensor | None:
     return node.owner() if node.owner else None
 
 
-def _seed(output: Tensor, grad: Any, caller: str) -> Tensor:
+def _seed(output: Tensor, grad: Any, caller: str, create_graph: bool = False) -> Value:
     """The gradient that the sweep starts from: the caller's, or 1 for a scalar."""
     if not isinstance(output, Tensor):
         raise TypeError(f"{caller}() differentiates a Tensor; got {type(output).__name__}.")
-    ones = np.ones_like(output.node.value)
-    if ones.dtype.kind != "f":
-        raise TypeError(f"{caller}() needs a float32 or float64 tensor; got {ones.dtype}.")
-    if grad is None and ones.size != 1:
-        raise ValueError(
-            f"{caller}() needs a scalar; got shape {ones.shape}. Reduce it with .sum() or "
-            ".mean(), or pass grad= of that shape."
-        )
-    seed = as_tensor(ones if grad is None else grad, ones.dtype)
-    if seed.shape != ones.shape:
-        raise ValueError(f"grad= must have the output's shape {ones.shape}; got {seed.shape}.")
-    return seed
+    shape, dtype = output.shape, output.dtype
+    if dtype.kind != "f":
+        raise TypeError(f"{caller}() needs a float32 or float64 tensor; got {dtype}.")
+    if grad is None:
+        if output.node.value.size != 1:
+            raise ValueError(
+                f"{caller}() needs a scalar; got shape {shape}. Reduce it with .sum() or "
+                ".mean(), or pass grad= of that shape."
+            )
+        one = np.array(1, dtype, ndmin=len(shape))
+        return Tensor(one) if create_graph else one
+    seed = as_tensor(grad, dtype)
+    if seed.shape != shape:
+        raise ValueError(f"grad= must have the output's shape {shape}; got {seed.shape}.")
+    return seed if create_graph else seed.numpy()
 
 
 def _refuse_stale(nodes: Iterable[Node]) -> None:

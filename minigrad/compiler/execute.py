@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -29,12 +29,6 @@ class Kernel(Protocol):
         """Read `reads`, fill `writes`, set `totals`, all in `values`; return the next state."""
 
 
-class Results(NamedTuple):
-    stacked: Arrays
-    state: Arrays
-    summed: Arrays
-
-
 class Executable:
     """A schedule with its kernel. It holds no array between runs, so threads may share it."""
 
@@ -44,14 +38,15 @@ class Executable:
         self.totals = [node for node in schedule.step + schedule.after if node.primitive in TOTALS]
         computed = [node for node in dict.fromkeys(loop.stacked) if node not in loop.sequences]
         self.results = [node for node in computed if node in loop.stacked[:results]]
-        self.saved = [node for node in computed if node not in self.results]
+        self.saved = _Layout([node for node in computed if node not in self.results])
         self.copied = [node for node in computed if node not in schedule.writes]
-        self.passing = [node for node in schedule.writes if node not in computed]
+        passing = [node for node in schedule.writes if node not in computed]
+        self.passing = _Layout(passing)
 
         # Work on many steps goes in blocks, so that its temporary arrays stay in the cache and do
         # not grow with the sequence. Each block also makes a pass over the weights.
         outside = [node for node in schedule.before + schedule.after if node not in self.totals]
-        temporary = outside + self.passing
+        temporary = outside + passing
         weights = [node.value.size for node in schedule.loop.fixed + self.totals]
         budget = max([BLOCK, *(2 * size for size in weights)])
         widest = max((node.value.size for node in temporary), default=0)
@@ -60,12 +55,14 @@ class Executable:
     @np.errstate(all="ignore")
     def run(
         self, fixed: Arrays, sequences: Arrays, state: Arrays, steps: int, reverse: bool
-    ) -> Results:
+    ) -> tuple[Arrays, Arrays, Arrays]:
+        """The loop's stacked outputs, its last state and its sums."""
         schedule, loop = self.schedule, self.schedule.loop
-        shared = schedule.constants | dict(zip(loop.fixed, fixed))
+        shared = schedule.constants.copy()
+        shared.update(zip(loop.fixed, fixed))
         _compute(schedule.once, shared)
-        timed = _allocate(self.saved, steps)
-        timed.update(zip(loop.sequences, sequences))
+        timed = dict(zip(loop.sequences, sequences))
+        self.saved.allocate(timed, steps)
         for node in self.results:
             timed[node] = np.empty((steps, *node.value.shape), node.value.dtype)
 
@@ -75,7 +72,7 @@ class Executable:
             count = block.stop - start
             values = shared | (timed if count == steps else {x: timed[x][block] for x in timed})
             self._compute_batched(schedule.before, values)
-            values |= _allocate(self.passing, count)
+            self.passing.allocate(values, count)
             state = self.kernel(values, state, count, reverse)
             self._compute_batched(schedule.after, values)
 
@@ -87,7 +84,7 @@ class Executable:
                 else:
                     shared[node] = np.asarray(values[node])
         _compute(schedule.last, shared)
-        return Results([timed[x] for x in loop.stacked], state, [shared[x] for x in loop.summed])
+        return [timed[x] for x in loop.stacked], state, [shared[x] for x in loop.summed]
 
     def _compute_batched(self, nodes: list[Node], values: Values) -> None:
         for node in nodes:
@@ -97,21 +94,24 @@ class Executable:
 def _compute(nodes: list[Node], values: Values) -> None:
     for node in nodes:
         assert node.primitive
-        operands = [values[x] for x in node.inputs]
+        operands = map(values.__getitem__, node.inputs)
         values[node] = np.asarray(node.primitive.forward(*operands, **node.params))
 
 
-def _allocate(nodes: list[Node], steps: int) -> Values:
-    """An array of all steps for each node, cut from one block of memory.
+class _Layout:
+    """An array of all steps for each of some nodes, cut from one block of memory.
 
     The allocator keeps one large block for the next call, where it would hand many back to the
     system and pay a page fault for each 4 kB to get them again.
     """
-    if not nodes:
-        return {}
-    sizes = [-(-steps * x.value.size * x.value.dtype.itemsize // 64) * 64 for x in nodes]
-    memory = np.empty(sum(sizes), np.uint8)
-    return {
-        node: np.ndarray((steps, *node.value.shape), node.value.dtype, memory, offset)
-        for node, offset in zip(nodes, itertools.accumulate([0, *sizes]))
-    }
+
+    def __init__(self, nodes: list[Node]) -> None:
+        sizes = [node.value.size * node.value.dtype.itemsize for node in nodes]
+        self.starts, self.size = list(zip(nodes, itertools.accumulate([0, *sizes]))), sum(sizes)
+
+    def allocate(self, values: Values, steps: int) -> None:
+        if self.starts:
+            memory = np.empty(steps * self.size + 64 * len(self.starts), np.uint8)
+            for number, (node, start) in enumerate(self.starts):
+                kind, offset = node.value, (steps * start // 64 + number) * 64
+                values[node] = np.ndarray((steps, *kind.shape), kind.dtype, memory, offset)

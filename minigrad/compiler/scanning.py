@@ -102,14 +102,14 @@ def _backward(grads: Gradients, out: Any, *inputs: np.ndarray, recording: Record
     trace, program = recording.trace, recording.program
     loop, wiring = program.backward(trace, frozenset(grads))
     count = len(trace.ys)
-    state = [grads.get(count + number) for number in wiring.states]
+    state = []
+    for number in wiring.states:
+        grad, start = grads.get(count + number), trace.state[number].value
+        state.append(np.zeros(start.shape, start.dtype) if grad is None else grad)
     by_step, by_state, by_fixed = loop.run(
         [trace.nodes[position].value for position in wiring.fixed],
         [recording.saved[position] for position in wiring.saved] + [grads[y] for y in wiring.ys],
-        [
-            np.zeros_like(trace.state[number].value) if grad is None else grad
-            for number, grad in zip(wiring.states, state)
-        ],
+        state,
         len(inputs[0]),
         not trace.run.reverse,
     )

@@ -83,11 +83,12 @@ class Trace:
         operands: tuple[int, ...] = ()
         varies = requires_grad = False
         for each in inputs:
-            operands += (position := self._position(each),)
+            position = self._position(each)
+            operands += (position,)
             key += (self._kinds[position],)
             varies = varies or type(each.value) is Symbol
             requires_grad = requires_grad or each.requires_grad
-        entry = Operation._make((primitive, operands, params, context.recording))
+        entry = tuple.__new__(Operation, (primitive, operands, params, context.recording))
         if varies:
             kind = self._result(entry, key)
             node = Node(kind, primitive, inputs, params, context.scope, requires_grad)

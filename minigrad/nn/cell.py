@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from ..autograd.graph import Node
 from ..autograd.nested import leaves, rebuild, shapes
 from ..autograd.tensor import Tensor, as_tensor
 from . import checks
@@ -30,10 +30,8 @@ class Cell(Module):
 
     def initial_state(self, batch_size: int) -> Any:
         """Zeros of shape (batch, hidden_size). Override it for other values or shapes."""
-        dtype = cell_dtype(self)
-        state = tuple(
-            Tensor(np.zeros((batch_size, self.hidden_size), dtype)) for _ in self.state_names
-        )
+        zeros = np.zeros((batch_size, self.hidden_size), cell_dtype(self))
+        state = tuple([Tensor.of(Node(zeros)) for _ in self.state_names])
         return state if len(state) > 1 else state[0]
 
     def __call__(self, x: Any, state: Any = None) -> Any:
@@ -65,10 +63,10 @@ class Cell(Module):
 
 def cell_dtype(cell: Cell) -> np.dtype:
     """The dtype of a cell's parameters; without any, the one that it was last cast to."""
-    for parameter in chain(vars(cell).values(), cell.parameters()):  # its own are found at once
-        if isinstance(parameter, Parameter) and parameter.dtype.kind == "f":
-            return parameter.dtype
-    return cell._dtype
+    for own in vars(cell).values():  # the usual case, without a search
+        if type(own) is Parameter and own.dtype.kind == "f":
+            return own.dtype
+    return next((each.dtype for each in cell.parameters() if each.dtype.kind == "f"), cell._dtype)
 
 
 def starting_state(cell: Cell, batch_size: int, dtype: np.dtype) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 import warnings
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from reprlib import recursive_repr
 from typing import Any, TypeVar
 
@@ -71,6 +71,8 @@ class Module:
 
     def _members(self) -> Iterator[tuple[str, Parameter | Module]]:
         for name, value in vars(self).items():
+            if type(value) in _SETTINGS:
+                continue
             if isinstance(value, (Parameter, Module)):
                 yield name, value
             elif isinstance(value, _CONTAINERS):
@@ -99,16 +101,21 @@ class Module:
 
     def parameters(self) -> Iterator[Parameter]:
         """Each parameter once."""
-        return (parameter for _, parameter in self.named_parameters())
+        return iter([each for each in self._inside({}) if isinstance(each, Parameter)])
 
     def modules(self) -> Iterator[Module]:
         """This module and all those inside it, once each."""
-        found = [self]
-        for module in found:
-            for _, member in module._members():
-                if isinstance(member, Module) and member not in found:
-                    found.append(member)
-        return iter(found)
+        return iter([each for each in self._inside({}) if isinstance(each, Module)])
+
+    def _inside(self, found: dict[int, Parameter | Module]) -> Iterable[Parameter | Module]:
+        """Add this module and all that it holds to `found`, depth first."""
+        found[id(self)] = self
+        for _, member in self._members():
+            if isinstance(member, Parameter):
+                found[id(member)] = member
+            elif id(member) not in found:
+                member._inside(found)
+        return found.values()
 
     # Changing all of it
 
@@ -124,7 +131,7 @@ class Module:
 
     def zero_grad(self) -> None:
         """Set every parameter's `.grad` to None."""
-        for _, parameter in self._named_parameters():
+        for parameter in self.parameters():
             parameter.grad = None
 
     def _cast(self: AnyModule, dtype: DTypeLike) -> AnyModule:
@@ -213,6 +220,7 @@ class Module:
         return "{}(\n{}\n)".format(type(self).__name__, textwrap.indent("\n".join(inside), "  "))
 
 
+_SETTINGS = {bool, int, float, str, type(None)}  # most attributes, and quick to pass over
 _CONTAINERS = (list, tuple, dict, deque, set, frozenset)
 
 

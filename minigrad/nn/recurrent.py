@@ -19,6 +19,8 @@ from .cells import GRUCell, LSTMCell, RNNCell
 from .layers import Dropout
 from .module import Module, Parameter
 
+QUALIFIED = re.compile(r"(.+)_l(0|[1-9][0-9]*)(_reverse)?")  # a parameter's name in a layer
+
 # While this holds a list, each layer that runs adds itself and its input's shape to it.
 observed: ContextVar[list[tuple[Recurrent, Any]] | None] = ContextVar("observed", default=None)
 
@@ -154,11 +156,12 @@ class Recurrent(Module):
 
     def _locate(self, name: str) -> tuple[Cell, str] | None:
         """For a name such as `weight_hh_l0`, the cell that has the parameter and its name there."""
-        if match := re.fullmatch(r"(.+)_l\d+(_reverse)?", name):
-            for number, cell in enumerate(vars(self).get("cells", ())):
-                is_its_name = self._qualified(f"cells.{number}", match[1]) == name
-                if is_its_name and isinstance(getattr(cell, match[1], None), Parameter):
-                    return cell, match[1]
+        if (match := QUALIFIED.fullmatch(name)) and (cells := vars(self).get("cells")):
+            own, layer, reverse = match[1], int(match[2]), bool(match[3])
+            if layer < self.num_layers and reverse in self._directions:
+                cell = cells[layer * len(self._directions) + reverse]
+                if isinstance(getattr(cell, own, None), Parameter):
+                    return cell, own
         return None
 
     def __getattr__(self, name: str) -> Any:

@@ -18,9 +18,9 @@ from ..loop import Loop, op
 from ..schedule import Schedule, schedule
 from ..totals import with_totals
 from . import toolchain
-from .fusion import Buffer, Plan
+from .fusion import Plan
 from .rows import Rows, Unavailable
-from .writer import Writer, padded
+from .writer import ARGUMENTS, Writer, padded
 
 # Starting a thread takes as long as this many multiply-adds take, several times over.
 WORK_FOR_A_THREAD = 20_000_000
@@ -42,97 +42,107 @@ def build(loop: Loop) -> tuple[Schedule, NativeKernel]:
 
 
 class NativeKernel:
+    """Gives the loop each argument as (time, rows, columns), in the loop's dtype.
+
+    In the place of time, a state has two copies that take turns, and a total over rows has one for
+    each thread. A weight is passed as it lies, since it is packed anyway.
+    """
+
     def __init__(self, schedule: Schedule, rows: Rows) -> None:
         plan = Plan(schedule, rows)
         writer = Writer(plan)
         self.source, self.work_size = writer.source, writer.work_size
-        self.arguments = writer.arguments
-        self.state, self.rows, self.dtype = schedule.loop.state, rows.count, rows.dtype
+        self.rows, self.dtype = rows.count, rows.dtype
         self.work_per_step = self.rows * sum(
             task.width * (task.operands[0].width if task.depth == 0 else ELEMENT_COST)
             for task in plan.tasks
         )
+        self.states, self.weights, self.fixed, self.sequences, self.stacked, self.totals = (
+            [(x.node, x.width) for x in writer.arguments if x.role == role] for role in ARGUMENTS
+        )
+        self.addresses = struct.Struct(f"{len(writer.arguments) + 1}P")
         self.function: Callable[..., None] | None = None
 
     def prepare(self) -> None:
-        header = f"#define BITS {8 * self.dtype.itemsize}\n{_text('vector.h')}\n"
+        header = (
+            f"#define BITS {8 * self.dtype.itemsize}\n"
+            f"#define OBJECT_HEADER {object.__basicsize__}\n{_text('vector.h')}\n"
+        )
         products, loop = toolchain.load(header + _text("products.c"), header + self.source)
         loop.run.restype = None
-        loop.run.argtypes = [ctypes.c_int64] * 5 + [ctypes.c_void_p] * 4
+        loop.run.argtypes = [ctypes.c_int64] * 5 + [ctypes.c_void_p] * 3
         self.helpers = [
             ctypes.cast(f, ctypes.c_void_p).value for f in (products.pack, products.product)
         ]
         self.function = loop.run
 
     def __call__(self, values: Values, state: Arrays, steps: int, reverse: bool) -> Arrays:
-        if self.function is None:
-            self.prepare()
-        threads = min(steps * self.work_per_step // WORK_FOR_A_THREAD, self.rows // 4)
+        rows, dtype = self.rows, self.dtype
+        threads = min(steps * self.work_per_step // WORK_FOR_A_THREAD, rows // 4)
         threads = min(threads, thread_limit()) if threads > 1 else 1
 
-        given = dict(zip(self.state, state))
-        arrays: Arrays = []
-        table: list[int] = []
-        for buffer in self.arguments:
-            array = self._array(buffer, given if buffer.role == "state" else values, steps, threads)
-            step, row = array.strides[:2]
-            table += (array.ctypes.data, step * (len(array) > 1), row * (array.shape[1] > 1))
+        arrays = []
+        for start, (_, width) in zip(state, self.states):
+            arrays.append(turns := np.empty((2, rows, width), dtype))
+            turns[0] = start.reshape(rows, width)
+        for node, _ in self.weights:
+            arrays.append(values[node])
+        for node, width in self.fixed:
+            arrays.append(_adjacent(values[node].reshape(1, -1, width), dtype))
+        for node, width in self.sequences:
+            arrays.append(_adjacent(_shaped(values[node], (steps, rows, width)), dtype))
+        casts = []
+        for node, width in self.stacked:
+            array = _shaped(values[node], (steps, rows, width))
+            if array.dtype != dtype:
+                casts.append((array, np.empty(array.shape, dtype)))
+                array = casts[-1][1]
             arrays.append(array)
-        packed = struct.pack(f"{len(table)}q", *table)
-
-        def run(thread: int, held: Arrays = arrays) -> None:  # an interrupt must not free them
-            assert self.function
-            first, stop = self.rows * thread // threads, self.rows * (thread + 1) // threads
-            work = np.empty(self.work_size, self.dtype)
-            self.function(
-                steps, reverse, thread, first, stop, packed, work.ctypes.data, *self.helpers
-            )
+        totals = []
+        for node, width in self.totals:
+            copies = 1 if threads == 1 or op(node) == "total" else threads
+            totals.append(np.zeros((copies, node.value.size // width, padded(width)), dtype))
+        arrays += totals
 
         if threads == 1:
-            run(0)
+            self._run(arrays, steps, reverse, 0, 1)
         else:
+            run = functools.partial(self._run, arrays, steps, reverse, threads=threads)
             with ThreadPoolExecutor(threads - 1) as pool:
-                others = [pool.submit(run, thread) for thread in range(1, threads)]
+                others = pool.map(run, range(1, threads))
                 run(0)
-                for other in others:
-                    other.result()
+                list(others)
 
-        for buffer, array in zip(self.arguments, arrays):
-            role, node = buffer.role, buffer.node
-            if role == "state":
-                given[node] = np.array(array[steps % 2], node.value.dtype).reshape(node.value.shape)
-            elif role == "total":
-                total = array[0] if len(array) == 1 else array.sum(0)
-                values[node] = total[:, : buffer.width].reshape(node.value.shape)
-            elif role == "stacked" and node.value.dtype != self.dtype:
-                values[node][...] = array.reshape(values[node].shape)
-        return list(given.values())
+        for wanted, written in casts:
+            wanted[...] = written
+        for (node, width), copies in zip(self.totals, totals):
+            total = copies[0, :, :width] if len(copies) == 1 else copies[..., :width].sum(0)
+            values[node] = _shaped(total, node.value.shape)
+        return [
+            np.asarray(_shaped(turns[steps % 2], node.value.shape), node.value.dtype)
+            for turns, (node, _) in zip(arrays, self.states)
+        ]
 
-    def _array(self, buffer: Buffer, values: Values, steps: int, threads: int) -> np.ndarray:
-        """An argument as (time, rows, columns), with adjacent columns, in the loop's dtype.
+    def _run(self, arrays: Arrays, steps: int, reverse: bool, thread: int, threads: int) -> None:
+        if self.function is None:
+            self.prepare()
+        assert self.function
+        first, stop = self.rows * thread // threads, self.rows * (thread + 1) // threads
+        work = np.empty(self.work_size, self.dtype)
+        addresses = self.addresses.pack(id(work), *map(id, arrays))  # see `Array` in vector.h
+        self.function(steps, reverse, thread, first, stop, addresses, *self.helpers)
 
-        In the place of time, a state has two copies that take turns, and a total over rows has one
-        for each thread. A weight is passed as it lies, since it is packed anyway.
-        """
-        role, node, width = buffer.role, buffer.node, buffer.width
-        if role == "total":
-            copies = 1 if op(node) == "total" else threads
-            return np.zeros((copies, node.value.size // width, padded(width)), self.dtype)
-        array = values[node]
-        if role == "weight":
-            return array
-        if role == "state":
-            turns = np.empty((2, self.rows, width), self.dtype)
-            turns[0] = array.reshape(self.rows, width)
-            return turns
-        array = array.reshape((1, -1, width) if role == "fixed" else (steps, self.rows, width))
-        if array.dtype == self.dtype and (array.strides[2] == array.itemsize or width == 1):
-            return array
-        if role == "stacked":
-            return np.empty(array.shape, self.dtype)
-        # What is only repeated, like the gradient of a sum, stays so.
-        step, row = array.strides[:2]
-        return np.ascontiguousarray(array[: None if step else 1, : None if row else 1], self.dtype)
+
+def _shaped(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return array if array.shape == shape else array.reshape(shape)
+
+
+def _adjacent(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The array with adjacent columns. What is only repeated, like a sum's gradient, stays so."""
+    step, row, column = array.strides
+    if array.dtype == dtype and (column == dtype.itemsize or array.shape[2] == 1):
+        return array
+    return np.ascontiguousarray(array[: None if step else 1, : None if row else 1], dtype)
 
 
 @functools.cache

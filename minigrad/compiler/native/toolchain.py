@@ -48,8 +48,8 @@ def load(*sources: str) -> list[ctypes.CDLL]:
 
 
 def _compiler() -> list[str]:
-    if os.name != "posix" or sys.maxsize < 2**32:
-        raise Unavailable("it needs 64-bit Linux, macOS or another Unix")
+    if os.name != "posix" or sys.maxsize < 2**32 or sys.implementation.name != "cpython":
+        raise Unavailable("it needs CPython on 64-bit Linux, macOS or another Unix")
     try:
         chosen = shlex.split(os.environ.get("CC", ""))
     except ValueError as error:

@@ -57,9 +57,15 @@ typedef void Product(count rows, count columns, count depth, const real *a, coun
                      count across, const real *packed, count capacity, real *c, count c_down,
                      int add);
 
-typedef struct { real *data; count step, row; } Array; /* the strides are in bytes */
-#define STEP(array) (array.step / (count)sizeof(real))
-#define ROW(array) (array.row / (count)sizeof(real))
+/* The start of a NumPy array object, as NumPy's binary interface fixes it. Reading the address and
+   strides here is several times as fast as asking for them in Python. */
+typedef struct { char header[OBJECT_HEADER]; real *data; int ndim; count *shape, *strides; } Array;
+
+/* In numbers, and 0 along an axis that is to be repeated. */
+INLINE count stride(const Array *array, int axis) {
+    return array->shape[axis] > 1 ? array->strides[axis] / (count)sizeof(real) : 0;
+}
+
 #define ALIGNED(pointer) (real *)(((__UINTPTR_TYPE__)(pointer) + 63) / 64 * 64)
 
 INLINE vec splat(real x) { return x - (vec){0}; }

@@ -11,10 +11,12 @@ from .rows import REDUCTIONS, expression
 TILE = 64  # rows that go through time together
 CHUNK = 256  # rows that are gathered, over several steps, for one product of a weight's gradient
 
+ARGUMENTS = ("state", "weight", "fixed", "sequence", "stacked", "total")  # roles, in this order
+
 TEMPLATE = """\
-void run(count steps, count reverse, count thread, count start, count stop, const Array *array,
-         real *work, Pack *pack, Product *product) {{
-    work = ALIGNED(work);
+void run(count steps, count reverse, count thread, count start, count stop,
+         const Array *const *array, Pack *pack, Product *product) {{
+    real *const work = ALIGNED(array[0]->data);
 {setup}
     count tiles = (stop - start + {tile} - 1) / {tile}, gathered = 0;
     for (count tile = 0; tile < tiles; tile++) {{
@@ -43,14 +45,12 @@ def _block(opening: str, lines: list[str], closing: str = "}") -> str:
 
 
 class Writer:
-    """`source` is the C function, whose `array` lists `arguments` and whose `work` has room for
-    `work_size` numbers."""
+    """`source` is the C function, whose `array` lists room for `work_size` numbers and then the
+    `arguments`."""
 
     def __init__(self, plan: Plan) -> None:
         self.numbers = {buffer: number for number, buffer in enumerate(plan.buffers.values())}
-        self.arguments = [
-            buffer for buffer in self.numbers if buffer.role not in ("scratch", "next")
-        ]
+        self.arguments = [x for role in ARGUMENTS for x in self.numbers if x.role == role]
         self.work_size = 16  # the slack for aligning it
         self.setup: list[str] = []
         self.step: list[str] = []
@@ -87,7 +87,12 @@ class Writer:
         index = [(x.role, x.node, x.width) for x in self.arguments].index(
             (role, node, buffer.width)
         )
-        data, step, row = f"array[{index}].data", f"STEP(array[{index}])", f"ROW(array[{index}])"
+        array = f"array[{index + 1}]"
+        data, step, row = f"data{n}", f"step{n}", f"down{n}"
+        self.setup += [
+            f"real *const {data} = {array}->data;",
+            f"const count {step} = stride({array}, 0), {row} = stride({array}, 1);",
+        ]
         if role == "weight":
             depth = node.value.shape[0]
             self._reserve(f"p{n}", depth * width)
@@ -99,7 +104,6 @@ class Writer:
         else:
             turns = {"state": "(done & 1)", "next": "(~done & 1)", "total": "thread"}
             start = f"{data} + {turns.get(buffer.role, 't')} * {step} + first * down{n}"
-            self.setup.append(f"const count down{n} = {row};")
             self.step.append(f"real *const p{n} = {start};")
 
     def _rows(self, span: Span) -> str:
