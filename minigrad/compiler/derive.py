@@ -102,8 +102,9 @@ class Step:
         """Give the backward graph a leaf of its own for each forward value that it reads."""
         positions = {node: position for position, node in enumerate(self.nodes)}
         leaves: dict[int, Node] = {}
+        forward = set(topological(*self.nodes))
         for node in topological(*loop.outputs):
-            if node not in positions:
+            if node not in forward:
                 inputs = []
                 for each in node.inputs:
                     if each in positions:  # made earlier than the node, to keep the order

@@ -140,7 +140,8 @@ class _Writer:
         if _is_ufunc(node):
             function = self.constant(node.primitive.forward, op(node))
             listed = ", ".join(self._spread(each, node) for each in node.inputs)
-            self.body.append(f"{name} = {function}({listed}, {self._buffer(node)})")
+            keyword = "out=" * (op(node) in ("maximum", "minimum"))  # elsewhere it only costs time
+            self.body.append(f"{name} = {function}({listed}, {keyword}{self._buffer(node)})")
         elif op(node) == "matmul" and is_float and alike and self._is_faster_transposed(node):
             left, weight = operands
             self.setup += [

@@ -68,12 +68,14 @@ def tidy(loop: Loop) -> Loop:
 def columns(key: tuple[object, ...], shape: tuple[int, ...]) -> range | None:
     """The stretch of the last axis that an index picks, if that is all it does."""
     parts = [part for part in key if part is not None]
-    if not shape or not parts or (... not in parts[:-1] and len(parts) != len(shape)):
+    if not shape or not parts or (... not in parts and len(parts) != len(shape)):
         return None
     *before, last = parts
     if any(part not in (..., slice(None)) for part in before):
         return None
-    if type(last) is int:
+    if last is ...:
+        last = slice(None)
+    elif type(last) is int:
         last = slice(last, last + 1 or None)
     picked = range(shape[-1])[last] if isinstance(last, slice) else None
     return picked if picked and picked.step == 1 else None

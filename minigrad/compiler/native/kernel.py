@@ -38,7 +38,8 @@ def build(loop: Loop) -> tuple[Schedule, NativeKernel]:
         if not (reason := next(filter(None, found), None)):
             return scheduled, NativeKernel(scheduled, rows)
         reasons.append(reason)
-    raise Unavailable(reasons[0])
+    has_batch = any(node.value.ndim > 1 for node in loop.state + loop.sequences)
+    raise Unavailable(reasons[0 if has_batch else 1])
 
 
 class NativeKernel:
