@@ -1,6 +1,6 @@
 """minigrad: write a cell as its equations, and see every gradient through time."""
 
-from . import nn, optim
+from . import compiler, nn, optim
 from .autograd.context import no_grad
 from .autograd.creation import (
     get_rng_state,
@@ -82,6 +82,7 @@ __all__ = [
     "argmax",
     "broadcast_to",
     "clip",
+    "compiler",
     "concatenate",
     "cos",
     "cumsum",

@@ -16,9 +16,9 @@ State = dict[str, Any]
 
 
 class Optimizer:
-    """The base class. A subclass names its settings and state, and writes `update`."""
+    """The base class. A subclass names its state, and writes `update`."""
 
-    settings: tuple[str, ...] = ("lr", "weight_decay")
+    settings: tuple[str, ...] = ()
     state_keys: tuple[str, ...] = ()  # "step" is a count; the others are shaped like the parameter
     lr: float
     weight_decay: float
@@ -39,6 +39,7 @@ class Optimizer:
                 )
         self.params = list(dict.fromkeys(params))  # a tied parameter is stepped once
         self.state: list[State] = [{} for _ in self.params]
+        self.settings = tuple(settings)
         vars(self).update({name: _checked(name, value) for name, value in settings.items()})
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -130,7 +131,6 @@ def _checked(name: str, value: Any) -> Any:
 class SGD(Optimizer):
     """Gradient descent, with momentum if asked."""
 
-    settings = ("lr", "momentum", "weight_decay", "nesterov")
     state_keys = ("momentum_buffer",)
     momentum: float
     nesterov: bool
@@ -163,7 +163,6 @@ class SGD(Optimizer):
 class Adam(Optimizer):
     """Steps of about `lr`, along a running mean of the gradient over its running magnitude."""
 
-    settings = ("lr", "betas", "eps", "weight_decay")
     state_keys = ("step", "exp_avg", "exp_avg_sq")
     betas: tuple[float, float]
     eps: float

@@ -180,3 +180,13 @@ def test_a_recurrent_network_learns_to_recall_its_first_input(on_backend, rng):
         nn.functional.cross_entropy(logits, ids[0]).backward()
         optimiser.step()
     assert mg.mean(logits.argmax(-1) == ids[0]).item() == 1
+
+
+def test_an_optimiser_that_writes_only_update_keeps_its_settings():
+    class Sign(optim.Optimizer):
+        def update(self, value, grad, state):
+            return value - self.lr * np.sign(grad)
+
+    first, second = (Sign([leaf([1.0])], lr=lr) for lr in (0.5, 0.1))
+    second.load_state_dict(first.state_dict())
+    assert repr(second) == "Sign(lr=0.5)"

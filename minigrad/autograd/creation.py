@@ -15,14 +15,14 @@ from .tensor import Tensor, as_tensor
 _generator = np.random.default_rng()
 
 
+class DrawnWhileTracing(RuntimeError):
+    """A trace records operations to run again, and a random draw is not one."""
+
+
 def generator() -> np.random.Generator:
     """minigrad's own generator. NumPy's global one is left alone."""
     if context.tracer:
-        raise RuntimeError(
-            "A compiled step cannot draw random numbers: it is traced, so every step would get "
-            "the same ones. Use nn.LockedDropout, pass the noise in as an input, or run it "
-            "uncompiled, with layer.compile(None) or backend=None."
-        )
+        raise DrawnWhileTracing
     return _generator
 
 

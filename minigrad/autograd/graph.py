@@ -56,33 +56,29 @@ def record(
     primitive: Primitive, inputs: tuple[Node, ...], params: dict[str, Any], value: Any
 ) -> Node:
     """Make the node for an operation that has given `value`. Every operation ends up here."""
-    scope, needs_grad = context.scope, False
     for node in inputs:
-        needs_grad = needs_grad or node.requires_grad
+        if node.requires_grad:
+            if context.recording and primitive.differentiable and value.dtype.kind == "f":
+                return Node(value, primitive, inputs, params, context.scope, True)  # requires_grad
+            break
+    return _without_gradient(Node(value, primitive, inputs, params, context.scope))
+
+
+def _without_gradient(node: Node) -> Node:
+    """No gradient passes this node, so it keeps its operands only within a model, for pictures."""
+    inputs, scope, node.inputs = node.inputs, node.scope, ()
+    blocks_gradient = any(map(attrgetter("requires_grad"), inputs))
+    unrecorded = any(map(attrgetter("unrecorded"), inputs))
     if not context.recording:
-        return Node(
-            value, primitive, (), params, scope, unrecorded=needs_grad or _unrecorded(inputs)
-        )
-    if (
-        needs_grad
-        and primitive.differentiable
-        and primitive.keeps_inputs
-        and value.dtype.kind == "f"
-    ):
-        return Node(value, primitive, inputs, params, scope, True)
-
-    # No gradient comes this way. The operands are kept only within a model, and not for long.
-    if not primitive.keeps_inputs:
-        return Node(value, primitive, (), params, scope)
-    depth = MAX_IDLE_DEPTH if needs_grad else max(map(attrgetter("idle_depth"), inputs))
-    depth += scope.step is None
-    in_model = scope.modules or scope.run or any(node.inputs for node in inputs)
-    kept, depth = (inputs, depth) if in_model and depth <= MAX_IDLE_DEPTH else ((), 0)
-    return Node(value, primitive, kept, params, scope, False, depth, _unrecorded(inputs))
-
-
-def _unrecorded(inputs: tuple[Node, ...]) -> bool:
-    return any(map(attrgetter("unrecorded"), inputs))
+        node.unrecorded = unrecorded or blocks_gradient
+    elif node.primitive and node.primitive.keeps_inputs:
+        node.unrecorded = unrecorded
+        depth = MAX_IDLE_DEPTH if blocks_gradient else max(map(attrgetter("idle_depth"), inputs))
+        depth += scope.step is None
+        in_model = scope.modules or scope.run or any(each.inputs for each in inputs)
+        if in_model and depth <= MAX_IDLE_DEPTH:
+            node.inputs, node.idle_depth = inputs, depth
+    return node
 
 
 def topological(*roots: Node) -> list[Node]:

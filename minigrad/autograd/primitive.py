@@ -57,7 +57,7 @@ class Primitive:
         for arg in args:
             if isinstance(arg, Tensor):
                 break
-        else:
+        else:  # no tensor among them
             return self.forward(*args, **params)
 
         inputs: list[Node] = []
@@ -85,7 +85,8 @@ class Primitive:
     def _operand(self, args: Sequence[Value], position: int) -> Node:
         """An argument as a node. Numbers, arrays and integers take a float tensor's dtype."""
         arg, dtype = args[position], None
-        if self.rules[position] if self.rules else self.promotes:
+        is_number = self.rules[position] if self.rules else self.promotes  # not an index or a test
+        if is_number:
             for other in args:
                 if isinstance(other, Tensor) and other.dtype.kind == "f":
                     dtype = other.dtype if dtype is None else max(dtype, other.dtype)

@@ -101,7 +101,7 @@ def grad(
             "grad() found no graph. Compute the output outside no_grad; if it is itself a "
             "gradient, take that one with create_graph=True."
         )
-    if create_graph:
+    if create_graph:  # a node that stands for a whole loop gives way to the loop's own nodes
         for node, explicit in expansions(output.node).items():
             node.primitive, node.inputs, node.params = ops.identity, (explicit,), {}
 

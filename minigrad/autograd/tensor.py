@@ -196,7 +196,8 @@ class Tensor(Operators):
         if self._buffer is not None:
             if self._buffer.tobytes() != self._node.value.tobytes():
                 self.assign(self._buffer.copy())
-            # Keep watching the buffer only if someone else still holds it.
+            # Keep watching the buffer only if someone else still holds it: otherwise letting
+            # go of it frees it, and the weak reference gives None.
             held, self._buffer = weakref.ref(self._buffer), None
             self._buffer = held()
         return self._node

@@ -5,8 +5,8 @@
 `scanning` puts the result on the graph as one node.
 """
 
-from .program import Program, check_backend
-from .scanning import compiled_scan, programs
+from .program import Program
+from .scanning import programs
 from .symbol import CompileError
 
-__all__ = ["CompileError", "Program", "check_backend", "compiled_scan", "programs"]
+__all__ = ["CompileError", "Program", "programs"]

@@ -68,14 +68,12 @@ def tidy(loop: Loop) -> Loop:
 def columns(key: tuple[object, ...], shape: tuple[int, ...]) -> range | None:
     """The stretch of the last axis that an index picks, if that is all it does."""
     parts = [part for part in key if part is not None]
-    if not shape or not parts or (... not in parts and len(parts) != len(shape)):
+    if not shape or not parts or (... not in parts[:-1] and len(parts) != len(shape)):
         return None
     *before, last = parts
     if any(part not in (..., slice(None)) for part in before):
         return None
-    if last is ...:
-        last = slice(None)
-    elif type(last) is int:
+    if type(last) is int:
         last = slice(last, last + 1 or None)
     picked = range(shape[-1])[last] if isinstance(last, slice) else None
     return picked if picked and picked.step == 1 else None
@@ -84,6 +82,14 @@ def columns(key: tuple[object, ...], shape: tuple[int, ...]) -> range | None:
 def _side_by_side(parts: list[Patch]) -> Tensor | None:
     """Patches of columns as a concatenation. This is how the gates' gradients come together."""
     shape, dtype = parts[0].shape, parts[0].values.dtype
+    whole = [x for x in parts if all(each in (None, ..., slice(None)) for each in x.key)]
+    if whole:  # as from x[..., None]
+        others = [x for x in parts if x not in whole]
+        terms = [x.values.reshape(shape) for x in whole]
+        if others:
+            joined = _side_by_side(others)
+            terms.append(Patch.total(others) if joined is None else joined)
+        return functools.reduce(ops.add, terms)
     spans = [None if ARRAY in part.key else columns(part.key, shape) for part in parts]
     placed = [(span, part.values) for span, part in zip(spans, parts) if span]
     if len(placed) < len(parts):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..autograd.context import Run, Scope, context
+from ..autograd.creation import DrawnWhileTracing
 from ..autograd.graph import Node, record
 from ..autograd.primitive import PRIMITIVES, Primitive
 from ..autograd.tensor import Tensor
@@ -55,6 +56,12 @@ class Trace:
         context.tracer = self._operation
         try:
             ys, next_state = body(stand_ins[: len(xs)], stand_ins[len(xs) :])
+        except DrawnWhileTracing as error:
+            raise CompileError(
+                "A compiled step cannot draw random numbers: it is traced, so every step would get "
+                "the same ones. Use nn.LockedDropout, pass the noise in as an input, or "
+                f"{UNCOMPILED}."
+            ) from error
         finally:
             context.scope, context.tracer = scope, None
         self.ys = [self._position(y.node) for y in ys]

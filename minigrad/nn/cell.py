@@ -13,6 +13,17 @@ from . import checks
 from .module import Module, Parameter
 
 
+class _SetByInit:
+    """Stands in for an attribute until `Cell.__init__` sets it."""
+
+    def __get__(self, cell: Cell | None, kind: type) -> Any:
+        if cell is None:
+            return self
+        raise AttributeError(
+            f"{kind.__name__}.__init__ must first call super().__init__(input_size, hidden_size)."
+        )
+
+
 class Cell(Module):
     """One step of a recurrence. Write `forward(x, state) -> state` as the cell's equations.
 
@@ -21,6 +32,8 @@ class Cell(Module):
     """
 
     state_names: tuple[str, ...] = ("h",)
+    input_size: Any = _SetByInit()
+    hidden_size: Any = _SetByInit()
 
     def __init__(self, input_size: int, hidden_size: int) -> None:
         if isinstance(self.state_names, str):

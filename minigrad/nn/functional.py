@@ -57,25 +57,28 @@ def binary_cross_entropy_with_logits(
 
 @composite
 def cross_entropy(
-    input: Any, target: Any, *, ignore_index: int = -100, reduction: str = "mean"
+    input: Any, target: Any, *, mask: Any = None, ignore_index: int = -100, reduction: str = "mean"
 ) -> Tensor:
-    """The cross-entropy of logits, whose **last** axis is the classes.
+    """The cross-entropy of logits, whose **last** axis is the classes, where `mask` is true.
 
     `target` holds class ids, in the shape of the other axes, or probabilities, in the shape of
     the logits. Ids equal to `ignore_index` count for nothing.
     """
     logits, ids = _floats(input), as_tensor(target)
+    keep = None if mask is None else _mask(mask, logits.shape[:-1])
     if logits.ndim and ids.shape == logits.shape and ids.dtype.kind == "f":
         weights = as_tensor(target, logits.dtype)
+        if keep is not None:
+            logits, weights = (ops.where(keep[..., None], each, 0) for each in (logits, weights))
         logs = ops.log_softmax(logits, -1)
         logs = ops.where((weights == 0) & (logs == -np.inf), 0, logs)
-        return _reduce(-(weights * logs).sum(-1), None, reduction)
+        return _reduce(-(weights * logs).sum(-1), keep, reduction)
     if not logits.ndim or ids.shape != logits.shape[:-1]:
         raise ValueError(
             f"cross_entropy takes classes on the last axis, so logits of shape {logits.shape} "
             f"need targets of shape {logits.shape[:-1]}; got {ids.shape}."
         )
-    keep = ids != ignore_index
+    keep = ids != ignore_index if keep is None else keep & (ids != ignore_index)
     ids = checks.ids(ids * keep, logits.shape[-1], "Class id")
     logs = ops.log_softmax(ops.where(keep[..., None], logits, 0), -1)
     return _reduce(-logs[(*np.indices(ids.shape, sparse=True), ids)], keep, reduction)
@@ -98,17 +101,20 @@ def _kept(loss: str, input: Any, target: Any, mask: Any) -> tuple[Tensor, Tensor
         )
     if mask is None:
         return input, target, None
+    keep = _mask(mask, input.shape)
+    return ops.where(keep, input, 0), ops.where(keep, target, 0), keep
+
+
+def _mask(mask: Any, shape: tuple[int, ...]) -> Tensor:
+    """A mask for the leading axes of `shape`, as booleans of that whole shape."""
     keep = as_tensor(mask)
-    if keep.shape != input.shape[: keep.ndim]:
-        raise ValueError(
-            f"mask must match the leading axes of the input {input.shape}; got {keep.shape}."
-        )
+    if keep.shape != shape[: keep.ndim]:
+        raise ValueError(f"mask must match the leading axes of {shape}; got {keep.shape}.")
     if keep.dtype != bool:
         if not np.isin(keep.numpy(), (0, 1)).all():
             raise ValueError("mask must hold booleans, or only 0 and 1; it is not a weight.")
         keep = keep != 0
-    keep = keep.reshape(keep.shape + (1,) * (input.ndim - keep.ndim)).broadcast_to(input.shape)
-    return ops.where(keep, input, 0), ops.where(keep, target, 0), keep
+    return keep.reshape(keep.shape + (1,) * (len(shape) - keep.ndim)).broadcast_to(shape)
 
 
 def _reduce(losses: Tensor, keep: Tensor | None, reduction: str) -> Tensor:

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from ..autograd.context import Call, Scope, context
 from ..autograd.tensor import Tensor
-from ..compiler import check_backend
+from ..compiler.program import check_backend
 
 AnyModule = TypeVar("AnyModule", bound="Module")
 

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import compiler
 from ..autograd import ops
 from ..autograd.context import Run, Scope, context, setting
 from ..autograd.nested import leaves, rebuild, shapes
 from ..autograd.ops.indexing import index
 from ..autograd.tensor import Tensor, as_tensor
+from ..compiler.program import check_backend
+from ..compiler.scanning import compiled_scan
 from . import padding
 
 Tensors = list[Tensor]
@@ -38,7 +39,7 @@ def scan(
     With a `backend` ("auto", "numpy" or "native") the loop runs compiled.
     """
     if backend is not None:
-        compiler.check_backend(backend)
+        check_backend(backend)
     dtype = _float_dtype(leaves(xs) + leaves(state))
     inputs, initial = _tensors(xs, "xs", dtype), _tensors(state, "state", dtype)
     _check_steps(inputs)
@@ -53,7 +54,7 @@ def scan(
         outputs, final = unroll(body, inputs, initial, run)
     else:
         author = getattr(step, "__code__", type(step)), type(getattr(step, "__self__", None))
-        outputs, final = compiler.compiled_scan(body, inputs, initial, run, backend, unroll, author)
+        outputs, final = compiled_scan(body, inputs, initial, run, backend, unroll, author)
     return rebuild(flat.output, outputs), rebuild(state, final)
 
 

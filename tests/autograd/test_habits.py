@@ -155,3 +155,8 @@ def test_tensors_are_keys_by_identity():
     a, b = mg.ones(2), mg.ones(2)
     assert {a: 1, b: 2}[a] == 1
     assert a not in [None, "a"]
+
+
+def test_cumsum_takes_one_axis():
+    with pytest.raises(TypeError):
+        mg.ones(2, 2).cumsum((0, 1))

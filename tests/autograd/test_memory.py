@@ -82,7 +82,7 @@ def test_plain_work_without_gradients_keeps_no_graph():
 
 @pytest.mark.parametrize("recurrent", [False, True])
 def test_a_frozen_layer_in_an_endless_loop_keeps_a_bounded_graph(recurrent, on_backend):
-    layer = on_backend(nn.RNN(3, 5) if recurrent else nn.Linear(5, 5))
+    layer = on_backend(nn.RNN(3, 5)) if recurrent else nn.Linear(5, 5)
     for parameter in layer.parameters():
         parameter.requires_grad = False
     h, sizes = mg.ones(1, 5), []

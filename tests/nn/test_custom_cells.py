@@ -142,3 +142,12 @@ def test_a_wrong_initial_state(state):
 
     with pytest.raises(ValueError, match=r"Faulty\.initial_state"):
         Faulty(HIDDEN, HIDDEN)(np.zeros((BATCH, HIDDEN)))
+
+
+def test_a_cell_that_skips_the_base_class_init_is_told_so():
+    class Forgetful(nn.Cell):
+        def __init__(self, input_size, hidden_size):
+            self.linear = nn.Linear(input_size, hidden_size)
+
+    with pytest.raises(AttributeError, match=r"Forgetful.__init__ must first call super"):
+        nn.Recurrent(Forgetful, 2, 3)

@@ -164,3 +164,17 @@ def test_bad_input(loss, target, options, message):
 def test_cross_entropy_refuses_targets_of_another_shape(shape, x):
     with pytest.raises(ValueError, match=r"last axis.*\(3, 2, 4\).*\(3, 2\)"):
         F.cross_entropy(x, np.zeros(shape, int))
+
+
+@pytest.mark.parametrize("as_probabilities", [False, True])
+def test_a_masked_cross_entropy_is_that_of_the_kept_rows(as_probabilities, rng):
+    mask = np.arange(3)[:, None] < np.array([3, 1])
+    values, ids = rng.normal(size=(3, 2, 4)), rng.integers(4, size=(3, 2))
+    hot, softmax = np.eye(4)[ids], np.exp(values) / np.exp(values).sum(-1, keepdims=True)
+    logits = leaf(np.where(mask[..., None], values, np.nan))
+    target = np.where(mask[..., None], hot, np.nan) if as_probabilities else np.where(mask, ids, 99)
+
+    loss = F.cross_entropy(logits, target, mask=mask)
+    loss.backward()
+    assert_close(loss.item(), -(hot * np.log(softmax))[mask].sum() / 4)
+    assert_close(logits.grad, (softmax - hot) * mask[..., None] / 4)

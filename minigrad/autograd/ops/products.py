@@ -63,7 +63,7 @@ affine = builtin(
     "affine",
     _affine,
     lambda g, y, x, w, b=None: _by_left(g, y, x, w.T),
-    lambda g, y, x, w, b=None: _by_right(x, y, g, w),  # with w transposed, x and g change places
+    lambda g, y, x, w, b=None: _by_right(x, y, g, w),  # (x.T @ g).T, which is g.T @ x
     unchanged,
 )
 

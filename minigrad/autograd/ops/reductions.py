@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from ..context import composite
 from ..primitive import Value, builtin
@@ -58,7 +59,9 @@ def argmax(x: Value, axis: int | None = None, keepdims: bool = False) -> Value:
 
 def cumsum(x: Value, axis: int | None = None) -> Value:
     """Running sums along `axis`; by default, along the flattened values."""
-    return _cumsum(reshape(x, -1), axis=0) if axis is None else _cumsum(x, axis=axes_of(x, axis)[0])
+    if axis is None:
+        return _cumsum(reshape(x, -1), axis=0)
+    return _cumsum(x, axis=normalize_axis_index(axis, len(shape_of(x))))
 
 
 def _count(x: Value, axis: Axes) -> int:
