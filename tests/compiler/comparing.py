@@ -18,7 +18,7 @@ def variable(rng, *shape, dtype="float64", scale=1.0):
 def weighted_sum(tensors):
     """A loss that gives every element a gradient of its own."""
     rng = np.random.default_rng(1)
-    return sum((x * rng.standard_normal(x.shape)).sum() for x in tensors)
+    return sum((x * rng.standard_normal(x.shape)).sum() for x in tensors if x.dtype.kind == "f")
 
 
 def program_of(tensor):
@@ -45,7 +45,7 @@ def outcome(run, backend, leaves, pick=None):
     if backend in ("numpy", "native"):
         assert {x.backend for x in mg.compiler.programs(results[0])} == {backend}
     picked = results if pick is None else [results[number] for number in pick]
-    loss = weighted_sum([x for x in picked if x.dtype.kind == "f"])
+    loss = weighted_sum(picked)
     if getattr(loss, "requires_grad", False):
         loss.backward()
     return results, [leaf.grad for leaf in leaves]

@@ -244,6 +244,7 @@ class RandomCell:
         self.has_integer_output = choose.random() < 0.2
         self.pick = choose.choice([None, None, [0], [-1], [0, -1]])
         self.frozen = choose.choice([0, 0, 0.4])
+        self.trained = self.rng.random(len(self.inputs) + len(self.states)) >= self.frozen
         self.parameters = {}
 
     def parameter(self, name, shape):
@@ -280,19 +281,11 @@ class RandomCell:
         leaf = mg.tensor(self.rng.standard_normal(stored), self.dtype)
         return leaf, view
 
-    def check(self, backend):
-        """Compare with the explicit graph twice, with other data, weights and length each time."""
-        trained = self.rng.random(len(self.inputs) + len(self.states)) >= self.frozen
-        for steps in (3, int(self.rng.integers(1, 9))):
-            results = self._check_once(backend, steps, trained)
-            for parameter in self.parameters.values():
-                parameter.data = parameter.data * self.rng.uniform(-1, 1, parameter.shape)
-        return results
-
-    def _check_once(self, backend, steps, trained):
+    def problem(self, steps):
+        """New data: a function of the backend that scans it, all the leaves, and the states'."""
         xs = [self.scattered((steps, *self.lead, width)) for width in self.inputs]
         state = [self.scattered((*self.lead, width)) for width in self.states]
-        for (leaf, _), wanted in zip(xs + state, trained):
+        for (leaf, _), wanted in zip(xs + state, self.trained):
             leaf.requires_grad = wanted
         ids = self.rng.integers(self.tokens, size=(steps, *self.lead))
         lengths = self.rng.integers(steps + 1, size=self.lead[0]) if self.has_lengths else None
@@ -303,8 +296,16 @@ class RandomCell:
 
         run(None)  # makes the parameters
         leaves = [leaf for leaf, _ in xs + state] + list(self.parameters.values())
-        excused = leaves if steps <= len(state) else [leaf for leaf, _ in state]
-        return assert_same(run, backend, leaves, self.pick, may_get_zeros=excused)
+        return run, leaves, [leaf for leaf, _ in state]
+
+    def check(self, backend):
+        """Compare with the explicit graph twice, with other data, weights and length each time."""
+        for steps in (3, int(self.rng.integers(1, 9))):
+            run, leaves, state = self.problem(steps)
+            excused = leaves if steps <= len(state) else state
+            assert_same(run, backend, leaves, self.pick, may_get_zeros=excused)
+            for parameter in self.parameters.values():
+                parameter.data = parameter.data * self.rng.uniform(-1, 1, parameter.shape)
 
 
 if __name__ == "__main__":
