@@ -1,0 +1,99 @@
+"""Native loops that share the rows of the batch out among threads."""
+
+import os
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad import nn
+from tests.compiler.comparing import assert_close, outcome, variable
+from tests.compiler.processes import finish, start
+from tests.nn.models import LayerNormLSTMCell
+
+pytestmark = pytest.mark.usefixtures("c_compiler")
+
+SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+
+
+def results(backend, steps=24):
+    """Values and gradients of a run large enough to share out, with every kind of total in it."""
+    mg.manual_seed(0)
+    rng = np.random.default_rng(0)
+    layer = nn.Recurrent(LayerNormLSTMCell, 3, 83, dtype="float64").compile(backend)
+    x, lengths = variable(rng, steps, 149, 3), rng.integers(steps + 1, size=149)
+    offsets = variable(rng, 149, 83)  # a weight with a row for each sequence
+
+    def run(backend):
+        ys, state = layer(x, lengths=lengths)
+        return mg.scan(lambda y, h: (h, mg.tanh(h * offsets + y)), ys, state[1][0], backend=backend)
+
+    values, grads = outcome(run, backend, [x, offsets, *layer.parameters()])
+    return [each.numpy() for each in values] + grads
+
+
+# Pretends to have eight cores, and prints how many threads other than its own did any work.
+PROLOGUE = """
+import os, sys, threading, numpy
+os.sched_getaffinity = lambda pid: range(8)
+workers = set()
+threading.setprofile(lambda *event: workers.add(threading.get_ident()))
+from tests.compiler.test_threads import results
+results("native", steps=1)  # building takes threads too
+
+def work():
+    workers.clear()
+    numpy.savez(sys.argv[1], *results("native"))
+    print(len(workers - {threading.get_ident()}), flush=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return results(None)
+
+
+@pytest.fixture
+def helpers(expected, tmp_path):
+    """Runs code in a process with these settings, checks its results, and counts its workers."""
+
+    def run(code, **settings):
+        path = tmp_path / "results.npz"
+        printed = finish(start(PROLOGUE + code, path, **dict.fromkeys(SETTINGS, "") | settings))
+        with np.load(path) as found:
+            for got, wanted in zip(found.values(), expected, strict=True):
+                assert_close(got, wanted)
+        return int(printed.split()[-1])
+
+    return run
+
+
+@pytest.mark.parametrize("threads", [2, 3, 7])
+def test_several_threads_give_the_explicit_graphs_results(threads, helpers):
+    assert helpers("work()", OMP_NUM_THREADS=str(threads)) > 0
+
+
+@pytest.mark.parametrize("setting", SETTINGS[:2])
+def test_one_thread_gives_them_too_and_is_all_that_runs(setting, helpers):
+    assert helpers("work()", **{setting: "1"}) == 0
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_after_a_fork(helpers):
+    code = """
+import signal
+work()
+os.remove(sys.argv[1])
+if child := os.fork():
+    sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+signal.alarm(120)  # so that a deadlock ends
+work()
+os._exit(0)
+"""
+    assert helpers(code, OMP_NUM_THREADS="2") > 0
+
+
+def test_in_a_thread_that_outlives_the_main_one(helpers):
+    """Python's pools take no more work once the main thread has ended."""
+    code = "threading.Thread(target=lambda: (threading.main_thread().join(), work())).start()"
+    helpers(code, OMP_NUM_THREADS="2")

@@ -1,0 +1,211 @@
+"""Finding a C compiler, doing without one, and the cache of what it has built."""
+
+import errno
+import os
+import shlex
+import stat
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad.compiler.native.toolchain import CACHE_FILES
+from tests.compiler.comparing import assert_same_layer, program_of, variable
+from tests.compiler.processes import finish, start
+from tests.nn.models import INPUTS, make
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="the native backend needs a Unix")
+
+RUNNING_SUM = """
+import minigrad as mg
+_, h = mg.scan(lambda x, h: ((), h + x), mg.ones(3, 1, 1), mg.ones(1, 1), backend="native")
+print(mg.compiler.programs(h)[0].backend, h.item())
+"""
+
+
+def running_sum(backend):
+    """The program of a tiny scan, whose result is checked."""
+    _, h = mg.scan(lambda x, h: ((), h + x), mg.ones(3, 1, 1), mg.ones(1, 1), backend=backend)
+    assert h.item() == 4
+    return program_of(h)
+
+
+def script(path, text):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return shlex.quote(str(path))
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """The folder for built code, not yet made."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "minigrad"
+
+
+@pytest.fixture
+def builds(c_compiler, cache, tmp_path, monkeypatch):
+    """Sets CC to a compiler that has built nothing yet. `builds()` lists its calls' arguments."""
+    log = tmp_path / "calls"
+    log.touch()
+    text = f'echo "$@" >> {shlex.quote(str(log))}\nexec {shlex.join(c_compiler)} "$@" -O0'
+    monkeypatch.setenv("CC", script(tmp_path / "my tools" / "cc", text))
+    return lambda: log.read_text().splitlines()
+
+
+def assert_falls_back(reason):
+    program = running_sum("auto")
+    assert program.backend == "numpy"
+    assert reason in program.reason
+    with pytest.raises(mg.compiler.CompileError, match="backend='auto'") as caught:
+        running_sum("native")
+    assert reason in str(caught.value)
+
+
+def test_cc_is_respected_with_its_options_and_no_shell_reads_it(builds, tmp_path, monkeypatch):
+    option = f"-DUNUSED=$(touch${{IFS}}{tmp_path}/by_a_shell)"
+    monkeypatch.setenv("CC", f"{os.environ['CC']} {option}")
+    assert running_sum("auto").backend == "native"
+    assert builds() and all(call.startswith(option) for call in builds())
+    assert not (tmp_path / "by_a_shell").exists()
+
+
+def test_without_a_compiler(tmp_path, monkeypatch):
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert_falls_back("no C compiler was found; install gcc or clang")
+    assert running_sum("numpy").reason == "asked for"
+
+
+@pytest.mark.parametrize(
+    ("command", "reason"),
+    [("no-such-compiler -O1", "no-such-compiler, which was not found"), ("cc '", "not a command")],
+)
+def test_a_wrong_cc_is_not_replaced_by_another_compiler(command, reason, monkeypatch):
+    monkeypatch.setenv("CC", command)
+    assert_falls_back(reason)
+
+
+WRITES_RUBBISH = 'while [ "$1" != -o ]; do shift; done; echo rubbish > "$2"'
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("echo 'a note' >&2; echo 'error: out of cheese' >&2; exit 1", "error: out of cheese"),
+        (r"printf 'error: \377' >&2; exit 1", "error: "),
+        ("exit 3", "exit status 3"),
+        ("exit 0", "failed"),
+        (WRITES_RUBBISH, "failed"),
+    ],
+    ids=["with a message", "not in UTF-8", "in silence", "builds nothing", "builds rubbish"],
+)
+def test_a_failing_compiler(text, reason, cache, tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", script(tmp_path / "cc", text))
+    assert_falls_back(reason)
+
+
+def test_a_compiler_that_hides_symbols_does_not_break_auto(builds, monkeypatch):
+    monkeypatch.setenv("CC", f"{os.environ['CC']} -fvisibility=hidden")
+    running_sum("auto")
+
+
+def test_a_compiler_that_does_not_know_this_processor_still_serves(builds, tmp_path, monkeypatch):
+    text = f'case "$*" in *=native*) exit 1;; esac\nexec {os.environ["CC"]} "$@"'
+    monkeypatch.setenv("CC", script(tmp_path / "old-cc", text))
+    assert running_sum("auto").backend == "native"
+
+
+@pytest.mark.parametrize("padded", [False, True], ids=["full", "padded"])
+def test_a_new_length_or_batch_size_builds_nothing(padded, builds, rng):
+    layer, counts = make("gru"), set()
+    for steps, batch in [(4, 2), (9, 2), (1, 7), (3, 70), (3, 5), (3, 1)]:
+        lengths = rng.integers(1, steps + 1, batch) if padded else None
+        assert_same_layer(layer, variable(rng, steps, batch, INPUTS), "native", lengths=lengths)
+        counts.add(len(builds()))
+    assert len(counts) == 1 and counts != {0}
+
+
+def test_processes_share_the_cache_and_mend_it(builds, cache):
+    for process in [start(RUNNING_SUM) for _ in range(2)]:  # both at once, on an empty cache
+        assert finish(process) == "native 4.0"
+    assert {path.suffix for path in cache.iterdir()} == {".so"}
+    assert stat.S_IMODE(cache.stat().st_mode) == 0o700
+
+    count = len(builds())
+    assert finish(start(RUNNING_SUM)) == "native 4.0"
+    assert len(builds()) == count
+
+    for number, path in enumerate(sorted(cache.iterdir(), key=os.path.getsize)):
+        content = path.read_bytes()  # cut short, or with a valid header and no valid code
+        path.write_bytes(content[:2000] + bytes(len(content) - 2000) * (number % 2))
+    assert finish(start(RUNNING_SUM)) == "native 4.0"
+    assert len(builds()) > count
+
+    count = len(builds())
+    assert finish(start(RUNNING_SUM)) == "native 4.0"
+    assert len(builds()) == count
+
+
+def test_another_compiler_or_processor_does_not_use_the_entry(builds, tmp_path):
+    other_processor = "from minigrad.compiler.native import toolchain as t; t._processor = str\n"
+    finish(start(RUNNING_SUM))
+    count = len(builds())
+    finish(start(other_processor + RUNNING_SUM))
+    assert len(builds()) == 2 * count
+    with open(tmp_path / "my tools" / "cc", "a") as file:
+        file.write("# a new version\n")
+    finish(start(RUNNING_SUM))
+    assert len(builds()) == 3 * count
+
+
+def test_a_process_that_dies_while_it_stores_leaves_no_entry(builds, cache, tmp_path):
+    dying = "import os; os.fsync = lambda file: os._exit(9)\n"
+    finish(start(dying + RUNNING_SUM, TMPDIR=str(tmp_path)), status=9)
+    assert list(cache.iterdir()) and not list(cache.glob("*.so"))
+    assert running_sum("native").backend == "native"
+
+
+def test_a_cache_folder_that_cannot_be_made(builds, cache):
+    cache.parent.write_text("a file is in the way")
+    assert running_sum("auto").backend == "native"
+
+
+def test_a_read_only_cache(builds, cache, monkeypatch):
+    """Permissions do not stop root, so the refusal is simulated."""
+
+    def refuse(*args, **kwargs):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    monkeypatch.setattr(os, "replace", refuse)
+    assert running_sum("auto").backend == "native"
+    assert list(cache.iterdir()) == []
+
+
+def test_a_folder_that_others_can_write_to_is_not_used(builds, cache):
+    cache.mkdir(parents=True)
+    cache.chmod(0o777)
+    assert running_sum("auto").backend == "native"
+    assert list(cache.iterdir()) == []
+
+
+def test_the_default_folder_is_in_the_home_and_its_oldest_entries_go(builds, tmp_path, monkeypatch):
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    folders = [tmp_path / base / "minigrad" for base in (".cache", "Library/Caches")]
+    for folder in folders:
+        folder.mkdir(0o700, parents=True)
+        for age in range(CACHE_FILES):
+            (folder / f"old-{age}.so").touch()
+            os.utime(folder / f"old-{age}.so", (0, 10**6 - age))
+    running_sum("native")
+    (used,) = [folder for folder in folders if not (folder / f"old-{CACHE_FILES - 1}.so").exists()]
+    assert (used / "old-0.so").exists()
+    assert len(list(used.iterdir())) == CACHE_FILES
+
+
+def test_the_numpy_backend_calls_no_compiler_and_writes_no_file(builds, cache):
+    xs = mg.tensor(np.ones((3, 2, INPUTS)), requires_grad=True)
+    make("rnn").compile("numpy")(xs)[0].sum().backward()
+    assert not builds() and not cache.exists()
