@@ -3,11 +3,10 @@
 The task is to predict the next value from the last 10. Three simple predictors are the yardstick.
 """
 
-import argparse
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from common import GREY, ORANGE, Parser, save
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
@@ -19,11 +18,11 @@ WINDOW = 10
 
 
 class Predictor(nn.Module):
-    def __init__(self):
+    def __init__(self) -> None:
         self.rnn = nn.RNN(1, 16, batch_first=True)
         self.head = nn.Linear(16, 1)
 
-    def forward(self, windows):
+    def forward(self, windows: np.ndarray) -> mg.Tensor:
         outputs, _ = self.rnn(windows[:, :, None])  # (batch, time, 1 feature)
         return self.head(outputs[:, -1])[:, 0]
 
@@ -33,14 +32,14 @@ class Trained(NamedTuple):
     loss: mg.Tensor  # on the training set, with its graph
 
 
-def make_data(seed=0):
+def make_data(seed: int = 0) -> list[tuple[np.ndarray, np.ndarray]]:
     """Windows and the value that follows each: the first 80% to train on, and the rest to test."""
     wave = np.sin(0.2 * np.arange(1000)) + np.random.default_rng(seed).normal(0, 0.05, 1000)
     rows = np.lib.stride_tricks.sliding_window_view(wave, WINDOW + 1)
     return [(part[:, :-1], part[:, -1]) for part in np.split(rows, [int(0.8 * len(rows))])]
 
 
-def train(updates, seed=0, progress=True):
+def train(updates: int, seed: int = 0, progress: bool = True) -> Trained:
     """Full-batch gradient descent."""
     mg.manual_seed(seed)
     (x, y), _ = make_data(seed)
@@ -55,36 +54,27 @@ def train(updates, seed=0, progress=True):
     return Trained(model, F.mse_loss(model(x), y))
 
 
-def linear_regression(train_x, train_y, test_x):
-    def with_ones(x):
+def linear_regression(train_x: np.ndarray, train_y: np.ndarray, test_x: np.ndarray) -> np.ndarray:
+    def with_ones(x: np.ndarray) -> np.ndarray:
         return np.column_stack([x, np.ones(len(x))])
 
     return with_ones(test_x) @ np.linalg.lstsq(with_ones(train_x), train_y)[0]
 
 
-def plot(truth, prediction, path):
+def plot(truth: np.ndarray, prediction: np.ndarray) -> Figure:
     figure = Figure(figsize=(8, 3.2), layout="constrained")
     ax = figure.subplots()
-    ax.plot(truth, ".", color="0.45", label="test data")
-    ax.plot(prediction, color="#d55e00", label="RNN, one step ahead")
+    ax.plot(truth, ".", color=GREY, label="test data")
+    ax.plot(prediction, color=ORANGE, label="RNN, one step ahead")
     ax.set(xlabel="time", ylabel="value", ylim=(-1.25, 1.55))
     ax.legend(ncols=2, frameon=False, loc="upper center")
-    figure.savefig(path, dpi=120)
+    return figure
 
 
-def main(argv=None):
-    parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
-    add("--out", type=Path, default=Path("output"), help="folder for pictures (default: ./output)")
-    add("--updates", type=int, default=300, help="steps of gradient descent (default: 300)")
-    add("--seed", type=int, default=0, help="for the noise and the weights (default: 0)")
-    args = parser.parse_args(argv)
-    if args.updates < 0 or args.seed < 0:
-        parser.error("--updates and --seed cannot be negative")
-    try:
-        args.out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        parser.error(f"--out must be a folder that can be written to: {error}")
+def main(argv: list[str] | None = None) -> dict[str, float]:
+    parser = Parser(__doc__)
+    parser.add_count("--updates", 300, "steps of gradient descent", least=0)
+    args = parser.read(argv)
 
     model, loss = train(args.updates, args.seed)
     (train_x, train_y), (test_x, test_y) = make_data(args.seed)
@@ -101,11 +91,9 @@ def main(argv=None):
     if errors["linear regression"] < errors["RNN"]:
         print("\nLinear regression wins: a sine wave's next value is linear in its last two.")
 
-    paths = args.out / "sine_prediction.png", args.out / "sine_graph.png"
-    plot(test_y, predictions["RNN"], paths[0])
-    mg.draw(loss).save(paths[1])
-    print(f"\nWrote the predictions to {paths[0].resolve()}")
-    print(f"Wrote the unrolled graph to {paths[1].resolve()}")
+    print()
+    save(plot(test_y, predictions["RNN"]), args.out / "sine_prediction.png")
+    save(mg.draw(loss), args.out / "sine_graph.png")
     return errors
 
 
