@@ -73,10 +73,14 @@ def applied(name, a, b):
     return primitive(*[a, b][: len(primitive.rules) or 1])
 
 
+ELEMENTWISE = [name for name, primitive in PRIMITIVES.items() if primitive.elementwise]
+GROUPS = [ELEMENTWISE[start : start + 5] for start in range(0, len(ELEMENTWISE), 5)]
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_every_elementwise_primitive_runs_in_c(dtype, c_compiler, rng):
+@pytest.mark.parametrize("names", GROUPS, ids=" ".join)  # a few to a build, which is the quickest
+def test_every_elementwise_primitive_runs_in_c(names, dtype, c_compiler, rng):
     """Each feeds a state of its own, so none can be moved out of the loop and left to NumPy."""
-    names = [name for name, primitive in PRIMITIVES.items() if primitive.elementwise]
 
     def step(x, state):
         ys = [applied(name, x[0] + h / 4, x[1] - h / 4) for name, h in zip(names, state)]
