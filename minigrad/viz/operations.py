@@ -170,16 +170,16 @@ class Operations:
         home, place = self.home(source), box.place
         is_from_this_run = source in self.starts or bool(home and place and home[0] is place[0])
         first = self._box(source, place if is_from_this_run or not source.inputs else home)
-        if first is not box:
-            self.edges[first, box] = None
+        edges = [(first, box)]
         if _is_initial_carry(source, self.starts):
             for each in self._sources(self.makers[source.inputs[0]]):
                 if each.inputs or each.name or each.requires_grad or each.primitive is ops.detach:
-                    self.edges[
-                        self._box(each, self.home(each) if each.inputs else place), first
-                    ] = None
-        elif source.inputs and (original := self._box(source, home)) is not first:
-            self.edges[original, first] = None
+                    edges.append(
+                        (self._box(each, self.home(each) if each.inputs else place), first)
+                    )
+        elif source.inputs:
+            edges.append((self._box(source, home), first))
+        self.edges |= {(a, b): None for a, b in edges if a is not b}
 
     # Text
 

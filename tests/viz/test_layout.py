@@ -197,6 +197,13 @@ def stateless():
     return tot
 
 
+@model
+def state_handed_on_unchanged():
+    x, *start = (mg.randn(*shape, requires_grad=True) for shape in [(4, 2, 3), (2, 3), (2, 3)])
+    y, s = mg.scan(lambda x, s: (s[0] * s[1], (mg.tanh(s[0] + x), s[1])), x, tuple(start))
+    return y.sum() + s[0].sum() + s[1].sum()
+
+
 def numbers(text):
     return np.array(re.findall(r"-?[\d.]+", text), float)
 
