@@ -36,9 +36,11 @@ class Executable:
         """The first `results` stacked outputs go to the user; the others are saved for backward."""
         self.schedule, self.kernel, loop = schedule, kernel, schedule.loop
         self.totals = [node for node in schedule.step + schedule.after if node.primitive in TOTALS]
-        computed = [node for node in dict.fromkeys(loop.stacked) if node not in loop.sequences]
-        self.results = [node for node in computed if node in loop.stacked[:results]]
-        self.saved = _Layout([node for node in computed if node not in self.results])
+        computed = [node for node in schedule.kept if node not in loop.sequences]
+        alone = [node for node in computed if node not in schedule.lagging.values()]
+        self.lagging = [(loop.state.index(old), old, new) for old, new in schedule.lagging.items()]
+        self.results = [node for node in alone if node in loop.stacked[:results]]
+        self.saved = _Layout([node for node in alone if node not in self.results])
         self.copied = [node for node in computed if node not in schedule.writes]
         passing = [node for node in schedule.writes if node not in computed]
         self.passing = _Layout(passing)
@@ -49,6 +51,11 @@ class Executable:
         temporary = outside + passing
         weights = [node.value.size for node in schedule.loop.fixed + self.totals]
         budget = max([BLOCK, *(2 * size for size in weights)])
+        last_reader = {x: node for node in schedule.before + schedule.after for x in node.inputs}
+        self.last_reads: dict[Node, list[Node]] = {}
+        for node in temporary:
+            if node in last_reader and node not in computed + schedule.reads:
+                self.last_reads.setdefault(last_reader[node], []).append(node)
         widest = max((node.value.size for node in temporary), default=0)
         self.block = max(1, budget // widest) if widest else None
 
@@ -65,6 +72,10 @@ class Executable:
         self.saved.allocate(timed, steps)
         for node in self.results:
             timed[node] = np.empty((steps, *node.value.shape), node.value.dtype)
+        for number, old, new in self.lagging:
+            both = np.empty((steps + 1, *new.value.shape), new.value.dtype)
+            both[-reverse] = state[number]
+            timed[old], timed[new] = (both[1:], both[:-1]) if reverse else (both[:-1], both[1:])
 
         starts = range(0, steps, self.block or steps)
         for start in reversed(starts) if reverse else starts:
@@ -89,6 +100,8 @@ class Executable:
     def _compute_batched(self, nodes: list[Node], values: Values) -> None:
         for node in nodes:
             values[node] = self.schedule.batched[node](*[values[x] for x in node.inputs])
+            for finished in self.last_reads.get(node, ()):
+                del values[finished]  # so that the next result takes its place in the cache
 
 
 def _compute(nodes: list[Node], values: Values) -> None:

@@ -20,9 +20,14 @@ SMALL = 1 << 13  # numbers
 
 
 def build(loop: Loop) -> tuple[Schedule, NumpyKernel]:
-    # A NumPy call costs more than a small array's arithmetic, so all that can leave the loop does.
-    scheduled = schedule(with_totals(fewer_calls(loop)), prefers_outside=lambda node: True)
+    scheduled = schedule(with_totals(fewer_calls(loop)), _prefers_outside)
     return scheduled, NumpyKernel(scheduled)
+
+
+def _prefers_outside(node: Node) -> bool:
+    """A NumPy call costs more than a small array's arithmetic, so all that can leave the loop does.
+    Only elementwise work on large arrays is faster within it, where they are in the cache."""
+    return not (_is_ufunc(node) and node.value.size >= SMALL)
 
 
 class NumpyKernel:

@@ -27,9 +27,18 @@ class Schedule:
     batched: dict[Node, Function]  # how to run `before` and `after`
 
     def __post_init__(self) -> None:
-        inside = {*self.step, *self.loop.state}
-        read = dict.fromkeys([x for node in self.step for x in node.inputs] + self.loop.next)
-        needed = dict.fromkeys([x for node in self.after for x in node.inputs] + self.loop.stacked)
+        loop = self.loop
+        # A state that is to be kept is its next value one step late, so the two share an array.
+        self.lagging = {
+            state: new
+            for state, new in zip(loop.state, loop.next)
+            if state in loop.stacked and new in self.step and loop.next.count(new) == 1
+        }
+        self.kept = list(dict.fromkeys(self.lagging.get(node, node) for node in loop.stacked))
+
+        inside = {*self.step, *loop.state}
+        read = dict.fromkeys([x for node in self.step for x in node.inputs] + loop.next)
+        needed = dict.fromkeys([x for node in self.after for x in node.inputs] + self.kept)
         # What crosses the border of the step stage.
         self.reads = [node for node in read if node not in inside]
         self.writes = [node for node in needed if node in inside]
