@@ -119,7 +119,7 @@ def grad(
     results = []
     for tensor in tensors:
         total = sums[tensor.origin]
-        node = as_tensor(np.zeros(tensor.shape, tensor.dtype) if total is None else total).node
+        node = as_tensor(np.zeros_like(tensor.node.value) if total is None else total).node
         node.unrecorded = total is not None and not create_graph
         results.append(Tensor.of(node))
     return tuple(results)
@@ -133,11 +133,12 @@ def _seed(output: Tensor, grad: Any, caller: str, create_graph: bool = False) ->
     """The gradient that the sweep starts from: the caller's, or 1 for a scalar."""
     if not isinstance(output, Tensor):
         raise TypeError(f"{caller}() differentiates a Tensor; got {type(output).__name__}.")
-    shape, dtype = output.shape, output.dtype
+    value = np.asarray(output.node.value)
+    shape, dtype = value.shape, value.dtype
     if dtype.kind != "f":
         raise TypeError(f"{caller}() needs a float32 or float64 tensor; got {dtype}.")
     if grad is None:
-        if output.node.value.size != 1:
+        if value.size != 1:
             raise ValueError(
                 f"{caller}() needs a scalar; got shape {shape}. Reduce it with .sum() or "
                 ".mean(), or pass grad= of that shape."

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..autograd.graph import Node
-from ..autograd.ops.indexing import ARRAY
+from ..autograd.ops.indexing import ARRAY, Flag
 from .loop import op
 
 Function = Callable[..., np.ndarray]
@@ -26,6 +26,8 @@ def batched(node: Node, timed: list[bool]) -> Function | None:
     def with_params(**changed: Any) -> Function:
         return functools.partial(forward, **(params | changed))
 
+    if name == "matmul" and node.inputs[0].value.ndim == 1 and timed[1]:
+        return None
     if node.primitive.elementwise or name in ("matmul", "row_dot"):
         return _aligned(with_params(), node, timed)
     if name in ("sum", "max", "min"):
@@ -52,7 +54,7 @@ def batched(node: Node, timed: list[bool]) -> Function | None:
 
 
 def _is_basic(key: tuple[Any, ...]) -> bool:
-    return not any(isinstance(part, str | bool | np.bool_) for part in key)
+    return not any(isinstance(part, str | Flag) for part in key)
 
 
 def _aligned(function: Function, node: Node, timed: list[bool]) -> Function:

@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from ..autograd.graph import Node
+from .loop import Level
 from .schedule import Schedule
 from .totals import TOTALS
 
@@ -36,7 +37,8 @@ class Executable:
         """The first `results` stacked outputs go to the user; the others are saved for backward."""
         self.schedule, self.kernel, loop = schedule, kernel, schedule.loop
         self.totals = [node for node in schedule.step + schedule.after if node.primitive in TOTALS]
-        computed = [node for node in schedule.kept if node not in loop.sequences]
+        self.repeated = [node for node in schedule.kept if schedule.levels[node] == Level.FIXED]
+        computed = [node for node in schedule.kept if node not in loop.sequences + self.repeated]
         alone = [node for node in computed if node not in schedule.lagging.values()]
         self.lagging = [(loop.state.index(old), old, new) for old, new in schedule.lagging.items()]
         self.results = [node for node in alone if node in loop.stacked[:results]]
@@ -95,6 +97,8 @@ class Executable:
                 else:
                     shared[node] = np.asarray(values[node])
         _compute(schedule.last, shared)
+        for node in self.repeated:
+            timed[node] = np.broadcast_to(shared[node], (steps, *node.value.shape))
         return [timed[x] for x in loop.stacked], state, [shared[x] for x in loop.summed]
 
     def _compute_batched(self, nodes: list[Node], values: Values) -> None:

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from ..autograd.graph import Node
+from ..autograd.ops.indexing import Flag
 from .execute import Arrays, Values
 from .fewer_calls import fewer_calls
-from .loop import Level, Loop, op
+from .loop import Level, Loop, kind, op
 from .schedule import Schedule, schedule
+from .symbol import UNCOMPILED, CompileError
 from .totals import with_totals
 
 SMALL = 1 << 13  # numbers
@@ -194,20 +196,32 @@ class _Writer:
         source = node.inputs[0]
         if op(node) == "index" and len(node.inputs) == 1:
             key = self.constant(node.params["key"], "key")
-            is_view = node.value.ndim and not any(
-                isinstance(x, bool | np.bool_) for x in node.params["key"]
-            )
+            is_view = node.value.ndim and not any(isinstance(x, Flag) for x in node.params["key"])
             if is_view and source in self.still:
                 self.setup.append(f"{name} = {self.places[source]}[{key}]")
             else:
                 self.body.append(f"{name} = {listed}[{key}]")
         else:
-            function = self.constant(
-                functools.partial(node.primitive.forward, **node.params), op(node) or "custom"
-            )
+            forward: Any = functools.partial(node.primitive.forward, **node.params)
+            if not op(node):
+                forward = functools.partial(_custom, node, forward)
+            function = self.constant(forward, op(node) or "custom")
             self.body.append(f"{name} = {function}({listed})")
         if node in self.places:
             self.body.append(f"{self.places[node]}[...] = {name}")
+
+
+def _custom(node: Node, forward: Any, *operands: np.ndarray) -> np.ndarray:
+    """A user's primitive, whose result must be like the one that was traced."""
+    assert node.primitive
+    result = forward(*operands)
+    if (result.shape, result.dtype) != kind(node):
+        raise CompileError(
+            f"{node.primitive.name} gave {node.value.dtype} of shape {node.value.shape} at one "
+            f"step and {result.dtype} of shape {result.shape} at another. Keep to one, or "
+            f"{UNCOMPILED}."
+        )
+    return result
 
 
 def _is_ufunc(node: Node) -> bool:

@@ -55,7 +55,11 @@ class Program:
         if needs_grad:  # save what a gradient from every output would read, and no more
             ends = enumerate(trace.ys + trace.next)
             seeded = frozenset(i for i, end in ends if step.nodes[end].value.dtype.kind == "f")
-            self._whole_backward, wiring = self._build_backward(step, seeded)
+            try:
+                self._whole_backward, wiring = self._build_backward(step, seeded)
+            except native.Unavailable as error:
+                self._build(step.forward([]))  # an obstacle that the user wrote is a better reason
+                raise native.Unavailable(f"{error}, which the gradient needs") from None
             self.saved = wiring.saved
         self.forward = self._build(step.forward(self.saved), len(trace.ys))
         self.forward.kernel.prepare()

@@ -45,6 +45,8 @@ class Trace:
         stand_ins: Tensors = []
         for source in xs + state:
             value, is_state = source.value, len(stand_ins) >= len(xs)
+            if type(value) is Symbol:
+                raise leak_error()
             shape = value.shape if is_state else value.shape[1:]
             node = Node(symbol(shape, value.dtype), inputs=(source,))
             node.requires_grad = source.requires_grad
@@ -98,7 +100,8 @@ class Trace:
         entry = tuple.__new__(Operation, (primitive, operands, params, context.recording))
         if varies:
             kind = self._result(entry, key)
-            node = Node(kind, primitive, inputs, params, context.scope, requires_grad)
+            passes = entry.recording and primitive.differentiable and kind.dtype.kind == "f"
+            node = Node(kind, primitive, inputs, params, context.scope, requires_grad and passes)
         else:
             node = record(primitive, inputs, params, evaluate(primitive, inputs, params))
             kind = symbol(node.value.shape, node.value.dtype)

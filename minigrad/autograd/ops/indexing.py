@@ -6,6 +6,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterator, Sequence
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,15 @@ from ..tensor import Tensor
 ARRAY = "array"
 Key = tuple[Any, ...]
 Shape = tuple[int, ...]
+
+
+class Flag(Enum):
+    """True or False in a key. Keys are compared, and a plain True would equal the index 1."""
+
+    FALSE, TRUE = False, True
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.array(self.value)
 
 
 class Patch(Deferred):
@@ -98,10 +108,10 @@ def getitem(x: Value, key: Any) -> Value:
             static.append(
                 slice(*(each if each is None else operator.index(each) for each in bounds))
             )
-        elif part is None or part is ... or isinstance(part, int | np.integer | np.bool_):
+        elif type(part) is bool or (getattr(part, "shape", None) == () and part.dtype == bool):
+            static.append(Flag(bool(part)))
+        elif part is None or part is ... or isinstance(part, int | np.integer):
             static.append(part)
-        elif getattr(part, "shape", None) == () and part.dtype == bool:
-            static.append(bool(part))
         else:
             found = _index_arrays(part, x, key)
             static += [ARRAY] * len(found)

@@ -5,10 +5,8 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
-import os
 import struct
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 
 import numpy as np
@@ -20,6 +18,7 @@ from ..totals import with_totals
 from . import toolchain
 from .fusion import Plan
 from .rows import Rows, Unavailable
+from .threads import side_by_side, thread_limit
 from .writer import ARGUMENTS, Writer, padded
 
 # Starting a thread takes as long as this many multiply-adds take, several times over.
@@ -70,6 +69,8 @@ class NativeKernel:
             f"#define OBJECT_HEADER {object.__basicsize__}\n{_text('vector.h')}\n"
         )
         products, loop = toolchain.load(header + _text("products.c"), header + self.source)
+        if not hasattr(loop, "run"):
+            raise Unavailable("the compiler built no C function; set CC to gcc or clang")
         loop.run.restype = None
         loop.run.argtypes = [ctypes.c_int64] * 5 + [ctypes.c_void_p] * 3
         self.helpers = [
@@ -105,14 +106,13 @@ class NativeKernel:
             totals.append(np.zeros((copies, node.value.size // width, padded(width)), dtype))
         arrays += totals
 
+        if self.function is None:
+            self.prepare()
         if threads == 1:
-            self._run(arrays, steps, reverse, 0, 1)
+            self._run(arrays, steps, reverse, 1, 0)
         else:
-            run = functools.partial(self._run, arrays, steps, reverse, threads=threads)
-            with ThreadPoolExecutor(threads - 1) as pool:
-                others = pool.map(run, range(1, threads))
-                run(0)
-                list(others)
+            run = functools.partial(self._run, arrays, steps, reverse, threads)
+            side_by_side(run, range(threads))
 
         for wanted, written in casts:
             wanted[...] = written
@@ -124,9 +124,7 @@ class NativeKernel:
             for turns, (node, _) in zip(arrays, self.states)
         ]
 
-    def _run(self, arrays: Arrays, steps: int, reverse: bool, thread: int, threads: int) -> None:
-        if self.function is None:
-            self.prepare()
+    def _run(self, arrays: Arrays, steps: int, reverse: bool, threads: int, thread: int) -> None:
         assert self.function
         first, stop = self.rows * thread // threads, self.rows * (thread + 1) // threads
         work = np.empty(self.work_size, self.dtype)
@@ -149,11 +147,3 @@ def _adjacent(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
 @functools.cache
 def _text(name: str) -> str:
     return resources.files(__package__).joinpath(name).read_text("utf-8")
-
-
-def thread_limit() -> int:
-    """The cores that this process may use, or fewer if one of the usual settings says so."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    names = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
-    settings = [os.environ.get(name, "").split(",")[0].strip() for name in names]
-    return min([cores or 1, *(int(text) for text in settings if text.isdecimal() and int(text))])

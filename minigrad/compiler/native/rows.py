@@ -11,6 +11,8 @@ import math
 import numpy as np
 
 from ...autograd.graph import Node
+from ...autograd.ops.indexing import Flag
+from ...autograd.tensor import GRADIENT_DTYPES
 from ..loop import Level, Loop, op
 from ..symbol import CompileError
 
@@ -80,7 +82,7 @@ class Rows:
     def offset(self, node: Node) -> int | None:
         """Where in its operand's row an index starts; None unless it picks one stretch of it."""
         source, key = node.inputs[0], node.params["key"]
-        if len(node.inputs) > 1 or any(isinstance(part, bool | np.bool_) for part in key):
+        if len(node.inputs) > 1 or any(isinstance(part, Flag) for part in key):
             return None
         places = np.arange(source.value.size).reshape(source.value.shape)
         picked = np.reshape(places[key], (self.count, -1))
@@ -91,6 +93,8 @@ class Rows:
     def misfit(self, node: Node) -> str | None:
         """Why a value cannot be held as rows, if it cannot."""
         shape, dtype = node.value.shape, node.value.dtype
+        if self.dtype not in GRADIENT_DTYPES:
+            return f"it computes in {self.dtype}"
         if dtype not in (self.dtype, bool):
             return f"it mixes {dtype} with {self.dtype} inside the loop"
         if self.levels.get(node) != Level.FIXED and shape[: len(self.lead)] != self.lead:

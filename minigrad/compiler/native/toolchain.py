@@ -13,11 +13,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ...files import write_atomically
 from .rows import Unavailable
+from .threads import side_by_side
 
 # No -ffast-math: it would drop NaNs, and switch off denormal numbers for the whole process.
 FLAGS = ["-O2", "-shared", "-fPIC", "-fno-math-errno", "-ffp-contract=fast"]
@@ -38,12 +38,8 @@ def load(*sources: str) -> list[ctypes.CDLL]:
     identity = repr((command, FLAGS, program.st_size, program.st_mtime_ns, _processor()))
     keys = [_digest(f"{identity}\n{source}".encode()) for source in sources]
     missing = {key: source for key, source in zip(keys, sources) if key not in _loaded}
-    if missing:
-        with ThreadPoolExecutor() as pool:
-            found = pool.map(
-                lambda key: _cached(key) or _build(command, missing[key], key), missing
-            )
-            _loaded.update(zip(missing, found))
+    found = side_by_side(lambda key: _cached(key) or _build(command, missing[key], key), missing)
+    _loaded.update(zip(missing, found))
     return [_loaded[key] for key in keys]
 
 

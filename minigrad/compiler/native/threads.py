@@ -1,0 +1,51 @@
+"""Running jobs side by side. They spend their time in C or in a compiler, outside Python's lock."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+
+
+def thread_limit() -> int:
+    """The cores that this process may use, or fewer if one of the usual settings says so."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    settings = [os.environ.get(name, "").split(",")[0].strip() for name in LIMITS]
+    return min([cores or 1, *(int(text) for text in settings if text.isdecimal() and int(text))])
+
+
+def side_by_side(function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
+    """`function` of each item: the first in this thread, and each other in a new one.
+
+    A pool would not survive a fork, and takes no work once the main thread has ended.
+    """
+    items = list(items)
+    results: dict[Any, Result] = {}
+    errors: list[Exception] = []
+
+    def run(item: Any) -> None:
+        try:
+            results[item] = function(item)
+        except Exception as error:
+            errors.append(error)
+
+    started, left = [], items[:1]
+    for item in items[1:]:
+        thread = threading.Thread(target=run, args=(item,))
+        try:
+            thread.start()
+            started.append(thread)
+        except RuntimeError:  # no more threads are to be had
+            left.append(item)
+    for item in left:
+        run(item)
+    for thread in started:
+        thread.join()
+    if errors:
+        raise errors[0]
+    return [results[item] for item in items]
