@@ -43,7 +43,8 @@ def listing(title: str, schedule: Schedule) -> str:
             call = f"{node.primitive.name}({', '.join([listed(node.inputs), *settings])})"
             shape = "×".join(map(str, node.value.shape)) or "scalar"
             lines.append(f"    {f'{name(node)} = {call}':<56} # {shape}")
-    ends = {"next state": loop.next, "kept for each step": loop.stacked, "summed": loop.summed}
+    kept = list(dict.fromkeys(loop.stacked))
+    ends = {"next state": loop.next, "kept for each step": kept, "summed": loop.summed}
     lines += [f"  {part}: {listed(nodes)}" for part, nodes in ends.items() if nodes]
     return "\n".join(lines)
 

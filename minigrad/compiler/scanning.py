@@ -16,7 +16,7 @@ from .replay import Unroll, replay
 from .symbol import UNCOMPILED, CompileError
 from .tracing import Body, Tensors, Trace
 
-CHECKED_STEPS = 256  # a step function that is new to a program is traced for up to this many steps
+CHECKED_STEPS = 10_000  # the longest look at a step function; it takes under a second
 
 
 class Gradients(dict[int, np.ndarray]):
@@ -85,16 +85,21 @@ def _trace(body: Body, inputs: list[Node], state: Tensors, run: Run) -> Trace:
 def _check_repeats(body: Body, trace: Trace, program: Program, author: Any, steps: int) -> Trace:
     """Refuse a step that changes with time, by tracing it again. Return the latest trace.
 
-    Some steps change only late, so a function that is new to the program gets a long look. After
-    that, one more trace is enough, and only when the step's constants are not those of last time.
+    Some steps change only late, so a function that is new to the program is traced for every step,
+    and again when the sequences outgrow that. Otherwise one more trace is enough, and only when the
+    step's constants are not those of last time.
     """
     seen, constants = program.checked.get(author, (0, None))
-    wanted, now = min(steps, CHECKED_STEPS), trace.constants()
-    for step in range(1, wanted if seen < wanted else min(steps, 2) if now != constants else 1):
+    now = trace.constants()
+    if seen < min(steps, CHECKED_STEPS):
+        seen = traces = min(max(steps, 2 * seen), CHECKED_STEPS)
+    else:
+        traces = 1 if now == constants else min(steps, 2)
+    for step in range(1, traces):
         trace, earlier = Trace(body, trace.xs, trace.state, trace.run, step), trace
         earlier.check_repeated_by(trace)
     if steps > 1:
-        program.checked[author] = max(seen, wanted), now
+        program.checked[author] = seen, now
     return trace
 
 
