@@ -162,6 +162,9 @@ class Draw(random.Random):
             b = mg.tanh(a * self.weight(a.shape[-1]))
         return a * b
 
+    def unchanging(self):
+        return mg.tanh(self.weight(*self.lead, self.width()))
+
     def embedded(self):
         return self.weight(self.cell.tokens, self.width())[self.ids]
 
@@ -210,6 +213,18 @@ class Draw(random.Random):
         best = mg.argmax(a + np.arange(a.shape[-1]) * 0.0137, -1)
         return self.weight(a.shape[-1], self.width())[best]
 
+    def heads(self):
+        a = self.value(6).reshape(*self.lead, 2, 3) * self.weight(*self.choice([(3,), (2, 1)]))
+        return mg.softmax(a, self.choice([-1, -2])).reshape(*self.lead, 6)
+
+    def changing_weight(self):
+        a = self.value()
+        return F.linear(a, mg.tanh(self.weight(3, a.shape[-1]) * self.value().mean()))
+
+    def counted(self):
+        a = self.value()
+        return a * (a > 0.137).astype("int32").sum(-1, keepdims=True) / a.shape[-1]
+
     def custom(self):
         return cube(mg.tanh(self.value()))
 
@@ -217,11 +232,12 @@ class Draw(random.Random):
 ROW_MOVES = [
     *[Draw.unary, Draw.binary, Draw.with_captured, Draw.product] * 2,
     *[Draw.reduction, Draw.columns, Draw.gates, Draw.joined, Draw.broadcast, Draw.unrecorded],
-    Draw.embedded,
+    *[Draw.embedded, Draw.unchanging],
 ]
 WILD_MOVES = [
     *[Draw.weight_on_the_left, Draw.across_rows, Draw.shuffled, Draw.running_sum, Draw.outer],
-    *[Draw.chosen_row, Draw.custom, Draw.stacked],
+    *[Draw.chosen_row, Draw.custom, Draw.stacked, Draw.heads, Draw.changing_weight],
+    Draw.counted,
 ]
 
 

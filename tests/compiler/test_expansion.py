@@ -114,6 +114,15 @@ def test_they_show_the_recorded_run_and_never_call_the_step_again(compiled, x, r
     assert program_of(loss).backend == compiled
 
 
+def test_a_state_that_is_handed_on_unchanged(x):
+    def step(x, state):
+        return state[0] * state[1], (mg.tanh(state[0] + x), state[1])
+
+    start = x[0], x[1]
+    runs = [mg.scan(step, x, start, backend=each) for each in ("numpy", None)]
+    assert_same_pictures(*(weighted_sum(flat(run)) for run in runs))
+
+
 def test_a_frozen_layer_is_still_seen(compiled, x):
     layer, head = make("lstm"), nn.Linear(HIDDEN, 1, dtype="float64")
     for parameter in layer.parameters():
