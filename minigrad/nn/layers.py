@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..autograd import ops
-from ..autograd.context import context, setting
+from ..autograd.context import composite, context, setting
 from ..autograd.creation import generator
 from ..autograd.tensor import Tensor
 from . import checks
@@ -99,6 +99,7 @@ class LayerNorm(Module):
         self.weight = Parameter(np.ones(shape, dtype)) if elementwise_affine else None
         self.bias = Parameter(np.zeros(shape, dtype)) if elementwise_affine and bias else None
 
+    @composite
     def forward(self, x: Any) -> Tensor:
         x = checks.layer_input(self, x, None if self.weight is None else self.weight.dtype)
         axes = tuple(range(-len(self.normalized_shape), 0))

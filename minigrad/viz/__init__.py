@@ -6,7 +6,7 @@ elements, timeline   where each element of a value came from, and which step it 
 stages, outline      the boxes and arrows of the steps and folded views; `captions` is their text
 operations           those of the ops view; `formulas` is their text
 placing, grid        rows and columns, and arrows routed between them; `layers` is inside a step
-steps_view, ops_view the DOT; `style` is its labels and colours
+steps_view, ops_view the DOT; `style` is its labels and colours, and `names` its weights' symbols
 drawing, picture     `draw`, with its `choices`; rendering and saving
 """
 

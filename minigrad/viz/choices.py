@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .loops import Loop
+from .style import Markup, text
 
 MAX_BOXES = 1000
 
@@ -31,8 +32,9 @@ def shown_steps(loops: Sequence[Loop], steps: Steps, room: int) -> dict[Loop, se
     """Each run's steps to draw. By default, all if they fit in `room`, and else both ends."""
     if steps is None:
         ends = {loop: sorted(loop.steps) for loop in loops}
+        first, last = room // 2, max(room // 2, 1)
         return {
-            loop: set(all_ if len(all_) <= room else all_[: room // 2] + all_[-(room // 2) :])
+            loop: set(all_ if len(all_) <= room else all_[:first] + all_[-last:])
             for loop, all_ in ends.items()
         }
     if not loops:
@@ -77,6 +79,18 @@ def spans(loop: Loop, shown: set[int]) -> list[list[int]]:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + "s" * (number != 1)
+
+
+def padding_notes(loops: Sequence[Loop]) -> list[Markup]:
+    """A line for each set of `lengths`, which names its run unless all runs have some."""
+    padded = [(run, run.lengths) for loop in loops if (run := loop.run).lengths is not None]
+    lines = (
+        f"{run.name}: " * (len(padded) < len(loops))
+        + f"sequences of {lengths.min()} to {lengths.max()} steps; padded rows hold their state"
+        for run, lengths in padded
+        if lengths is not None and lengths.size
+    )
+    return [text(line) for line in dict.fromkeys(lines)]
 
 
 def titles(loops: Sequence[Loop], verb: str) -> list[str]:

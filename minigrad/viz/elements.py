@@ -50,6 +50,15 @@ def is_move(node: Node) -> bool:
     return not is_lookup(node) if name in MOVES else is_copy(node)
 
 
+def is_mask(leaf: Node, reader: Node) -> bool:
+    """Whether a constant picks or scales another value's elements, as dropout's does."""
+    if operation(reader) == "where":
+        return reader.inputs[0] is leaf
+    return (
+        operation(reader) == "multiply" and bool(reader.scope.modules) and reader.inputs[1] is leaf
+    )
+
+
 def operands(node: Node) -> tuple[Node, ...]:
     """A node's inputs, without the masks of padding and the positions of an index."""
     if node.primitive is index:

@@ -86,7 +86,7 @@ class Formulas:
     def _nameless(self, node: Node, strength: int | None, place: object) -> Markup:
         """A box's formula or its number. Without a `strength`, always the number."""
         if node not in self.terms:
-            return "data" if not node.inputs else operation(node) if is_move(node) else "…"
+            return operation(node) if is_move(node) else "…"
         if self.places[node] != place:
             return "…"  # numbers start afresh in each step; the arrow shows which box is meant
         formula, own = self.terms[node]

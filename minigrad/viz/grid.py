@@ -16,7 +16,7 @@ from typing import NamedTuple
 Point = tuple[float, float]
 
 STUB, HEAD_ROOM, TRACK = 14, 34, 9  # in a channel: above a box, below one, and between arrows
-MIN_GUTTER, LANE_MARGIN, LANE = 30, 15, 8  # in a gutter: in all, beside a box, and between arrows
+LANE_MARGIN, LANE = 15, 8  # in a gutter: beside a box, and between arrows
 CORNER = 12  # of a box: no arrow should end on it
 
 
@@ -86,15 +86,17 @@ class Grid:
         """`room` is the width that labels need to the right of each column."""
         self.head_room = head_room
         self.spots = {(spot.column, spot.level): spot for spot in spots}
-        self.widths: dict[int, float] = defaultdict(float)
-        for spot in spots:
-            self.widths[spot.column] = max(self.widths[spot.column], spot.width)
+        # From a column's middle to its gutter on one side, past the labels under its boxes.
+        self.reach: dict[tuple[int, int], float] = defaultdict(float)
         self.lanes: dict[tuple[int, int], Tracks] = defaultdict(Tracks)
         self.exits: dict[int, Tracks] = defaultdict(Tracks)  # by the level under the channel
         self.entries: dict[int, Tracks] = defaultdict(Tracks)
         for bundle in bundles:
             self._choose_lane(bundle)
         self._choose_ports([bundle for bundle in bundles if not bundle.fixed])
+        self.widths: dict[int, float] = defaultdict(float)
+        for spot in spots:
+            self.widths[spot.column] = max(self.widths[spot.column], spot.width)
         self.x = self._space_columns(room)
         for bundle in bundles:
             self._choose_tracks(bundle)
@@ -102,6 +104,10 @@ class Grid:
 
     def centre(self, spot: Spot) -> Point:
         return self.x[spot.column], self.y[spot.level]
+
+    def clear(self, column: int, side: int) -> float:
+        """The x at which the room for labels between two columns begins."""
+        return self.x[column] + side * self._margin(column, side)
 
     def route(self, bundle: Bundle, source: Spot, target: Spot) -> list[Point]:
         """The corners of one arrow of a bundle."""
@@ -168,8 +174,7 @@ class Grid:
                     bundle.ports[target] = side * port
                     bundle.label_offsets[target] = side * (reach - port) / 2
                     target.width = max(target.width, 2 * (port + CORNER))
-                needed = max(target.width, 2 * (reach - LANE_MARGIN + 4))
-                self.widths[target.column] = max(self.widths[target.column], needed)
+                self.reach[target.column, side] = max(self.reach[target.column, side], reach + 4)
 
     def _choose_tracks(self, bundle: Bundle) -> None:
         starts = [self._exit_x(bundle, source) for source in bundle.sources]
@@ -194,17 +199,24 @@ class Grid:
         return self.x[target.column] + (bundle.fixed[1] if bundle.fixed else bundle.ports[target])
 
     def _lane_x(self, lane: Lane) -> float:
-        away = self.widths[lane.column] / 2 + LANE_MARGIN + LANE * lane.number
-        return self.x[lane.column] + lane.side * away
+        return self.x[lane.column] + lane.side * self._away(*lane)
+
+    def _away(self, column: int, side: int, number: int = 0) -> float:
+        """How far a lane is from the middle of its column."""
+        return max(self.widths[column] / 2 + LANE_MARGIN, self.reach[column, side]) + LANE * number
+
+    def _margin(self, column: int, side: int) -> float:
+        lanes = len(self.lanes[column, side])
+        return self._away(column, side, lanes) - LANE / 2 if lanes else self.widths[column] / 2 + 10
 
     def _space_columns(self, room: dict[int, float]) -> dict[int, float]:
         columns = sorted(self.widths)
         x = {columns[0]: 0.0}
         for left, right in itertools.pairwise(columns):
-            lanes = max(len(self.lanes[left, 1]), len(self.lanes[right, -1]))
-            margin = LANE_MARGIN + LANE * (lanes - 1) if lanes else 0
-            gutter = max(MIN_GUTTER, room.get(left, 0) + 2 * margin + (LANE if lanes else 20))
-            x[right] = x[left] + (self.widths[left] + self.widths[right]) / 2 + gutter
+            sides = [(left, 1), (right, -1)]
+            labelled = sum(self._margin(*side) for side in sides) + room.get(left, 0)
+            bare = sum(max(self._margin(*side), self._away(*side)) for side in sides)
+            x[right] = x[left] + max(labelled, bare)
         return x
 
     def _space_levels(self) -> tuple[dict[int, float], dict[int, float], dict[int, float]]:

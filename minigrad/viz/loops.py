@@ -67,7 +67,10 @@ class Loop:
                 if node.primitive is ops.carry and node.inputs:
                     name, state = node.params["state"], node.inputs[0]
                     self.carries[name, step] = node
-                    self.states[name][step] = state.inputs[1] if is_padding(state) else state
+                    state = state.inputs[1] if is_padding(state) else state
+                    # One that is only handed on needs a node apart from the step before's.
+                    is_new = self.step_of.get(state) == step and not is_padding(state)
+                    self.states[name][step] = state if is_new else node
 
     def _infer_states(self) -> dict[Node, str]:
         """In a hand-written loop a state is what a later step reads, a running loss aside.

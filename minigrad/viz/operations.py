@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from ..autograd import ops
+from ..autograd.context import Scope
 from ..autograd.graph import Node
 from . import style
 from .choices import Steps, check_size, count, shown_steps, spans
 from .elements import Labels, distinct, is_move, moved, operands, operation, underlying
 from .formulas import Formulas
 from .loops import Loop
+from .names import leaf_symbols, nameless_kind, run_words
 from .recording import Recording
 from .style import Label, Markup
 from .timeline import Timeline
@@ -36,10 +38,11 @@ class Operations:
     """Boxes for the operations that compute. Those that only move values show in the formulas."""
 
     def __init__(self, recording: Recording, steps: Steps) -> None:
-        self.recording, self.timeline = recording, Timeline(recording)
+        self.recording, self.timeline = recording, Timeline(recording).trace()
         self.loops, self.nodes = self.timeline.loops, self.timeline.nodes
         self.home = self.timeline.place.get
-        self.shown = shown = shown_steps(self.loops, steps, room=3)
+        room = 3 if self.timeline.has_one_sequence else 1
+        self.shown = shown = shown_steps(self.loops, steps, room)
         self.gaps: dict[Place, list[int]] = {
             (loop, step): span
             for loop in self.loops
@@ -56,13 +59,19 @@ class Operations:
             if self.home(node) == (loop, step)
         }
         self.calls: dict[object, list[Node]] = {}  # the nodes of each composite function
+        self.memories: set[Node] = set()  # the stacks that a step reads whole, as attention does
         for node in self.nodes:
             if key := self._call(node):
                 self.calls.setdefault(key, []).append(node)
+            for each in node.inputs:
+                if each.inputs and not self.home(each) and self.home(node):
+                    is_whole = operation(node) not in ("index", "carry")
+                    if is_whole and operation(source := underlying(each)) == "stack":
+                        self.memories.add(source)
 
         self.boxes: dict[object, Operation] = {}
         self.edges: dict[Edge, None] = {}
-        self.formulas = Formulas(self._symbol, self._whole_source)
+        self.readers: dict[Node, Node] = {}  # the first of each leaf that has a box
         self.makers: dict[Node, Labels] = {}  # for each element, the position of a boxed node
         for number, node in enumerate(self.nodes):
             if self._is_hidden(node):
@@ -73,6 +82,13 @@ class Operations:
             if node is recording.root or not is_drawn_where_read:
                 self._add(node)
         recording.focus_on(box.node for box in self.boxes.values() if box.node)
+
+        leaves = sorted(self.readers.keys() - self.starts.keys(), key=lambda leaf: leaf.serial)
+        self.leaves = leaf_symbols({leaf: self.readers[leaf] for leaf in leaves}, nameless_kind)
+        self.formulas = Formulas(self._symbol, self._whole_source)
+        for box in self.in_order():
+            if (own := box.node) and self._has_formula(own) and self.home(own) == box.place:
+                self.formulas.write(own, box.place, self._signature(own))
 
     # What each node is
 
@@ -88,7 +104,8 @@ class Operations:
     def _is_hidden(self, node: Node) -> bool:
         if node.name or node in self.states or node in self.starts or node is self.recording.root:
             return False
-        return is_move(node) and not self._call(node) and not self._is_step_input(node)
+        is_plain_move = is_move(node) and node not in self.memories and not self._call(node)
+        return is_plain_move and not self._is_step_input(node)
 
     def _is_step_input(self, node: Node) -> bool:
         """Whether this is `x[t]` in step t."""
@@ -97,6 +114,10 @@ class Operations:
             return False
         is_step = any(type(part) is int and part == place[1] for part in node.params["key"])
         return is_step and node.inputs[0] not in self.starts
+
+    def _has_formula(self, node: Node) -> bool:
+        is_given = self._is_step_input(node) or _is_initial_carry(node, self.starts)
+        return bool(node.inputs) and not is_given
 
     def _maker(self, node: Node) -> Labels:
         return self.makers[node]
@@ -116,12 +137,9 @@ class Operations:
             return True
         if self.home(reader) in self.gaps or self._is_step_input(reader):
             return False
-        if source in self.starts:
-            return True
-        if self._call(reader) and not source.name:  # leave out the function's own workings
-            is_data = source.value.ndim and source.value.dtype.kind == "f"
-            return source.requires_grad or bool(is_data and not source.scope.function)
-        return not _is_number(source)
+        return source in self.starts or not (
+            source in self.timeline.constants or _is_number(source)
+        )
 
     # Boxes and edges
 
@@ -143,8 +161,8 @@ class Operations:
         for source in itertools.chain.from_iterable(map(self._sources, read)):
             if self._needs_box(source, node):
                 self._join(source, box)
-        if box.node is node and node.inputs and not self._is_step_input(node):
-            self.formulas.write(node, box.place, self._signature(node))
+                if not source.inputs and source.primitive is not ops.detach:
+                    self.readers.setdefault(source, node)
 
     def _is_deep_in_gap(self, node: Node) -> bool:
         """Whether a node is left out, and reads only leaves and its own step: it adds no arrow."""
@@ -164,7 +182,13 @@ class Operations:
             for operand in operands(node)
             if self._call(operand) != key and self._needs_box(operand, node)
         ]
-        return result.scope.function.name, list(dict.fromkeys(arguments))
+        name, modules = result.scope.function.name, result.scope.modules
+        if (
+            name == "forward" and modules
+        ):  # a module goes by its own name, which implies its weights
+            name = modules[-1].attribute or modules[-1].name
+            arguments = arguments[:1] + [each for each in arguments if each.inputs or not each.name]
+        return name, list(dict.fromkeys(arguments))
 
     def _join(self, source: Node, box: Operation) -> None:
         home, place = self.home(source), box.place
@@ -173,7 +197,7 @@ class Operations:
         edges = [(first, box)]
         if _is_initial_carry(source, self.starts):
             for each in self._sources(self.makers[source.inputs[0]]):
-                if each.inputs or each.name or each.requires_grad or each.primitive is ops.detach:
+                if each.inputs or each.name or each.primitive is ops.detach:
                     edges.append(
                         (self._box(each, self.home(each) if each.inputs else place), first)
                     )
@@ -190,13 +214,26 @@ class Operations:
             return style.symbol(*self.states[node][1:])
         if node in self.starts:
             return style.symbol(self.starts[node], "init")
-        if node.name and not node.inputs:
-            return style.weight_symbol(node.name)
+        if node in self.leaves:
+            return self.leaves[node]
         if node.name:
-            return style.symbol(node.name, place[1] if place else None)
+            return style.symbol(node.name, place[1] if place and node.inputs else None)
         if place and self._is_step_input(node):
             return style.symbol(underlying(node.inputs[0]).name or "x", place[1])
+        if operation(node) == "stack":
+            return self._sequence_symbol(node)
         return style.summary(node.value) if _is_number(node) else None
+
+    def _sequence_symbol(self, stack: Node) -> Markup | None:
+        """For a stack of one named tensor through the steps, its name and their range."""
+        ends = [self._sources(self.makers[stack.inputs[end]])[:1] for end in (0, -1)]
+        names = {self.states[n][1] if n in self.states else n.name for end in ends for n in end}
+        first, last = (self.home(stack.inputs[end]) for end in (0, -1))
+        if first and last and first[0] is last[0] and first != last and len(names) == 1:
+            words = run_words([Scope(run=loop.run) for loop in self.loops])
+            subscript = ",".join([f"{first[1]}…{last[1]}", *words[self.loops.index(first[0])]])
+            return (name := names.pop()) and style.symbol(name, subscript)
+        return None
 
     def label(self, box: Operation) -> Label:
         recording, node = self.recording, box.node

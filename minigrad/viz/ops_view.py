@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 from . import style
-from .choices import Steps, spans, titles
+from .choices import Steps, padding_notes, spans, titles
 from .grid import Bundle, Grid, Point, Spot, geometry, position, spline
 from .layers import Layers
 from .operations import Edge, Operation, Operations
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from graphviz import Digraph
 
 TITLE_SIZE, HEADING, HAND_OVER = 13, 16, {"style": "dashed", "color": "#0072b2"}
+LONGEST_ROW = 12  # more boxes than this, from left to right, would be too wide for a page
 
 
 def ops_view(recording: Recording, steps: Steps) -> Digraph:
@@ -29,12 +30,13 @@ def ops_view(recording: Recording, steps: Steps) -> Digraph:
     if operations.loops:
         note = "dashed arrows hand a state on · weights are repeated in each step"
         note += ", with their gradient over all steps" * bool(legend)
-        graph = style.page("ops", titles(operations.loops, "unrolled"), legend, [note])
+        notes = [note, *padding_notes(operations.loops)]
+        graph = style.page("ops", titles(operations.loops, "unrolled"), legend, notes)
         _Blocks(operations, labels).paint(graph, scale)
         return graph
 
     graph = style.page("ops", [], legend, [])  # with no time axis to keep, Graphviz lays it out
-    graph.attr(rankdir="LR", nodesep="0.15", ranksep="0.3")
+    graph.attr(rankdir="LR" if len(labels) <= LONGEST_ROW else "BT", nodesep="0.15", ranksep="0.3")
     graph.attr("node", margin="0.08,0.04", width="0.6")
     for each, label in labels.items():
         graph.node(each.name, f"<{label.markup(TITLE_SIZE)}>", **scale.attributes(label))
@@ -63,12 +65,12 @@ class _Blocks:
             width, reach = layers.width + self.margins[block], layers.height / 2
             above = reach + HEADING * bool(self._heading(block))
             self.spots[block] = Spot(block.column, block.row.level, width, above, reach)
-        self.bundles = {edge: self._bundle(*edge) for edge in self.crossing}
+        self.bundles = {self._way(edge): self._bundle(*edge) for edge in self.crossing}
         self.grid = Grid(list(self.spots.values()), list(self.bundles.values()), {}, head_room=12)
 
     def _make_blocks(self) -> dict[Operation, Box]:
         """A block for each step and gap, and one for what comes straight after each set of runs."""
-        operations, timeline = self.operations, self.operations.timeline.trace()
+        operations, timeline = self.operations, self.operations.timeline
         columns: dict[object, int] = {}
         blocks: dict[object, Box] = {}
         for loop in operations.loops:
@@ -102,9 +104,9 @@ class _Blocks:
         )
 
     def _inner(self, edge: Edge) -> tuple[Hashable, Operation]:
-        """An edge as its target's block sees it. Each from outside has its own way in."""
+        """An edge as its target's block sees it. Each from a gap has its own way in."""
         source, target = edge
-        return source if self.block_of[source] is self.block_of[target] else edge, target
+        return source if source.node else edge, target
 
     def _heading(self, block: Box) -> style.Markup:
         first = self.members[block][0]
@@ -127,9 +129,19 @@ class _Blocks:
         x, y = self.grid.centre(self.spots[block])
         return [(x + dx, y + dy) for dx, dy in (self._inside(block, each) for each in points)]
 
+    def _way(self, edge: Edge) -> tuple[Hashable, Box]:
+        return self._inner(edge)[0], self.block_of[edge[1]]
+
+    def _exit(self, source: Operation, end: Box) -> list[Point]:
+        """The way out of a block. A gap's states leave beside its outputs, not hidden by them."""
+        start = self.block_of[source]
+        is_beside = not source.node and start.row is end.row
+        shift = is_beside * (12 if end.column > start.column else -12)
+        return [(x + shift, y) for x, y in self.layers[start].path(source, None)]
+
     def _bundle(self, source: Operation, target: Operation) -> Bundle:
         start, end = self.block_of[source], self.block_of[target]
-        exit_, _ = self._inside(start, self.layers[start].path(source, None)[-1])
+        exit_, _ = self._inside(start, self._exit(source, end)[-1])
         entry, _ = self._inside(end, self.layers[end].path(*self._inner((source, target)))[0])
         return Bundle([self.spots[start]], [self.spots[end]], {}, fixed=(exit_, entry))
 
@@ -138,8 +150,8 @@ class _Blocks:
         inside = self._on_page(end, self.layers[end].path(*self._inner(edge)))
         if start is end:
             return inside
-        leaving = self._on_page(start, self.layers[start].path(edge[0], None))
-        between = self.grid.route(self.bundles[edge], self.spots[start], self.spots[end])
+        leaving = self._on_page(start, self._exit(edge[0], end))
+        between = self.grid.route(self.bundles[self._way(edge)], self.spots[start], self.spots[end])
         return leaving + between + inside
 
     def paint(self, graph: Digraph, scale: style.Scale) -> None:

@@ -56,6 +56,7 @@ class Outline:
         self.boxes: list[Box] = []
         self.links: dict[tuple[End, End], list[Node]] = {}
         self.initial_links: set[tuple[End, End]] = set()  # those that bring an initial state
+        self.step_links: set[tuple[End, End]] = set()  # those that a step reads
         self._ends: list[End] = []
         self._numbers: dict[End, int] = {}
         self._makers: dict[Node, Labels] = {}  # for each element, the number of an end
@@ -177,7 +178,9 @@ class Outline:
             for entry, weights in self.stages.entries(self.stages.cells[loop, step]).items():
                 start = _behind_moves(entry, starts)
                 for source in [starts[start]] if start else self._sources(entry):
-                    self._link(source, self._cell_box(loop, step), weights)
+                    box = self._cell_box(loop, step)
+                    self._link(source, box, weights)
+                    self.step_links.add((source, End(box)))
             starts = {}  # a later step that reads the same tensor reads it as an input
 
     def _stage_boxes(self, stage: Stage) -> dict[int, Box]:

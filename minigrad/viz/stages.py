@@ -14,7 +14,7 @@ import numpy as np
 from ..autograd import ops
 from ..autograd.context import Call
 from ..autograd.graph import Node
-from .elements import Labels, is_lookup, is_move, operands, operation, underlying
+from .elements import Labels, is_lookup, is_mask, is_move, operands, operation, underlying
 from .loops import Loop
 from .timeline import MIXED, Timeline
 
@@ -37,6 +37,12 @@ class Stages:
             for operand in operands(node):
                 self.readers[operand].append(node)
         self.starts = {node for loop in timeline.loops for node in loop.initial.values()}
+        self.states = {
+            node
+            for loop in timeline.loops
+            for each in loop.states.values()
+            for node in each.values()
+        }
         self.weights = self._find_weights()
         self.cells = {moment: self._cell(*moment) for moment in timeline.moments}
         self.in_cell = {node for nodes in self.cells.values() for node in nodes}
@@ -64,7 +70,9 @@ class Stages:
             is_product = weights and name in ("affine", "matmul")
             # A long sum would otherwise drag all its terms along, at a cost of T².
             is_long = len(entries) > 32
-            unweighed[node] = [] if is_product or is_long else list(dict.fromkeys(entries))
+            # What multiplies a new state is not on the way to that state.
+            is_over = is_product or is_long or node in self.states
+            unweighed[node] = [] if is_over else list(dict.fromkeys(entries))
         return found
 
     def _find_weights(self) -> dict[Node, list[Node]]:
@@ -103,7 +111,6 @@ class Stages:
 
     def _cell(self, loop: Loop, step: int) -> list[Node]:
         needed = {series[step] for series in loop.states.values() if step in series}
-        states = set(needed)
         needed |= {loop.carries[name, step] for name in loop.states if (name, step) in loop.carries}
         for node in reversed(loop.steps[step]):
             if node in needed:
@@ -111,7 +118,7 @@ class Stages:
         cell: dict[Node, None] = {}
         for node in loop.steps[step]:
             if node in needed and node.inputs and node in self.readers and node not in self.weights:
-                is_own = node in states or node.primitive is ops.carry or not is_move(node)
+                is_own = node in self.states or node.primitive is ops.carry or not is_move(node)
                 if is_own or any(each in cell for each in operands(node)):
                     cell[node] = None
         return list(cell)
@@ -181,25 +188,17 @@ class Stages:
     def _is_input(self, leaf: Node, origins: set[Node]) -> bool:
         """Whether a leaf is data, as opposed to a number, a mask or an initial state."""
         readers = self.readers[leaf]
-        if leaf.primitive is ops.detach:  # a cut, unless a function uses it for its own ends
-            is_mask = leaf.scope.function or all(r.primitive is ops.where for r in readers)
-            return not is_mask
+        if leaf in self.timeline.constants:
+            return False
+        if leaf.primitive is ops.detach:  # a cut, unless it only fills in for masked elements
+            return not all(reader.primitive is ops.where for reader in readers)
         if leaf in origins or all(reader.primitive is ops.carry for reader in readers):
             return False
         if leaf.name or leaf.requires_grad:
             return True
-        return leaf.value.ndim > 0 and not all(_is_mask(leaf, reader) for reader in readers)
+        return leaf.value.ndim > 0 and not all(is_mask(leaf, reader) for reader in readers)
 
 
 def origin(start: Node) -> Node:
     """The tensor that an initial state was taken from."""
     return underlying(start.inputs[0] if start.primitive is ops.carry and start.inputs else start)
-
-
-def _is_mask(leaf: Node, reader: Node) -> bool:
-    """Whether a constant picks or scales another value's elements, as dropout's does."""
-    if operation(reader) == "where":
-        return reader.inputs[0] is leaf
-    return (
-        operation(reader) == "multiply" and bool(reader.scope.modules) and reader.inputs[1] is leaf
-    )

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from ..autograd.graph import Node
 from . import style
 from .captions import Captions
-from .choices import Steps, shown_steps, titles
+from .choices import Steps, padding_notes, shown_steps, titles
 from .grid import Bundle, Grid, Point, Spot, geometry, position, spline
+from .names import leaf_symbols
 from .outline import Box, End, Outline, is_cut
 from .placing import place
 from .recording import Recording
@@ -26,12 +28,16 @@ MARGIN, HEADER, WEIGHT_SIZE, LOOP = 5, 17, 12, 30  # in a frame; of its name; of
 
 def steps_view(recording: Recording, steps: Steps, folded: bool) -> Digraph:
     timeline = Timeline(recording).trace()
-    sequences = len(set(timeline.leader.values()))
-    shown = None if folded else shown_steps(timeline.loops, steps, 7 if sequences == 1 else 4)
+    room = 7 if timeline.has_one_sequence else 5
+    shown = None if folded else shown_steps(timeline.loops, steps, room)
     outline = Outline(timeline, shown)
     place(outline)
     recording.focus_on(stage.result for box in outline.boxes for stage in box.stages)
     return _Painter(outline, Captions(recording, outline)).graph
+
+
+def _widest(lines: list[Markup]) -> float:
+    return max((style.width(line, WEIGHT_SIZE) for line in lines), default=0)
 
 
 class _Painter:
@@ -41,6 +47,10 @@ class _Painter:
         self.headers = {box: captions.header(box) for box in outline.boxes}
         self.names = {box: f"n{number}" for number, box in enumerate(outline.boxes)}
         self.scale = style.Scale(label for labels in self.labels.values() for label in labels)
+        self.shared = [each for loop in outline.timeline.loops for each in captions.weights(loop)]
+        weights = itertools.chain(self.shared, *outline.links.values())
+        readers = {weight: outline.stages.readers[weight][0] for weight in weights}
+        self.symbols = leaf_symbols(readers, lambda *_: "W")
         self.lane_height = 43 + 13 * captions.recording.has_gradients
         self.spots = {box: self._measure(box) for box in outline.boxes}
         self._even_out()
@@ -52,7 +62,7 @@ class _Painter:
         room: dict[int, float] = defaultdict(float)
         for link in loops + sideways:
             column = min(end.box.column for end in link)
-            needed = style.width(self._weights(link), WEIGHT_SIZE) + 2 * LOOP * (link in loops)
+            needed = _widest(self._lines(link)) + 2 * LOOP * (link in loops)
             room[column] = max(room[column], needed, 26)
         self.grid = Grid(list(self.spots.values()), list(bundles), room)
 
@@ -127,28 +137,32 @@ class _Painter:
     def _tip(self, links: list[Link], box: Box) -> Markup:
         """The label where a bundle's arrows enter a box."""
         entering = [link for link in links if link[1].box is box]
-        is_initial = self.outline.folded and self.outline.initial_links.issuperset(entering)
-        return "init" if is_initial else self._weights(*entering)
+        symbols = self._weights(*entering)
+        if self.outline.folded and not self.outline.initial_links.isdisjoint(entering):
+            is_input = not self.outline.step_links.isdisjoint(entering)
+            symbols = ["init", *(symbols or ["input"] * is_input)]
+        return ", ".join(symbols)
 
-    def _weights(self, *links: Link) -> Markup:
-        weights: list[Node] = [weight for link in links for weight in self.outline.links[link]]
-        symbols = list(dict.fromkeys(style.weight_symbol(weight.name) for weight in weights))
-        return ", ".join(symbols if len(symbols) <= 4 else [*symbols[:3], "…"])
+    def _weights(self, *links: Link) -> list[Markup]:
+        return self._listed([weight for link in links for weight in self.outline.links[link]], 3)
+
+    def _listed(self, weights: list[Node], most: int) -> list[Markup]:
+        symbols = list(dict.fromkeys(self.symbols[weight] for weight in weights))
+        rest = len(symbols) - most
+        return symbols if rest <= 1 else [*symbols[:most], f"{rest} more"]
+
+    def _lines(self, link: Link) -> list[Markup]:
+        """The weights of an arrow within a row, on two lines if one would part the columns far."""
+        symbols = self._weights(link)
+        half = (len(symbols) + 1) // 2 if _widest([", ".join(symbols)]) > 60 else len(symbols)
+        return [", ".join(part) for part in (symbols[:half], symbols[half:]) if part]
 
     # Painting
 
     def _page(self) -> Digraph:
         outline, loops = self.outline, self.outline.timeline.loops
-        shared = [weight.name for loop in loops for weight in self.captions.weights(loop)]
-        names = [name for name in dict.fromkeys(shared) if name]
-        names = names if len(names) <= 6 else [*names[:5], f"{len(names) - 5} more"]
-        notes = [f"shared by every step: {', '.join(names)}"] if names else []
-        for loop in loops:
-            if (lengths := loop.run.lengths) is not None and lengths.size:
-                notes.append(
-                    f"sequences of {lengths.min()} to {lengths.max()} steps: "
-                    "padded rows hold their state"
-                )
+        shared = ", ".join(self._listed(self.shared, 8))
+        notes = [f"shared by every step: {shared}"] * bool(shared) + padding_notes(loops)
         meaning = "‖∇‖: gradient norm over all steps" if outline.folded else "‖∇‖: gradient norm"
         legend = self.scale.legend(f"{meaning}, log scale")
         if legend and not outline.folded:
@@ -156,7 +170,7 @@ class _Painter:
                 0, "solid arrows: the forward pass · dashed: the gradient, back through time"
             )
         view, verb = ("folded", "folded") if outline.folded else ("steps", "unrolled")
-        graph = style.page(view, titles(loops, verb), legend, list(dict.fromkeys(notes)))
+        graph = style.page(view, titles(loops, verb), legend, notes)
         style.fix_positions(graph)
         return graph
 
@@ -201,15 +215,15 @@ class _Painter:
         direction = 1 if target.box.column > source.box.column else -1
         start, end = self._side(source, direction), self._side(target, -direction)
         columns = [self.spots[each.box].column for each in link]
-        edges = [
-            self.grid.x[c] + d * self.grid.widths[c] / 2
-            for c, d in zip(columns, (direction, -direction))
-        ]
-        middle = sum(edges) / 2
+        middle = (
+            self.grid.clear(columns[0], direction) + self.grid.clear(columns[1], -direction)
+        ) / 2
         corners = [start, end]
         if start[1] != end[1]:
             corners[1:1] = [(middle, start[1]), (middle, end[1])]
-        self._arrow(link, corners, self._weights(link), (middle, max(start[1], end[1]) + 12))
+        lines = self._lines(link)
+        label = style.table(lines, padding=0) if lines else ""
+        self._arrow(link, corners, label, (middle, max(start[1], end[1]) + 3 + 9 * len(lines)))
 
         norms = [self._label(each).norm for each in link if self._label(each).kind != "gap"]
         known = [norm for norm in norms if norm]  # a gradient of zero goes nowhere
@@ -222,12 +236,12 @@ class _Painter:
 
     def _paint_loop(self, link: Link) -> None:
         x, y = self._side(link[0], 1)
-        far = self.grid.x[link[0].box.column] + self.grid.widths[link[0].box.column] / 2 + LOOP + 8
+        far = self.grid.clear(link[0].box.column, 1) + LOOP
         loop = link[0].box.row.loop
         delay = style.sized("t + 1" if loop and loop.run.reverse else "t − 1", 10, style.FAINT)
-        weights = self._weights(link)
-        label = style.table([weights, delay] if weights else [delay])
-        at = far + 6 + max(style.width(weights, WEIGHT_SIZE), 26) / 2, y
+        lines = self._lines(link)
+        label = style.table([*lines, delay])
+        at = far + 6 + max(_widest(lines), 26) / 2, y
         self._arrow(link, [(x, y + 12), (far, y + 12), (far, y - 12), (x, y - 12)], label, at)
 
     def _paint_bundle(self, bundle: Bundle, links: list[Link]) -> None:

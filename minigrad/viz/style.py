@@ -44,13 +44,6 @@ def symbol(name: str, subscript: object = None) -> Markup:
     return text(name) + ("" if subscript is None else f"<SUB>{text(str(subscript))}</SUB>")
 
 
-def weight_symbol(name: str | None) -> Markup:
-    """The usual names as textbooks write them: `weight_hh` is W with the subscript hh."""
-    if match := re.fullmatch(r"(weight|bias)(?:_(\w{1,2}))?", name or "weight"):
-        return symbol("W" if match[1] == "weight" else "b", match[2])
-    return text(name or "")
-
-
 def shape_text(shape: Sequence[int]) -> str:
     """A vector's shape is in brackets, to tell it from a scalar's value."""
     return f"({shape[0]},)" if len(shape) == 1 else "×".join(map(str, shape)) or "scalar"
@@ -181,12 +174,12 @@ def _ramp(fraction: float) -> str:
     return "#" + "".join(f"{round(np.interp(fraction, stops, c)):02x}" for c in zip(*RAMP))
 
 
-def page(view: str, titles: Sequence[str], legend: list[Markup], notes: Sequence[str]) -> Digraph:
+def page(view: str, titles: Sequence[str], legend: list[Markup], notes: list[Markup]) -> Digraph:
     """An empty graph under its heading."""
     from graphviz import Digraph
 
     heading = [sized(f"<B>{text(title)}</B>", 17) for title in titles]
-    heading += [*legend, *(sized(text(note), 11, FAINT) for note in notes), "&#160;"]
+    heading += [*legend, *(sized(note, 11, FAINT) for note in notes), "&#160;"]
     graph = Digraph(view)
     graph.attr(label=f"<{table(heading, 2)}>", labelloc="t", fontname=FONT, pad="0.25")
     graph.attr("node", shape="box", style="rounded,filled", color=INK, fontname=FONT)

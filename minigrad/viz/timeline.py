@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..autograd.context import Call
 from ..autograd.graph import Node
 from .elements import Labels, carried, compact, is_copy, is_move, kept_axes, moved, operands
 from .loops import Loop
@@ -23,6 +24,7 @@ class Timeline:
     def __init__(self, recording: Recording) -> None:
         self.loops = [loop for loop in recording.loops if loop.run.outer.run is None]
         self.nodes = _shown(recording)
+        self.constants = _constants(recording.order)
         self.moments = [(loop, step) for loop in self.loops for step in sorted(loop.steps)]
         self.number = {moment: number for number, moment in enumerate(self.moments)}
         self.place = {node: place for place in self.moments for node in place[0].steps[place[1]]}
@@ -54,6 +56,10 @@ class Timeline:
             else:
                 self._labels[node] = self._computed(node)
         return self
+
+    @property
+    def has_one_sequence(self) -> bool:
+        return len(set(self.leader.values())) == 1
 
     def when(self, node: Node) -> Labels:
         """The moments of a node's elements, as moments of leading runs."""
@@ -147,6 +153,17 @@ class Timeline:
                     found = carried(labels, axes, operand.value.shape)
                     note(operand, MIXED if found is None else found)
         return readers
+
+
+def _constants(order: list[Node]) -> set[Node]:
+    """The leaves that composite functions made for themselves, after their first operation."""
+    began: dict[Call, int] = {}
+    younger: list[Node] = []
+    for node in order:
+        if call := node.scope.function:
+            start = began.setdefault(call, node.serial)
+            younger += [each for each in node.inputs if each.serial >= start]
+    return {node for node in younger if not (node.inputs or node.name or node.requires_grad)}
 
 
 def _shown(recording: Recording) -> list[Node]:

@@ -10,8 +10,9 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
+from tests.viz.test_own_models import Normed, Tagger, attending
 
-MODELS = []
+MODELS = [attending]
 
 
 def model(function):
@@ -202,6 +203,16 @@ def state_handed_on_unchanged():
     x, *start = (mg.randn(*shape, requires_grad=True) for shape in [(4, 2, 3), (2, 3), (2, 3)])
     y, s = mg.scan(lambda x, s: (s[0] * s[1], (mg.tanh(s[0] + x), s[1])), x, tuple(start))
     return y.sum() + s[0].sum() + s[1].sum()
+
+
+@model
+def normed():
+    return Normed()(mg.randn(5, 2, 3))
+
+
+@model
+def tagger():
+    return Tagger()(np.ones((9, 2), int))
 
 
 def numbers(text):

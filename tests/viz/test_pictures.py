@@ -1,56 +1,21 @@
 """What the views show: their boxes, arrows and numbers, read back from the DOT."""
 
-import html
 import re
 import sys
 from xml.etree import ElementTree
 
 import numpy as np
-import pygraphviz
 import pytest
 
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
-
-VIEWS = ["steps", "ops", "folded"]
+from tests.viz.reading import VIEWS, Seen, lines
 
 
 @pytest.fixture(autouse=True)
 def seeded():
     mg.manual_seed(0)
-
-
-def lines(label):
-    """The lines of an HTML label, with a subscript written as in h_3."""
-    rows = (label or "").replace("<SUB>", "_").split("</TR>")
-    return [text for row in rows if (text := html.unescape(re.sub("<.*?>", "", row)).strip("<> "))]
-
-
-class Seen:
-    def __init__(self, *args, **options):
-        self.source = mg.draw(*args, **options).digraph.source
-        self.graph = pygraphviz.AGraph(string=self.source)
-        self.text = {node: lines(node.attr["label"]) for node in self.graph.nodes()}
-        self.titles = [text[0] for text in self.text.values() if text]
-
-    def boxes(self, title):
-        """The boxes with a title, from the bottom up and then from left to right."""
-        found = [node for node, text in self.text.items() if text[:1] == [title]]
-        return sorted(found, key=lambda node: self.at(node)[::-1])
-
-    def at(self, node):
-        return tuple(map(float, node.attr["pos"].split(",")))
-
-    def arrows(self, dashed=False):
-        return {
-            (self.text[edge[0]][0], self.text[edge[1]][0]): "".join(lines(edge.attr["label"])[:1])
-            for edge in self.graph.edges()
-            if (edge.attr["style"] == "dashed") == dashed
-        }
-
-    def norm(self, title):
-        return float(self.text[self.boxes(title)[0]][-1].split()[-1])
 
 
 def last_step_loss(layer, steps, **options):
@@ -116,7 +81,8 @@ def test_stacked_bidirectional_rows_share_their_columns(lengths):
     assert columns == sorted(columns)
     for row, (first, second) in enumerate(zip(seen.boxes("h_0"), seen.boxes("h_1"))):
         edge = seen.graph.get_edge(*((second, first) if row % 2 else (first, second)))
-        assert edge.attr["style"] != "dashed" and lines(edge.attr["label"]) == ["W_hh"]
+        assert edge.attr["style"] != "dashed"
+        assert lines(edge.attr["label"]) == [f"W_hh,L{row // 2}" + ",rev" * (row % 2)]
 
 
 @pytest.mark.parametrize("shape", [(3, 3, 4), (9, 4)])

@@ -1,0 +1,42 @@
+"""Reading a picture back from its DOT."""
+
+import html
+import re
+
+import pygraphviz
+
+import minigrad as mg
+
+VIEWS = ["steps", "ops", "folded"]
+
+
+def lines(label):
+    """The lines of an HTML label, with a subscript written as in h_3."""
+    rows = (label or "").replace("<SUB>", "_").split("</TR>")
+    return [text for row in rows if (text := html.unescape(re.sub("<.*?>", "", row)).strip("<> "))]
+
+
+class Seen:
+    def __init__(self, *args, **options):
+        self.source = mg.draw(*args, **options).digraph.source
+        self.graph = pygraphviz.AGraph(string=self.source)
+        self.text = {node: lines(node.attr["label"]) for node in self.graph.nodes()}
+        self.titles = [text[0] for text in self.text.values() if text]
+
+    def boxes(self, title):
+        """The boxes with a title, from the bottom up and then from left to right."""
+        found = [node for node, text in self.text.items() if text[:1] == [title]]
+        return sorted(found, key=lambda node: self.at(node)[::-1])
+
+    def at(self, node):
+        return tuple(map(float, node.attr["pos"].split(",")))
+
+    def arrows(self, dashed=False):
+        return {
+            (self.text[edge[0]][0], self.text[edge[1]][0]): "".join(lines(edge.attr["label"])[:1])
+            for edge in self.graph.edges()
+            if (edge.attr["style"] == "dashed") == dashed
+        }
+
+    def norm(self, title):
+        return float(self.text[self.boxes(title)[0]][-1].split()[-1])
