@@ -9,6 +9,7 @@ import argparse
 import hashlib
 import math
 import sys
+import unicodedata
 from collections import Counter
 from itertools import pairwise
 from pathlib import Path
@@ -54,6 +55,7 @@ def read_text(path: Path, encoding: str) -> str:
         raise ValueError(wrong_encoding) from None
     if "\0" in text:
         raise ValueError(wrong_encoding)
+    text = unicodedata.normalize("NFC", text)  # a letter and its accent are one character
     if len(text) < SHORTEST:
         raise ValueError(f"{path} has {len(text)} characters: give a text of {SHORTEST} or more")
     return text
@@ -185,7 +187,7 @@ def read_arguments(parser: Parser, argv: list[str] | None) -> tuple[argparse.Nam
         text = read_text(args.text, args.encoding) if args.text else python_reference()
     except ValueError as error:
         parser.error(str(error))
-    args.prompt = args.prompt or text[:20]
+    args.prompt = unicodedata.normalize("NFC", args.prompt or text[:20])
     if unknown := set(args.prompt) - set(text):
         parser.error(f"the text never has {min(unknown)!r}: leave it out of --prompt")
     return args, text

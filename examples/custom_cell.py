@@ -28,6 +28,7 @@ class LayerNormLSTMCell(nn.Cell):
         self.W = nn.Parameter(mg.randn(hidden_size, 4 * hidden_size) / hidden_size**0.5)
         self.norm_x, self.norm_h = nn.LayerNorm(4 * hidden_size), nn.LayerNorm(4 * hidden_size)
         self.norm_c = nn.LayerNorm(hidden_size)
+        self.norm_h.weight.data *= 0.3  # at full gain the untrained cell's gradient explodes
 
     def forward(self, x: mg.Tensor, state: tuple[mg.Tensor, ...]) -> tuple[mg.Tensor, ...]:
         h, c = state
@@ -39,12 +40,12 @@ class LayerNormLSTMCell(nn.Cell):
 
 class Echo(nn.Module):
     def __init__(self) -> None:
-        self.ln_lstm = nn.Recurrent(LayerNormLSTMCell, SYMBOLS, UNITS)
+        self.layer = nn.Recurrent(LayerNormLSTMCell, SYMBOLS, UNITS)
         self.head = nn.Linear(UNITS, SYMBOLS)
 
     def forward(self, symbols: np.ndarray) -> mg.Tensor:
         """At each step from DELAY on, logits for the symbol that came DELAY steps before."""
-        outputs, _ = self.ln_lstm(np.eye(SYMBOLS)[symbols])  # one-hot rows
+        outputs, _ = self.layer(np.eye(SYMBOLS)[symbols])  # one-hot rows
         return self.head(outputs[DELAY:])
 
     def loss(self, symbols: np.ndarray) -> mg.Tensor:

@@ -1,7 +1,8 @@
-"""Forecast the monthly sunspot number 12 months ahead, from the last 11 years, with an LSTM.
+"""Forecast the monthly sunspot number 12 months ahead, from the last 11 years, with LSTMs.
 
-The last 20% of the record is the test period, and the model sees none of it in training. The last
-value and linear regression are the yardstick. data/README.md credits the record.
+The last 20% of the record is the test period, and training sees none of it. One LSTM's error
+depends much on its seed, so the forecast is the mean of a few. The last value and linear
+regression are the yardstick. data/README.md credits the record.
 """
 
 from pathlib import Path
@@ -36,25 +37,28 @@ def make_data(record: np.ndarray) -> tuple[Cases, Cases]:
 
 
 class Forecaster(nn.Module):
+    """The LSTM gives the change from the mean of the latest 12 months."""
+
     def __init__(self) -> None:
         self.lstm = nn.LSTM(1, UNITS, batch_first=True)
         self.head = nn.Linear(UNITS, 1)
 
     def forward(self, windows: np.ndarray) -> mg.Tensor:
         _, (h, _) = self.lstm(windows[:, :, None] / SCALE)
-        return self.head(h[-1])[:, 0] * SCALE
+        return windows[:, -12:].mean(1) + self.head(h[-1])[:, 0] * SCALE
 
 
-def train(cases: Cases, epochs: int, seed: int) -> Forecaster:
-    mg.manual_seed(seed)
-    model, rng = Forecaster().compile(), np.random.default_rng(seed)
+def train(cases: Cases, epochs: int, rng: np.random.Generator) -> Forecaster:
+    model = Forecaster().compile()
     optimiser = optim.Adam(model.parameters())
     for epoch in (bar := trange(epochs, desc="Epochs")):
         optimiser.lr = 5e-3 * (1 - epoch / epochs)
         losses = []
         for rows in np.array_split(rng.permutation(len(cases.y)), len(cases.y) // BATCH):
+            # The record has few cycles, so show each one a little stronger or weaker every time.
+            gain = rng.lognormal(0, 0.2, len(rows))
+            loss = F.mse_loss(model(cases.x[rows] * gain[:, None]), cases.y[rows] * gain)
             optimiser.zero_grad()
-            loss = F.mse_loss(model(cases.x[rows]), cases.y[rows])
             (loss / SCALE**2).backward()
             optimiser.step()
             losses.append(loss.item())
@@ -66,7 +70,10 @@ def plot(cases: Cases, forecasts: dict[str, np.ndarray], errors: dict[str, float
     figure = Figure(figsize=(9, 4), layout="constrained")
     ax, years = figure.subplots(), FIRST_YEAR + cases.months / 12
     ax.fill_between(years, cases.y, color="0.82", linewidth=0, label="observed")
-    for name, colour, width in [("linear regression", ORANGE, 0.9), ("LSTM", BLUE, 1.8)]:
+    for name, colour, width in [
+        ("linear regression", ORANGE, 0.9),
+        ("mean of the LSTMs", BLUE, 1.8),
+    ]:
         label = f"{name}, RMSE {errors[name]:.1f}"
         ax.plot(years, forecasts[name], color=colour, linewidth=width, label=label)
     ax.set(xlabel="year", ylabel="monthly sunspot number", xlim=years[[0, -1]])
@@ -77,7 +84,8 @@ def plot(cases: Cases, forecasts: dict[str, np.ndarray], errors: dict[str, float
 
 def main(argv: list[str] | None = None) -> dict[str, float]:
     parser = Parser(__doc__)
-    parser.add_count("--epochs", 15, "passes over the training period")
+    parser.add_count("--epochs", 40, "passes over the training period")
+    parser.add_count("--networks", 3, "LSTMs to average")
     parser.add_argument(
         "--validate", action="store_true", help="for tuning: drop the test period, and split again"
     )
@@ -85,12 +93,15 @@ def main(argv: list[str] | None = None) -> dict[str, float]:
 
     record = np.loadtxt(DATA, delimiter=",", skiprows=1, usecols=1)
     seen, unseen = make_data(record[: int(0.8 * len(record))] if args.validate else record)
-    model = train(seen, args.epochs, args.seed)
+    mg.manual_seed(args.seed)
+    rng = np.random.default_rng(args.seed)
+    singles = [train(seen, args.epochs, rng)(unseen.x).numpy() for _ in range(args.networks)]
     line = np.linalg.lstsq(np.column_stack([seen.x, np.ones(len(seen.x))]), seen.y)[0]
     forecasts = {
         "the last value": unseen.x[:, -1],
         "linear regression": unseen.x @ line[:-1] + line[-1],
-        "LSTM": model(unseen.x).numpy(),
+        **{f"LSTM {number}": each for number, each in enumerate(singles, 1)},
+        "mean of the LSTMs": np.mean(singles, axis=0),
     }
     errors = {name: np.mean((each - unseen.y) ** 2) ** 0.5 for name, each in forecasts.items()}
     first, last = FIRST_YEAR + unseen.months[[0, -1]] // 12

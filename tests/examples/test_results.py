@@ -1,0 +1,120 @@
+"""Each example, at a small size, learns its task or agrees with its formula."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+
+def test_sine_wave_beats_the_last_value_and_admits_that_regression_wins(example, report):
+    errors = example("sine_wave").main(["--updates", "150"])
+    assert errors["linear regression"] < errors["RNN"] < errors["the last value"] / 2
+    assert "Linear regression wins" in report(2)
+
+
+def test_bptt_by_hand_agrees_three_ways(example, report):
+    gaps, lost = example("bptt_by_hand").main(["--steps", "6", "--seed", "1"])
+    assert max(gaps["autograd"], gaps["mg.truncated"]) < 1e-12
+    assert 0 < gaps["finite differences"] < 1e-7
+    assert lost[0] > 0.1
+    assert lost[-1] < 1e-12
+    assert f"{gaps['finite differences']:.1e}" in report(2)
+
+
+def test_rnn_gradient_measures_what_the_theory_says(example, report):
+    results = example("rnn_gradient").main(["--steps", "20"])
+    for w in (0.9, 1.0, 1.1):
+        assert_allclose(results["powers"][w], w ** np.arange(21), rtol=1e-12)
+
+    jacobians = results["spectral bound"]
+    for norm, curve in jacobians.items():
+        assert (curve <= norm ** np.arange(0, 21, 2) * (1 + 1e-12)).all()
+    assert 0 < jacobians[0.8][-1] < 0.01
+    assert jacobians[3.0][-1] > 100
+
+    left = {cell: curve[-1] for cell, curve in results["gates"].items()}
+    assert min(left["LSTM", 4], left["GRU", 4]) > 0.1
+    assert max(left["LSTM", 0], left["GRU", 0], left["RNN", 0]) < 0.01
+
+    ends = results["clipping"]
+    assert abs(ends[1.1, False]) > 100
+    assert ends[1.1, True] == pytest.approx(1, abs=1e-4)
+    assert ends[0.8, True] == ends[0.8, False] == pytest.approx(0.8, abs=1e-4)
+    assert "w^T" in report(1)
+
+
+def test_the_adding_problem_marks_one_number_in_each_half(example, rng):
+    x, y = example("long_memory").make_data(7, 500, rng)
+    assert_array_equal(x[:3, :, 1].sum(0), 1)
+    assert_array_equal(x[3:, :, 1].sum(0), 1)
+    assert_allclose(y, x[..., 0].T[x[..., 1].T == 1].reshape(500, 2).sum(1))
+
+
+def test_long_memory_is_learnt_by_all_but_the_rnn(example, report):
+    results = example("long_memory").main(["--length", "40", "--updates", "800"])
+    rnn = results.pop("RNN")
+    assert rnn.test_error > 0.1
+    assert rnn.flows[0][0] < 1e-6 * rnn.flows[0][-1]
+    assert list(results) == ["GRU", "LSTM", "attention"]
+    for result in results.values():
+        assert result.test_error < 0.01
+        assert result.flows[1][0] > 1e-2 * np.median(result.flows[1])
+    assert "always 1" in report(2)
+
+
+def test_speakers_beats_the_nearest_mean(example, report):
+    scores = example("speakers").main(["--epochs", "20"])
+    assert 0.85 < scores["nearest mean frame"] < 0.95 < scores["bidirectional GRU"]
+    assert "370 test utterances" in report(1)
+
+
+def test_speakers_validates_without_reading_the_test_set(example, monkeypatch, report):
+    speakers = example("speakers")
+    monkeypatch.setattr(speakers, "read", {"train": speakers.read("train")}.__getitem__)
+    seen, unseen = speakers.make_data(validate=True, seed=0)
+    assert len({each.tobytes() for each in seen.frames + unseen.frames}) == 270
+    assert_allclose(np.concatenate(seen.frames).mean(0), 0, atol=1e-4)
+    assert speakers.main(["--validate", "--epochs", "5"])["bidirectional GRU"] > 0.6
+    assert "90 validation utterances" in report(1)
+
+
+def test_sunspots_beats_regression_before_the_test_period(example, report):
+    errors = example("sunspots").main(["--validate", "--epochs", "12", "--networks", "1"])
+    assert errors["LSTM 1"] < errors["linear regression"] < errors["the last value"]
+    assert "1915 to 1957, the validation period" in report(1)
+
+
+def test_sunspots_scores_the_last_fifth(example, report):
+    errors = example("sunspots").main(["--epochs", "2", "--networks", "2"])
+    assert errors["mean of the LSTMs"] < (errors["LSTM 1"] + errors["LSTM 2"]) / 2
+    assert errors["mean of the LSTMs"] < errors["the last value"]
+    assert "1957 to 2009, the test period" in report(1)
+
+
+def test_sunspots_never_looks_ahead(example):
+    seen, unseen = example("sunspots").make_data(np.arange(1000.0))  # each value is its own date
+    for cases in (seen, unseen):
+        assert_array_equal(cases.y - cases.x[:, -1], 12)
+        assert_array_equal(np.diff(cases.x), 1)
+    assert seen.y.max() <= unseen.x[0, -1]
+    assert_array_equal(unseen.y, np.arange(800, 1000))
+
+
+def test_custom_cell_agrees_on_every_backend_and_learns(example, report):
+    differences, accuracy = example("custom_cell").main(["--steps", "20", "--updates", "350"])
+    assert max(differences["numpy"], differences["auto"]) < 1e-4
+    assert accuracy > 0.9
+    printed = report(2)
+    assert "agree with finite differences" in printed
+    assert "speed-up" in printed
+
+
+def test_the_gallery_makes_every_picture_that_its_page_shows(example, report):
+    gallery = example("gallery")
+    gallery.main(["--out", "pictures"])
+    report(len(gallery.PICTURES))
+    page = (Path(gallery.__file__).parents[1] / "docs" / "gallery.md").read_text(encoding="utf-8")
+    shown = {part.split(")")[0] for part in page.split("](images/")[1:]}
+    assert shown
+    assert shown <= {path.name for path in Path("pictures").iterdir()}
