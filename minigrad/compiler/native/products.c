@@ -35,7 +35,7 @@ void pack(count rows, count columns, const real *from, count down, count across,
 
 /* One row is too few sums to keep the processor busy, so it takes several terms at a time. */
 INLINE void tile(const int rows, const int vectors, count depth, const real *a, count down,
-                 count across, const real *b, real *c, count c_down, int add) {
+                 count across, const real *b, const real *ahead, real *c, count c_down, int add) {
     const int width = vectors * LANES, ways = rows > 1 ? 1 : vectors > 2 ? 2 : 4;
     vec sum[6][VECTORS];
     UNROLL for (int r = 0; r < rows * ways; r++)
@@ -47,6 +47,7 @@ INLINE void tile(const int rows, const int vectors, count depth, const real *a, 
                 sum[w][v] += splat(a[w * across]) * load(b + w * width + v * LANES, LANES);
     for (; k < depth; k++, a += across, b += width) {
         vec right[VECTORS];
+        if (rows > 1) __builtin_prefetch(ahead + k * LANES, 0, 2);
         UNROLL for (int v = 0; v < vectors; v++) right[v] = load(b + v * LANES, LANES);
         UNROLL for (int r = 0; r < rows; r++) {
             vec left = splat(a[r * down]);
@@ -65,11 +66,12 @@ INLINE void tile(const int rows, const int vectors, count depth, const real *a, 
 /* Each size of tile is code of its own, with every loop over registers unrolled. */
 #define TILE(r, v) \
     if (v <= VECTORS && rows == r && vectors == v) \
-        tile(r, MIN(v, VECTORS), depth, a, down, across, b, c, c_down, add);
+        tile(r, MIN(v, VECTORS), depth, a, down, across, b, ahead, c, c_down, add);
 #define TILES(r) TILE(r, 1) TILE(r, 2) TILE(r, 3) TILE(r, 4)
 
 static __attribute__((noinline)) void any_tile(int rows, int vectors, count depth, const real *a,
-        count down, count across, const real *b, real *c, count c_down, int add) {
+        count down, count across, const real *b, const real *ahead, real *c, count c_down,
+        int add) {
     TILES(6) TILES(4) TILES(1)
 }
 
@@ -85,10 +87,14 @@ void product(count rows, count columns, count depth, const real *a, count down, 
                 taken = left >= 6 && left != 8 ? 6 : left >= 4 ? 4 : 1;
                 for (count j = start; j < MIN(start + band, columns); j += PANEL) {
                     count width = whole_vectors(MIN(PANEL, columns - j));
-                    any_tile(taken, width / LANES, MIN(DEPTH, depth - k),
-                             a + r * down + k * across, down, across,
-                             packed + j * capacity + k * width, c + r * c_down + j, c_down,
-                             add || k);
+                    count part = MIN(DEPTH, depth - k), turn = r / 6;
+                    const real *b = packed + j * capacity + k * width, *ahead = b;
+                    /* A large weight comes from slow memory, so the first tiles to pass over
+                       this panel each ask for a share of the next. Asking is only a hint. */
+                    if (band == PANEL && turn < VECTORS && j + PANEL < columns)
+                        ahead += PANEL * capacity + turn * part * LANES;
+                    any_tile(taken, width / LANES, part, a + r * down + k * across, down, across,
+                             b, ahead, c + r * c_down + j, c_down, add || k);
                 }
             }
 }
