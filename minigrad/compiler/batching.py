@@ -65,7 +65,7 @@ def _aligned(function: Function, node: Node, timed: list[bool]) -> Function:
     if not any(missing):
         return function
     keys = [(slice(None), *[None] * count) if count else ... for count in missing]
-    return lambda *operands: function(*(x[key] for x, key in zip(operands, keys)))
+    return lambda *operands, **out: function(*(x[key] for x, key in zip(operands, keys)), **out)
 
 
 def _all_timed(parts: tuple[np.ndarray, ...], timed: list[bool]) -> list[np.ndarray]:

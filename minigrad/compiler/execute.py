@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import Protocol
 
 import numpy as np
 
 from ..autograd.graph import Node
-from .loop import Level
+from . import memory
+from .loop import Level, is_ufunc, kind, may_view
 from .schedule import Schedule
 from .totals import TOTALS
 
@@ -42,10 +42,10 @@ class Executable:
         alone = [node for node in computed if node not in schedule.lagging.values()]
         self.lagging = [(loop.state.index(old), old, new) for old, new in schedule.lagging.items()]
         self.results = [node for node in alone if node in loop.stacked[:results]]
-        self.saved = _Layout([node for node in alone if node not in self.results])
+        self.saved = memory.Layout([node for node in alone if node not in self.results])
         self.copied = [node for node in computed if node not in schedule.writes]
         passing = [node for node in schedule.writes if node not in computed]
-        self.passing = _Layout(passing)
+        self.passing = memory.Layout(passing)
 
         # Work on many steps goes in blocks, so that its temporary arrays stay in the cache and do
         # not grow with the sequence. Each block also makes a pass over the weights.
@@ -58,6 +58,13 @@ class Executable:
         for node in temporary:
             if node in last_reader and node not in computed + schedule.reads:
                 self.last_reads.setdefault(last_reader[node], []).append(node)
+        # Elementwise work overwrites an operand that nothing will read again, or takes a new line.
+        viewed = {x for node in outside if may_view(node) for x in node.inputs}
+        self.overwrites: dict[Node, Node | None] = {}
+        for node in filter(is_ufunc, outside):
+            spent = [x for x in self.last_reads.get(node, ()) if x in self.overwrites]
+            fitting = (x for x in spent if kind(x) == kind(node) and x not in viewed)
+            self.overwrites[node] = next(fitting, None)
         widest = max((node.value.size for node in temporary), default=0)
         self.block = max(1, budget // widest) if widest else None
 
@@ -73,9 +80,9 @@ class Executable:
         timed = dict(zip(loop.sequences, sequences))
         self.saved.allocate(timed, steps)
         for node in self.results:
-            timed[node] = np.empty((steps, *node.value.shape), node.value.dtype)
+            timed[node] = memory.empty((steps, *node.value.shape), node.value.dtype)
         for number, old, new in self.lagging:
-            both = np.empty((steps + 1, *new.value.shape), new.value.dtype)
+            both = memory.empty((steps + 1, *new.value.shape), new.value.dtype)
             both[-reverse] = state[number]
             timed[old], timed[new] = (both[1:], both[:-1]) if reverse else (both[:-1], both[1:])
 
@@ -84,10 +91,10 @@ class Executable:
             block = slice(start, min(start + starts.step, steps))
             count = block.stop - start
             values = shared | (timed if count == steps else {x: timed[x][block] for x in timed})
-            self._compute_batched(schedule.before, values)
+            self._compute_batched(schedule.before, values, count)
             self.passing.allocate(values, count)
             state = self.kernel(values, state, count, reverse)
-            self._compute_batched(schedule.after, values)
+            self._compute_batched(schedule.after, values, count)
 
             for node in self.copied:
                 timed[node][block] = values[node]
@@ -101,9 +108,16 @@ class Executable:
             timed[node] = np.broadcast_to(shared[node], (steps, *node.value.shape))
         return [timed[x] for x in loop.stacked], state, [shared[x] for x in loop.summed]
 
-    def _compute_batched(self, nodes: list[Node], values: Values) -> None:
+    def _compute_batched(self, nodes: list[Node], values: Values, steps: int) -> None:
         for node in nodes:
-            values[node] = self.schedule.batched[node](*[values[x] for x in node.inputs])
+            function, operands = self.schedule.batched[node], [values[x] for x in node.inputs]
+            if node not in self.overwrites:
+                values[node] = function(*operands)
+            elif spent := self.overwrites[node]:
+                values[node] = function(*operands, out=values[spent])
+            else:
+                out = memory.empty((steps, *node.value.shape), node.value.dtype)
+                values[node] = function(*operands, out=out)
             for finished in self.last_reads.get(node, ()):
                 del values[finished]  # so that the next result takes its place in the cache
 
@@ -113,22 +127,3 @@ def _compute(nodes: list[Node], values: Values) -> None:
         assert node.primitive
         operands = map(values.__getitem__, node.inputs)
         values[node] = np.asarray(node.primitive.forward(*operands, **node.params))
-
-
-class _Layout:
-    """An array of all steps for each of some nodes, cut from one block of memory.
-
-    The allocator keeps one large block for the next call, where it would hand many back to the
-    system and pay a page fault for each 4 kB to get them again.
-    """
-
-    def __init__(self, nodes: list[Node]) -> None:
-        sizes = [node.value.size * node.value.dtype.itemsize for node in nodes]
-        self.starts, self.size = list(zip(nodes, itertools.accumulate([0, *sizes]))), sum(sizes)
-
-    def allocate(self, values: Values, steps: int) -> None:
-        if self.starts:
-            memory = np.empty(steps * self.size + 64 * len(self.starts), np.uint8)
-            for number, (node, start) in enumerate(self.starts):
-                kind, offset = node.value, (steps * start // 64 + number) * 64
-                values[node] = np.ndarray((steps, *kind.shape), kind.dtype, memory, offset)

@@ -83,6 +83,16 @@ def op(node: Node) -> str:
     return node.primitive.name if node.inputs and type(node.primitive) is Primitive else ""
 
 
+def is_ufunc(node: Node) -> bool:
+    return bool(op(node) and node.primitive and isinstance(node.primitive.forward, np.ufunc))
+
+
+def may_view(node: Node) -> bool:
+    """False if the result is certain to share no memory with an operand."""
+    others = ("matmul", "panel_product", "row_dot", "sigmoid", "concatenate")
+    return not (is_ufunc(node) or op(node) in others)
+
+
 def again(node: Node, operands: list[Tensor]) -> Tensor:
     """The node's operation, on other operands."""
     assert node.primitive

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
 
 from ..autograd.graph import Node
 from ..autograd.ops.indexing import Flag
+from . import memory
 from .execute import Arrays, Values
 from .fewer_calls import fewer_calls
-from .loop import Level, Loop, kind, op
+from .loop import Level, Loop, is_ufunc, kind, may_view, op
+from .panels import with_panels
 from .schedule import Schedule, schedule
 from .symbol import UNCOMPILED, CompileError
 from .totals import with_totals
@@ -22,14 +24,14 @@ SMALL = 1 << 13  # numbers
 
 
 def build(loop: Loop) -> tuple[Schedule, NumpyKernel]:
-    scheduled = schedule(with_totals(fewer_calls(loop)), _prefers_outside)
+    scheduled = schedule(with_totals(with_panels(fewer_calls(loop))), _prefers_outside)
     return scheduled, NumpyKernel(scheduled)
 
 
 def _prefers_outside(node: Node) -> bool:
     """A NumPy call costs more than a small array's arithmetic, so all that can leave the loop does.
     Only elementwise work on large arrays is faster within it, where they are in the cache."""
-    return not (_is_ufunc(node) and node.value.size >= SMALL)
+    return not (is_ufunc(node) and node.value.size >= SMALL)
 
 
 class NumpyKernel:
@@ -59,7 +61,8 @@ class _Writer:
 
     def __init__(self, schedule: Schedule) -> None:
         self.schedule, self.loop = schedule, schedule.loop
-        self.namespace: dict[str, Any] = {"np": np, "cycle": itertools.cycle, "rows": _rows}
+        self.namespace: dict[str, Any] = {"np": np, "cycle": itertools.cycle}
+        self.namespace |= {"rows": _rows, "empty": memory.empty}
         self.names: dict[Node, str] = {}
         self.setup: list[str] = []  # lines before the loop
         self.body: list[str] = []
@@ -67,6 +70,10 @@ class _Writer:
         self.places: dict[Node, str] = {}  # the array that a node's result must end up in
         self.still: set[Node] = set()  # nodes that live in the same memory at every step
         self.uses = Counter(x for node in schedule.step for x in node.inputs)
+        # A buffer is used again after its last reader, unless a reader may have kept a view of it.
+        self.last_reader = {x: node for node in schedule.step for x in node.inputs}
+        self.viewed = {x for node in schedule.step if may_view(node) for x in node.inputs}
+        self.free: dict[Any, list[str]] = defaultdict(list)
 
     def name(self, node: Node) -> str:
         return self.names.setdefault(node, f"v{len(self.names)}")
@@ -77,7 +84,7 @@ class _Writer:
         return name
 
     def empty(self, node: Node) -> str:
-        return f"np.empty({node.value.shape}, np.{node.value.dtype.name})"
+        return f"empty({node.value.shape}, {self.constant(node.value.dtype, 'dtype')})"
 
     def source(self) -> str:
         schedule, state = self.schedule, [self.name(node) for node in self.loop.state]
@@ -99,7 +106,12 @@ class _Writer:
 
         self._place_parts()
         for node in schedule.step:
-            self._compute(node)
+            if node.primitive and node.primitive.elementwise:  # it may work in place
+                self._release(node)
+                self._compute(node)
+            else:
+                self._compute(node)
+                self._release(node)
         for node, place in self.places.items():
             if node not in schedule.step:
                 self.body.append(f"{place}[...] = {self.name(node)}")
@@ -118,10 +130,18 @@ class _Writer:
 
     def _buffer(self, node: Node) -> str:
         if node not in self.places:
-            self.places[node] = f"out_{self.name(node)}"
-            self.setup.append(f"{self.places[node]} = {self.empty(node)}")
+            free = self.free[kind(node)]
+            if not free:
+                free.append(f"out_{self.name(node)}")
+                self.setup.append(f"{free[0]} = {self.empty(node)}")
+            self.places[node] = free.pop()  # the latest, which is still in the cache
             self.still.add(node)
         return self.places[node]
+
+    def _release(self, reader: Node) -> None:
+        for node in dict.fromkeys(reader.inputs):
+            if node in self.still and node not in self.viewed and self.last_reader[node] is reader:
+                self.free[kind(node)].append(self.places[node])
 
     def _place_parts(self) -> None:
         """Have the parts of a concatenation computed where they belong, to save copying them."""
@@ -133,7 +153,7 @@ class _Writer:
                     stop = start + part.value.shape[node.params["axis"]]
                     place = f"{whole}[{':, ' * node.params['axis']}{start}:{stop}]"
                     is_free = part not in self.places and self.uses[part] == 1
-                    if is_free and part in self.schedule.step and _is_ufunc(part):
+                    if is_free and part in self.schedule.step and is_ufunc(part):
                         self.places[part] = place
                     else:
                         self.parts[node].append(f"{place} = {self.name(part)}")
@@ -144,23 +164,20 @@ class _Writer:
         name, operands = self.name(node), [self.name(each) for each in node.inputs]
         listed, is_float = ", ".join(operands), all(x.value.dtype.kind == "f" for x in node.inputs)
         alike = all(x.value.dtype == node.value.dtype and x.value.ndim == 2 for x in node.inputs)
-        if _is_ufunc(node):
+        if is_ufunc(node):
             function = self.constant(node.primitive.forward, op(node))
             listed = ", ".join(self._spread(each, node) for each in node.inputs)
             keyword = "out=" * (op(node) in ("maximum", "minimum"))  # elsewhere it only costs time
             self.body.append(f"{name} = {function}({listed}, {keyword}{self._buffer(node)})")
-        elif op(node) == "matmul" and is_float and alike and self._is_faster_transposed(node):
-            left, weight = operands
-            self.setup += [
-                f"weight_{name} = np.ascontiguousarray({weight}.T)",
-                f"out_{name} = np.empty({node.value.shape[::-1]}, {weight}.dtype)",
-                f"{name} = out_{name}.T",
-            ]
-            self.body.append(f"weight_{name}.dot({left}.T, out_{name})")
         elif op(node) == "matmul" and is_float and alike:
+            (left, right), out = operands, self._buffer(node)
             if self.schedule.levels[node.inputs[1]] == Level.FIXED:
-                self.setup.append(f"{operands[1]} = np.ascontiguousarray({operands[1]})")
-            self.body.append(f"{name} = {operands[0]}.dot({operands[1]}, {self._buffer(node)})")
+                self.setup.append(f"{right} = np.ascontiguousarray({right})")
+            self.body.append(f"{name} = {left}.dot({right}, {out})")
+        elif op(node) == "panel_product":
+            product = functools.partial(node.primitive.forward, **node.params)
+            function = self.constant(product, op(node))
+            self.body.append(f"{name} = {function}({listed}, {self._buffer(node)})")
         elif op(node) == "row_dot":
             out = self._buffer(node)
             self.body.append(f"{name} = np.vecdot({listed}, {out}, keepdims=True)")
@@ -174,12 +191,6 @@ class _Writer:
         else:
             self._call(node, name, listed)
 
-    def _is_faster_transposed(self, node: Node) -> bool:
-        """BLAS repacks a large weight at each call, and does that best with it on the left."""
-        rows, weight = node.value.shape[0], node.inputs[1]
-        is_large = self.schedule.levels[weight] == Level.FIXED and weight.value.size >= 4 * SMALL
-        return is_large and 1 < rows <= 128 and node not in self.places
-
     def _spread(self, operand: Node, node: Node) -> str:
         """Repeat a fixed vector once to a small result's shape: broadcasting is slow to start."""
         name, shape = self.name(operand), node.value.shape
@@ -187,7 +198,7 @@ class _Writer:
         if not is_fixed or operand.value.shape == shape or node.value.size > SMALL:
             return name
         spread = f"{name}_for_{self.name(node)}"
-        self.setup += [f"{spread} = np.empty({shape}, {name}.dtype)", f"{spread}[...] = {name}"]
+        self.setup += [f"{spread} = empty({shape}, {name}.dtype)", f"{spread}[...] = {name}"]
         return spread
 
     def _call(self, node: Node, name: str, listed: str) -> None:
@@ -222,7 +233,3 @@ def _custom(node: Node, forward: Any, *operands: np.ndarray) -> np.ndarray:
             f"{UNCOMPILED}."
         )
     return result
-
-
-def _is_ufunc(node: Node) -> bool:
-    return bool(op(node) and node.primitive and isinstance(node.primitive.forward, np.ufunc))
