@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -69,7 +71,7 @@ def unroll(body: Body, inputs: Tensors, state: Tensors, run: Run) -> tuple[Tenso
         # A node for each state alone: through it, `jacobian` can vary c while h stays fixed.
         return [ops.carry.apply((each,), label) for each, label in zip(state, labels)]
 
-    with setting("scope", Scope(run.outer.modules, run)):
+    with setting("scope", Scope(run.outer.modules, run)), _collector_paused():
         state = hand_over(state)
         for t in reversed(steps) if run.reverse else steps:
             context.scope = Scope(run.outer.modules, run, t)
@@ -77,6 +79,18 @@ def unroll(body: Body, inputs: Tensors, state: Tensors, run: Run) -> tuple[Tenso
             state = hand_over(state)
     with setting("scope", run.outer):
         return [ops.stack(column) for column in zip(*outputs)], state
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A graph has no cycles, yet Python would search it for some again and again as it grows."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _FlatStep:

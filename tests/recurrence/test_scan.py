@@ -1,5 +1,6 @@
 """`scan`: the same values and gradients as a loop written by hand."""
 
+import gc
 from collections import namedtuple
 
 import numpy as np
@@ -162,3 +163,14 @@ def test_a_scan_inside_a_step():
     outputs.sum().backward()
     assert_close(outputs, XS[:, 0].cumsum().reshape(4, 3))
     assert_close(xs.grad, np.arange(12, 0, -1).reshape(4, 3))
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_the_cycle_collector_is_left_as_it_was_even_if_a_step_fails(enabled, no_cycle_collector):
+    if enabled:
+        gc.enable()
+    mg.scan(lambda x, h: (h, h + x), XS, ZERO)
+    assert gc.isenabled() == enabled
+    with pytest.raises(ZeroDivisionError):
+        mg.scan(lambda x, h: 1 / 0, XS, ZERO)
+    assert gc.isenabled() == enabled
