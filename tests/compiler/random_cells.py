@@ -63,6 +63,9 @@ cube = mg.primitive("cube", lambda x: x**3, lambda g, y, x: 3 * g * np.square(x)
 class Draw(random.Random):
     """One call of a random step."""
 
+    def __new__(cls, *args):  # Python 3.10 would take the arguments for a seed
+        return super().__new__(cls)
+
     def __init__(self, cell, pool, ids):
         super().__init__(cell.seed)
         self.cell, self.pool, self.ids = cell, pool, ids
