@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..autograd.graph import Node
-from ..autograd.ops.indexing import ARRAY, Flag
-from .loop import op
+from ..autograd.ops.indexing import ARRAY
+from .loop import is_basic, op
 
 Function = Callable[..., np.ndarray]
 
@@ -45,16 +45,12 @@ def batched(node: Node, timed: list[bool]) -> Function | None:
         return lambda *parts: join(*_all_timed(parts, timed))
     if name == "index" and params["key"] == (ARRAY,) and not timed[0]:  # rows of a fixed table
         return with_params()
-    if name == "index" and _is_basic(params["key"]):
+    if name == "index" and is_basic(params["key"]):
         return with_params(key=(slice(None), *params["key"]))
-    if name == "scatter" and all(map(_is_basic, params["keys"])):
+    if name == "scatter" and all(map(is_basic, params["keys"])):
         keys = [(slice(None), *key) for key in params["keys"]]
         return lambda *parts: forward(*parts, keys=keys, shape=(len(parts[0]), *shape))
     return None
-
-
-def _is_basic(key: tuple[Any, ...]) -> bool:
-    return not any(isinstance(part, str | Flag) for part in key)
 
 
 def _aligned(function: Function, node: Node, timed: list[bool]) -> Function:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -31,21 +31,18 @@ def _merge_gates(loop: Loop, name: str) -> Loop:
                 groups[tuple(each.inputs[0] for each in node.inputs)][node] = span
 
     def rule(node: Node, new: New) -> Tensor | None:
-        for sources, spans in groups.items():
-            start, stop = min(x.start for x in spans.values()), max(x.stop for x in spans.values())
-            if (
-                node in spans
-                and len(spans) > 1
-                and 3 * sum(map(len, spans.values())) >= 2 * (stop - start)
-            ):
-                wholes = [
-                    new[x] if stop - start == x.value.shape[-1] else new[x][..., start:stop]
-                    for x in sources
-                ]
-                return again(node, wholes)[
-                    ..., spans[node].start - start : spans[node].stop - start
-                ]
-        return None
+        sources = tuple(each.inputs[0] for each in node.inputs if each.inputs)
+        spans = groups.get(sources, {})
+        if node not in spans or len(spans) == 1:
+            return None
+        start, stop = min(x.start for x in spans.values()), max(x.stop for x in spans.values())
+        if 3 * sum(map(len, spans.values())) < 2 * (stop - start):  # too much would be wasted
+            return None
+        wholes = [
+            new[x] if stop - start == x.value.shape[-1] else new[x][..., start:stop]
+            for x in sources
+        ]
+        return again(node, wholes)[..., spans[node].start - start : spans[node].stop - start]
 
     return loop.rewritten(rule)
 
@@ -60,8 +57,7 @@ def _sliced_columns(node: Node) -> range | None:
 
 def _sums_as_products(loop: Loop) -> Loop:
     """A sum along rows is faster in BLAS, which also takes in a multiplication before it."""
-    levels = loop.levels()
-    uses = Counter([each for node in loop.operations() for each in node.inputs] + loop.outputs)
+    levels, uses = loop.levels(), loop.uses()
 
     def rule(node: Node, new: New) -> Tensor | None:
         source = node.inputs[0]

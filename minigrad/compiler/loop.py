@@ -3,6 +3,7 @@ same backends serve both."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ import numpy as np
 
 from ..autograd.context import setting
 from ..autograd.graph import Node, topological
+from ..autograd.ops.indexing import Flag, Key
 from ..autograd.primitive import Primitive
 from ..autograd.tensor import Tensor
 from .tracing import evaluate
@@ -44,6 +46,10 @@ class Loop:
     def operations(self) -> list[Node]:
         """The nodes to compute, in order. What no output needs is left out."""
         return [node for node in topological(*self.outputs) if node.inputs]
+
+    def uses(self) -> Counter[Node]:
+        """How often each node is an operand or an output."""
+        return Counter([each for node in self.operations() for each in node.inputs] + self.outputs)
 
     def levels(self) -> dict[Node, Level]:
         levels = dict.fromkeys(self.sequences, Level.INPUT) | dict.fromkeys(self.state, Level.STATE)
@@ -85,6 +91,11 @@ def op(node: Node) -> str:
 
 def is_ufunc(node: Node) -> bool:
     return bool(op(node) and node.primitive and isinstance(node.primitive.forward, np.ufunc))
+
+
+def is_basic(key: Key) -> bool:
+    """Whether an index is free of arrays and booleans, for which NumPy makes a copy."""
+    return not any(isinstance(part, str | Flag) for part in key)
 
 
 def may_view(node: Node) -> bool:

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from ..autograd.graph import Node
-from ..autograd.ops.indexing import Flag
 from . import memory
 from .execute import Arrays, Values
 from .fewer_calls import fewer_calls
-from .loop import Level, Loop, is_ufunc, kind, may_view, op
+from .loop import Level, Loop, is_basic, is_ufunc, kind, may_view, op
 from .panels import with_panels
 from .schedule import Schedule, schedule
 from .symbol import UNCOMPILED, CompileError
@@ -39,10 +38,10 @@ class NumpyKernel:
         writer = _Writer(schedule)
         self.source, self.operands = writer.source(), schedule.reads + schedule.writes
         self.namespace = writer.namespace
-        self.prepare()
+        exec(compile(self.source, "<compiled step>", "exec"), self.namespace)
 
     def prepare(self) -> None:
-        exec(compile(self.source, "<compiled step>", "exec"), self.namespace)
+        """Python needs no building."""
 
     def __call__(self, values: Values, state: Arrays, steps: int, reverse: bool) -> Arrays:
         operands = [values[node] for node in self.operands]
@@ -207,7 +206,7 @@ class _Writer:
         source = node.inputs[0]
         if op(node) == "index" and len(node.inputs) == 1:
             key = self.constant(node.params["key"], "key")
-            is_view = node.value.ndim and not any(isinstance(x, Flag) for x in node.params["key"])
+            is_view = node.value.ndim and is_basic(node.params["key"])
             if is_view and source in self.still:
                 self.setup.append(f"{name} = {self.places[source]}[{key}]")
             else:

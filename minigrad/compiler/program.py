@@ -18,8 +18,8 @@ BACKENDS = ("auto", "numpy", "native")
 CACHE_SIZE = 128
 
 
-def check_backend(backend: str) -> None:
-    if backend not in BACKENDS:
+def check_backend(backend: str | None) -> None:
+    if backend is not None and backend not in BACKENDS:
         raise ValueError(f"backend must be one of {BACKENDS}, or None; got {backend!r}.")
 
 

@@ -42,7 +42,6 @@ class Schedule:
         # What crosses the border of the step stage.
         self.reads = [node for node in read if node not in inside]
         self.writes = [node for node in needed if node in inside]
-        self.totals = [node for node in self.step if node.primitive in TOTALS]
 
     def forget_samples(self) -> None:
         """Keep shapes and constants only, so that a cached program holds no user's data."""

@@ -115,8 +115,7 @@ def regroup(loop: Loop) -> Loop:
 
     `(x U + b) + (h W + c)` becomes `(x U + (b + c)) + h W`: one addition is left in the loop.
     """
-    levels = loop.levels()
-    uses = Counter([each for node in loop.operations() for each in node.inputs] + loop.outputs)
+    levels, uses = loop.levels(), loop.uses()
 
     def terms(node: Node) -> list[Node]:
         found, pending = [], list(reversed(node.inputs))

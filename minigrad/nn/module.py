@@ -158,8 +158,7 @@ class Module:
         "native" generates C, "numpy" needs no C compiler, and "auto" is native where it can be.
         None goes back to the explicit graph.
         """
-        if backend is not None:
-            check_backend(backend)
+        check_backend(backend)
         layers = [module for module in self.modules() if hasattr(module, "_backend")]
         if not layers:
             warnings.warn(

@@ -40,8 +40,7 @@ def scan(
     outputs keep the order of the inputs. `state_names` and `name` label pictures and `history`.
     With a `backend` ("auto", "numpy" or "native") the loop runs compiled.
     """
-    if backend is not None:
-        check_backend(backend)
+    check_backend(backend)
     dtype = _float_dtype(leaves(xs) + leaves(state))
     inputs, initial = _tensors(xs, "xs", dtype), _tensors(state, "state", dtype)
     _check_steps(inputs)

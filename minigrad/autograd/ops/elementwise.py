@@ -88,9 +88,7 @@ invert = pointwise("invert", np.invert)
 
 # These change no value. They mark a place in the graph.
 identity = pointwise("identity", unchanged, unchanged)
-overwritten = pointwise(
-    "overwritten", unchanged, unchanged
-)  # a computed tensor's `.data` was written to
+overwritten = pointwise("overwritten", unchanged, unchanged)  # a result's `.data` was written to
 carry = pointwise("carry", unchanged, unchanged)  # `scan` hands a state to the next step
 detach = pointwise("detach", unchanged, keeps_inputs=False)
 

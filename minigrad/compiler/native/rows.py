@@ -11,9 +11,8 @@ import math
 import numpy as np
 
 from ...autograd.graph import Node
-from ...autograd.ops.indexing import Flag
 from ...autograd.tensor import GRADIENT_DTYPES
-from ..loop import Level, Loop, op
+from ..loop import Level, Loop, is_basic, op
 from ..symbol import CompileError
 
 # Each elementwise primitive as a C expression on vectors. vector.h has the functions.
@@ -82,7 +81,7 @@ class Rows:
     def offset(self, node: Node) -> int | None:
         """Where in its operand's row an index starts; None unless it picks one stretch of it."""
         source, key = node.inputs[0], node.params["key"]
-        if len(node.inputs) > 1 or any(isinstance(part, Flag) for part in key):
+        if not is_basic(key):
             return None
         places = np.arange(source.value.size).reshape(source.value.shape)
         picked = np.reshape(places[key], (self.count, -1))
