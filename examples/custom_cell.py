@@ -56,7 +56,7 @@ def check() -> None:
     """Every derivative of a tiny layer against finite differences. A mismatch raises."""
     layer, x = nn.Recurrent(LayerNormLSTMCell, 2, 3, dtype="float64"), mg.randn(3, 2, 2)
     mg.gradcheck(lambda *_: layer(x)[0], layer.parameters())
-    count = sum(parameter.numpy().size for parameter in layer.parameters())
+    count = sum(parameter.size for parameter in layer.parameters())
     print(f"Checked: the gradients of all {count} weights agree with finite differences.")
 
 
@@ -113,7 +113,9 @@ def main(argv: list[str] | None = None) -> tuple[dict[str, float], float]:
     print(f"{'layer-norm LSTM':<18}{accuracy:.1%}\n")
     save(drawing, args.out / "custom_cell_graph.png")
     (run,) = mg.history(model(test[:40]))  # a compiled layer shows its named tensors too
-    save(run.plot_gates(), args.out / "custom_cell_gates.png")
+    gates = run.plot_gates()
+    gates.suptitle("The gates of the trained layer-norm LSTM")
+    save(gates, args.out / "custom_cell_gates.png")
     return differences, accuracy
 
 

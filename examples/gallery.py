@@ -7,58 +7,59 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
 
 
-def last_step_loss(layer, steps, batch=8):
+def last_step_loss(layer: nn.Recurrent, steps: int, batch: int = 8) -> mg.Tensor:
     """A loss on the last output alone, so that all the gradient must travel back through time."""
     outputs, _ = layer(mg.randn(steps, batch, layer.input_size))
     head = nn.Linear(outputs.shape[-1], 1)
     return F.mse_loss(head(outputs[-1]), mg.randn(batch, 1))
 
 
-def every_step_loss(layer, steps, batch=8, classes=5):
+def every_step_loss(layer: nn.Recurrent, steps: int, batch: int = 8, classes: int = 5) -> mg.Tensor:
     """A classifier over each step, applied to all of them at once."""
     outputs, _ = layer(mg.randn(steps, batch, layer.input_size))
     head = nn.Linear(outputs.shape[-1], classes)
     return F.cross_entropy(head(outputs), mg.randn(steps, batch, classes).argmax(-1))
 
 
-def vanishing():
+def vanishing() -> mg.Picture:
     return mg.draw(last_step_loss(nn.RNN(1, 16), 50))
 
 
-def exploding():
+def exploding() -> mg.Picture:
     layer = nn.RNN(1, 4, nonlinearity="identity")
     layer.weight_hh_l0.data = 3 * np.eye(4)
     with np.errstate(all="ignore"):
         return mg.draw(last_step_loss(layer, 44), steps=[0, 2, 20, 43])
 
 
-def lstm():
+def lstm() -> mg.Picture:
     return mg.draw(every_step_loss(nn.LSTM(3, 8), 5))
 
 
-def lstm_ops():
+def lstm_ops() -> mg.Picture:
     return mg.draw(last_step_loss(nn.LSTM(3, 4), 2), view="ops")
 
 
-def gru():
+def gru() -> mg.Picture:
     return mg.draw(last_step_loss(nn.GRU(3, 4, variant="textbook"), 2), view="ops")
 
 
-def bidirectional():
+def bidirectional() -> mg.Picture:
     return mg.draw(every_step_loss(nn.GRU(3, 8, 2, bidirectional=True), 5))
 
 
-def folded():
+def folded() -> mg.Picture:
     return mg.draw(every_step_loss(nn.LSTM(3, 8, 2, bidirectional=True), 100), view="folded")
 
 
-def truncated():
+def truncated() -> mg.Picture:
     layer, head, x = nn.LSTM(1, 8), nn.Linear(8, 1), mg.randn(12, 4, 1)
     for outputs, span in mg.truncated(layer, x, every=2, depth=4):
         loss = F.mse_loss(head(outputs), x[span])
@@ -68,22 +69,22 @@ def truncated():
 class MinimalGated(nn.Cell):
     """The minimal gated unit: one gate does the work of the GRU's two."""
 
-    def __init__(self, input_size, hidden_size):
+    def __init__(self, input_size: int, hidden_size: int) -> None:
         super().__init__(input_size, hidden_size)
         self.Uf, self.Un = (nn.Parameter(0.4 * mg.randn(input_size, hidden_size)) for _ in "fn")
         self.Wf, self.Wn = (nn.Parameter(0.4 * mg.randn(hidden_size, hidden_size)) for _ in "fn")
 
-    def forward(self, x, h):
+    def forward(self, x: mg.Tensor, h: mg.Tensor) -> mg.Tensor:
         f = mg.sigmoid(x @ self.Uf + h @ self.Wf).named("f")
         n = mg.tanh(x @ self.Un + (f * h) @ self.Wn).named("n")
         return (1 - f) * h + f * n
 
 
-def custom_cell():
+def custom_cell() -> mg.Picture:
     return mg.draw(last_step_loss(nn.Recurrent(MinimalGated, 3, 8), 20), steps=[0, 1, -2, -1])
 
 
-def hand_written():
+def hand_written() -> mg.Picture:
     U = mg.randn(3, 8, requires_grad=True, name="U")
     W = mg.tensor(0.3 * mg.randn(8, 8), requires_grad=True, name="W")
     V = mg.randn(8, 1, requires_grad=True, name="V")
@@ -97,24 +98,24 @@ def hand_written():
 
 
 class Translator(nn.Module):
-    def __init__(self, words=20):
+    def __init__(self, words: int = 20) -> None:
         self.embed = nn.Embedding(words, 6)
         self.encoder, self.decoder = nn.GRU(6, 8), nn.GRU(6, 8)
         self.head = nn.Linear(8, words)
 
-    def forward(self, source, target):
+    def forward(self, source: mg.Tensor, target: mg.Tensor) -> mg.Tensor:
         _, state = self.encoder(self.embed(source))
         outputs, _ = self.decoder(self.embed(target), state)
         return self.head(outputs)
 
 
-def encoder_decoder():
+def encoder_decoder() -> mg.Picture:
     source, target, expected = (mg.randn(3, 4, 20).argmax(-1) for _ in range(3))
     logits = Translator()(source.named("source"), target.named("target"))
     return mg.draw(F.cross_entropy(logits, expected))
 
 
-def neuron():
+def neuron() -> mg.Picture:
     x, w, b = (
         mg.tensor(value, requires_grad=True, name=name)
         for name, value in [("x", 2.0), ("w", -0.5), ("b", 1.5)]
@@ -123,13 +124,13 @@ def neuron():
     return mg.draw(((y - 1) ** 2).named("loss"))
 
 
-def sine_graph():
+def sine_graph() -> mg.Picture:
     from sine_wave import train
 
     return mg.draw(train(updates=300, progress=False).loss)
 
 
-def gradient_plot():
+def gradient_plot() -> Figure:
     ax = None
     for layer in (nn.RNN(1, 16), nn.GRU(1, 16), nn.LSTM(1, 16, forget_bias=3.0)):
         (run,) = mg.history(last_step_loss(layer, 60))
@@ -137,7 +138,7 @@ def gradient_plot():
     return ax.figure
 
 
-def gate_plot():
+def gate_plot() -> Figure:
     layer = nn.LSTM(1, 8)
     layer.weight_ih_l0.data *= 6
     outputs, _ = layer(np.sin(0.25 * np.arange(60))[:, None])
@@ -154,7 +155,7 @@ PICTURES = {
 }  # fmt: skip
 
 
-def main(argv=None):
+def main(argv: list[str] | None = None) -> None:
     from matplotlib import pyplot
     from PIL import Image  # comes with Matplotlib
 

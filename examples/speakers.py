@@ -44,8 +44,9 @@ def make_data(validate: bool, seed: int) -> tuple[Utterances, Utterances]:
     else:
         unseen = read("test")
     joined = np.concatenate(seen.frames)
+    mean, deviation = joined.mean(0), joined.std(0)
     for frames in (seen.frames, unseen.frames):
-        frames[:] = [(each - joined.mean(0)) / joined.std(0) for each in frames]
+        frames[:] = [(each - mean) / deviation for each in frames]
     return seen, unseen
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,26 +53,14 @@ class Case:
 
     def minigrad(self, backend: str | None) -> Contender:
         layer, x = copy.deepcopy(self.layer).compile(backend), mg.tensor(self.x)
-
-        def run() -> Any:
-            layer.zero_grad()
-            layer(x)[0].sum().backward()
-            return layer.weight_hh_l0.grad
-
-        return run
+        return partial(_forward_and_backward, layer, x)
 
     def torch_layer(self) -> Contender:
         import torch
 
         layer, x = getattr(torch.nn, self.kind)(self.x.shape[-1], self.hidden), torch.tensor(self.x)
         layer.load_state_dict({k: torch.tensor(v) for k, v in self.layer.state_dict().items()})
-
-        def run() -> Any:
-            layer.zero_grad()
-            layer(x)[0].sum().backward()
-            return layer.weight_hh_l0.grad
-
-        return run
+        return partial(_forward_and_backward, layer, x)
 
     def torch_loop(self) -> Contender:
         import torch
@@ -148,6 +137,13 @@ class Case:
             x.T @ gates, h.T @ gates
 
         return run
+
+
+def _forward_and_backward(layer: Any, x: Any) -> Any:
+    """The same code serves minigrad's layers and PyTorch's."""
+    layer.zero_grad()
+    layer(x)[0].sum().backward()
+    return layer.weight_hh_l0.grad
 
 
 def _torch_layer_norm_cell(inputs: int, hidden: int) -> Any:
