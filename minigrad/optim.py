@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .autograd.tensor import Tensor
+from .signals import uninterrupted
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
 
@@ -46,15 +47,30 @@ class Optimizer:
         super().__setattr__(name, _checked(name, value) if name in self.settings else value)
 
     def update(self, value: np.ndarray, grad: np.ndarray, state: State) -> np.ndarray:
-        """A parameter's next value, as a new array. May change `state`, and nothing else."""
+        """A parameter's next value, as a new array. May set entries of `state`, and no more."""
         raise NotImplementedError
 
     def step(self) -> None:
-        """Update each parameter that has a gradient and is not frozen."""
-        for param, state in zip(self.params, self.state):
-            if param.grad is not None and param.requires_grad:
-                value = self.update(param.node.value, param.grad, state)
-                param.assign(np.asarray(value, param.dtype), update=True)
+        """Update each parameter that has a gradient and is not frozen: all of them, or none."""
+        with uninterrupted():
+            states = [dict(state) for state in self.state]
+            values = {
+                param: self._next_value(param, param.grad, state)
+                for param, state in zip(self.params, states)
+                if param.grad is not None and param.requires_grad
+            }
+            self.state = states  # nothing has changed before this line, in case `update` raises
+            for param, value in values.items():
+                param.assign(value, update=True)
+
+    def _next_value(self, param: Tensor, grad: np.ndarray, state: State) -> np.ndarray:
+        value = self.update(param.node.value, grad, state)
+        if value is None or np.shape(value) != param.shape:
+            raise ValueError(
+                f"{type(self).__name__}.update must return the parameter's next value, of shape "
+                f"{param.shape}; got {None if value is None else np.shape(value)}."
+            )
+        return np.asarray(value, param.dtype)
 
     def zero_grad(self) -> None:
         """Set every parameter's `.grad` to None."""
@@ -76,8 +92,8 @@ class Optimizer:
                 f"This state does not fit {type(self).__name__}, so nothing was loaded: {problem}."
             )
         settings = {name: _checked(name, value) for name, value in saved["settings"].items()}
-        self.state = [_copied(state, param) for state, param in zip(saved["state"], self.params)]
-        vars(self).update(settings)
+        states = [_copied(state, param) for state, param in zip(saved["state"], self.params)]
+        vars(self).update(settings, state=states)  # one call, which Ctrl-C cannot split
 
     def _misfit(self, saved: Any) -> str | None:
         if problem := _wrong_keys("it", saved, ("optimizer", "settings", "state")):
@@ -184,14 +200,10 @@ class Adam(Optimizer):
 
     def _move(self, grad: np.ndarray, state: State) -> np.ndarray:
         beta1, beta2 = self.betas
-        if not state:
-            state.update(step=0, exp_avg=np.zeros_like(grad), exp_avg_sq=np.zeros_like(grad))
-        state["step"] += 1
-        step, mean, square = state["step"], state["exp_avg"], state["exp_avg_sq"]
-        mean *= beta1
-        mean += (1 - beta1) * grad
-        square *= beta2
-        square += (1 - beta2) * grad * grad
+        step = state.get("step", 0) + 1
+        mean = beta1 * state.get("exp_avg", 0) + (1 - beta1) * grad
+        square = beta2 * state.get("exp_avg_sq", 0) + (1 - beta2) * grad * grad
+        state.update(step=step, exp_avg=mean, exp_avg_sq=square)
         # Both means start at 0, so early on they are too small by the factors 1 - beta**step.
         magnitude = np.sqrt(square) / math.sqrt(1 - beta2**step) + self.eps
         return self.lr / (1 - beta1**step) * mean / magnitude

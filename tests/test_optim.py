@@ -190,3 +190,29 @@ def test_an_optimiser_that_writes_only_update_keeps_its_settings():
     first, second = (Sign([leaf([1.0])], lr=lr) for lr in (0.5, 0.1))
     second.load_state_dict(first.state_dict())
     assert repr(second) == "Sign(lr=0.5)"
+
+
+@pytest.mark.parametrize("make", [optim.Adam, partial(optim.SGD, momentum=0.5, lr=10)])
+def test_a_step_that_raises_half_way_changes_nothing(make):
+    first, second = leaf([1.0]), leaf([1.0])
+    optimiser = make([first, second])
+    first.grad = second.grad = [1.0]
+    optimiser.step()
+    before = first.item(), second.item(), optimiser.state_dict()
+    second.grad = [1e308]
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError):
+        optimiser.step()
+    np.testing.assert_equal((first.item(), second.item(), optimiser.state_dict()), before)
+
+
+@pytest.mark.parametrize("result", [None, np.ones(3)])
+def test_an_update_that_returns_no_next_value(result):
+    class Forgetful(optim.Optimizer):
+        def update(self, value, grad, state):
+            return result
+
+    p = leaf(1)
+    p.grad = 1.0
+    with pytest.raises(ValueError, match=r"Forgetful\.update must return"):
+        Forgetful([p]).step()
+    assert p.item() == 1

@@ -15,7 +15,7 @@ REFERENCE = Path(__file__).parent / "reference"
 
 # A part imports only itself and the parts of earlier levels.
 LEVELS = [
-    {"files"},
+    {"files", "signals"},
     {"autograd"},
     {"compiler"},
     {"recurrence"},
