@@ -5,27 +5,67 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
+import sys
+from contextlib import suppress
 from pathlib import Path
 
+if sys.platform != "win32":
+    import fcntl
 
-def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
-    """Write beside `path`, then rename. A failure or an interrupt leaves an earlier file whole."""
-    target = Path(path).expanduser().resolve()  # through a link, to the file that it names
+PARTIAL = ".minigrad-{}.partial"  # a file that is being written
+
+
+def checked_target(path: str | os.PathLike[str]) -> Path:
+    """The file that `path` names, through any link, if there is a place for one."""
+    target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: create the folder {target.parent} first.")
     if target.is_dir():
         raise IsADirectoryError(f"Cannot write {path}: it is a folder. Add a file name.")
-    partial = target.with_name(f".{secrets.token_hex(8)}.partial")
+    return target
+
+
+def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
+    """Write beside `path`, then rename. A failure or an interrupt leaves an earlier file whole."""
+    target = checked_target(path)
+    for partial in target.parent.glob(PARTIAL.format("*")):
+        _remove_if_abandoned(partial)
+    try:
+        while not _try_to_write(target, content):
+            pass
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+
+
+def _try_to_write(target: Path, content: bytes) -> bool:
+    """False if another writer removed the partial file, just before its lock or just after."""
+    partial = target.with_name(PARTIAL.format(secrets.token_hex(8)))
     try:
         with open(partial, "xb") as file:
-            if target.exists():
+            if sys.platform != "win32":
+                with suppress(OSError):  # not every file system has locks
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with suppress(FileNotFoundError):
                 shutil.copymode(target, partial)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(partial, target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+        try:
+            os.replace(partial, target)
+        except FileNotFoundError:
+            if partial.exists():
+                raise
+            return False
+        return True
     finally:
-        if partial.exists():
+        with suppress(OSError):
             partial.unlink()
+
+
+def _remove_if_abandoned(partial: Path) -> None:
+    """Remove what a killed writer left. A live one holds a lock, or on Windows the open file."""
+    with suppress(OSError):
+        if sys.platform != "win32":
+            with open(partial, "rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        partial.unlink()
