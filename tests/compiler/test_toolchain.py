@@ -16,6 +16,8 @@ from tests.nn.models import INPUTS, make
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="the native backend needs a Unix")
 
+CC = os.environ.get("CC", "")
+
 RUNNING_SUM = """
 import minigrad as mg
 _, h = mg.scan(lambda x, h: ((), h + x), mg.ones(3, 1, 1), mg.ones(1, 1), backend="native")
@@ -115,6 +117,40 @@ def test_a_compiler_that_does_not_know_this_processor_still_serves(builds, tmp_p
     text = f'case "$*" in *=native*) exit 1;; esac\nexec {os.environ["CC"]} "$@"'
     monkeypatch.setenv("CC", script(tmp_path / "old-cc", text))
     assert running_sum("auto").backend == "native"
+
+
+@pytest.mark.skipif("-m" in CC, reason="CC names a processor itself")
+def test_a_build_without_vector_instructions_is_not_kept_for_good(builds, tmp_path, monkeypatch):
+    text = f'case "$FAIL $*" in yes*=native*) exit 1;; esac\nexec {os.environ["CC"]} "$@"'
+    monkeypatch.setenv("CC", script(tmp_path / "moody-cc", text))
+    assert finish(start(RUNNING_SUM, FAIL="yes")) == "native 4.0"
+    count = len(builds())
+    assert finish(start(RUNNING_SUM, FAIL="yes")) == "native 4.0"
+    assert finish(start(RUNNING_SUM)) == "native 4.0"
+    assert len(builds()) == 2 * count and all("=native" in call for call in builds()[count:])
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "kill -KILL $$",
+        "exit 130",
+        "echo 'gcc: fatal error: Killed signal terminated program cc1' >&2; exit 1",
+    ],
+)
+@pytest.mark.parametrize("once", [False, True])
+def test_a_killed_compiler_is_not_held_against_it(ending, once, builds, tmp_path, monkeypatch):
+    mark = tmp_path / "kill"
+    mark.touch()
+    is_killed = f"{'rm' if once else 'test -e'} {shlex.quote(str(mark))}"
+    text = f'if {is_killed}; then {ending}; fi\nexec {os.environ["CC"]} "$@"'
+    monkeypatch.setenv("CC", script(tmp_path / "killed-cc", text))
+    if not once:
+        with pytest.raises(RuntimeError, match="interrupted or killed"):
+            running_sum("auto")
+        mark.unlink()
+    assert running_sum("auto").backend == "native"
+    assert builds() and all("=native" in call or "-m" in CC for call in builds())
 
 
 @pytest.mark.parametrize("padded", [False, True], ids=["full", "padded"])

@@ -8,6 +8,7 @@ import functools
 import hashlib
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -23,6 +24,10 @@ from .threads import side_by_side
 FLAGS = ["-O2", "-shared", "-fPIC", "-fno-math-errno", "-ffp-contract=fast"]
 CACHE_FILES = 1000  # the oldest go first; a file is about 20 kB
 
+# How a compiler shows that it, or a program that it ran, got SIGHUP, SIGINT, SIGKILL or SIGTERM.
+STOPPED_STATUSES = (-1, -2, -9, -15, 129, 130, 137, 143)
+STOPPED_MESSAGE = re.compile(r"\b(Hangup|Interrupt|Killed|Terminated)\b")
+
 _loaded: dict[str, ctypes.CDLL] = {}
 
 
@@ -34,8 +39,17 @@ def settings() -> tuple[str | None, ...]:
 def load(*sources: str) -> list[ctypes.CDLL]:
     """Each source as a loaded library: from this process, from the cache, or newly built."""
     command = _compiler()
+    if not any(word.startswith(("-march", "-mcpu")) for word in command):
+        is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+        with contextlib.suppress(Unavailable):  # the compiler may not know this processor
+            return _load([*command, "-march=native" if is_x86 else "-mcpu=native", *FLAGS], sources)
+    return _load([*command, *FLAGS], sources)
+
+
+def _load(command: list[str], sources: tuple[str, ...]) -> list[ctypes.CDLL]:
+    """Every flag is in the key, so a build for no processor in particular hides no better one."""
     program = os.stat(command[0])
-    identity = repr((command, FLAGS, program.st_size, program.st_mtime_ns, _processor()))
+    identity = repr((command, program.st_size, program.st_mtime_ns, _processor()))
     keys = [_digest(f"{identity}\n{source}".encode()) for source in sources]
     missing = {key: source for key, source in zip(keys, sources) if key not in _loaded}
     found = side_by_side(lambda key: _cached(key) or _build(command, missing[key], key), missing)
@@ -113,21 +127,25 @@ def _build(command: list[str], source: str, key: str) -> ctypes.CDLL:
 def _compile(command: list[str], source: str, built: Path) -> None:
     built.with_suffix(".c").write_text(source, "utf-8")
     files = ["-o", str(built), str(built.with_suffix(".c")), "-lm"]
-    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    has_target = any(word.startswith(("-march", "-mcpu")) for word in command)
-    native = [] if has_target else [["-march=native" if is_x86 else "-mcpu=native"]]
-    for target in [*native, []]:  # a compiler that does not know this processor still serves
+    for _ in range(2):  # a build that was stopped from outside gets one more try
         result = subprocess.run(
-            [*command, *target, *FLAGS, *files],
+            [*command, *files],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
             errors="replace",
+            env=os.environ | {"LC_ALL": "C"},  # messages in English
         )
         if not result.returncode:
             return
-    lines = result.stderr.strip().splitlines() or [f"exit status {result.returncode}"]
-    raise Unavailable(f"{command[0]} failed ({next((x for x in lines if 'error' in x), lines[0])})")
+        lines = result.stderr.strip().splitlines() or [f"exit status {result.returncode}"]
+        reason = next((line for line in lines if "error" in line), lines[0])
+        if result.returncode not in STOPPED_STATUSES and not STOPPED_MESSAGE.search(result.stderr):
+            raise Unavailable(f"{command[0]} failed ({reason})")
+    raise RuntimeError(  # not Unavailable, which callers remember
+        f"The C compiler {command[0]} was interrupted or killed ({reason}), perhaps for lack of "
+        "memory. Run this again, or use backend='numpy'."
+    )
 
 
 def _store(key: str, content: bytes) -> None:
