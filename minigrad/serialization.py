@@ -20,6 +20,14 @@ from .files import write_atomically
 FORMAT_VERSION = 1
 METADATA_KEY = "minigrad"
 SEQUENCES = {"list": list, "tuple": tuple}
+PLAIN = {type(None), bool, int, float, str}  # what JSON holds as it is
+
+MAX_HEADER = 100_000_000  # bytes; safetensors' limit for the outline and the list of arrays
+MAX_ARRAYS = MAX_HEADER // 50  # each takes more than 50 of them
+TOO_LARGE = (
+    "Cannot save this dict: apart from the contents of arrays, a file holds at most "
+    f"{MAX_HEADER // 10**6} MB. Make each long list one array, as in np.array(losses)."
+)
 
 
 def save(state: Mapping[Any, Any], path: str | os.PathLike[str]) -> None:
@@ -37,8 +45,14 @@ def save(state: Mapping[Any, Any], path: str | os.PathLike[str]) -> None:
     arrays: dict[str, np.ndarray] = {}
     outline = _outline(state, (), arrays)
     is_flat = all(entry == {"array": key} for key, entry in outline["dict"])
-    metadata = {METADATA_KEY: json.dumps({"version": FORMAT_VERSION, "outline": outline})}
-    write_atomically(path, safetensors.numpy.save(arrays, None if is_flat else metadata))
+    description = json.dumps({"version": FORMAT_VERSION, "outline": outline})
+    try:
+        content = safetensors.numpy.save(arrays, None if is_flat else {METADATA_KEY: description})
+    except safetensors.SafetensorError as error:
+        raise ValueError(TOO_LARGE) from error
+    if int.from_bytes(content[:8], "little") > MAX_HEADER:  # some versions check only on loading
+        raise ValueError(TOO_LARGE)
+    write_atomically(path, content)
 
 
 def _outline(value: Any, path: tuple[Any, ...], arrays: dict[str, np.ndarray]) -> Any:
@@ -46,7 +60,14 @@ def _outline(value: Any, path: tuple[Any, ...], arrays: dict[str, np.ndarray]) -
     name = "/".join(map(str, path))
     if isinstance(value, Tensor):
         value = value.numpy()
-    if type(value) in (np.ndarray, np.memmap) or isinstance(value, np.number | np.bool_):
+    if isinstance(value, np.ma.MaskedArray | np.matrix):
+        raise TypeError(
+            f"Cannot save {name}: a {type(value).__name__} would come back as a plain array. Save "
+            "np.asarray of it, and any mask as an array of its own."
+        )
+    if isinstance(value, np.ndarray | np.number | np.bool_):
+        if len(arrays) >= MAX_ARRAYS:
+            raise ValueError(TOO_LARGE)
         if value.dtype.kind in "biuf" and value.dtype.itemsize <= 8:
             while name in arrays or name == "__metadata__":
                 name += "'"
@@ -55,7 +76,10 @@ def _outline(value: Any, path: tuple[Any, ...], arrays: dict[str, np.ndarray]) -
     elif value is None or isinstance(value, bool | int | float | str):
         return value
     elif isinstance(value, list | tuple):
-        members = [_outline(each, (*path, i), arrays) for i, each in enumerate(value)]
+        members = [
+            each if type(each) in PLAIN else _outline(each, (*path, i), arrays)
+            for i, each in enumerate(value)
+        ]
         return {"list" if isinstance(value, list) else "tuple": members}
     elif isinstance(value, Mapping):
         for key in value:

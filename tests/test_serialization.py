@@ -95,8 +95,9 @@ def test_awkward_names_and_numbers(state, path):
         np.broadcast_to(GRID[0], (2, 4)),
         GRID.astype(">f8"),
         mg.tensor(GRID).T,
+        GRID.view(type("Subclass", (np.ndarray,), {})),
     ],
-    ids=["transposed", "strided", "broadcast", "big_endian", "tensor"],
+    ids=["transposed", "strided", "broadcast", "big_endian", "tensor", "subclass"],
 )
 def test_any_memory_layout(array, path):
     mg.save({"x": array}, path)
@@ -229,7 +230,8 @@ def test_an_outline_that_cannot_be_followed(description, message, path):
         ({"a": {"model": nn.Linear(1, 1)}}, "a/model.*Linear.*state_dict"),
         ({"a": np.array([None])}, "object"),
         ({"a": np.array(["text"])}, "U4"),
-        ({"a": np.ma.array([1.0], mask=[True])}, "Cannot save a"),
+        ({"a": np.ma.array([1.0], mask=[True])}, "Cannot save a: a MaskedArray"),
+        ({"a": GRID.view(np.matrix)}, "Cannot save a: a matrix"),
         ({"a": {1, 2}}, "set"),
         ({(1, 2): GRID}, "key"),
     ],
@@ -239,6 +241,19 @@ def test_what_cannot_be_saved_leaves_the_earlier_file_whole(state, message, path
     with pytest.raises(TypeError, match=message):
         mg.save(state, path)
     assert_identical(mg.load(path), {"x": GRID})
+
+
+def test_an_outline_that_is_too_large_is_refused_with_its_cure(path):
+    mg.save({"x": GRID}, path)
+    with pytest.raises(ValueError, match=r"100 MB.*np\.array"):
+        mg.save({"log": ["x" * 10**6] * 100}, path)
+    assert_identical(mg.load(path), {"x": GRID})
+
+
+def test_too_many_numpy_numbers_are_refused_before_the_end_of_their_list(path, monkeypatch):
+    monkeypatch.setattr("minigrad.serialization.MAX_ARRAYS", 10)
+    with pytest.raises(ValueError, match=r"np\.array"):
+        mg.save({"losses": [np.float32(1)] * 11 + [object()]}, path)
 
 
 @pytest.mark.parametrize("call", ["fsync", "replace"])
