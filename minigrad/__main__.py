@@ -10,9 +10,11 @@ from typing import NoReturn
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
+from minigrad.files import checked_target
 from minigrad.viz.picture import format_of
 
 LAYERS = {"rnn": nn.RNN, "lstm": nn.LSTM, "gru": nn.GRU}
+GATES = {"rnn": 1, "lstm": 4, "gru": 3}
 
 EXAMPLES = """examples:
   minigrad draw rnn --steps 50                  watch the gradient vanish
@@ -27,10 +29,12 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"minigrad: error: {message} (see {self.prog} --help)\n")
 
 
-def _at_least(least: int) -> Callable[[str], int]:
+def _whole_number(least: int, most: int) -> Callable[[str], int]:
     def parse(word: str) -> int:
-        if not word.isdecimal() or int(word) < least:
-            raise argparse.ArgumentTypeError(f"needs a whole number from {least} up; got {word!r}")
+        if not word.isdecimal() or not least <= int(word) <= most:
+            raise argparse.ArgumentTypeError(
+                f"needs a whole number from {least} up to {most:,}; got {word!r}"
+            )
         return int(word)
 
     return parse
@@ -59,16 +63,16 @@ def _parser() -> argparse.ArgumentParser:
         default="steps",
         help="unrolled through time, every operation, or each layer once (default: steps)",
     )
-    for option, least, default, meaning in [
-        ("--steps", 1, 4, "length of the sequence"),
-        ("--layers", 1, 1, "stacked layers"),
-        ("--input-size", 1, 3, "features of the input"),
-        ("--hidden-size", 1, 8, "units in each layer"),
-        ("--batch-size", 1, 2, "sequences in the batch"),
-        ("--seed", 0, 0, "for the weights and the data"),
+    for option, least, most, default, meaning in [
+        ("--steps", 1, 20_000, 4, "length of the sequence"),
+        ("--layers", 1, 100, 1, "stacked layers"),
+        ("--input-size", 1, 100_000, 3, "features of the input"),
+        ("--hidden-size", 1, 4096, 8, "units in each layer"),
+        ("--batch-size", 1, 100_000, 2, "sequences in the batch"),
+        ("--seed", 0, 2**64 - 1, 0, "for the weights and the data"),
     ]:
         described = f"{meaning} (default: {default})"
-        add(option, type=_at_least(least), default=default, metavar="N", help=described)
+        add(option, type=_whole_number(least, most), default=default, metavar="N", help=described)
     add("--bidirectional", action="store_true", help="run each layer in both directions")
     add("--variant", choices=("pytorch", "textbook"), help="the GRU's form (default: pytorch)")
     add(
@@ -86,6 +90,25 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--no-gradients", action="store_true", help="show the forward pass alone")
     return parser
+
+
+def _check_size(args: argparse.Namespace) -> None:
+    """Refuse a network that would take minutes, or many gigabytes."""
+    directions = 2 if args.bidirectional else 1
+    inputs = [args.input_size] + [directions * args.hidden_size] * (args.layers - 1)
+    columns = directions * sum(size + args.hidden_size for size in inputs)  # x and h of each cell
+    weights = GATES[args.cell] * args.hidden_size * columns
+    rows = args.steps * args.batch_size
+    for what, count, most, options in [
+        ("cell steps", args.steps * args.layers * directions, 20_000, "--steps or --layers"),
+        ("weights", weights, 40_000_000, "--hidden-size, --input-size or --layers"),
+        ("inputs and states", rows * columns, 20_000_000, "--steps, --batch-size or the sizes"),
+        ("multiplications", rows * weights, 50_000_000_000, "--steps, --batch-size or the sizes"),
+    ]:
+        if count > most:
+            raise ValueError(
+                f"This needs {count:,} {what}; the limit is {most:,}. Lower {options}."
+            )
 
 
 def _loss(args: argparse.Namespace) -> mg.Tensor:
@@ -112,6 +135,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     path = f"{args.cell}.png" if args.output is None else args.output
     try:
         format_of(path)
+        checked_target(path)
+        _check_size(args)
         if args.variant and args.cell != "gru":
             raise ValueError(f"--variant is for gru, and {args.cell} has one form. Leave it out.")
         mg.draw(_loss(args), args.view, args.show, not args.no_gradients).save(path)

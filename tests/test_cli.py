@@ -58,6 +58,31 @@ def test_an_error_is_one_line(words, expected, tmp_path, monkeypatch, capsys):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("-o missing/a.png", "create the folder"),
+        ("--steps 99999999999999999999", "up to 20,000"),
+        ("--layers 101", "up to 100"),
+        ("--hidden-size 1000000", "up to 4,096"),
+        ("--input-size 1000000000", "up to 100,000"),
+        ("--batch-size 1000000000", "up to 100,000"),
+        ("--steps 5001 --layers 2 --bidirectional", "20,004 cell steps"),
+        ("--input-size 1000 --hidden-size 3000", "48,000,000 weights"),
+        ("--steps 1000 --batch-size 2000", "22,000,000 inputs and states"),
+        ("--steps 1000 --batch-size 15 --hidden-size 1000", "60,180,000,000 multiplications"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_computing(
+    words, expected, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("minigrad.__main__._loss", lambda args: pytest.fail("it began to compute"))
+    with pytest.raises(SystemExit) as stop:
+        sys.exit(main(["draw", "lstm", *words.split()]))
+    assert stop.value.code and expected in capsys.readouterr().err
+
+
 def test_no_arguments_give_help_with_examples(capsys):
     assert main([]) == 0
     assert "minigrad draw rnn" in capsys.readouterr().out
