@@ -79,7 +79,7 @@ def cell_dtype(cell: Cell) -> np.dtype:
     for own in vars(cell).values():  # the usual case, without a search
         if type(own) is Parameter and own.dtype.kind == "f":
             return own.dtype
-    return next((each.dtype for each in cell.parameters() if each.dtype.kind == "f"), cell._dtype)
+    return next((p.dtype for p in Module.parameters(cell) if p.dtype.kind == "f"), cell._mg_dtype)
 
 
 def starting_state(cell: Cell, batch_size: int, dtype: np.dtype) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from contextvars import ContextVar
 from numbers import Integral
 from typing import Any
 
@@ -11,6 +12,9 @@ from numpy.typing import DTypeLike
 
 from ..autograd.primitive import Primitive
 from ..autograd.tensor import GRADIENT_DTYPES, Tensor, as_tensor
+
+# The dtype of a layer that is given none. `Recurrent` sets it while it builds its cells.
+default_dtype: ContextVar[DTypeLike] = ContextVar("default_dtype", default=np.float32)
 
 
 def size(name: str, value: Any) -> int:
@@ -32,7 +36,7 @@ def choice(name: str, value: str, options: Collection[str]) -> str:
 
 
 def float_dtype(dtype: DTypeLike | None) -> np.dtype:
-    dtype = np.dtype(np.float32 if dtype is None else dtype)
+    dtype = np.dtype(default_dtype.get() if dtype is None else dtype)
     if dtype not in GRADIENT_DTYPES:
         raise TypeError(f"A layer holds float32 or float64; got {dtype}.")
     return dtype

@@ -45,8 +45,8 @@ class ModuleList(Module):
     def _holding(self, modules: list[Module]) -> ModuleList:
         return ModuleList(modules)
 
-    def _members(self) -> Iterator[tuple[str, Parameter | Module]]:
-        return ((name.removeprefix("_items."), member) for name, member in super()._members())
+    def _mg_members(self) -> Iterator[tuple[str, Parameter | Module]]:
+        return ((name.removeprefix("_items."), member) for name, member in super()._mg_members())
 
 
 class Sequential(ModuleList):

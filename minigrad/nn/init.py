@@ -49,7 +49,7 @@ def chrono_(lstm: AnyModule, t_max: float) -> AnyModule:
 
     Each forget bias becomes log u, for u uniform in [1, t_max - 1], and each input bias -log u.
     """
-    modules = lstm.modules() if isinstance(lstm, Module) else ()
+    modules = Module.modules(lstm) if isinstance(lstm, Module) else ()
     biases = [(cell.bias_ih, cell.bias_hh) for cell in modules if isinstance(cell, LSTMCell)]
     present = [(ih, hh) for ih, hh in biases if ih is not None and hh is not None]
     if not biases or len(present) < len(biases):

@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 from ..autograd.context import Call, Scope, context
 from ..autograd.tensor import Tensor
 from ..compiler.program import check_backend
+from ..signals import uninterrupted
 
 AnyModule = TypeVar("AnyModule", bound="Module")
 
@@ -37,18 +38,20 @@ class Module:
     """The base class of layers and models: set attributes in `__init__`, and write `forward`.
 
     Parameters and modules are found in the attributes, inside lists, tuples and dicts too.
+    minigrad's own attributes are `training` and those that start with `_mg_`. Any other name is
+    free, even `modules`, so the methods here do not look each other up on the instance.
     """
 
     training = True
-    _dtype: np.dtype = np.dtype(np.float32)
-    _attribute: str | None = None  # this module's name in the one that holds it
+    _mg_dtype: np.dtype = np.dtype(np.float32)
+    _mg_name: str | None = None  # this module's name in the one that holds it
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} needs a forward method.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         scope = context.scope
-        call = Call(type(self).__name__, self.extra_repr(), self._attribute)
+        call = Call(type(self).__name__, self.extra_repr(), self._mg_name)
         context.scope = Scope((*scope.modules, call), *scope[1:])
         try:
             return self.forward(*args, **kwargs)
@@ -63,13 +66,13 @@ class Module:
                 f"{name} is a parameter, and a {type(value).__name__} in its place would not be "
                 f"trained. Assign an nn.Parameter, or set {name}.data."
             )
-        elif isinstance(value, Module) and value._attribute is None:
-            value._attribute = name
+        elif isinstance(value, Module) and value._mg_name is None:
+            value._mg_name = name
         super().__setattr__(name, value)
 
     # Finding what a module holds
 
-    def _members(self) -> Iterator[tuple[str, Parameter | Module]]:
+    def _mg_members(self) -> Iterator[tuple[str, Parameter | Module]]:
         for name, value in vars(self).items():
             if type(value) in _SETTINGS:
                 continue
@@ -78,79 +81,56 @@ class Module:
             elif isinstance(value, _CONTAINERS):
                 yield from _found_in(name, value)
 
-    def _named_parameters(self, above: tuple[Module, ...] = ()) -> Iterator[tuple[str, Parameter]]:
-        """Every parameter under every name it has. `above` guards against links to a parent."""
-        above = (*above, self)
-        for name, member in self._members():
-            if isinstance(member, Parameter):
-                yield name, member
-            elif member not in above:
-                for inner, parameter in member._named_parameters(above):
-                    yield self._qualified(name, inner), parameter
-
-    def _qualified(self, member: str, parameter: str) -> str:
+    def _mg_qualified(self, member: str, parameter: str) -> str:
         return f"{member}.{parameter}"
 
     def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
         """Each parameter once, with its name. A tied one goes by its first name."""
         seen = set()
-        for name, parameter in self._named_parameters():
+        for name, parameter in _every_name(self):
             if id(parameter) not in seen:
                 seen.add(id(parameter))
                 yield name, parameter
 
     def parameters(self) -> Iterator[Parameter]:
         """Each parameter once."""
-        return iter([each for each in self._inside({}) if isinstance(each, Parameter)])
+        return iter(parameters_in(self))
 
     def modules(self) -> Iterator[Module]:
         """This module and all those inside it, once each."""
-        return iter([each for each in self._inside({}) if isinstance(each, Module)])
-
-    def _inside(self, found: dict[int, Parameter | Module]) -> Iterable[Parameter | Module]:
-        """Add this module and all that it holds to `found`, depth first."""
-        found[id(self)] = self
-        for _, member in self._members():
-            if isinstance(member, Parameter):
-                found[id(member)] = member
-            elif id(member) not in found:
-                member._inside(found)
-        return found.values()
+        return iter(modules_in(self))
 
     # Changing all of it
 
     def train(self: AnyModule, mode: bool = True) -> AnyModule:
         """Switch dropout on."""
-        for module in self.modules():
-            module.training = mode
+        modules = modules_in(self)
+        for module in modules:
+            if not isinstance(module.training, bool | np.bool_):
+                raise TypeError(
+                    f"train() and eval() would overwrite {type(module).__name__}.training, which "
+                    "is not True or False. Give that attribute another name."
+                )
+        for module in modules:
+            module.training = bool(mode)
         return self
 
     def eval(self: AnyModule) -> AnyModule:
         """Switch dropout off."""
-        return self.train(False)
+        return type(self).train(self, False)
 
     def zero_grad(self) -> None:
         """Set every parameter's `.grad` to None."""
-        for parameter in self.parameters():
+        for parameter in parameters_in(self):
             parameter.grad = None
-
-    def _cast(self: AnyModule, dtype: DTypeLike) -> AnyModule:
-        for module in self.modules():
-            module._dtype = np.dtype(dtype)
-        for parameter in self.parameters():
-            if parameter.dtype.kind == "f" and parameter.dtype != dtype:
-                parameter.assign(parameter.numpy().astype(dtype))
-                if parameter.grad is not None:
-                    parameter.grad = parameter.grad.astype(dtype)
-        return self
 
     def double(self: AnyModule) -> AnyModule:
         """Hold float64 from now on."""
-        return self._cast(np.float64)
+        return cast(self, np.float64)
 
     def float(self: AnyModule) -> AnyModule:
         """Hold float32 from now on."""
-        return self._cast(np.float32)
+        return cast(self, np.float32)
 
     def compile(self: AnyModule, backend: str | None = "auto") -> AnyModule:
         """Have the recurrent layers in this module run compiled, and return the module.
@@ -159,7 +139,7 @@ class Module:
         None goes back to the explicit graph.
         """
         check_backend(backend)
-        layers = [module for module in self.modules() if hasattr(module, "_backend")]
+        layers = [module for module in modules_in(self) if hasattr(type(module), "_mg_backend")]
         if not layers:
             warnings.warn(
                 f"{type(self).__name__} has no recurrent layer to compile. Make one of a cell with "
@@ -167,14 +147,14 @@ class Module:
                 stacklevel=2,
             )
         for layer in layers:
-            vars(layer)["_backend"] = backend
+            vars(layer)["_mg_backend"] = backend
         return self
 
     # Saving and showing
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of each parameter's values, by name."""
-        return {name: parameter.numpy() for name, parameter in self._named_parameters()}
+        return {name: parameter.numpy() for name, parameter in _every_name(self)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take the values of a `state_dict`. If anything in it does not fit, nothing changes."""
@@ -182,8 +162,9 @@ class Module:
             raise TypeError(
                 f"load_state_dict takes a dict, such as mg.load(path); got {type(state).__name__}."
             )
-        parameters = dict(self._named_parameters())
-        problems = [f"{name} is missing" for name in parameters if name not in state]
+        parameters = dict(_every_name(self))
+        found = {parameters[name] for name in state if name in parameters}  # tied: by any one name
+        problems = [f"{name} is missing" for name, each in parameters.items() if each not in found]
         problems += [f"{name} is not one of its parameters" for name in state.keys() - parameters]
         values: dict[Parameter, np.ndarray] = {}
         for name, parameter in parameters.items():
@@ -202,8 +183,10 @@ class Module:
                 f"{'; '.join(sorted(problems))}. Build the model as it was when it was saved, "
                 "and from a checkpoint pass the model's part alone."
             )
-        for parameter, array in values.items():
-            parameter.assign(array.astype(parameter.dtype, order="C"))
+        values = {each: array.astype(each.dtype, order="C") for each, array in values.items()}
+        with uninterrupted():
+            for parameter, array in values.items():
+                parameter.assign(array)
 
     def extra_repr(self) -> str:
         """The arguments to show in `repr` and in pictures."""
@@ -212,11 +195,55 @@ class Module:
     @recursive_repr()
     def __repr__(self) -> str:
         inside = [
-            f"({name}): {each!r}" for name, each in self._members() if isinstance(each, Module)
+            f"({name}): {each!r}" for name, each in self._mg_members() if isinstance(each, Module)
         ]
         if self.extra_repr() or not inside:
             return f"{type(self).__name__}({self.extra_repr()})"
         return "{}(\n{}\n)".format(type(self).__name__, textwrap.indent("\n".join(inside), "  "))
+
+
+def modules_in(module: Module) -> list[Module]:
+    return [each for each in _inside(module, {}) if isinstance(each, Module)]
+
+
+def parameters_in(module: Module) -> list[Parameter]:
+    return [each for each in _inside(module, {}) if isinstance(each, Parameter)]
+
+
+def cast(module: AnyModule, dtype: DTypeLike) -> AnyModule:
+    """Give all of a module this dtype. If that fails, nothing changes."""
+    floats = [p for p in parameters_in(module) if p.dtype.kind == "f" and p.dtype != dtype]
+    values = [p.numpy().astype(dtype) for p in floats]
+    grads = [None if p.grad is None else p.grad.astype(dtype) for p in floats]
+    with uninterrupted():
+        for each in modules_in(module):
+            each._mg_dtype = np.dtype(dtype)
+        for parameter, value, grad in zip(floats, values, grads):
+            parameter.assign(value)
+            parameter.grad = grad
+    return module
+
+
+def _inside(module: Module, found: dict[int, Parameter | Module]) -> Iterable[Parameter | Module]:
+    """Add the module and all that it holds to `found`, depth first."""
+    found[id(module)] = module
+    for _, member in module._mg_members():
+        if isinstance(member, Parameter):
+            found[id(member)] = member
+        elif id(member) not in found:
+            _inside(member, found)
+    return found.values()
+
+
+def _every_name(module: Module, above: tuple[int, ...] = ()) -> Iterator[tuple[str, Parameter]]:
+    """Every parameter under every name it has. `above` guards against links to a parent."""
+    above = (*above, id(module))
+    for name, member in module._mg_members():
+        if isinstance(member, Parameter):
+            yield name, member
+        elif id(member) not in above:
+            for inner, parameter in _every_name(member, above):
+                yield module._mg_qualified(name, inner), parameter
 
 
 _SETTINGS = {bool, int, float, str, type(None)}  # most attributes, and quick to pass over

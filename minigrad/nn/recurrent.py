@@ -5,19 +5,20 @@ from __future__ import annotations
 import re
 import warnings
 from contextvars import ContextVar
+from types import MethodType
 from typing import Any
 
 from numpy.typing import DTypeLike
 
 from ..autograd import ops
-from ..autograd.nested import leaves, rebuild
+from ..autograd.nested import leaves, rebuild, shapes
 from ..autograd.tensor import Tensor, as_tensor
 from ..recurrence import scan
 from . import checks
 from .cell import Cell, cell_dtype, given_state, starting_state
 from .cells import GRUCell, LSTMCell, RNNCell
 from .layers import Dropout
-from .module import Module, Parameter
+from .module import Module, Parameter, cast
 
 QUALIFIED = re.compile(r"(.+)_l(0|[1-9][0-9]*)(_reverse)?")  # a parameter's name in a layer
 
@@ -32,7 +33,7 @@ class Recurrent(Module):
     cell's name for one, then `_l0`, `_l0_reverse`, `_l1` and so on.
     """
 
-    _backend: str | None = None  # set by `compile`
+    _mg_backend: str | None = None  # set by `compile`
 
     def __init__(
         self,
@@ -65,10 +66,18 @@ class Recurrent(Module):
         self.cell_options = cell_options
         self.cells: list[Cell] = []
         dtype = checks.float_dtype(dtype)
-        for _ in range(num_layers):
-            cells = [cell_class(input_size, hidden_size, **cell_options) for _ in self._directions]
-            self.cells += [cell._cast(dtype) for cell in cells]
-            input_size = sum(leaves(starting_state(cell, 1, dtype))[0].shape[-1] for cell in cells)
+        token = checks.default_dtype.set(dtype)  # so that weights are drawn in it, not cast to it
+        try:
+            for _ in range(num_layers):
+                cells = [
+                    cast(cell_class(input_size, hidden_size, **cell_options), dtype)
+                    for _ in self._directions
+                ]
+                self.cells += cells
+                outputs = [leaves(starting_state(cell, 1, dtype))[0] for cell in cells]
+                input_size = sum(output.shape[-1] for output in outputs)
+        finally:
+            checks.default_dtype.reset(token)
 
     @property
     def _directions(self) -> tuple[bool, ...]:
@@ -78,7 +87,8 @@ class Recurrent(Module):
         """Return the last layer's output at every step, and every cell's final state.
 
         `x` is (time, batch, features), (batch, time, features) if `batch_first`, or unbatched
-        (time, features). Each member of the state is (layers × directions, batch, ...).
+        (time, features). Each member of the state is (layers × directions, batch, ...), or a
+        tuple with a tensor for each cell if their shapes differ.
         """
         x = self._checked_input(x)
         if (log := observed.get()) is not None:
@@ -101,27 +111,28 @@ class Recurrent(Module):
                 finals.append(leaves(final))
             x = ops.concatenate(outputs, -1) if self.bidirectional else outputs[0]
 
-        members = [ops.stack(member) for member in zip(*finals)]
+        members = [_gathered(member, batched) for member in zip(*finals)]
         if not batched:
-            x, members = x[:, 0], [member[:, 0] for member in members]
+            x = x[:, 0]
         elif self.batch_first:
             x = x.swapaxes(0, 1)
         return x, rebuild(starts[0], members)
 
     def _run(self, number: int, x: Tensor, start: Any, lengths: Any, reverse: bool) -> Any:
         cell = self.cells[number]
-
-        name = self._attribute or type(cell).__name__.removesuffix("Cell") or "Cell"
-        name += f" layer {number // len(self._directions)}" * (self.num_layers > 1)
-        name += " reverse" * reverse
+        name = self._mg_name or type(cell).__name__.removesuffix("Cell") or "Cell"
+        if self.num_layers > 1:
+            name += f" layer {number // len(self._directions)}"
+        if reverse:
+            name += " reverse"
         return scan(
-            cell._step,
+            MethodType(Cell._step, cell),  # even if the cell has a `_step` of its own
             x,
             start,
             lengths,
             reverse,
             cell.state_names,
-            backend=self._backend,
+            backend=self._mg_backend,
             name=name,
         )
 
@@ -138,21 +149,40 @@ class Recurrent(Module):
 
     def _initial_states(self, x: Tensor, state: Any, batched: bool) -> list[Any]:
         """A state for each cell: its share of the given one, or else its own."""
+        own = [starting_state(cell, x.shape[1], x.dtype) for cell in self.cells]
         if state is None:
-            return [starting_state(cell, x.shape[1], x.dtype) for cell in self.cells]
-        like, count = starting_state(self.cells[0], x.shape[1], x.dtype), len(self.cells)
-        expected = [(count, *each.shape[0 if batched else 1 :]) for each in leaves(like)]
-        given = given_state(self, self.cells[0].state_names, state, expected, x.dtype)
-        return [
-            rebuild(like, [each[number] if batched else each[number, None] for each in given])
-            for number in range(count)
+            return own
+        names = self.cells[0].state_names
+        members = state if len(names) > 1 else (state,)
+        if not isinstance(members, tuple | list) or len(members) != len(names):
+            raise ValueError(
+                f"{type(self).__name__} expects as its state a tuple ({', '.join(names)}); "
+                f"got {shapes(state)}."
+            )
+        shares = [
+            self._shares(name, member, like, batched)
+            for name, member, like in zip(names, members, zip(*map(leaves, own)))
         ]
+        return [rebuild(own[0], share) for share in zip(*shares)]
 
-    def _qualified(self, member: str, parameter: str) -> str:
+    def _shares(
+        self, name: str, member: Any, like: tuple[Tensor, ...], batched: bool
+    ) -> list[Tensor]:
+        """The reverse of `_gathered`: a tensor for each cell, checked against that in `like`."""
+        expected = [each.shape if batched else each.shape[1:] for each in like]
+        if len(set(expected)) == 1:
+            shape = (len(like), *expected[0])
+            shares = list(given_state(self, (name,), member, [shape], like[0].dtype)[0])
+        else:
+            labels = tuple(f"{name}[{number}]" for number in range(len(like)))
+            shares = given_state(self, labels, member, expected, like[0].dtype)
+        return shares if batched else [each[None] for each in shares]
+
+    def _mg_qualified(self, member: str, parameter: str) -> str:
         if not member.startswith("cells."):
-            return super()._qualified(member, parameter)
+            return super()._mg_qualified(member, parameter)
         layer, reverse = divmod(int(member.removeprefix("cells.")), len(self._directions))
-        return f"{parameter}_l{layer}" + "_reverse" * reverse
+        return f"{parameter}_l{layer}_reverse" if reverse else f"{parameter}_l{layer}"
 
     def _locate(self, name: str) -> tuple[Cell, str] | None:
         """For a name such as `weight_hh_l0`, the cell that has the parameter and its name there."""
@@ -179,8 +209,15 @@ class Recurrent(Module):
         usual = {"num_layers": 1, "batch_first": False, "bidirectional": False, "dropout": 0}
         options = {key: vars(self)[key] for key in usual if vars(self)[key] != usual[key]}
         parts = [f"{key}={value!r}" for key, value in (options | self.cell_options).items()]
-        cell = [type(self.cells[0]).__name__] * (type(self) is Recurrent)
+        cell = [type(self.cells[0]).__name__] if type(self) is Recurrent else []
         return ", ".join([*cell, str(self.input_size), str(self.hidden_size), *parts])
+
+
+def _gathered(finals: tuple[Tensor, ...], batched: bool) -> Tensor | tuple[Tensor, ...]:
+    """One member of the state, from all the cells: stacked if their shapes allow it."""
+    if len({each.shape for each in finals}) > 1:
+        return finals if batched else tuple(each[0] for each in finals)
+    return ops.stack(finals) if batched else ops.stack(finals)[:, 0]
 
 
 class RNN(Recurrent):

@@ -8,7 +8,7 @@ from ..autograd.context import no_grad
 from ..autograd.nested import detach, leaves, rebuild, shapes
 from ..autograd.tensor import Tensor, as_tensor
 from . import checks
-from .module import Module
+from .module import Module, modules_in
 from .recurrent import Recurrent, observed
 
 
@@ -41,7 +41,7 @@ class truncated:
                 f"got {depth}."
             )
         owner = getattr(model, "__self__", model)
-        modules = owner.modules() if isinstance(owner, Module) else ()
+        modules = modules_in(owner) if isinstance(owner, Module) else ()
         layers = [module for module in modules if isinstance(module, Recurrent)]
         _refuse_bidirectional(layers)
 
@@ -95,7 +95,8 @@ class truncated:
         _refuse_bidirectional([layer for layer, _ in ran])
         if not (isinstance(result, tuple) and len(result) == 2):
             raise TypeError(f"The model must return (outputs, state); got {shapes(result)}.")
-        for layer, shape in ran[: self._axis_is_inferred]:
+        if ran and self._axis_is_inferred:
+            layer, shape = ran[0]
             axis = int(layer.batch_first and len(shape) == 3)
             is_whole = shape[axis] == stop - start and (axis <= self._axis or shape[0] == 1)
             is_one_step = shape[axis] == 1 and len(ran) >= stop - start > 1

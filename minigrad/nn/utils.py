@@ -10,6 +10,7 @@ import numpy as np
 
 from ..autograd import ops
 from ..autograd.tensor import Tensor, as_tensor
+from ..signals import uninterrupted
 
 __all__ = ["clip_grad_norm_", "pad_sequence"]
 
@@ -30,8 +31,9 @@ def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float) -> f
     grads = [(tensor.name, tensor.grad) for tensor in tensors if tensor.grad is not None]
     total = math.hypot(*(_norm(grad, name) for name, grad in grads))
     if total > max_norm:
-        for _, grad in grads:
-            grad *= np.float64(max_norm / total)  # may be too small for a float32
+        with uninterrupted(), np.errstate(under="ignore"):  # all of them, or none
+            for _, grad in grads:
+                grad *= np.float64(max_norm / total)  # may be too small for a float32
     return total
 
 
@@ -42,13 +44,18 @@ def _norm(grad: np.ndarray, name: str | None) -> float:
             f"The gradient of {name or 'a parameter'} holds NaN or infinity, which clipping cannot "
             "cure. Check the inputs and the loss, or lower the learning rate."
         )
-    return peak and peak * math.sqrt(np.square(grad / peak).sum())  # squares alone could overflow
+    if peak == 0:
+        return 0.0
+    return peak * math.sqrt(np.square(grad / peak).sum())  # squares alone could overflow
 
 
 def pad_sequence(
     sequences: Iterable[Any], batch_first: bool = False, padding_value: float = 0
 ) -> tuple[Tensor, np.ndarray]:
-    """Pad sequences of shape (length, ...) at the end; return the batch and the lengths."""
+    """Pad sequences of shape (length, ...) at the end; return the batch and the lengths.
+
+    A dtype too small for `padding_value` is widened, to int64 or to float32.
+    """
     tensors = [as_tensor(sequence) for sequence in sequences]
     filled = [tensor for tensor in tensors if tensor.shape != (0,)] or tensors  # [] fits any batch
     if len({tensor.shape[1:] for tensor in filled}) != 1 or not all(each.ndim for each in filled):
@@ -58,9 +65,23 @@ def pad_sequence(
         )
     lengths = np.array([len(tensor) for tensor in tensors])
     joined = ops.concatenate(filled)
-    if joined.dtype.kind != "f" and padding_value % 1:
-        raise ValueError(f"Sequences of {joined.dtype} cannot be padded with {padding_value}.")
+    joined = as_tensor(joined, _dtype_that_holds(padding_value, joined.dtype))
     padding = np.full((1, *joined.shape[1:]), padding_value, joined.dtype)
     steps = np.arange(lengths.max())[:, None]
     rows = np.where(steps < lengths, lengths.cumsum() - lengths + steps, len(joined))
     return ops.concatenate([joined, padding])[rows.T if batch_first else rows], lengths
+
+
+def _dtype_that_holds(padding: float, own: np.dtype) -> np.dtype:
+    padding = np.array(padding).item()  # Python's numbers compare exactly
+    is_float = own.kind == "f"
+    for dtype in own, np.dtype(np.float32 if is_float else np.int64):
+        with np.errstate(all="ignore"):
+            stored = np.array(padding).astype(dtype).item()
+        is_near = is_float and (math.isclose(stored, padding, rel_tol=1e-3) or math.isnan(padding))
+        if np.can_cast(own, dtype) and (stored == padding or is_near):
+            return dtype
+    raise ValueError(
+        f"Sequences of {own} cannot be padded with {padding}. Choose another padding_value, or "
+        "convert them with .astype('float64')."
+    )

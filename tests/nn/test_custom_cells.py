@@ -151,3 +151,72 @@ def test_a_cell_that_skips_the_base_class_init_is_told_so():
 
     with pytest.raises(AttributeError, match=r"Forgetful.__init__ must first call super"):
         nn.Recurrent(Forgetful, 2, 3)
+
+
+class Delay(nn.Cell):
+    """Its second state is as wide as its input, which differs from layer to layer."""
+
+    state_names = ("h", "previous")
+
+    def initial_state(self, batch_size):
+        return mg.zeros(batch_size, self.hidden_size), mg.zeros(batch_size, self.input_size)
+
+    def forward(self, x, state):
+        h, previous = state
+        return h + previous.sum(-1, keepdims=True), x
+
+
+@pytest.mark.parametrize("batch", [(), (2,)], ids=["unbatched", "batched"])
+def test_states_of_different_shapes_come_as_a_tuple_and_go_back_in(batch, on_backend, rng):
+    layer = on_backend(nn.Recurrent(Delay, 3, 4, num_layers=2, dtype="float64"))
+    x = rng.normal(size=(6, *batch, 3))
+    levels = [x]
+    for _ in range(2):  # each layer gives the sum of all its earlier inputs
+        sums = levels[-1].sum(-1, keepdims=True)
+        levels.append((sums.cumsum(0) - sums).repeat(4, -1))
+
+    _, state = layer(x[:3])
+    outputs, (h, previous) = layer(x[3:], mg.detach(state))
+    assert_close(outputs, levels[2][3:])
+    assert_close(h, np.stack([levels[1][-1], levels[2][-1]]))
+    assert type(previous) is tuple
+    for actual, level in zip(previous, levels[:2], strict=True):
+        assert_close(actual, level[-1])
+    windows = [window for window, _ in mg.truncated(layer, x, every=2, depth=3)]
+    assert_close(mg.concatenate(windows), levels[2])
+
+    with pytest.raises(ValueError, match=r"a tuple \(previous\[0\], previous\[1\]\)"):
+        layer(x, (h, h))
+    with pytest.raises(ValueError, match=r"previous\[0\] of shape"):
+        layer(x, (h, previous[::-1]))
+
+
+def test_a_lone_state_that_widens_with_each_layer(on_backend):
+    class Total(Accumulator):
+        def initial_state(self, batch_size):
+            return mg.zeros(batch_size, self.input_size)
+
+    layer = on_backend(nn.Recurrent(Total, 1, 1, num_layers=2, bidirectional=True))
+    start = tuple(leaf(np.zeros((1, width)), "float32") for width in (1, 1, 2, 2))
+    _, state = layer(np.ones((3, 1, 1)), start)
+    assert [each.numpy().tolist() for each in state] == [[[3]], [[3]], [[6, 6]], [[6, 6]]]
+    state[2].sum().backward()
+    assert start[0].grad.item() == start[1].grad.item() == 3
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("cell", "options", "fan"), [(nn.GRUCell, {}, 5), (FastWeights, {"decay": 0.5}, 3)]
+)
+def test_weights_are_drawn_in_the_layers_dtype(cell, options, fan, dtype):
+    mg.manual_seed(7)
+    first = next(nn.Recurrent(cell, 3, 5, dtype=dtype, **options).parameters()).numpy()
+    bound = 1 / np.sqrt(fan)
+    expected = np.random.default_rng(7).uniform(-bound, bound, first.shape).astype(dtype)
+    np.testing.assert_array_equal(first, expected, strict=True)
+
+
+def test_a_layers_dtype_does_not_outlast_its_construction():
+    with pytest.raises(ValueError, match="hidden_size"):
+        nn.GRU(3, 0, dtype="float64")
+    assert nn.Linear(1, 1).weight.dtype == np.float32

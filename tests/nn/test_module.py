@@ -184,3 +184,62 @@ def test_a_module_list_is_a_list_of_modules():
         layers.append(mg.tanh)
     with pytest.raises(NotImplementedError, match="forward"):
         layers(np.ones(1))
+
+
+@pytest.mark.parametrize("name", ["a.weight", "b.weight"])
+def test_a_tied_parameter_loads_from_any_one_of_its_names(name):
+    model = Holder(a=nn.Linear(1, 1, bias=False), b=nn.Linear(1, 1, bias=False))
+    model.b.weight = model.a.weight
+    model.load_state_dict({name: [[7.0]]})
+    assert model.a.weight.item() == 7
+    with pytest.raises(ValueError, match=f"{name} is missing"):
+        model.load_state_dict({})
+
+
+def test_a_cast_that_overflows_half_way_changes_nothing():
+    model = Holder(a=nn.Parameter(0.1, dtype="float64"), b=nn.Parameter(1e300, dtype="float64"))
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError):
+        model.float()
+    assert model.a.item() == 0.1
+
+
+def test_a_load_that_overflows_half_way_changes_nothing():
+    model = Holder(a=nn.Parameter(1.0), b=nn.Parameter(1.0))
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError):
+        model.load_state_dict({"a": 2.0, "b": 1e300})
+    assert model.a.item() == 1
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["modules", "parameters", "train", "_backend", "_dtype", "_attribute", "_members", "_step"],
+)
+def test_a_users_attributes_are_left_alone(name):
+    class Model(Holder):
+        def forward(self, x, state):
+            return self.rnn(x, state)
+
+    model = Model(rnn=nn.LSTM(1, 2))
+    cell = model.rnn.cells[0]
+    for module in model, model.rnn, cell:
+        setattr(module, name, "mine")
+    nn.init.chrono_(model, 10).eval().double().compile("numpy")
+    ((outputs, _),) = mg.truncated(model, np.ones((3, 1, 1)), every=3)
+    assert outputs.dtype == np.float64 and mg.compiler.programs(outputs) and not cell.training
+    outputs.sum().backward()
+    model.float().zero_grad()
+    model.load_state_dict(model.state_dict())
+    assert cell.weight_hh.grad is None and "LSTM(1, 2)" in repr(model)
+    assert [getattr(module, name) for module in (model, model.rnn, cell)] == ["mine"] * 3
+
+
+def test_layers_in_an_attribute_called_modules():
+    model = Holder(modules=[nn.Linear(1, 1, bias=False)]).eval()
+    assert names(model) == ["modules.0.weight"] and not model.modules[0].training
+
+
+def test_eval_does_not_overwrite_a_users_attribute_called_training():
+    model = Holder(inner=Holder(training=[1, 2]))
+    with pytest.raises(TypeError, match=r"Holder\.training.*another name"):
+        model.eval()
+    assert model.training and model.inner.training == [1, 2]

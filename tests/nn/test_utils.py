@@ -81,3 +81,38 @@ def test_padding_stays_on_the_graph():
 def test_bad_sequences(sequences, options, message):
     with pytest.raises(ValueError, match=message):
         pad_sequence(sequences, **options)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "padding", "result"),
+    [
+        ("bool", 0, "bool"),
+        ("bool", -100, "int64"),
+        ("uint8", 255.0, "uint8"),
+        ("uint8", -100, "int64"),
+        ("uint8", np.int64(-1), "int64"),
+        ("int8", 200, "int64"),
+        ("uint64", 2**64 - 1, "uint64"),
+        ("float16", -1e9, "float32"),
+        ("float16", 2.0**-40, "float32"),
+        ("float16", -np.inf, "float16"),
+        ("float32", np.nan, "float32"),
+    ],
+)
+def test_the_dtype_is_widened_only_if_it_cannot_hold_the_padding(dtype, padding, result):
+    batch, _ = pad_sequence([np.ones(2, dtype), np.ones(1, dtype)], padding_value=padding)
+    assert batch.dtype == result
+    np.testing.assert_equal(batch.numpy().tolist(), [[1, 1], [1, padding]])
+
+
+def test_padding_may_be_rounded():
+    assert pad_sequence([[1.0], []], padding_value=0.1)[0].numpy()[0, 1] == np.float32(0.1)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "padding"),
+    [("bool", 0.5), ("int64", np.inf), ("int64", 2**63), ("uint64", -1), ("float32", 1e300)],
+)
+def test_padding_that_would_become_another_number_is_refused(dtype, padding):
+    with pytest.raises(ValueError, match=f"{dtype} cannot be padded"):
+        pad_sequence([np.ones(2, dtype), np.ones(1, dtype)], padding_value=padding)
