@@ -1,8 +1,7 @@
 """The README and the manual: their code runs, their links resolve, and the reference is whole.
 
 A page's ```python blocks run in order, in one namespace, in an empty folder; ```py blocks do not
-run. A comment at the end of a `print` line is what it must print, with `...` for any text,
-unless it starts like prose: a lower-case word and then another word.
+run. A comment at the end of a `print` line is what it must print, with `...` for any text.
 """
 
 import ast
@@ -27,7 +26,6 @@ from minigrad import nn
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
-PROSE = re.compile(r"# [a-z]+,? [A-Za-z]")
 
 # Each public namespace, by the prefix that the reference gives its names.
 MODULES = {
@@ -60,7 +58,7 @@ def stated_output(code):
     comments = {
         token.start[0]: token.string.removeprefix("#").strip()
         for token in tokenize.generate_tokens(io.StringIO(code).readline)
-        if token.type == tokenize.COMMENT and not PROSE.match(token.string)
+        if token.type == tokenize.COMMENT
     }
     return {
         node.lineno: comments[node.end_lineno]
@@ -112,9 +110,10 @@ def test_code_runs_and_prints_what_it_says(page, empty_folder):
         pytest.skip(f"{left} of the {len(blocks)} block(s) of {page.name} need PyTorch installed")
 
 
-def test_a_wrong_comment_is_caught_on_its_line():
-    page = "```python\nx = 2\n```\n\n```py\nx = 3\n```\n\n```python\nprint(x)  # 3\n```\n"
-    with pytest.raises(AssertionError, match="page:10 prints '2', but its comment says '3'"):
+@pytest.mark.parametrize("said", ["3", "about two"])
+def test_a_wrong_comment_is_caught_on_its_line(said):
+    page = f"```python\nx = 2\n```\n\n```py\nx = 3\n```\n\n```python\nprint(x)  # {said}\n```\n"
+    with pytest.raises(AssertionError, match=f"page:10 prints '2', but its comment says '{said}'"):
         run_blocks(python_blocks(page), "page")
 
 
@@ -180,7 +179,10 @@ def test_the_reference_has_every_argument_and_default(prefix):
             node.arg: ast.literal_eval(default) if default else inspect.Parameter.empty
             for node, default in zip(nodes, defaults)
         }
-        for each in inspect.signature(member).parameters.values():
+        real = inspect.signature(member).parameters
+        if not any(each.kind is each.VAR_KEYWORD for each in real.values()):
+            missing += [f"{prefix}.{name} has no {key}" for key in documented if key not in real]
+        for each in real.values():
             is_named = each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
             if is_named and each.name != "self" and documented.get(each.name, ...) != each.default:
                 missing.append(f"{prefix}.{name}: {each}")
