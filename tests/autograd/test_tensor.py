@@ -196,7 +196,7 @@ def test_constants(make, like, value):
 def test_random_distributions():
     normal, uniform = mg.randn(20_000).numpy(), mg.rand(20_000).numpy()
     assert_close([normal.mean(), normal.std()], [0, 1], 0.02)
-    assert_close([uniform.mean(), uniform.var()], [1 / 2, 1 / 12], 0.01)
+    assert_close([2 * uniform.mean(), 12 * uniform.var()], [1, 1], 0.01)
     assert uniform.min() >= 0 and uniform.max() < 1
 
 

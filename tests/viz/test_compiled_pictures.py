@@ -30,6 +30,7 @@ def test_the_same_pictures_and_history(kind, lengths):
     for got, expected in zip(runs, mg.history(explicit), strict=True):
         assert list(got.values) == list(expected.values)
         for name in expected.values:
+            assert_allclose(got.values[name], expected.values[name], atol=1e-12)
             assert_allclose(got.grads[name], expected.grads[name], atol=1e-12)
     assert [(node, node.inputs) for node in topological(compiled.node)] == before
     compiled.backward()
