@@ -1,7 +1,7 @@
 """minigrad: write a cell as its equations, and see every gradient through time."""
 
 from . import compiler, nn, optim
-from .autograd.context import no_grad
+from .autograd.backward import grad
 from .autograd.creation import (
     get_rng_state,
     manual_seed,
@@ -16,138 +16,26 @@ from .autograd.creation import (
 )
 from .autograd.custom import primitive
 from .autograd.gradcheck import gradcheck
+from .autograd.mode import no_grad
 from .autograd.nested import detach
-from .autograd.ops import (
-    abs,
-    add,
-    argmax,
-    broadcast_to,
-    clip,
-    concatenate,
-    cos,
-    cumsum,
-    divide,
-    equal,
-    exp,
-    expand_dims,
-    flip,
-    greater,
-    greater_equal,
-    less,
-    less_equal,
-    log,
-    log1p,
-    log_softmax,
-    logsumexp,
-    matmul,
-    max,
-    maximum,
-    mean,
-    min,
-    minimum,
-    multiply,
-    negative,
-    not_equal,
-    power,
-    relu,
-    reshape,
-    sigmoid,
-    sin,
-    softmax,
-    softplus,
-    split,
-    sqrt,
-    squeeze,
-    stack,
-    subtract,
-    sum,
-    swapaxes,
-    tanh,
-    transpose,
-    var,
-    where,
-)
-from .autograd.sweep import grad
+from .autograd.ops import elementwise, products, reductions, shapes
+from .autograd.ops.elementwise import *
+from .autograd.ops.products import *
+from .autograd.ops.reductions import *
+from .autograd.ops.shapes import *
 from .autograd.tensor import Tensor
 from .nn.truncation import truncated
 from .recurrence import scan, timestep
 from .serialization import load, save
 from .viz import Picture, draw, history
 
+# fmt: off
 __all__ = [
-    "Picture",
-    "Tensor",
-    "abs",
-    "add",
-    "argmax",
-    "broadcast_to",
-    "clip",
-    "compiler",
-    "concatenate",
-    "cos",
-    "cumsum",
-    "detach",
-    "divide",
-    "draw",
-    "equal",
-    "exp",
-    "expand_dims",
-    "flip",
-    "get_rng_state",
-    "grad",
-    "gradcheck",
-    "greater",
-    "greater_equal",
-    "history",
-    "less",
-    "less_equal",
-    "load",
-    "log",
-    "log1p",
-    "log_softmax",
-    "logsumexp",
-    "manual_seed",
-    "matmul",
-    "max",
-    "maximum",
-    "mean",
-    "min",
-    "minimum",
-    "multiply",
-    "negative",
-    "nn",
-    "no_grad",
-    "not_equal",
-    "ones",
-    "ones_like",
-    "optim",
-    "power",
-    "primitive",
-    "rand",
-    "randn",
-    "relu",
-    "reshape",
-    "save",
-    "scan",
-    "set_rng_state",
-    "sigmoid",
-    "sin",
-    "softmax",
-    "softplus",
-    "split",
-    "sqrt",
-    "squeeze",
-    "stack",
-    "subtract",
-    "sum",
-    "swapaxes",
-    "tanh",
-    "tensor",
-    "timestep",
-    "transpose",
-    "truncated",
-    "var",
-    "where",
-    "zeros",
+    "Picture", "Tensor", "compiler", "detach", "draw", "get_rng_state", "grad", "gradcheck",
+    "history", "load", "manual_seed", "nn", "no_grad", "ones", "ones_like", "optim", "primitive",
+    "rand", "randn", "save", "scan", "set_rng_state", "tensor", "timestep", "truncated", "zeros",
     "zeros_like",
 ]
+# fmt: on
+__all__ += elementwise.__all__ + products.__all__ + reductions.__all__ + shapes.__all__
+del elementwise, products, reductions, shapes

@@ -1,7 +1,10 @@
-"""Tensors with reverse-mode differentiation. Read tensor, graph, primitive and sweep, in order."""
+"""Tensors with reverse-mode differentiation.
 
-from . import ops
-from .sweep import backward, grad
-from .tensor import Tensor
+The whole idea is in five files: primitive, graph, tensor, backward and mode. Read them in that
+order, with ops/elementwise.py for some primitives. Each other file has one concern, and can wait.
+"""
 
-__all__ = ["Tensor", "backward", "grad", "ops"]
+from . import backward, ops
+from .tensor import Tensor, apply
+
+__all__ = ["Tensor", "apply", "backward", "ops"]

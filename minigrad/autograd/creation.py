@@ -3,32 +3,54 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from .context import context
+from .mode import Untraceable, mode
 from .ops.shapes import as_shape
 from .tensor import Tensor, as_tensor
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Sizes = int | Sequence[int]
+
 _generator = np.random.default_rng()
-
-
-class DrawnWhileTracing(RuntimeError):
-    """A trace records operations to run again, and a random draw is not one."""
+_forks = 0  # of this process, since its generator was last seeded
 
 
 def generator() -> np.random.Generator:
     """minigrad's own generator. NumPy's global one is left alone."""
-    if context.tracer:
-        raise DrawnWhileTracing
+    if mode.tracer:
+        raise Untraceable(
+            "draw random numbers: every step would get the same ones. Use nn.LockedDropout or "
+            "pass the noise in as an input"
+        )
     return _generator
 
 
 def manual_seed(seed: int) -> None:
     """Make initialisation, dropout, `randn` and `rand` repeatable."""
-    _generator.bit_generator.state = np.random.PCG64(operator.index(seed)).state
+    global _forks
+    _generator.bit_generator.state, _forks = np.random.PCG64(operator.index(seed)).state, 0
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+def _branch_off() -> None:
+    """Give a forked process numbers of its own, which still follow from its parent's seed."""
+    manual_seed(_forks << 64 | _generator.bit_generator.random_raw())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_count_fork, after_in_child=_branch_off)
 
 
 def get_rng_state() -> dict[str, Any]:
@@ -47,45 +69,59 @@ def set_rng_state(state: dict[str, Any]) -> None:
 
 
 def tensor(
-    data: Any, dtype: DTypeLike | None = None, requires_grad: bool = False, name: str | None = None
+    data: ArrayLike,
+    dtype: DTypeLike | None = None,
+    requires_grad: bool = False,
+    name: str | None = None,
 ) -> Tensor:
     """A tensor with a copy of `data`. Arrays keep their dtype; Python floats become float32."""
     return Tensor(data, dtype, requires_grad, name)
 
 
-def _filled(fill: Any, shape: tuple[Any, ...], dtype: DTypeLike | None, **options: Any) -> Tensor:
+class _Options(TypedDict, total=False):
+    requires_grad: bool
+    name: str | None
+
+
+def _filled(
+    fill: Callable[..., Any], shape: tuple[Sizes, ...], dtype: DTypeLike | None, options: _Options
+) -> Tensor:
     values = fill(as_shape(shape[0] if len(shape) == 1 else shape))
     return Tensor(values, np.float32 if dtype is None else dtype, **options)
 
 
-def zeros(*shape: Any, dtype: DTypeLike | None = None, **options: Any) -> Tensor:
+def zeros(*shape: Sizes, dtype: DTypeLike | None = None, **options: Unpack[_Options]) -> Tensor:
     """Zeros, as `zeros(2, 3)` or `zeros((2, 3))`. The options are those of `tensor`."""
-    return _filled(np.zeros, shape, dtype, **options)
+    return _filled(np.zeros, shape, dtype, options)
 
 
-def ones(*shape: Any, dtype: DTypeLike | None = None, **options: Any) -> Tensor:
+def ones(*shape: Sizes, dtype: DTypeLike | None = None, **options: Unpack[_Options]) -> Tensor:
     """Ones, called like `zeros`."""
-    return _filled(np.ones, shape, dtype, **options)
+    return _filled(np.ones, shape, dtype, options)
 
 
-def randn(*shape: Any, dtype: DTypeLike | None = None, **options: Any) -> Tensor:
+def randn(*shape: Sizes, dtype: DTypeLike | None = None, **options: Unpack[_Options]) -> Tensor:
     """Draws from the standard normal distribution, called like `zeros`."""
-    return _filled(generator().standard_normal, shape, dtype, **options)
+    return _filled(generator().standard_normal, shape, dtype, options)
 
 
-def rand(*shape: Any, dtype: DTypeLike | None = None, **options: Any) -> Tensor:
+def rand(*shape: Sizes, dtype: DTypeLike | None = None, **options: Unpack[_Options]) -> Tensor:
     """Uniform draws from [0, 1), called like `zeros`."""
     drawn: Any = np.float32 if dtype is None else dtype  # rounding a float64 could give 1
-    return _filled(lambda size: generator().random(size, drawn), shape, dtype, **options)
+    return _filled(lambda size: generator().random(size, drawn), shape, dtype, options)
 
 
-def zeros_like(like: Any, dtype: DTypeLike | None = None, **options: Any) -> Tensor:
+def zeros_like(
+    like: ArrayLike, dtype: DTypeLike | None = None, **options: Unpack[_Options]
+) -> Tensor:
     """Zeros with the shape and dtype of `like`."""
     like = as_tensor(like)
     return zeros(like.shape, dtype=like.dtype if dtype is None else dtype, **options)
 
 
-def ones_like(like: Any, dtype: DTypeLike | None = None, **options: Any) -> Tensor:
+def ones_like(
+    like: ArrayLike, dtype: DTypeLike | None = None, **options: Unpack[_Options]
+) -> Tensor:
     """Ones with the shape and dtype of `like`."""
     like = as_tensor(like)
     return ones(like.shape, dtype=like.dtype if dtype is None else dtype, **options)

@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from .mode import Untraceable, mode
+from .ops.declaring import NoTensor
 from .primitive import Primitive, Rule, Value
-from .tensor import Tensor
+from .tensor import Tensor, apply
 
 
 class CustomPrimitive(Primitive):
-    """A primitive whose forward and rules are users' code."""
+    """A primitive whose forward and rules are users' code. It has no layout, so it is opaque."""
 
+    @overload
+    def __call__(self, *args: NoTensor, **params: Any) -> np.ndarray: ...
+    @overload
+    def __call__(self, *args: ArrayLike, **params: Any) -> Tensor: ...
     def __call__(self, *args: Value, **params: Any) -> Value:
         if self.rules and len(args) != len(self.rules):
             raise TypeError(
@@ -26,10 +33,12 @@ class CustomPrimitive(Primitive):
                     f"{self.name} got an array as the keyword {key!r}. Keywords are for fixed "
                     "settings; pass arrays by position, with None as their rule."
                 )
-        return super().__call__(*args, **params)
+        if mode.tracer and not any(isinstance(arg, Tensor) for arg in args):
+            raise Untraceable(f"call {self.name} without a tensor. Wrap an operand in mg.tensor")
+        return apply(self, *args, **params)
 
 
-def primitive(name: str, forward: Callable[..., Any], *rules: Rule | None) -> Primitive:
+def primitive(name: str, forward: Callable[..., Any], *rules: Rule | None) -> CustomPrimitive:
     """Make an operation from a NumPy function and one `rule(grad, out, *inputs)` for each input.
 
     A rule returns its input's gradient, or is None for an input that has none. Keyword arguments

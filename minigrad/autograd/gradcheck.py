@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from . import ops
-from .context import setting
+from .backward import grad
 from .creation import get_rng_state, set_rng_state
+from .mode import mode
 from .nested import leaves
-from .sweep import grad
+from .setting import Setting
 from .tensor import Tensor, as_tensor
 
 
@@ -35,7 +36,7 @@ def gradcheck(
 
     def outputs() -> Tensor:
         set_rng_state(rng_state)
-        with setting("recording", True):  # `fn` may itself take gradients
+        with Setting(mode, "recording", True):  # `fn` may itself take gradients
             result = fn(*args)
             parts = leaves(tuple(result) if isinstance(result, list) else result)
             parts = [part for part in map(as_tensor, parts) if part.dtype.kind == "f"]

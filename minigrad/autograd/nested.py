@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar, overload
+
+import numpy as np
 
 from . import ops
-from .tensor import as_tensor
+from .tensor import Tensor, as_tensor
+
+State = TypeVar("State", bound=tuple[Any, ...] | list[Any] | None)
 
 
 def leaves(value: Any) -> list[Any]:
     """The members of a tuple, however deep; a lone value as a list of one; nothing for None."""
     if isinstance(value, tuple):
-        found = []
+        found: list[Any] = []
         for member in value:
-            found += leaves(member)
+            found += [member] if isinstance(member, Tensor) else leaves(member)
         return found
     return [] if value is None else [value]
 
@@ -26,7 +30,7 @@ def rebuild(like: Any, members: Iterable[Any]) -> Any:
         return None if like is None else next(members)
     parts = []
     for member in like:
-        parts.append(rebuild(member, members))
+        parts.append(next(members) if isinstance(member, Tensor) else rebuild(member, members))
     return _like(like, parts)
 
 
@@ -40,6 +44,10 @@ def shapes(value: Any) -> Any:
         return () if isinstance(value, int | float) else type(value).__name__
 
 
+@overload
+def detach(state: Tensor | np.ndarray) -> Tensor: ...
+@overload
+def detach(state: State) -> State: ...
 def detach(state: Any) -> Any:
     """The same values, cut off from their graph. Takes a tensor, a tuple of them, or None."""
     if isinstance(state, list):

@@ -1,121 +1,67 @@
-"""A primitive: a name, a NumPy function, and one derivative rule for each input."""
+"""A primitive is an operation that the graph records as one node. This file says what one declares.
+
+The engine needs only `forward` and the rules. The compiler and the pictures read the rest, so that
+neither has to recognise a primitive by its name.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from .context import context
-from .graph import Node, record
-from .tensor import Tensor, to_array
-
-# Operations give an array for arrays and a Tensor as soon as one operand is a Tensor. Rules are
-# written with them, so one rule is both the fast first derivative and a graph for the next.
+# An array or a tensor. Operations take both, and rules are written with operations. So one rule
+# gives a first derivative quickly on arrays, and on tensors gives a graph for the second.
 Value = Any
 Rule = Callable[..., Value]
+Shape = tuple[Any, ...]  # whole numbers; in the compiler, also sizes that are not known yet
 
-PRIMITIVES: dict[str, Primitive] = {}  # every built-in one, by name
+
+class Layout(NamedTuple):
+    """What a primitive makes of its operands' shapes."""
+
+    shape: Shape  # of the result
+    # For each operand, the axes along which nothing is mixed, each with its place in the result.
+    kept_axes: tuple[dict[int, int], ...]
 
 
-@dataclass(eq=False, repr=False, slots=True)
+class Effect(Enum):
+    COMPUTES = auto()
+    COPIES = auto()  # gives the values of its operand, each in its place
+    CHECKS = auto()  # the same, unless it raises an error
+    VIEWS = auto()  # picks or rearranges the elements of its first operand
+    JOINS = auto()  # puts its operands side by side
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Primitive:
-    """An operation that the graph records as one node.
-
-    `rules[i](grad, out, *inputs, **params)` turns the gradient of the output into that of input
-    `i`; it is None where the input is an index or a condition. A rule may ignore broadcasting,
-    which the reverse sweep undoes, and must not branch on values.
-    """
-
     name: str
-    forward: Callable[..., Any]
+    forward: Callable[..., Any]  # forward(*arrays, **params) gives the result
+
+    # rules[i](grad, result, *operands, **params) turns the result's gradient into operand i's.
+    # It is None for an index or a condition. It may ignore broadcasting, which `backward.fit`
+    # undoes, and it must not branch on values.
     rules: tuple[Rule | None, ...] = ()
-    joint_rule: Rule | None = None  # for any number of inputs: gives all their gradients at once
+    joint_rule: Rule | None = None  # in place of `rules`: gives a list for any number of operands
+    detaches: bool = False  # its node never keeps its operands
+
+    promotes: bool = True  # its operands are cast to one float dtype; see promotion.py
+    needs_floats: bool = False  # integers alone are cast to float64
+
+    # layout(*shapes, **params). Without one the primitive is opaque: nothing is assumed of it.
+    layout: Callable[..., Layout] | None = None
+    effect: Effect = Effect.COMPUTES
     elementwise: bool = False
-    promotes: bool = True  # False where the inputs are indices; see `_operand`
-    keeps_inputs: bool = True
-    expand: Callable[[Node], Node] | None = None  # see `graph.expansions`
+
+    symbol: str | None = None  # what an equation writes in place of the name
+    binding: int | None = None  # for a symbol between two operands: × binds tighter than +
+    c: str | None = None  # an elementwise primitive in C, with {0} for its first operand
+
     differentiable: bool = field(init=False)
-    arity: int = field(init=False)  # 0 unless `forward` is one of NumPy's own functions
 
     def __post_init__(self) -> None:
-        self.differentiable = bool(self.joint_rule) or any(self.rules)
-        self.arity = 3 if self.forward is np.where else getattr(self.forward, "nin", 0)
+        object.__setattr__(self, "differentiable", bool(self.joint_rule) or any(self.rules))
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
-
-    def __call__(self, *args: Value, **params: Any) -> Value:
-        if self.arity and (params or len(args) != self.arity):  # or NumPy would take one as `out`
-            raise TypeError(f"{self.name} takes {self.arity} operand(s) and no options.")
-        return self.apply(args, params)
-
-    def apply(self, args: Sequence[Value], params: dict[str, Any]) -> Value:
-        """Compute the result; if an operand is a tensor, also record how."""
-        for arg in args:
-            if isinstance(arg, Tensor):
-                break
-        else:  # no tensor among them
-            return self.forward(*args, **params)
-
-        inputs: list[Node] = []
-        values = []
-        for arg in args:
-            if (
-                isinstance(arg, Tensor)
-                and arg._buffer is None
-                and arg._node.value.dtype.kind == "f"
-            ):
-                node = arg._node  # the usual case
-            else:
-                node = self._operand(args, len(inputs))
-            inputs.append(node)
-            values.append(node.value)
-        try:
-            if context.tracer:
-                return Tensor.of(context.tracer(self, tuple(inputs), params))
-            value = np.asarray(self.forward(*values, **params))
-        except ValueError as error:
-            shapes = " and ".join(str(value.shape) for value in values[:8])
-            raise ValueError(f"{self.name} of {shapes}: {error}") from error
-        return Tensor.of(record(self, tuple(inputs), params, value))
-
-    def _operand(self, args: Sequence[Value], position: int) -> Node:
-        """An argument as a node. Numbers, arrays and integers take a float tensor's dtype."""
-        arg, dtype = args[position], None
-        is_number = self.rules[position] if self.rules else self.promotes  # not an index or a test
-        if is_number:
-            for other in args:
-                if isinstance(other, Tensor) and other.dtype.kind == "f":
-                    dtype = other.dtype if dtype is None else max(dtype, other.dtype)
-            if dtype is None and float in map(type, args):
-                dtype = np.dtype(np.float32)
-        if not isinstance(arg, Tensor):
-            return Node(to_array(arg, dtype))  # a copy: the caller may refill its array
-        return arg.node if dtype is None or arg.dtype.kind == "f" else arg.astype(dtype).node
-
-
-class Deferred:
-    """A rule's result that is not worked out yet, because many of its kind are cheaper together.
-
-    A loop sends a share of gradient to its input and to each weight at every step. Worked out one
-    by one, each share would cost as much as the whole input or weight.
-    """
-
-    __slots__ = ()
-    size: int  # how many numbers it holds
-
-    @staticmethod
-    def total(shares: Sequence[Any]) -> Value:
-        """The sum of some shares of this kind."""
-        raise NotImplementedError
-
-
-def builtin(
-    name: str, forward: Callable[..., Any], *rules: Rule | None, **traits: Any
-) -> Primitive:
-    """Declare one of minigrad's own primitives."""
-    PRIMITIVES[name] = Primitive(name, forward, rules, **traits)
-    return PRIMITIVES[name]

@@ -1,54 +1,38 @@
-"""The tensor: a user's handle on one node of the graph."""
+"""The tensor, a user's handle on a node; and `apply`, through which every operation goes."""
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Iterator
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from minigrad import autograd  # operations and tensors need each other; used only inside methods
+from minigrad import autograd  # a tensor and its operations need each other
 
-from .context import context
 from .graph import Node
+from .idle import idle_node
+from .mode import Untraceable, mode
 from .operators import Operators
+from .primitive import Primitive, Value
+from .promotion import promoted, to_array, to_floats
+from .provenance import here
 
-GRADIENT_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
+NO_PARAMS: dict[str, Any] = {}  # most nodes have none, and share this
 
-
-def to_array(data: Any, dtype: DTypeLike | None = None) -> np.ndarray:
-    """A private copy of `data`. Arrays keep their dtype; Python floats become float32."""
-    if dtype is not None and type(data) in (int, float):
-        return np.array(data, dtype)
-    array = np.array(data)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(
-            f"A tensor holds real numbers or booleans; got {type(data).__name__} "
-            f"of dtype {array.dtype}."
-        )
-    if dtype is None:
-        while isinstance(data, list | tuple) and data:
-            data = data[0]
-        from_python = array.dtype == np.float64 and not hasattr(data, "dtype")
-        dtype = np.float32 if from_python else array.dtype.newbyteorder("=")
-    return array.astype(dtype, copy=False)
-
-
-def _of_values(attribute: str) -> Any:
-    return property(attrgetter(f"_node.value.{attribute}"), doc=f"The array's `{attribute}`.")
+# The computed tensors whose `.grad` is wanted, by their nodes.
+retained: weakref.WeakValueDictionary[Node, Tensor] = weakref.WeakValueDictionary()
 
 
 class Tensor(Operators):
-    """An array that remembers how it was computed. Make one with `mg.tensor`."""
+    """An array that remembers how it was computed. Make one with `mg.tensor`.
 
-    __slots__ = ("__weakref__", "_buffer", "_grad", "_node")
+    It holds a `node` and a `grad`. Its operators and methods are in operators.py, and all that
+    gives it a new node, as a write to `.data` does, is in writes.py.
+    """
 
-    _node: Node
-    _grad: np.ndarray | None
-    _buffer: np.ndarray | None  # the writable copy that `.data` has handed out, if any
+    __slots__ = ("_grad",)
 
     def __init__(
         self,
@@ -57,10 +41,10 @@ class Tensor(Operators):
         requires_grad: bool = False,
         name: str | None = None,
     ) -> None:
-        self._node = Node(to_array(data, dtype))
-        self._grad = self._buffer = None
-        if requires_grad:
-            self.requires_grad = True
+        self._node, self._buffer = Node(to_array(data, dtype)), None
+        self._grad: np.ndarray | None = None
+        if requires_grad or type(self) is not Tensor:  # a Parameter has versions even if frozen
+            self._new_version(self._node.value, bool(requires_grad))
         if name is not None:
             self.named(name)
 
@@ -72,12 +56,21 @@ class Tensor(Operators):
         tensor._grad = tensor._buffer = None
         return tensor
 
-    # Describing
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._node.value.shape
 
-    shape: tuple[int, ...] = _of_values("shape")
-    ndim: int = _of_values("ndim")
-    size: int = _of_values("size")
-    dtype: np.dtype = _of_values("dtype")
+    @property
+    def ndim(self) -> int:
+        return self._node.value.ndim
+
+    @property
+    def size(self) -> int:
+        return self._node.value.size
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._node.value.dtype
 
     @property
     def name(self) -> str | None:
@@ -98,32 +91,13 @@ class Tensor(Operators):
     def __iter__(self) -> Iterator[Tensor]:
         return (self[row] for row in range(len(self)))
 
-    def __repr__(self) -> str:
-        prefix = f"{type(self).__name__}("
-        parts = [np.array2string(self.numpy(), separator=", ", prefix=prefix)]
-        parts += [f"dtype={self.dtype}"] * (self.dtype != np.float32)
-        parts += ["requires_grad=True"] * self.requires_grad
-        parts += [f"name={self.name!r}"] * (self.name is not None)
-        return prefix + ", ".join(parts) + ")"
-
-    # Gradients
-
     @property
     def requires_grad(self) -> bool:
         return self._node.requires_grad
 
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:
-        if self.requires_grad and self._node.inputs:
-            if wanted:
-                return
-            raise RuntimeError("Only a leaf can be frozen; use t.detach() on a computed tensor.")
-        if wanted and self.dtype not in GRADIENT_DTYPES:
-            raise TypeError(
-                f"Gradients exist for float32 and float64 only; got {self.dtype}. "
-                "Write 1.0 for 1, or pass dtype='float32'."
-            )
-        self._become_leaf(self.node.value, bool(wanted))
+        self._set_requires_grad(bool(wanted))
 
     @property
     def grad(self) -> np.ndarray | None:
@@ -131,127 +105,21 @@ class Tensor(Operators):
         return self._grad
 
     @grad.setter
-    def grad(self, value: Any) -> None:
-        if value is not None and value is not self._grad:
-            value = self._fitted(value, "grad")
-        self._grad = value
+    def grad(self, value: ArrayLike | None) -> None:
+        if value is not self._grad:
+            self._grad = None if value is None else self._fitted(value, "grad")
 
-    def backward(self, grad: Any = None) -> None:
+    def backward(self, grad: ArrayLike | None = None) -> None:
         """Add this tensor's gradient to `.grad` of every leaf that it was computed from."""
-        autograd.backward(self, grad)
+        autograd.backward.backward(self, grad)
 
     def retain_grad(self) -> None:
         """Have `backward` fill `.grad` of this computed tensor too."""
         if not self.requires_grad:
             raise RuntimeError("retain_grad needs a tensor that requires a gradient.")
-        self.origin.owner = weakref.ref(self)
-
-    # Reading
-
-    def numpy(self) -> np.ndarray:
-        """A copy of the values."""
-        return np.array(self.node.value, order="C")
-
-    def item(self) -> Any:
-        """The only value, as a Python number."""
-        if self.node.value.size != 1:
-            raise ValueError(
-                f"Only a tensor of one element is a number or a truth value; got shape "
-                f"{self.shape}. Reduce it first, or use t.numpy()."
-            )
-        return self.node.value.item()
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
-        if self.requires_grad:
-            raise TypeError(
-                "Turning this tensor into a NumPy array would drop its gradient. Use minigrad's "
-                "operations to stay on the graph (mg.stack joins a list of tensors), or "
-                "t.numpy() for the values alone."
-            )
-        return np.array(self.node.value, dtype)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Copies and pickles are leaves: they keep the values and drop the graph."""
-        return _rebuild, (type(self), self.numpy(), self.requires_grad, self.name, self._grad)
-
-    # Writing. Recorded arrays never change: a write gives the tensor a new node.
-
-    @property
-    def data(self) -> np.ndarray:
-        """The values, in an array that may be written to. Writes affect later operations only."""
-        if self._buffer is None:
-            self._buffer = self.numpy()
-        return self._buffer
-
-    @data.setter
-    def data(self, value: Any) -> None:
-        if value is not self._buffer:
-            value = self._fitted(value, "data")
-            self._buffer = None  # an array that was handed out earlier keeps the old values
-            self.assign(value)
-
-    @property
-    def node(self) -> Node:
-        """The node of the current values, after noticing any write through `.data`."""
-        if self._buffer is not None:
-            if self._buffer.tobytes() != self._node.value.tobytes():
-                self.assign(self._buffer.copy())
-            # Keep watching the buffer only if someone else still holds it: otherwise letting
-            # go of it frees it, and the weak reference gives None.
-            held, self._buffer = weakref.ref(self._buffer), None
-            self._buffer = held()
-        return self._node
-
-    @property
-    def origin(self) -> Node:
-        """The node that collects this tensor's gradient, whatever was written to it since."""
-        node = self._node
-        return node.inputs[0] if node.primitive is autograd.ops.overwritten else node
-
-    def assign(self, value: np.ndarray, *, update: bool = False) -> None:
-        """Take `value`, which the caller gives up. `update` marks a training step."""
-        if self.requires_grad and self._node.inputs:
-            self._node = Node(value, autograd.ops.overwritten, (self.origin,), requires_grad=True)
-        else:
-            self._become_leaf(value, self.requires_grad)
-            self._node.updates += update
-        if self._buffer is not None and self._buffer.dtype == value.dtype:
-            self._buffer[...] = value
-        else:
-            self._buffer = None
-
-    def _become_leaf(self, value: np.ndarray, requires_grad: bool) -> None:
-        old, owner = self._node, weakref.ref(self) if requires_grad else None
-        self._node = Node(value, requires_grad=requires_grad, owner=owner)
-        self._node.name, self._node.updates = old.name, old.updates
-
-    def _fitted(self, value: Any, what: str) -> np.ndarray:
-        array = value.numpy() if isinstance(value, Tensor) else np.array(value)
-        if array.shape != self.shape:
-            raise ValueError(f"t.{what} must keep the shape {self.shape}; got {array.shape}.")
-        return array.astype(self.dtype, casting="same_kind", copy=False)
-
-    def _in_place(self, result: Tensor) -> Tensor:
-        """The outcome of `self += ...` and its kin, given that of `self + ...`."""
-        is_parameter = type(self) is not Tensor  # frozen or not, it is changed for its module too
-        if self._node.inputs or not (
-            self.requires_grad or (is_parameter and not context.recording)
-        ):
-            return result
-        if context.recording:
-            raise RuntimeError(
-                "A leaf that requires a gradient cannot change in place while the graph is "
-                "recorded. Update it under `with mg.no_grad():`, or write `y = p + ...`."
-            )
-        self.assign(self._fitted(result, "data"), update=True)
-        return self
-
-
-def _rebuild(kind: type, data: np.ndarray, requires_grad: bool, name: str, grad: Any) -> Tensor:
-    tensor: Tensor = object.__new__(kind)
-    Tensor.__init__(tensor, data, requires_grad=requires_grad, name=name)
-    tensor.grad = grad
-    return tensor
+        if mode.tracer:
+            raise Untraceable("call retain_grad(). Name the tensor and use mg.history")
+        retained[self.origin] = self
 
 
 def as_tensor(value: Any, dtype: DTypeLike | None = None) -> Tensor:
@@ -259,3 +127,50 @@ def as_tensor(value: Any, dtype: DTypeLike | None = None) -> Tensor:
     if not isinstance(value, Tensor):
         return Tensor(value, dtype)
     return value if dtype is None or value.dtype == dtype else value.astype(dtype)
+
+
+def apply(primitive: Primitive, /, *args: Value, **params: Any) -> Value:
+    """Compute a primitive's result. If an operand is a tensor, also record how."""
+    for arg in args:
+        if isinstance(arg, Tensor):
+            break
+    else:  # no tensor among them
+        return primitive.forward(
+            *map(to_floats, args) if primitive.needs_floats else args, **params
+        )
+
+    inputs, values = [], []
+    for arg in args:
+        node = arg._node if isinstance(arg, Tensor) and arg._buffer is None else None
+        if node and (node.requires_grad or node.value.dtype.kind == "f"):
+            inputs.append(node)  # the usual case: floats that no one is writing to
+            values.append(node.value)
+        else:
+            inputs = _promoted_nodes(primitive, args)
+            values = [each.value for each in inputs]
+            break
+    try:
+        if mode.tracer:
+            return Tensor.of(mode.tracer(primitive, tuple(inputs), params))
+        value = np.asarray(primitive.forward(*values, **params))
+    except ValueError as error:
+        shapes = " and ".join(str(each.shape) for each in values[:8])
+        raise ValueError(f"{primitive.name} of {shapes}: {error}") from error
+    return Tensor.of(record(primitive, tuple(inputs), params, value))
+
+
+def record(
+    primitive: Primitive, inputs: tuple[Node, ...], params: dict[str, Any], value: Any
+) -> Node:
+    """The node for an operation that has given `value`."""
+    if mode.recording and primitive.differentiable and value.dtype.kind not in "biu":
+        for node in inputs:
+            if node.requires_grad:
+                return Node(value, primitive, inputs, params or NO_PARAMS, True, here.scope)
+    return idle_node(primitive, inputs, params, value)
+
+
+def _promoted_nodes(primitive: Primitive, args: tuple[Value, ...]) -> list[Node]:
+    """A node for each operand. An array is copied, since the caller may refill it."""
+    dtypes = promoted(primitive, [arg.node if isinstance(arg, Tensor) else arg for arg in args])
+    return [as_tensor(arg, dtype).node for arg, dtype in zip(args, dtypes)]

@@ -1,69 +1,62 @@
-"""Running one step's operation for many steps in one call, with time as a new first axis."""
+"""Doing one step's operation for many steps at once, with time as a new first axis."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
+from ..autograd import ops
+from ..autograd.ops.indexing import ALL, ROWS, is_basic
+from .ir import Size, Type, Var, Vars, operation
+from .totals import TOTALS
 
-from ..autograd.graph import Node
-from ..autograd.ops.indexing import ARRAY
-from .loop import is_basic, op
-
-Function = Callable[..., np.ndarray]
+STEPS = Size("steps")
 
 
-def batched(node: Node, timed: list[bool]) -> Function | None:
-    """The node's operation as a function of many steps, or None if it must go step by step.
+def for_many_steps(var: Var) -> Var:
+    """An input that holds the values of `var` at many steps."""
+    return Var(Type((STEPS, *var.shape), var.dtype), name=var.name)
 
-    `timed` says which operands have the time axis; the others are the same at every step.
-    """
-    assert node.primitive
-    forward, name, params, shape = node.primitive.forward, op(node), node.params, node.value.shape
 
-    def with_params(**changed: Any) -> Function:
-        return functools.partial(forward, **(params | changed))
-
-    if name == "matmul" and node.inputs[0].value.ndim == 1 and timed[1]:
+def batched(var: Var, inputs: Vars) -> Var | None:
+    """The operation of `var` on inputs of which some have the time axis. None if it cannot be."""
+    primitive, has_time = var.primitive, [x.shape[:1] == (STEPS,) for x in inputs]
+    assert primitive
+    is_lookup = var.params.get("key") == ROWS and not has_time[0]
+    if primitive in TOTALS or is_lookup:
+        type = var.type if primitive in TOTALS else for_many_steps(var).type
+        return replace(var, type=type, inputs=inputs)
+    keys = var.params.get("keys", [var.params.get("key", ())])
+    is_vector_product = primitive is ops.MATMUL and len(var.inputs[0].shape) == 1 and has_time[1]
+    if primitive.layout is None or not all(map(is_basic, keys)) or is_vector_product:
         return None
-    if node.primitive.elementwise or name in ("matmul", "row_dot"):
-        return _aligned(with_params(), node, timed)
-    if name in ("sum", "max", "min"):
-        return with_params(axis=tuple(axis + 1 for axis in params["axis"]))
-    if name in ("cumsum", "argmax") and params["axis"] is not None:
-        return with_params(axis=params["axis"] % node.inputs[0].value.ndim + 1)
-    if name == "transpose":
-        return with_params(axes=(0, *(axis + 1 for axis in params["axes"])))
-    if name == "reshape":
-        return lambda x: x.reshape(len(x), *shape)
-    if name == "broadcast_to":
-        return _aligned(lambda x: np.broadcast_to(x, (len(x), *shape)), node, timed)
-    if name in ("concatenate", "stack"):
-        join = with_params(axis=params["axis"] + 1)
-        return lambda *parts: join(*_all_timed(parts, timed))
-    if name == "index" and params["key"] == (ARRAY,) and not timed[0]:  # rows of a fixed table
-        return with_params()
-    if name == "index" and is_basic(params["key"]):
-        return with_params(key=(slice(None), *params["key"]))
-    if name == "scatter" and all(map(is_basic, params["keys"])):
-        keys = [(slice(None), *key) for key in params["keys"]]
-        return lambda *parts: forward(*parts, keys=keys, shape=(len(parts[0]), *shape))
-    return None
+
+    operands = []
+    for x, timed in zip(inputs, has_time):
+        if primitive.elementwise or primitive in (ops.MATMUL, ops.BROADCAST_TO):
+            # Broadcasting lines up the last axes, so the missing ones go after the time axis.
+            missing = len(var.shape) + 1 - len(x.shape)
+            if timed and missing > 0:
+                x = operation(ops.INDEX, x, key=(ALL, *[None] * missing))
+        elif not timed:
+            x = operation(ops.BROADCAST_TO, x, shape=(STEPS, *x.shape))
+        operands.append(x)
+    return replace(operation(primitive, *operands, **_shifted(var.params, var)), name=var.name)
 
 
-def _aligned(function: Function, node: Node, timed: list[bool]) -> Function:
-    """Broadcasting lines up the last axes, so put the missing ones after the time axis."""
-    missing = [
-        has_time * (node.value.ndim - x.value.ndim) for x, has_time in zip(node.inputs, timed)
-    ]
-    if not any(missing):
-        return function
-    keys = [(slice(None), *[None] * count) if count else ... for count in missing]
-    return lambda *operands, **out: function(*(x[key] for x, key in zip(operands, keys)), **out)
-
-
-def _all_timed(parts: tuple[np.ndarray, ...], timed: list[bool]) -> list[np.ndarray]:
-    steps = len(parts[timed.index(True)])
-    return [x if has else np.broadcast_to(x, (steps, *x.shape)) for x, has in zip(parts, timed)]
+def _shifted(params: Mapping[str, Any], var: Var) -> dict[str, Any]:
+    """The settings that speak of axes, which go by these names, with one more axis in front."""
+    new = dict(params)
+    if "axis" in params:
+        axis = params["axis"]
+        new["axis"] = tuple(each + 1 for each in axis) if isinstance(axis, tuple) else axis + 1
+    if "axes" in params:
+        new["axes"] = (0, *(each + 1 for each in params["axes"]))
+    if "shape" in params:
+        new["shape"] = (STEPS, *var.shape)
+    if "key" in params:
+        new["key"] = (ALL, *params["key"])
+    if "keys" in params:
+        new["keys"] = tuple((ALL, *key) for key in params["keys"])
+    return new

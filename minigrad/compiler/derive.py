@@ -1,150 +1,121 @@
-"""From a trace to loops. The backward step is the engine's own reverse sweep, recorded."""
+"""From a step to its backward step, which is the engine's own reverse sweep, written down."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection
-from dataclasses import dataclass, replace
-
-import numpy as np
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from ..autograd import ops
-from ..autograd.custom import CustomPrimitive
-from ..autograd.graph import Node, topological
+from ..autograd.backward import sweep
+from ..autograd.graph import Node
+from ..autograd.mode import mode
 from ..autograd.primitive import Primitive
-from ..autograd.sweep import sweep
+from ..autograd.setting import Setting
 from ..autograd.tensor import Tensor
-from .loop import Loop, building
+from .ir import Loop, Var, Vars, constant, operation, operations_behind
 from .symbol import Symbol
-from .tracing import Operation, Trace
+
+Numbers = frozenset[int]  # some of a loop's outputs or states, by their place among those
 
 
-@dataclass
-class Wiring:
-    """Where a backward loop's values come from and go. Numbers are positions in the trace."""
+def backward(step: Loop, wanted: Collection[Var], saved: Vars, ys: Numbers, live: Numbers) -> Loop:
+    """The backward loop, when the outputs `ys` and the states `live` have gradients.
 
-    fixed: list[int]  # it reads these fixed values,
-    saved: list[int]  # and these of each step;
-    ys: list[int]  # it takes the gradients of these outputs, counted among the outputs,
-    states: list[int]  # carries those of these states, counted among the states,
-    xs: list[int]  # and gives those of these inputs
-    captured: list[int]  # and of these fixed values.
+    fixed      as in `step`
+    sequences  the `saved` values of the forward pass, and then the gradients of `ys`
+    state      the gradient of each float state
+    stacked    the gradient of each sequence that is `wanted`
+    summed     the gradient of each fixed input that is `wanted`
+    """
+    var_of: dict[Node, Var] = {}
 
+    def node(var: Var, *made_by: Any) -> Node:
+        made = Node(Symbol(var.type), *made_by)
+        var_of[made] = var
+        return made
 
-class Step:
-    """The part of a trace that varies with time, as a graph of its own on sample values."""
+    def write_down(primitive: Primitive, inputs: tuple[Node, ...], params: dict[str, Any]) -> Node:
+        operands = [var_of.get(x) or constant(x.value.item(), x.value.dtype) for x in inputs]
+        return node(operation(primitive, *operands, **params))
 
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
-        self.nodes: list[Node] = []
-        self.varies = [type(node.value) is Symbol for node in trace.nodes]
-        for traced, entry, sample in zip(trace.nodes, trace.entries, trace.samples()):
-            node = Node(sample, name=traced.name)
-            if type(traced.value) is Symbol and isinstance(entry, Operation):
-                inputs = tuple(self.nodes[position] for position in entry.operands)
-                if not entry.recording:
-                    inputs = tuple(Node(each.value, ops.detach, (each,)) for each in inputs)
-                node = Node(sample, _opaque(entry.primitive), inputs, entry.params, name=node.name)
-            self.nodes.append(node)
+    def incoming(end: Var) -> Node:
+        return node(Var(end.type, name=f"d_{end.name or 'y'}"))
 
-        count = len(trace.xs)
-        self.xs, self.state = self.nodes[:count], self.nodes[count : count + len(trace.state)]
-        for number, node in enumerate(self.xs):
-            node.name = node.name or f"x{number or ''}"
-        for node, name in zip(self.state, trace.run.state_names):
-            node.name = f"{name}_before"
-        used = set(topological(*self._at(trace.ys + trace.next)))
-        self.fixed = [i for i, node in enumerate(self.nodes) if node in used and not self.varies[i]]
+    # The step as an ordinary graph. To the backward loop, each of its values is an input.
+    nodes: dict[Var, Node] = {}
+    for var in step.inputs + operations_behind(step.outputs + saved):
+        inputs = tuple(nodes[each] for each in var.inputs)
+        nodes[var] = node(Var(var.type, name=var.name), var.primitive, inputs, var.params)
 
-    def _at(self, positions: list[int]) -> list[Node]:
-        return [self.nodes[position] for position in positions]
-
-    def forward(self, saved: list[int]) -> Loop:
-        """The forward loop, which stacks the outputs and then the `saved` values."""
-        next_state, stacked = self._at(self.trace.next), self._at(self.trace.ys + saved)
-        return Loop(self._at(self.fixed), self.xs, self.state, next_state, stacked)
-
-    def backward(self, seeded: Collection[int]) -> tuple[Loop, Wiring]:
-        """The backward loop, given which of the outputs and final states have a gradient.
-
-        The others get none, rather than zeros: 0 × inf would be NaN where the explicit graph has
-        nothing at all.
-        """
-        trace, count = self.trace, len(self.trace.ys)
-        inputs = [i for i, x in enumerate(trace.xs) if x.requires_grad]
-        captured = [i for i in self.fixed if trace.nodes[i].requires_grad]
-        targets = {*self._at(inputs + captured), *(x for x in self.state if _is_float(x))}
-        ys = sorted(i for i in seeded if i < count)
-        states = sorted(i - count for i in seeded if i >= count)
-        while True:  # a state that a gradient reaches hands it on to the step before
-            ends = self._at([trace.ys[i] for i in ys] + [trace.next[i] for i in states])
-            incoming, grads = _differentiate(ends, targets)
-            reached = [i for i, node in enumerate(self.state) if i in states or node in grads]
-            if reached == states:
-                break
-            states = reached
-
-        inputs, captured = (
-            [i for i in group if self.nodes[i] in grads] for group in (inputs, captured)
-        )
-        outgoing = [
-            grads.get(x) or Node(np.zeros_like(x.value)) for x in (self.state[i] for i in states)
-        ]
-        stacked, summed = ([grads[x] for x in self._at(group)] for group in (inputs, captured))
-        loop = Loop([], incoming[: len(ys)], incoming[len(ys) :], outgoing, stacked, summed)
-        loop, read = self._cut_off(loop)
-        fixed, saved = ([i for i in read if self.varies[i] == flag] for flag in (False, True))
-        loop.fixed = [read[i] for i in fixed]
-        loop.sequences = [read[i] for i in saved] + loop.sequences
-        return loop, Wiring(fixed, saved, ys, states, inputs, captured)
-
-    def _cut_off(self, loop: Loop) -> tuple[Loop, dict[int, Node]]:
-        """Give the backward graph a leaf of its own for each forward value that it reads."""
-        positions = {node: position for position, node in enumerate(self.nodes)}
-        leaves: dict[int, Node] = {}
-        forward = set(topological(*self.nodes))
-        for node in topological(*loop.outputs):
-            if node not in forward:
-                inputs = []
-                for each in node.inputs:
-                    if each in positions:  # made earlier than the node, to keep the order
-                        each = leaves.setdefault(positions[each], replace(each, inputs=()))
-                    inputs.append(each)
-                node.inputs = tuple(inputs)
-        read = set(topological(*loop.outputs))
-        return loop, {
-            position: leaves[position] for position in sorted(leaves) if leaves[position] in read
-        }
-
-
-def _is_float(node: Node) -> bool:
-    return node.value.dtype.kind == "f"
-
-
-def _differentiate(ends: list[Node], targets: set[Node]) -> tuple[list[Node], dict[Node, Node]]:
-    """Leaves for the gradients of `ends`, and the targets' gradients as graphs on those leaves."""
-    incoming = [Node(np.ones_like(end.value), name=f"d_{end.name or 'y'}") for end in ends]
-    with building():
+    floats = float_states(step)
+    by_output = {number: incoming(step.stacked[number]) for number in sorted(ys)}
+    by_state = {number: incoming(step.next[number]) for number in floats}
+    ends = [(step.stacked[number], grad) for number, grad in by_output.items()]
+    ends += [(step.next[number], by_state[number]) for number in sorted(live)]
+    targets = {nodes[var] for var in (*wanted, *(step.state[number] for number in floats))}
+    with Setting(mode, "tracer", write_down):
         seeds: dict[Node, Tensor] = {}
-        for end, grad in zip(ends, map(Tensor.of, incoming)):
-            seeds[end] = seeds[end] + grad if end in seeds else grad
-        found = sweep(seeds, targets.__contains__, create_graph=True)
-        return incoming, {node: grad.node for node, grad in found}
+        for end, grad in ends:
+            earlier = seeds.get(nodes[end])
+            seeds[nodes[end]] = Tensor.of(grad) if earlier is None else earlier + Tensor.of(grad)
+        found = sweep(list(nodes.values()), seeds, targets, create_graph=True)
+
+    def gradient(var: Var) -> Var:
+        if nodes[var] in found:
+            return var_of[found[nodes[var]].node]
+        return operation(ops.BROADCAST_TO, constant(0, var.dtype), shape=var.shape)
+
+    return Loop(
+        fixed=tuple(var_of[nodes[var]] for var in step.fixed),
+        sequences=tuple(var_of[x] for x in (*(nodes[var] for var in saved), *by_output.values())),
+        state=tuple(var_of[each] for each in by_state.values()),
+        next=tuple(gradient(step.state[number]) for number in floats),
+        stacked=tuple(gradient(var) for var in step.sequences if var in wanted),
+        summed=tuple(gradient(var) for var in step.fixed if var in wanted),
+    )
 
 
-def _opaque(primitive: Primitive) -> Primitive:
-    """A user's rules are not traced but called at each step, so any NumPy code will do in them."""
-    if not isinstance(primitive, CustomPrimitive):
-        return primitive
+def float_states(step: Loop) -> list[int]:
+    return [number for number, var in enumerate(step.state) if var.dtype.kind == "f"]
 
-    def called(rule: CustomPrimitive, *args: Tensor, **params: object) -> Tensor:
-        return rule.apply(args, params)
 
-    rules = [
-        rule
-        and functools.partial(
-            called, CustomPrimitive(f"{primitive.name}_rule", rule, promotes=False)
-        )
-        for rule in primitive.rules
-    ]
-    return replace(primitive, rules=tuple(rules))
+class Flow:
+    """Which inputs a gradient reaches. Along a chain of states, that depends on the length."""
+
+    def __init__(self, step: Loop) -> None:
+        sources = {var: {var} if var.dtype.kind == "f" else set() for var in step.inputs}
+        for var in step.operations:
+            sources[var] = set().union(*(sources[each] for each in _gets_gradient(var)))
+        self._step = step
+        self.follow = functools.lru_cache(64)(self._follow)
+        self._sources: Mapping[Var, set[Var]] = sources
+
+    def _follow(
+        self, ys: Numbers, live: Numbers, steps: int
+    ) -> tuple[list[tuple[Numbers, int]], set[Var]]:
+        """Follow the gradients of the outputs `ys` and the last states `live` back through time.
+
+        Returns the stretches of time from the end, each as the states that have a gradient and a
+        number of steps; and the inputs that get one. A state counts if the initial state does.
+        """
+        step, stretches, reached = self._step, [], set[Var]()
+        while steps:
+            ends = [*(step.stacked[each] for each in ys), *(step.next[each] for each in live)]
+            found = set().union(*(self._sources[end] for end in ends))
+            reached = reached.difference(step.state) | found
+            earlier = frozenset(number for number, var in enumerate(step.state) if var in found)
+            count = steps if earlier == live else 1
+            stretches.append((live, count))
+            live, steps = earlier, steps - count
+        return stretches, reached
+
+
+def _gets_gradient(var: Var) -> list[Var]:
+    """The operands to which an operation hands a gradient on."""
+    assert var.primitive
+    if var.dtype.kind != "f":
+        return []
+    if var.primitive.joint_rule:
+        return list(var.inputs)
+    return [each for each, rule in zip(var.inputs, var.primitive.rules) if rule]

@@ -2,57 +2,63 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
-from ..autograd.graph import Node
+from .ir import CONSTANT, Var, Vars
 from .schedule import Schedule
-
-STAGES = {
-    "once": "once",
-    "before": "before the loop, many steps in one call",
-    "step": "at each step",
-    "after": "after the loop, many steps in one call",
-    "last": "at the end",
-}
 
 
 def listing(title: str, schedule: Schedule) -> str:
-    loop = schedule.loop
-    names: dict[Node, str] = {}
+    loop, lines = schedule.whole, [title]
+    same = {many: var for var, many in schedule.many.items()}
+    names: dict[Var, str] = {}
 
-    def name(node: Node) -> str:
-        if node in schedule.constants and not node.value.ndim:
-            return f"{node.value:g}"
-        if node not in names:
-            text = node.name or f"%{len(names)}"
+    def name(var: Var) -> str:
+        var = same.get(var, var)
+        if var.primitive is CONSTANT:
+            return f"{var.params['value']:g}"
+        if var not in names:
+            text = var.name or f"%{len(names)}"
             while text in names.values():
                 text += "'"
-            names[node] = text
-        return names[node]
+            names[var] = text
+        return names[var]
 
-    def listed(nodes: Any) -> str:
-        return ", ".join(map(name, nodes))
+    def ends(heading: str, variables: Iterable[Var]) -> None:
+        if listed := ", ".join(map(name, dict.fromkeys(variables))):
+            lines.append(f"  {heading}: {listed}")
 
-    lines = [title]
-    ends = {"fixed": loop.fixed, "inputs": loop.sequences, "state": loop.state}
-    lines += [f"  {part}: {listed(nodes)}" for part, nodes in ends.items() if nodes]
-    for stage, heading in STAGES.items():
-        lines += [f"  {heading}:"] * bool(getattr(schedule, stage))
-        for node in getattr(schedule, stage):
-            settings = [f"{key}={_setting(value)}" for key, value in node.params.items()]
-            call = f"{node.primitive.name}({', '.join([listed(node.inputs), *settings])})"
-            shape = "×".join(map(str, node.value.shape)) or "scalar"
-            lines.append(f"    {f'{name(node)} = {call}':<56} # {shape}")
-    kept = list(dict.fromkeys(loop.stacked))
-    ends = {"next state": loop.next, "kept for each step": kept, "summed": loop.summed}
-    lines += [f"  {part}: {listed(nodes)}" for part, nodes in ends.items() if nodes]
+    def stage(heading: str, operations: Vars) -> None:
+        shown = [var for var in operations if var.primitive is not CONSTANT]
+        if shown:
+            lines.append(f"  {heading}:")
+        for var in shown:
+            assert var.primitive
+            settings = [f"{key}={_setting(x)}" for key, x in var.params.items() if key != "type"]
+            call = f"{var.primitive.name}({', '.join([*map(name, var.inputs), *settings])})"
+            shape = "×".join(map(str, var.shape)) or "scalar"
+            lines.append(f"    {f'{name(var)} = {call}':<56} # {shape}")
+
+    read = {*loop.outputs, *(x for var in loop.operations for x in var.inputs)}
+    ends("fixed", [var for var in loop.fixed if var in read])
+    ends("inputs", loop.sequences)
+    ends("state", loop.state)
+    stage("once", schedule.once)
+    stage("before the loop, many steps in one call", schedule.before)
+    stage("at each step", schedule.step.operations)
+    stage("after the loop, many steps in one call", schedule.after)
+    stage("at the end", schedule.last)
+    ends("next state", loop.next)
+    ends("kept for each step", loop.stacked)
+    ends("summed", loop.summed)
     return "\n".join(lines)
 
 
 def _setting(value: Any) -> str:
     if isinstance(value, slice):
-        bounds = [value.start, value.stop] + [value.step] * (value.step is not None)
-        return ":".join("" if bound is None else str(bound) for bound in bounds)
-    if isinstance(value, tuple | list):
+        bounds = (value.start, value.stop, value.step)
+        return ":".join("" if each is None else str(each) for each in bounds).removesuffix(":")
+    if type(value) is tuple:
         return f"[{', '.join(map(_setting, value))}]"
     return "..." if value is ... else str(value)

@@ -7,50 +7,28 @@ the speed of a loop over them.
 from __future__ import annotations
 
 import ctypes
-import itertools
-import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from ..autograd.graph import Node
+from .ir import Var
 
 LINE = 64  # bytes
 WORTH_ALIGNING = 1 << 13  # numbers; for fewer, finding the address costs more than it saves
 
 
-def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    size = math.prod(shape)
-    if size < WORTH_ALIGNING:
-        return np.empty(shape, dtype)
-    return np.ndarray(shape, dtype, *_lines(size * dtype.itemsize))
-
-
-def copy(array: np.ndarray) -> np.ndarray:
-    result = empty(array.shape, array.dtype)
-    result[...] = array
-    return result
-
-
-def _lines(size: int) -> tuple[np.ndarray, int]:
-    """Memory, and the offset of a line in it that has `size` bytes after it."""
-    memory = np.empty(size + LINE, np.uint8)
-    return memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % LINE
-
-
-class Layout:
-    """An array of all steps for each of some nodes, cut from one block of memory.
+def allocate(variables: Sequence[Var], steps: int) -> list[np.ndarray]:
+    """An array of so many steps for each variable, all cut from one block of memory.
 
     The allocator keeps one large block for the next call, where it would hand many back to the
     system and pay a page fault for each 4 kB to get them again.
     """
-
-    def __init__(self, nodes: list[Node]) -> None:
-        sizes = [node.value.size * node.value.dtype.itemsize for node in nodes]
-        self.starts, self.size = list(zip(nodes, itertools.accumulate([0, *sizes]))), sum(sizes)
-
-    def allocate(self, values: dict[Node, np.ndarray], steps: int) -> None:
-        if self.starts:
-            memory, first = _lines(steps * self.size + LINE * len(self.starts))
-            for number, (node, start) in enumerate(self.starts):
-                kind, offset = node.value, first + (steps * start // LINE + number) * LINE
-                values[node] = np.ndarray((steps, *kind.shape), kind.dtype, memory, offset)
+    if not any(steps * var.size >= WORTH_ALIGNING for var in variables):
+        return [np.empty((steps, *var.shape), var.dtype) for var in variables]
+    sizes = [-(-steps * var.size * var.dtype.itemsize // LINE) * LINE for var in variables]
+    memory = np.empty(sum(sizes) + LINE, np.uint8)
+    arrays, offset = [], -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % LINE
+    for var, size in zip(variables, sizes):
+        arrays.append(np.ndarray((steps, *var.shape), var.dtype, memory, offset))
+        offset += size
+    return arrays

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import threading
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal, get_args
 
-from . import native, numpy_backend
-from .derive import Step, Wiring
-from .execute import Executable
+import numpy as np
+
+from . import derive, native, numpy_backend
+from .derive import Flow, Numbers
+from .execute import Arrays, Executable
+from .ir import Loop, Var, Vars
 from .listing import listing
-from .loop import Loop
 from .simplify import simplify
 from .symbol import CompileError
+from .totals import with_totals
 from .tracing import Trace
 
-BACKENDS = ("auto", "numpy", "native")
+Backend = Literal["auto", "numpy", "native"]
+BACKENDS = get_args(Backend)
 CACHE_SIZE = 128
 
 
-def check_backend(backend: str | None) -> None:
+def check_backend(backend: Backend | None) -> None:
     if backend is not None and backend not in BACKENDS:
         raise ValueError(f"backend must be one of {BACKENDS}, or None; got {backend!r}.")
 
@@ -29,14 +36,23 @@ class Program:
     `backend` is "numpy" or "native", and `reason` says why. `source` is the generated code.
     """
 
-    def __init__(self, trace: Trace, backend: str, needs_grad: bool) -> None:
-        self.checked: dict[Any, tuple[int, int]] = {}  # see `scanning._check_repeats`
-        self.backend = "numpy" if backend == "numpy" else "native"
+    def __init__(self, trace: Trace, backend: Backend, needs_grad: bool) -> None:
+        self.step, variables = trace.as_loop()
+        self.positions = {var: position for position, var in enumerate(variables)}  # in the trace
+        self.flow, self._needs_grad = Flow(self.step), needs_grad
+        self.sources = functools.lru_cache(64)(self._sources)
+        self._calls = tuple(variables[position] for position in trace.callees)
+        self._floats = derive.float_states(self.step)
+        # The inputs that get a gradient, states aside: whether those do varies from call to call.
+        requiring = {var for var, node in zip(variables, trace.nodes) if node.requires_grad}
+        self._wanted = [var for var in self.step.sequences + self.step.fixed if var in requiring]
+
+        self.backend: Literal["numpy", "native"] = "numpy" if backend == "numpy" else "native"
         self.reason = "a C compiler works" if backend == "auto" else "asked for"
-        if not all(node.value.size for node in trace.nodes):
+        if not all(var.size for var in variables):
             self.backend, self.reason = "numpy", "some of the step's values are empty"
         try:
-            self._compile(trace, needs_grad)
+            self._compile()
         except native.Unavailable as error:
             if backend == "native":
                 raise CompileError(
@@ -44,44 +60,116 @@ class Program:
                     "'numpy' to run it on NumPy."
                 ) from None
             self.backend, self.reason = "numpy", str(error)
-            self._compile(trace, needs_grad)
+            self._compile()
 
-    def _compile(self, trace: Trace, needs_grad: bool) -> None:
-        step = Step(trace)
-        self.fixed = step.fixed  # these and `saved` are positions in the trace
-        self.saved: list[int] = []
-        self._backwards: dict[frozenset[int], tuple[Executable, Wiring]] = {}
-        self._whole_backward = None
-        if needs_grad:  # save what a gradient from every output would read, and no more
-            ends = enumerate(trace.ys + trace.next)
-            seeded = frozenset(i for i, end in ends if step.nodes[end].value.dtype.kind == "f")
+    def _compile(self) -> None:
+        step = self.step
+        # A user's primitive runs even if nothing reads it, and not again for a picture.
+        self.saved = self._calls
+        self._backwards: dict[tuple[Numbers, Numbers], Executable] = {}
+        floats = (number for number, var in enumerate(step.stacked) if var.dtype.kind == "f")
+        self._everything = (frozenset(floats), frozenset(self._floats))
+        if self._needs_grad:
+            self.saved = tuple(dict.fromkeys(self._read_by_backward() + self.saved))
+        forward = replace(step, stacked=step.stacked + self.saved)
+        self._forward = _executable(forward, self.backend, len(step.stacked))
+        if self._needs_grad:
             try:
-                self._whole_backward, wiring = self._build_backward(step, seeded)
+                self._backward(*self._everything, self.backend)
             except native.Unavailable as error:
-                self._build(step.forward([]))  # an obstacle that the user wrote is a better reason
                 raise native.Unavailable(f"{error}, which the gradient needs") from None
-            self.saved = wiring.saved
-        self.forward = self._build(step.forward(self.saved), len(trace.ys))
-        self.forward.kernel.prepare()
+        self._forward.kernel.prepare()
 
-    def _build(self, loop: Loop, results: int = 0) -> Executable:
-        backend = native if self.backend == "native" else numpy_backend
-        schedule, kernel = backend.build(simplify(loop))
-        schedule.forget_samples()
-        return Executable(schedule, kernel, results)
+    def _read_by_backward(self) -> Vars:
+        """What a gradient from every output would read. Only that is saved."""
+        varying = self.step.sequences + self.step.state + self.step.operations
+        loop = derive.backward(self.step, self._wanted, varying, *self._everything)
+        read = {x for var in loop.operations for x in var.inputs}
+        return tuple(var for var, copy in zip(varying, loop.sequences) if copy in read)
 
-    def _build_backward(self, step: Step, seeded: frozenset[int]) -> tuple[Executable, Wiring]:
-        loop, wiring = step.backward(seeded)
-        self._backwards[seeded] = self._build(loop), wiring
-        return self._backwards[seeded]
+    def _backward(self, ys: Numbers, live: Numbers, backend: str) -> Executable:
+        if (ys, live) not in self._backwards:
+            loop = derive.backward(self.step, self._wanted, self.saved, ys, live)
+            self._backwards[ys, live] = _executable(loop, backend)
+        return self._backwards[ys, live]
 
-    def backward(self, trace: Trace, seeded: frozenset[int]) -> tuple[Executable, Wiring]:
-        """The backward loop for gradients that come from these outputs and final states."""
-        return self._backwards.get(seeded) or self._build_backward(Step(trace), seeded)
+    def _sources(self, steps: int) -> list[set[int]]:
+        """For each output and last state, the positions of the inputs that its gradient reaches."""
+        ends = [({number}, set[int]()) for number in range(len(self.step.stacked))]
+        ends += [(set(), {number}) for number in range(len(self.step.state))]
+        found = (self.flow.follow(frozenset(ys), frozenset(live), steps)[1] for ys, live in ends)
+        return [{self.positions[var] for var in reached} for reached in found]
+
+    def forward(self, fixed: Arrays, xs: Arrays, state: Arrays, reverse: bool) -> Arrays:
+        """The stacked outputs, then the last state, then the saved values."""
+        stacked, last, _ = self._forward.run(fixed, xs, state, len(xs[0]), reverse)
+        count = len(self.step.stacked)
+        return stacked[:count] + last + stacked[count:]
+
+    def backward(
+        self, fixed: Arrays, saved: Arrays, grads: list[Any], steps: int, reverse: bool
+    ) -> dict[Var, np.ndarray]:
+        """The gradient of each input that gets one, given those of the outputs and the last state.
+
+        Some of those are None, and a state may go without a gradient for the last few steps. Zeros
+        in their place give the same result in a single loop, unless they meet infinity and make
+        NaN, or go to a user's rule. Then each stretch of time gets a loop of its own.
+        """
+        count = len(self.step.stacked)
+        ys = frozenset(n for n, grad in enumerate(grads[:count]) if grad is not None)
+        live = frozenset(n for n, grad in enumerate(grads[count:]) if grad is not None)
+        sequences = saved + [grads[number] for number in sorted(ys)]
+        state = [
+            grads[count + n] if n in live else np.zeros(*self.step.state[n].type)
+            for n in self._floats
+        ]
+        stretches, reached = self.flow.follow(ys, live, steps)
+
+        def run(stretches: list[tuple[Numbers, int]]) -> dict[Var, np.ndarray]:
+            found = self._run_backward(ys, stretches, fixed, sequences, state, steps, reverse)
+            return {var: grad for var, grad in found.items() if var in reached}
+
+        single_loop = [(self._everything[1], steps)]
+        if stretches != single_loop and not self._calls:
+            found = run(single_loop)
+            if not any(map(_has_nan, found.values())):
+                return found
+        return run(stretches)
+
+    def _run_backward(
+        self,
+        ys: Numbers,
+        stretches: list[tuple[Numbers, int]],
+        fixed: Arrays,
+        sequences: Arrays,
+        state: Arrays,
+        steps: int,
+        reverse: bool,
+    ) -> dict[Var, np.ndarray]:
+        sums: Arrays = []
+        done, pieces = 0, []
+        for live, count in stretches:
+            try:
+                loop = self._backward(
+                    ys, live, self.backend if live == self._everything[1] else "numpy"
+                )
+            except native.Unavailable:
+                loop = self._backward(ys, live, "numpy")
+            start = done if reverse else steps - done - count
+            part = [x[start : start + count] for x in sequences] if count < steps else sequences
+            stacked, state, summed = loop.run(fixed, part, state, count, not reverse)
+            pieces.append(stacked)
+            sums = [a + b for a, b in zip(sums, summed)] if done else summed
+            done += count
+        in_order = pieces if reverse else pieces[::-1]
+        joined = [np.concatenate(each) if len(each) > 1 else each[0] for each in zip(*in_order)]
+        states = [self.step.state[number] for number in self._floats]
+        return dict(zip(self._wanted + states, joined + sums + state))
 
     def _loops(self) -> dict[str, Executable]:
-        backward = {"backward": self._whole_backward} if self._whole_backward else {}
-        return {"forward": self.forward, **backward}
+        if not self._needs_grad:
+            return {"forward": self._forward}
+        return {"forward": self._forward, "backward": self._backwards[self._everything]}
 
     @property
     def source(self) -> str:
@@ -95,14 +183,26 @@ class Program:
         return f"<Program on {self.backend}: {self.reason}>"
 
 
-# Most recently used first. Structures hold slices, which cannot be hashed but compare quickly.
+def _has_nan(array: np.ndarray) -> bool:
+    flat = array.ravel("K")
+    return flat.size > 0 and math.isnan(flat[flat.argmax()])  # argmax stops at a NaN
+
+
+def _executable(loop: Loop, backend: str, results: int = 0) -> Executable:
+    """All the passes, in order."""
+    build = native.build if backend == "native" else numpy_backend.build
+    schedule, kernel = build(with_totals(simplify(loop)))
+    return Executable(schedule, kernel, results)
+
+
+# Most recently used first. Keys hold slices, which cannot be hashed but compare quickly.
 _cache: list[tuple[Any, Program]] = []
 _lock = threading.RLock()
 
 
-def program_for(trace: Trace, backend: str, needs_grad: bool) -> Program:
+def program_for(trace: Trace, backend: Backend, needs_grad: bool) -> Program:
     """The program for a trace. No value is part of it: not a weight, a constant or the length."""
-    key = (backend, needs_grad, backend == "numpy" or native.settings(), trace.structure)
+    key = (backend, needs_grad, backend == "numpy" or native.settings(), trace.key)
     with _lock:
         for position, (known, program) in enumerate(_cache):
             if known == key:

@@ -1,58 +1,50 @@
-"""Turning a compiled scan back into the explicit graph, from its trace and not from users' code."""
+"""Making the explicit graph of some steps from their trace, without running users' code again."""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from ..autograd.context import Run, Scope, context, setting
-from ..autograd.graph import Node, record
-from ..autograd.primitive import Primitive
-from ..autograd.tensor import Tensor
+import numpy as np
+
+from ..autograd.mode import mode
+from ..autograd.provenance import Run, Scope, here
+from ..autograd.setting import Setting
+from ..autograd.tensor import Tensor, record
+from ..autograd.unrolling import Body, Tensors
 from .symbol import Symbol
-from .tracing import Body, Operation, Tensors, Trace, evaluate
-
-Unroll = Callable[[Body, Tensors, Tensors, Run], tuple[Tensors, Tensors]]
+from .tracing import Trace
 
 
-def replay(trace: Trace, unroll: Unroll, after: int) -> list[Node]:
-    """The outputs and final states as explicit nodes, numbered to follow the serial `after`."""
-    serials = itertools.count(after + 1)
-
-    def make(
-        primitive: Primitive, inputs: tuple[Node, ...], params: Any, value: Any = None
-    ) -> Node:
-        value = evaluate(primitive, inputs, params) if value is None else value
-        node = record(primitive, inputs, params, value)
-        node.serial = next(serials)
-        return node
+def replayed(trace: Trace, known: Callable[[int], dict[int, np.ndarray]]) -> Body:
+    """A step that records what the trace did. `known(t)[position]` is a value not to compute."""
 
     def body(xs: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
-        nodes, step = [each.node for each in xs + state], context.scope
-        move = _Mover(step)
+        nodes, step = [each.node for each in xs + state], here.scope
+        assert step.step is not None
+        move, values = _Mover(step), known(step.step)
         for node, traced in zip(nodes, trace.nodes):
             node.name = traced.name
-        for traced, entry in zip(trace.nodes[len(nodes) :], trace.entries[len(nodes) :]):
-            if isinstance(entry, Operation):
-                context.scope, context.recording = move(traced.scope), entry.recording
-                inputs = tuple(nodes[position] for position in entry.operands)
-                known = None if type(traced.value) is Symbol else traced.value
-                nodes.append(make(entry.primitive, inputs, entry.params, known))
+        with (
+            Setting(mode, "recording", True),
+            Setting(here, "scope", step),
+            np.errstate(all="ignore"),
+        ):
+            for position, traced in enumerate(trace.nodes[len(nodes) :], len(nodes)):
+                if position not in trace.operations:  # each step makes its own constants
+                    nodes.append(replace(traced) if trace.is_constant(traced) else traced)
+                    continue
+                primitive, operands, params, mode.recording = trace.operations[position]
+                inputs, here.scope = tuple(nodes[each] for each in operands), move(traced.scope)
+                value = values.get(position, traced.value)
+                if isinstance(value, Symbol):
+                    value = np.asarray(primitive.forward(*[x.value for x in inputs], **params))
+                nodes.append(record(primitive, inputs, params, value))
                 nodes[-1].name = traced.name
-            elif traced.serial > trace.start:  # a constant, which each step makes for itself
-                nodes.append(replace(traced, serial=next(serials)))
-            else:
-                nodes.append(traced)
-        context.scope, context.recording = step, True
-        ys, next_state = ([Tensor.of(nodes[i]) for i in part] for part in (trace.ys, trace.next))
-        return ys, next_state
+        return [Tensor.of(nodes[i]) for i in trace.ys], [Tensor.of(nodes[i]) for i in trace.next]
 
-    xs, state = ([Tensor.of(node) for node in part] for part in (trace.xs, trace.state))
-    with setting("tracer", make), setting("recording", True):
-        ys, state = unroll(body, xs, state, trace.run)
-    return [each.node for each in ys + state]
+    return body
 
 
 class _Mover:

@@ -1,155 +1,82 @@
-"""A whole compiled scan as one node of the graph."""
+"""The way into the compiler: trace a step, see that the trace stands for every step, and run it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-
-from ..autograd.context import Run, context
-from ..autograd.graph import Node, record, topological
-from ..autograd.primitive import Primitive
-from ..autograd.tensor import Tensor, as_tensor
-from .program import Program, program_for
-from .replay import Unroll, replay
+from ..autograd import ops
+from ..autograd.mode import mode
+from ..autograd.provenance import Run, here
+from ..autograd.unrolling import Body, Tensors, all_steps, unroll
+from .node import run_program
+from .program import Backend, program_for
+from .purity import Snapshot
+from .replay import replayed
 from .symbol import UNCOMPILED, CompileError
-from .tracing import Body, Tensors, Trace
-
-CHECKED_STEPS = 10_000  # the longest look at a step function; it takes under a second
-
-
-class Gradients(dict[int, np.ndarray]):
-    """The gradient of a scan's node: those of its outputs, by number. It passes for a scalar."""
-
-    shape, dtype = (), np.dtype(np.float64)
-
-    def __add__(self, other: Gradients) -> Gradients:
-        return Gradients(self | other)  # each output is one node, so it reports once
-
-
-@dataclass(eq=False)
-class Recording:
-    """One run of a program: all that its backward pass and its replay need."""
-
-    program: Program
-    trace: Trace
-    unroll: Unroll
-    saved: dict[int, np.ndarray]
-    explicit: list[Node] | None = None
+from .tracing import Trace
 
 
 def compiled_scan(
-    body: Body, xs: Tensors, state: Tensors, run: Run, backend: str, unroll: Unroll, author: Any
+    step: object, body: Body, xs: Tensors, state: Tensors, run: Run, backend: Backend
 ) -> tuple[Tensors, Tensors]:
-    """What `unroll(body, xs, state, run)` gives, from a compiled program.
+    """What `unroll` gives for all the steps. `body` is the user's `step`, on flat lists.
 
-    The step is traced on every call, so nothing that it reads can go stale. `author` tells step
-    functions apart.
+    The step is traced on every call, so nothing that it reads can go stale.
     """
-    inputs, steps = [x.node for x in xs], len(xs[0])
-    trace = _trace(body, inputs, state, run)
-    needs_grad = context.recording and any(node.requires_grad for node in trace.nodes)
+    steps, pieces, dtypes = all_steps(xs, run), [], [[each.dtype for each in state]]
+    while steps:
+        before = Snapshot(step)
+        trace = Trace(body, [x.node for x in xs], [each.node for each in state], run, steps[0])
+        dtypes.append([trace.nodes[position].value.dtype for position in trace.next])
+        if dtypes[-1] == dtypes[-2]:
+            ys, state = _repeat(trace, before, body, xs, state, steps, backend)
+            steps = range(0)
+        elif dtypes[-1] in dtypes[:-1]:
+            raise CompileError(
+                f"The state's dtype changes at every step. Keep to one, or {UNCOMPILED}."
+            )
+        else:  # as when zeros of float32 meet inputs of float64: this step is unlike the others
+            ys, state = unroll(_as_traced(trace), xs, state, run, steps[:1])
+            steps = steps[1:]
+        pieces.append(ys)
+    if len(pieces) > 1:
+        ys = [ops.concatenate(each[::-1] if run.reverse else each) for each in zip(*pieces)]
+    return ys, state
+
+
+def _repeat(
+    trace: Trace,
+    before: Snapshot,
+    body: Body,
+    xs: Tensors,
+    state: Tensors,
+    steps: range,
+    backend: Backend,
+) -> tuple[Tensors, Tensors]:
+    """Do at all of `steps` what was traced at the first, if the step would have."""
+    is_pure = len(steps) == 1 or before.still_holds()
+    needs_grad = mode.recording and any(node.requires_grad for node in trace.nodes)
     program = program_for(trace, backend, needs_grad)
+    if not is_pure and not all(each.still_holds() for each in trace.code_before):
+        # The step and its primitives may share state, so they must take turns as they were written.
+        first = _as_traced(trace)
 
-    trace = _check_repeats(body, trace, program, author, steps)
+        def in_turn(x: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
+            return first(x, state) if here.scope.step == trace.step else body(x, state)
 
-    fixed = [trace.nodes[position] for position in program.fixed]
-    weights, series, start = ([x.value for x in part] for part in (fixed, inputs, trace.state))
-    count = len(trace.ys)
-    stacked, final, _ = program.forward.run(weights, series, start, steps, run.reverse)
+        return unroll(in_turn, xs, state, trace.run, steps)
+    if not is_pure:
+        for t in steps[1:]:
+            trace.check_repeated_by(Trace(body, trace.xs, trace.state, trace.run, t, trace))
 
-    scan = record(_scan, (*inputs, *trace.state, *fixed), {}, np.zeros(()))
-    if scan.inputs:
-        saved = dict(zip(program.saved, stacked[count:]))
-        scan.params["recording"] = Recording(program, trace, unroll, saved)
-    outputs = []
-    for number, value in enumerate(stacked[:count] + final):
-        node = record(_output, (scan,), {"number": number, "program": program}, value)
-        node.inputs = node.inputs if scan.inputs else ()
-        outputs.append(Tensor.of(node))
-    return outputs[:count], outputs[count:]
-
-
-def _trace(body: Body, inputs: list[Node], state: Tensors, run: Run) -> Trace:
-    """Trace the step, from a state that has the dtypes which the step returns."""
-    for attempt in range(2 * len(state) + 1):
-        trace = Trace(body, inputs, [each.node for each in state], run, -attempt)
-        dtypes = [trace.nodes[position].value.dtype for position in trace.next]
-        if dtypes == [each.dtype for each in state]:
-            return trace
-        state = [as_tensor(each, dtype) for each, dtype in zip(state, dtypes)]
-    raise CompileError(f"The state's dtype changes at every step. Keep to one, or {UNCOMPILED}.")
+    results = run_program(program, trace, steps)
+    relied_on = [before] if is_pure else trace.code_before
+    if trace.callees and len(steps) > 1 and not all(each.still_holds() for each in relied_on):
+        raise CompileError(
+            "A primitive of yours changed something that the rest of the step can read, which a "
+            f"compiled step reads only once. Pass that on as a state, or {UNCOMPILED}."
+        )
+    return results
 
 
-def _check_repeats(body: Body, trace: Trace, program: Program, author: Any, steps: int) -> Trace:
-    """Refuse a step that changes with time, by tracing it again. Return the latest trace.
-
-    Some steps change only late, so a function that is new to the program is traced for every step,
-    and again when the sequences outgrow that. Otherwise one more trace is enough, and only when the
-    step's constants are not those of last time.
-    """
-    seen, constants = program.checked.get(author, (0, None))
-    now = trace.constants()
-    if seen < min(steps, CHECKED_STEPS):
-        seen = traces = min(max(steps, 2 * seen), CHECKED_STEPS)
-    else:
-        traces = 1 if now == constants else min(steps, 2)
-    for step in range(1, traces):
-        trace, earlier = Trace(body, trace.xs, trace.state, trace.run, step), trace
-        earlier.check_repeated_by(trace)
-    if steps > 1:
-        program.checked[author] = seen, now
-    return trace
-
-
-def _backward(grads: Gradients, out: Any, *inputs: np.ndarray, recording: Recording) -> list[Any]:
-    trace, program = recording.trace, recording.program
-    loop, wiring = program.backward(trace, frozenset(grads))
-    count = len(trace.ys)
-    state = []
-    for number in wiring.states:
-        grad, start = grads.get(count + number), trace.state[number].value
-        state.append(np.zeros(start.shape, start.dtype) if grad is None else grad)
-    by_step, by_state, by_fixed = loop.run(
-        [trace.nodes[position].value for position in wiring.fixed],
-        [recording.saved[position] for position in wiring.saved] + [grads[y] for y in wiring.ys],
-        state,
-        len(inputs[0]),
-        not trace.run.reverse,
-    )
-    shares = dict(zip(wiring.xs + wiring.captured, by_step + by_fixed))
-    shares |= {len(trace.xs) + number: grad for number, grad in zip(wiring.states, by_state)}
-    return [
-        shares.get(position)
-        for position in (*range(len(inputs) - len(program.fixed)), *program.fixed)
-    ]
-
-
-def _expand(output: Node) -> Node:
-    (scan,) = output.inputs
-    recording = scan.params["recording"]
-    if recording.explicit is None:
-        recording.explicit = replay(recording.trace, recording.unroll, scan.serial)
-    return recording.explicit[output.params["number"]]
-
-
-def _never_called(*args: Any, **params: Any) -> Any:
-    raise NotImplementedError("compiled_scan computes these values itself")
-
-
-_scan = Primitive("compiled_scan", _never_called, joint_rule=_backward)
-_output = Primitive(
-    "scan_output",
-    _never_called,
-    (lambda g, y, scan, number, program: Gradients({number: g}),),
-    expand=_expand,
-)
-
-
-def programs(tensor: Tensor) -> list[Program]:
-    """The programs that ran to compute `tensor`, in order: one for each compiled scan."""
-    if not isinstance(tensor, Tensor):
-        raise TypeError(f"programs takes a loss or a layer's outputs; got {type(tensor).__name__}.")
-    outputs = [node for node in topological(tensor.node) if node.primitive is _output]
-    return list({node.inputs or node: node.params["program"] for node in outputs}.values())
+def _as_traced(trace: Trace) -> Body:
+    results = {at: each.result for at, each in trace.callees.items() if each.result is not None}
+    return replayed(trace, lambda t: results)

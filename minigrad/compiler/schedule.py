@@ -1,96 +1,100 @@
-"""Deciding when each operation runs, by what it depends on and what depends on it."""
+"""The pass that decides when each operation runs, by what it reads and what reads it."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from ..autograd.graph import Node, topological
-from .batching import Function, batched
-from .loop import Level, Loop
-from .symbol import symbol
+from .batching import batched, for_many_steps
+from .ir import Level, Loop, Var, Vars, operations_behind
 from .totals import TOTALS
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Schedule:
-    """A loop's operations in five stages. Only `step` goes one step at a time."""
+    """A loop in five stages. Only `step` goes one step at a time."""
 
-    loop: Loop
-    levels: dict[Node, Level]
-    once: list[Node]  # on parameters alone
-    before: list[Node]  # on inputs alone, for many steps in one call
-    step: list[Node]
-    after: list[Node]  # on the steps' results, for many steps in one call
-    last: list[Node]  # on the sums over time
-    batched: dict[Node, Function]  # how to run `before` and `after`
-
-    def __post_init__(self) -> None:
-        loop = self.loop
-        # A state that is to be kept is its next value one step late, so the two share an array.
-        self.lagging = {
-            state: new
-            for state, new in zip(loop.state, loop.next)
-            if state in loop.stacked and new in self.step and loop.next.count(new) == 1
-        }
-        self.kept = list(dict.fromkeys(self.lagging.get(node, node) for node in loop.stacked))
-
-        inside = {*self.step, *loop.state}
-        read = dict.fromkeys([x for node in self.step for x in node.inputs] + loop.next)
-        needed = dict.fromkeys([x for node in self.after for x in node.inputs] + self.kept)
-        # What crosses the border of the step stage.
-        self.reads = [node for node in read if node not in inside]
-        self.writes = [node for node in needed if node in inside]
-
-    def forget_samples(self) -> None:
-        """Keep shapes and constants only, so that a cached program holds no user's data."""
-        inputs = self.loop.fixed + self.loop.sequences + self.loop.state
-        self.constants = {
-            node: node.value
-            for node in topological(*self.loop.outputs)
-            if not node.inputs and node not in inputs
-        }
-        for node in inputs + self.loop.operations():
-            node.value = symbol(node.value.shape, node.value.dtype)
+    whole: Loop
+    once: Vars  # on parameters alone
+    before: Vars  # on inputs alone, for many steps in one call
+    step: Loop
+    after: Vars  # on the steps' results, for many steps in one call
+    last: Vars  # on the sums over time
+    many: Mapping[Var, Var]  # what stands for one of the loop's values outside the step
+    # A state that is kept is its own next value one step late, so these two share an array.
+    twins: Mapping[Var, Var]
 
 
-def schedule(loop: Loop, prefers_outside: Callable[[Node], object]) -> Schedule:
+def schedule(loop: Loop, prefers_outside: Callable[[Var], object]) -> Schedule:
     """Move out of the loop whatever can go, and what the backend prefers to be without."""
-    levels, operations = loop.levels(), loop.operations()
-    once = [node for node in operations if levels[node] == Level.FIXED]
-    last: dict[Node, None] = {}
-    functions: dict[Node, Function] = {}
-    varying = []
-    for node in operations:
-        if any(x.primitive in TOTALS or x in last for x in node.inputs):
-            last[node] = None
-        elif levels[node] != Level.FIXED:
-            varying.append(node)
-            timed = [levels[x] != Level.FIXED for x in node.inputs]
-            if node.primitive and node.primitive in TOTALS:
-                functions[node] = functools.partial(node.primitive.forward, **node.params)
-            elif function := batched(node, timed):
-                functions[node] = function
+    once = [var for var in loop.operations if loop.levels[var] == Level.FIXED]
+    last: list[Var] = []
+    varying: list[Var] = []
+    for var in loop.operations:
+        if any(x.primitive in TOTALS or x in last for x in var.inputs):
+            last.append(var)
+        elif loop.levels[var] != Level.FIXED:
+            varying.append(var)
+    before, after = _outside(loop, varying, prefers_outside)
 
-    early = {*loop.sequences}  # what can be computed without running the loop
-    for node in varying:
-        ready = all(x in early or levels[x] == Level.FIXED for x in node.inputs)
-        if ready and node in functions and node.primitive not in TOTALS:
-            early.add(node)
-    before: set[Node] = set()
-    for node in reversed(varying):
-        if node in early and (node in before or prefers_outside(node)):
-            before.update([node], node.inputs)
+    many = {var: var for var in (*loop.fixed, *once)}
+    many |= {var: for_many_steps(var) for var in loop.sequences + loop.state}
+    inside = []
+    for var in varying:
+        if var in before or var in after:
+            many[var] = batched(var, tuple(many[x] for x in var.inputs)) or var
+        else:
+            many[var] = var if var.primitive in TOTALS else for_many_steps(var)
+            inside.append(var)
+
+    twins = {
+        old: new
+        for old, new in zip(loop.state, loop.next)
+        if old in loop.stacked and new in inside and loop.next.count(new) == 1
+    }
+
+    # What crosses the border of the step.
+    kept = [twins.get(var, var) for var in loop.stacked]
+    own = {*inside, *loop.state}
+    read = dict.fromkeys([*(x for var in inside for x in var.inputs), *loop.next])
+    given = dict.fromkeys([*(x for var in varying if var in after for x in var.inputs), *kept])
+    step = Loop(
+        fixed=tuple(x for x in read if loop.levels[x] == Level.FIXED),
+        sequences=tuple(x for x in read if loop.levels[x] != Level.FIXED and x not in own),
+        state=loop.state,
+        next=loop.next,
+        stacked=tuple(x for x in given if x in own),
+        summed=tuple(var for var in inside if var.primitive in TOTALS),
+    )
+    early = operations_behind([many[var] for var in before], once)
+    late = operations_behind([many[var] for var in after], [*once, *early])
+    return Schedule(loop, tuple(once), early, step, late, tuple(last), many, twins)
+
+
+def _outside(
+    loop: Loop, varying: list[Var], prefers_outside: Callable[[Var], object]
+) -> tuple[set[Var], set[Var]]:
+    """The operations to run before the loop, and those to run after it."""
+    fixed = {var for var, level in loop.levels.items() if level == Level.FIXED}
+    can_leave = {
+        var
+        for var in varying
+        if batched(var, tuple(x if x in fixed else for_many_steps(x) for x in var.inputs))
+    }
+    known = {*fixed, *loop.sequences}  # what can be computed without running the loop
+    for var in varying:
+        if known.issuperset(var.inputs) and var in can_leave and var.primitive not in TOTALS:
+            known.add(var)
+    before: set[Var] = set()
+    for var in reversed(varying):
+        if var in known and (var in before or prefers_outside(var)):
+            before.update([var], var.inputs)
 
     # What the next step needs cannot wait, nor can anything that must go step by step.
-    urgent = set(topological(*loop.next, *(node for node in varying if node not in functions)))
-    after: set[Node] = set()
-    for node in varying:
-        can_wait = node not in urgent and node not in before
-        if can_wait and (prefers_outside(node) or not after.isdisjoint(node.inputs)):
-            after.add(node)
-
-    step = [node for node in varying if node not in before and node not in after]
-    first, later = ([node for node in varying if node in stage] for stage in (before, after))
-    return Schedule(loop, levels, once, first, step, later, list(last), functions)
+    urgent = set(operations_behind([*loop.next, *(set(varying) - can_leave)]))
+    after: set[Var] = set()
+    for var in varying:
+        can_wait = var not in urgent and var not in before
+        if can_wait and (prefers_outside(var) or not after.isdisjoint(var.inputs)):
+            after.add(var)
+    return before, after

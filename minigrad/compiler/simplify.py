@@ -1,150 +1,137 @@
-"""Passes that rewrite a loop into one with the same results and less work at each step."""
+"""Passes that give a loop less work, and a form that the backends know.
+
+None of them reorders elementwise arithmetic, which would change its results.
+"""
 
 from __future__ import annotations
 
 import functools
-from collections import Counter
-
-import numpy as np
+from collections.abc import Sequence
+from typing import Any
 
 from ..autograd import ops
-from ..autograd.graph import Node
-from ..autograd.ops.indexing import ARRAY, Patch, patches
-from ..autograd.tensor import Tensor
-from .loop import Level, Loop, again, kind, op
+from ..autograd.ops.declaring import broadcast
+from ..autograd.ops.indexing import ALL, Key, is_basic
+from ..autograd.primitive import Effect, Shape
+from .ir import Level, Loop, Var, Vars, constant, operation
 
-New = dict[Node, Tensor]
+KEEP_THE_ORDER = (
+    ops.RESHAPE,
+    ops.BROADCAST_TO,
+    ops.CONCATENATE,
+)  # of elements, if of the shape too
 
 
 def simplify(loop: Loop) -> Loop:
-    return regroup(tidy(regroup(tidy(tidy(loop)))))  # each pass opens chances for the other
+    return merge_repeats(drop_needless(lower(drop_needless(loop))))
 
 
-def tidy(loop: Loop) -> Loop:
-    """Drop operations that do nothing, and give the rest a form that the backends know."""
-    levels = loop.levels()
+def transposed(x: Var) -> Var:
+    if x.primitive is ops.TRANSPOSE and x.params["axes"] == (1, 0):
+        return x.inputs[0]
+    return operation(ops.TRANSPOSE, x, axes=(1, 0))
 
-    def rule(node: Node, new: New) -> Tensor | None:
-        operands, name = [new[each] for each in node.inputs], op(node)
-        x = operands[0]
-        if name in ("identity", "detach", "carry", "overwritten"):
-            return x
-        if name in ("reshape", "broadcast_to", "astype") and kind(x.node) == kind(node):
-            return x
-        if name == "concatenate" and len(operands) == 1:
-            return x
-        if name == "reshape" and op(x.node) == "reshape":
-            return Tensor.of(x.node.inputs[0]).reshape(node.value.shape)
-        if name == "transpose" and op(x.node) == "transpose":
-            source = Tensor.of(x.node.inputs[0])
-            axes = tuple(x.node.params["axes"][axis] for axis in node.params["axes"])
-            return source if axes == tuple(range(x.ndim)) else source.transpose(axes)
-        if name == "sum" and op(x.node) == "negative" and x.dtype.kind == "f":
-            return again(node, [Tensor.of(x.node.inputs[0])]) * -1
-        is_by_known = name == "divide" and levels[node.inputs[1]] < levels[node] == Level.STATE
-        if is_by_known and node.value.shape[-1:] == (1,) and node.value.dtype == x.dtype:
-            return x * (1 / operands[1].astype(x.dtype))  # for `regroup`: the factors of a norm
-        if node.primitive and node.primitive.elementwise and len(operands) > 1:  # it broadcasts
-            bare = [
-                Tensor.of(y.node.inputs[0]) if op(y.node) == "broadcast_to" else y for y in operands
-            ]
-            if np.broadcast_shapes(*(y.shape for y in bare)) == node.value.shape:
-                operands = bare
-        if name == "affine":
-            return functools.reduce(ops.add, operands[2:], x @ operands[1].T)
-        if name == "add":
-            for a, b in (operands, operands[::-1]):
-                if op(b.node) == "negative" and a.dtype == b.dtype:
-                    return a - Tensor.of(b.node.inputs[0])
-        if name == "matmul" and levels[node.inputs[0]] == Level.FIXED and node.value.ndim == 2:
-            return (operands[1].T @ x.T).T if operands[1].shape[1] == 1 else None  # W @ column
-        if name == "scatter":
-            return _side_by_side(list(patches(operands, **node.params)))
-        return again(node, operands)
+
+def add_up(terms: Sequence[Var]) -> Var:
+    return functools.reduce(functools.partial(operation, ops.add), terms)
+
+
+def merge_repeats(loop: Loop) -> Loop:
+    """Do only once what is done several times to the same operands."""
+    made: dict[Any, Var] = {}
+
+    def rule(old: Var, inputs: Vars) -> Var:
+        again = Var(old.type, old.primitive, inputs, old.params, old.name)
+        return made.setdefault((old.primitive, inputs, old.type, repr(old.params)), again)
 
     return loop.rewritten(rule)
 
 
-def columns(key: tuple[object, ...], shape: tuple[int, ...]) -> range | None:
+def drop_needless(loop: Loop) -> Loop:
+    """Leave out copies, and moves that undo each other or that broadcasting would make anyway."""
+
+    def rule(old: Var, inputs: Vars) -> Var | None:
+        if not (old.primitive and inputs):
+            return None
+        primitive, x = old.primitive, inputs[0]
+        may_go = primitive.effect is Effect.COPIES or primitive in KEEP_THE_ORDER
+        if may_go and len(inputs) == 1 and x.type == old.type:
+            return x
+        if primitive is x.primitive is ops.RESHAPE:
+            return operation(ops.RESHAPE, x.inputs[0], shape=old.shape)
+        if primitive is x.primitive is ops.TRANSPOSE:
+            axes = tuple(x.params["axes"][axis] for axis in old.params["axes"])
+            is_undone = axes == tuple(range(len(axes)))
+            return x.inputs[0] if is_undone else operation(primitive, x.inputs[0], axes=axes)
+        if (
+            primitive is ops.add
+            and inputs[1].primitive is ops.negative
+            and x.type == inputs[1].type
+        ):
+            return operation(ops.subtract, x, *inputs[1].inputs)
+        if primitive.elementwise:
+            bare = [y.inputs[0] if y.primitive is ops.BROADCAST_TO else y for y in inputs]
+            if broadcast(*(y.shape for y in bare)).shape == old.shape:
+                return operation(primitive, *bare, **old.params)
+        return None
+
+    return loop.rewritten(rule)
+
+
+def lower(loop: Loop) -> Loop:
+    """Write products as `rows @ weight`, and the gradients of slices as concatenations."""
+
+    def rule(old: Var, inputs: Vars) -> Var | None:
+        if old.primitive is ops.AFFINE:
+            x, weight, *bias = inputs
+            return add_up([operation(ops.MATMUL, x, transposed(weight)), *bias])
+        if old.primitive is ops.MATMUL and loop.levels[old.inputs[0]] == Level.FIXED:
+            weight, column = inputs
+            if len(weight.shape) == 2 and column.shape[1:] == (1,) and len(old.shape) == 2:
+                return transposed(operation(ops.MATMUL, transposed(column), transposed(weight)))
+        if old.primitive is ops.SCATTER and all(map(is_basic, old.params["keys"])):
+            return _side_by_side(inputs, old.params["keys"], old.shape)
+        return None
+
+    return loop.rewritten(rule)
+
+
+def _columns(key: Key, shape: Shape) -> range | None:
     """The stretch of the last axis that an index picks, if that is all it does."""
     parts = [part for part in key if part is not None]
-    if not shape or not parts or (... not in parts[:-1] and len(parts) != len(shape)):
+    if all(part in (..., ALL) for part in parts):
+        return range(shape[-1])
+    if ... not in parts[:-1] and len(parts) != len(shape):
         return None
     *before, last = parts
-    if any(part not in (..., slice(None)) for part in before):
-        return None
     if type(last) is int:
         last = slice(last, last + 1 or None)
-    picked = range(shape[-1])[last] if isinstance(last, slice) else None
-    return picked if picked and picked.step == 1 else None
+    if any(part not in (..., ALL) for part in before) or not isinstance(last, slice):
+        return None
+    picked = range(shape[-1])[last]
+    return picked if picked.step == 1 else None
 
 
-def _side_by_side(parts: list[Patch]) -> Tensor | None:
-    """Patches of columns as a concatenation. This is how the gates' gradients come together."""
-    shape, dtype = parts[0].shape, parts[0].values.dtype
-    whole = [x for x in parts if all(each in (None, ..., slice(None)) for each in x.key)]
-    if whole:  # as from x[..., None]
-        others = [x for x in parts if x not in whole]
-        terms = [x.values.reshape(shape) for x in whole]
-        if others:
-            joined = _side_by_side(others)
-            terms.append(Patch.total(others) if joined is None else joined)
-        return functools.reduce(ops.add, terms)
-    spans = [None if ARRAY in part.key else columns(part.key, shape) for part in parts]
-    placed = [(span, part.values) for span, part in zip(spans, parts) if span]
+def _side_by_side(parts: Vars, keys: Sequence[Key], shape: Shape) -> Var | None:
+    """A scatter of columns as a concatenation. This is how the gates' gradients come together."""
+    if not shape:
+        return add_up([operation(ops.RESHAPE, part, shape=()) for part in parts])
+    placed = [(span, part) for key, part in zip(keys, parts) if (span := _columns(key, shape))]
     if len(placed) < len(parts):
         return None
 
-    def padded(pieces: list[Tensor], start: int, stop: int) -> list[Tensor]:
-        gap = (*shape[:-1], stop - start)
-        return [*pieces, Tensor(0, dtype).broadcast_to(gap)] if start < stop else pieces
+    def zeros(width: int) -> list[Var]:
+        zero = constant(0, parts[0].dtype)
+        return [operation(ops.BROADCAST_TO, zero, shape=(*shape[:-1], width))] if width else []
 
-    rows: list[list[Tensor]] = [[]]  # patches that overlap go in separate rows, to be added
+    rows: list[list[Var]] = [[]]  # parts that overlap go in separate rows, to be added
     end = 0
-    for span, values in sorted(placed, key=lambda pair: pair[0].start):
+    for span, part in sorted(placed, key=lambda pair: pair[0].start):
         if span.start < end:
-            rows[-1:], end = [padded(rows[-1], end, shape[-1]), []], 0
-        piece = values.reshape(*shape[:-1], len(span)) if shape[1:] else values.reshape(len(span))
-        rows[-1], end = [*padded(rows[-1], end, span.start), piece], span.stop
-    rows[-1] = padded(rows[-1], end, shape[-1])
-    return functools.reduce(ops.add, [ops.concatenate(row, -1) for row in rows])
-
-
-def regroup(loop: Loop) -> Loop:
-    """Reorder sums and products so that the terms which need not wait for the state meet first.
-
-    `(x U + b) + (h W + c)` becomes `(x U + (b + c)) + h W`: one addition is left in the loop.
-    """
-    levels, uses = loop.levels(), loop.uses()
-
-    def terms(node: Node) -> list[Node]:
-        found, pending = [], list(reversed(node.inputs))
-        while pending:
-            each = pending.pop()
-            if (
-                op(each) == op(node)
-                and kind(each) == kind(node)
-                and uses[each] == 1
-                and levels[each]
-            ):
-                pending += reversed(each.inputs)
-            else:
-                found.append(each)
-        return found
-
-    def rule(node: Node, new: New) -> Tensor | None:
-        if op(node) not in ("add", "multiply") or levels[node] != Level.STATE:
-            return None
-        found = sorted(terms(node), key=lambda x: (x.value.size, levels[x]))
-        if any(x.value.dtype != node.value.dtype for x in found) or node.value.dtype.kind != "f":
-            return None
-        if op(node) == "add":  # the gradient of x * x has the same term twice
-            parts = [new[x] * n if n > 1 else new[x] for x, n in Counter(found).items()]
-        else:
-            parts = [new[x] for x in found]
-        is_better = levels[found[1]] < Level.STATE or found[1].value.size < node.value.size
-        if is_better or len(parts) < len(found):
-            return functools.reduce(lambda a, b: again(node, [a, b]), parts)
-        return None
-
-    return loop.rewritten(rule)
+            rows[-1] += zeros(shape[-1] - end)
+            rows, end = [*rows, []], 0
+        rows[-1] += zeros(span.start - end)
+        rows[-1].append(operation(ops.RESHAPE, part, shape=(*shape[:-1], len(span))))
+        end = span.stop
+    rows[-1] += zeros(shape[-1] - end)
+    return add_up([operation(ops.CONCATENATE, *row, axis=len(shape) - 1) for row in rows])

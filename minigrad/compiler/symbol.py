@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..autograd.context import context
+from ..autograd.mode import mode
+from .ir import Type
 
 UNCOMPILED = "run it uncompiled, with layer.compile(None) or backend=None"
 
@@ -20,13 +21,14 @@ class CompileError(RuntimeError):
 class Symbol:
     """The value of a traced node. Any attempt to read it is an error that says why."""
 
-    __slots__ = ("dtype", "ndim", "shape", "size")
+    __slots__ = ("dtype", "ndim", "shape", "size", "type")
 
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self.shape, self.dtype, self.ndim, self.size = shape, dtype, len(shape), math.prod(shape)
+    def __init__(self, type: Type) -> None:
+        self.type, (self.shape, self.dtype) = type, type
+        self.ndim, self.size = len(self.shape), math.prod(self.shape)
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        if context.tracer:
+        if mode.tracer:
             raise CompileError(
                 "A compiled step cannot read a value that changes with time (as `if`, .item(), "
                 ".numpy(), print, a boolean index and mg.grad do): one trace serves every step. "
@@ -34,7 +36,12 @@ class Symbol:
             )
         raise leak_error()
 
-    __array__ = __getattr__ = __getitem__ = __len__ = __bool__ = __matmul__ = _refuse
+    __array__ = __getattr__ = __getitem__ = __len__ = __bool__ = __matmul__ = __neg__ = _refuse
+
+
+@functools.lru_cache(4096)
+def symbol_for(shape: tuple[int, ...], dtype: np.dtype) -> Symbol:
+    return Symbol(Type(shape, dtype))
 
 
 def leak_error() -> CompileError:
@@ -43,8 +50,3 @@ def leak_error() -> CompileError:
         "has no value. Return it from the step as an output or a state, or label it with .named() "
         f"and read it with mg.history, or {UNCOMPILED}."
     )
-
-
-@functools.lru_cache(4096)
-def symbol(shape: tuple[int, ...], dtype: np.dtype) -> Symbol:
-    return Symbol(shape, dtype)

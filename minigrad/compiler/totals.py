@@ -1,24 +1,21 @@
-"""Sums over time, taken as early as possible.
+"""The pass that takes sums over time as early as possible.
 
-A weight's gradient is the sum of one product for each step, which is one tall product. Each
-`total` primitive takes operands for many steps, time first, and gives their sum.
+A weight's gradient is the sum of one product for each step, which is one tall product. Each total
+is a primitive that takes its operands for many steps, time first, and gives their sum.
 """
 
 from __future__ import annotations
 
-import functools
-import itertools
 import math
 from dataclasses import replace
 
 import numpy as np
 
 from ..autograd import ops
-from ..autograd.graph import Node
-from ..autograd.ops.indexing import ARRAY, patches, scatter
+from ..autograd.ops.indexing import ROWS
 from ..autograd.primitive import Primitive
-from ..autograd.tensor import Tensor
-from .loop import Level, Loop, again, building, op
+from .ir import Level, Loop, Type, Var
+from .simplify import add_up, merge_repeats, transposed
 
 
 def _merged(x: np.ndarray) -> np.ndarray:
@@ -26,72 +23,57 @@ def _merged(x: np.ndarray) -> np.ndarray:
     return x.reshape(math.prod(x.shape[:2]), *x.shape[2:])
 
 
-def _rows_total(x: np.ndarray) -> np.ndarray:
+def _total_of_rows(x: np.ndarray) -> np.ndarray:
     rows = _merged(x)
     if rows.ndim == 2 and rows.flags.c_contiguous:  # BLAS is the faster adder
         return np.ones((1, len(rows)), x.dtype).dot(rows)
     return rows.sum(0, keepdims=True)
 
 
-def _lookups(values: np.ndarray, ids: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    return scatter(values, ids, keys=[(ARRAY,)], shape=shape)
+TOTAL = Primitive("total", lambda x: x.sum(0))
+TOTAL_OF_ROWS = Primitive("total_of_rows", _total_of_rows)
+TOTAL_OF_PRODUCTS = Primitive("total_of_products", lambda a, b: _merged(a).T @ _merged(b))
+TOTAL_OF_LOOKUPS = Primitive("total_of_lookups", ops.SCATTER.forward)
+TOTALS = (TOTAL, TOTAL_OF_ROWS, TOTAL_OF_PRODUCTS, TOTAL_OF_LOOKUPS)
 
-
-total = Primitive("total", lambda x: x.sum(0))
-total_of_rows = Primitive("total_of_rows", _rows_total)
-total_of_products = Primitive("total_of_products", lambda a, b: _merged(a).T @ _merged(b))
-total_of_lookups = Primitive("total_of_lookups", _lookups)
-TOTALS = (total, total_of_rows, total_of_products, total_of_lookups)
-
+LINEAR = (ops.add, ops.subtract, ops.negative, ops.SUM, ops.TRANSPOSE, ops.RESHAPE)
 NARROW = 64  # a product is slow if its result has fewer columns; it is then taken transposed
 
 
 def with_totals(loop: Loop) -> Loop:
     """The loop, with each summed output replaced by its sum over time."""
-    levels = loop.levels()
-    made: dict[tuple[object, ...], Tensor] = {}
+    varying = {var for var, level in loop.levels.items() if level != Level.FIXED}
 
-    def apply(primitive: Primitive, *operands: Tensor, **params: object) -> Tensor:
-        inputs = tuple(x.node for x in operands)
-        key = (primitive, inputs, *params.values())
-        if key not in made:
-            sample = primitive.forward(*(x.value[None] for x in inputs), **params)
-            made[key] = Tensor.of(Node(np.asarray(sample), primitive, inputs, params))
-        return made[key]
-
-    def pairs(a: Node, b: Node) -> list[tuple[Node, Node]]:
+    def pairs(a: Var, b: Var) -> list[tuple[Var, Var]]:
         """The sweep stacks the rows of a weight's several uses. Take them apart again."""
-        if op(a) == op(b) == "concatenate" and a.params == b.params == {"axis": 0}:
-            heights = [[len(part.value) for part in x.inputs] for x in (a, b)]
-            if heights[0] == heights[1] and all(levels[part] for part in a.inputs + b.inputs):
+        if a.primitive is b.primitive is ops.CONCATENATE and a.params == b.params == {"axis": 0}:
+            heights = [[part.shape[0] for part in each.inputs] for each in (a, b)]
+            if heights[0] == heights[1] and varying.issuperset(a.inputs + b.inputs):
                 return list(zip(a.inputs, b.inputs))
         return [(a, b)]
 
-    def product(a: Node, b: Node) -> Tensor:
-        if b.value.shape[1] < min(NARROW, a.value.shape[1]):
-            return product(b, a).T
-        return apply(total_of_products, Tensor.of(a), Tensor.of(b))
+    def total(var: Var) -> Var:
+        if not var.inputs or not varying.issuperset(var.inputs):
+            return Var(var.type, TOTAL, (var,))
+        first = var.inputs[0]
+        if var.primitive is ops.SUM and 0 in var.params["axis"]:
+            one_row = Type((1, *first.shape[1:]), first.dtype)
+            return replace(var, inputs=(Var(one_row, TOTAL_OF_ROWS, (first,)),))
+        if var.primitive is ops.MATMUL and len(first.shape) == len(var.shape) == 2:
+            return add_up([_product(a, b) for a, b in pairs(transposed(first), var.inputs[1])])
+        if var.primitive is ops.SCATTER and all(key == ROWS for key in var.params["keys"]):
+            return Var(var.type, TOTAL_OF_LOOKUPS, var.inputs, var.params)
+        if var.primitive in LINEAR:
+            return replace(var, inputs=tuple(map(total, var.inputs)))
+        return Var(var.type, TOTAL, (var,))
 
-    def summed(node: Node) -> Tensor:
-        name, operands = op(node), [Tensor.of(each) for each in node.inputs]
-        if any(levels[each] == Level.FIXED for each in node.inputs):
-            return apply(total, Tensor.of(node))
-        if name == "sum" and 0 in node.params["axis"]:
-            return again(node, [apply(total_of_rows, *operands)])
-        if name == "matmul" and node.value.ndim == 2:
-            left = node.inputs[0]
-            undo = op(left) == "transpose" and left.params["axes"] == (1, 0)
-            a, b = Tensor.of(left.inputs[0]) if undo else operands[0].T, operands[1]
-            return functools.reduce(ops.add, itertools.starmap(product, pairs(a.node, b.node)))
-        if name == "scatter" and set(map(repr, node.params["keys"])) == {repr((ARRAY,))}:
-            parts = [
-                apply(total_of_lookups, patch.values, *patch.arrays, shape=patch.shape)
-                for patch in patches(operands, **node.params)
-            ]
-            return functools.reduce(ops.add, parts)
-        if name in ("add", "subtract", "negative", "sum", "transpose", "reshape"):  # linear
-            return again(node, [summed(each) for each in node.inputs])
-        return apply(total, Tensor.of(node))
+    summed = tuple(total(var) if var in varying else var for var in loop.summed)  # or else zeros
+    return merge_repeats(replace(loop, summed=summed))
 
-    with building():
-        return replace(loop, summed=[summed(node).node for node in loop.summed])
+
+def _product(a: Var, b: Var) -> Var:
+    """The total of `a.T @ b`."""
+    if b.shape[1] < min(NARROW, a.shape[1]):
+        return transposed(_product(b, a))
+    type = Type((a.shape[1], b.shape[1]), np.result_type(a.dtype, b.dtype))
+    return Var(type, TOTAL_OF_PRODUCTS, (a, b))

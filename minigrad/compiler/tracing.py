@@ -1,28 +1,26 @@
-"""Running a step once on symbols, to learn what it does at every step."""
+"""Running a step once on symbols, to learn what it does."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ..autograd.context import Run, Scope, context
-from ..autograd.creation import DrawnWhileTracing
-from ..autograd.graph import Node, record
-from ..autograd.primitive import PRIMITIVES, Primitive
-from ..autograd.tensor import Tensor
-from .symbol import UNCOMPILED, CompileError, Symbol, leak_error, symbol
+from ..autograd import ops
+from ..autograd.graph import Node, next_serial
+from ..autograd.mode import Untraceable, mode
+from ..autograd.primitive import Primitive
+from ..autograd.provenance import Run, Scope, here
+from ..autograd.setting import Setting
+from ..autograd.tensor import Tensor, record
+from ..autograd.unrolling import Body
+from . import opaque
+from .ir import Loop, Var, operations_behind, result_type
+from .purity import Snapshot
+from .symbol import UNCOMPILED, CompileError, Symbol, leak_error, symbol_for
 
-Tensors = list[Tensor]
-Body = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]  # (x, state) -> (y, state), all flat
-
-
-class Operation(NamedTuple):
-    primitive: Primitive
-    operands: tuple[int, ...]  # positions in the trace
-    params: dict[str, Any]
-    recording: bool  # False under no_grad
+# A primitive, the positions of its operands in the trace, its settings, and False under no_grad.
+Operation = tuple[Primitive, tuple[int, ...], dict[str, Any], bool]
 
 
 class Trace:
@@ -30,144 +28,210 @@ class Trace:
 
     The first nodes stand for the step's input and state. What depends on them gets a `Symbol`.
     Work on parameters alone is done on the spot, on the ordinary graph, so it runs once and its
-    gradient needs no compiler. Two traces with equal `structure` can share a program.
+    gradient needs no compiler. Traces with an equal `key` give the same `Loop`.
     """
 
-    def __init__(self, body: Body, xs: list[Node], state: list[Node], run: Run, step: int) -> None:
-        self.xs, self.state, self.run = xs, state, run
+    def __init__(
+        self,
+        body: Body,
+        xs: list[Node],
+        state: list[Node],
+        run: Run,
+        step: int,
+        first: Trace | None = None,
+    ) -> None:
+        """With `first`, this is a later step, which is traced only to be compared with that."""
+        self._first = first
+        self.xs, self.state, self.run, self.step = xs, state, run, step
         self.nodes: list[Node] = []
-        self.entries: list[Any] = []  # an Operation, or else the description of an input
-        self.positions: dict[Node, int] = {}
-        self.captured: list[Node] = []  # tensors and constants that the step used but did not make
-        self._kinds: list[Symbol] = []  # each node's shape and dtype
-        self._samples: list[np.ndarray] = []
+        self.operations: dict[int, Operation] = {}  # the other nodes were not made by the step
+        self.outside: dict[int, Node] = {}  # the nodes that are on the ordinary graph
+        self.callees: dict[int, opaque.Callee] = {}  # the operations that are users' primitives
+        self.code_before: list[Snapshot] = []  # what each of those could reach when it was called
+        self._positions: dict[Node, int] = {}
+        self._symbols: list[Symbol] = []  # each node's shape and dtype
+        self._entries: list[Any] = []  # all that the program depends on, for each node
+        self._values: list[np.ndarray] = []
 
-        stand_ins: Tensors = []
-        for source in xs + state:
-            value, is_state = source.value, len(stand_ins) >= len(xs)
-            if type(value) is Symbol:
-                raise leak_error()
-            shape = value.shape if is_state else value.shape[1:]
-            node = Node(symbol(shape, value.dtype), inputs=(source,))
-            node.requires_grad = source.requires_grad
-            self._append(node, (shape, value.dtype, is_state or source.requires_grad), node.value)
-            stand_ins.append(Tensor.of(node))
-        self.start = node.serial
-
-        scope, context.scope = context.scope, Scope(run.outer.modules, run, step)
-        context.tracer = self._operation
+        inputs = [self._stand_in(x, x.value.shape[1:], x.requires_grad) for x in xs]
+        before = [self._stand_in(each, each.value.shape, None) for each in state]
+        self.start = next_serial()
+        scope = here.scope
         try:
-            ys, next_state = body(stand_ins[: len(xs)], stand_ins[len(xs) :])
-        except DrawnWhileTracing as error:
-            raise CompileError(
-                "A compiled step cannot draw random numbers: it is traced, so every step would get "
-                "the same ones. Use nn.LockedDropout, pass the noise in as an input, or "
-                f"{UNCOMPILED}."
-            ) from error
+            here.scope, mode.tracer = Scope(run.outer.modules, run, step), self._operation
+            ys, after = body(inputs, before)
+        except Untraceable as error:
+            raise CompileError(f"A compiled step cannot {error}, or {UNCOMPILED}.") from None
         finally:
-            context.scope, context.tracer = scope, None
-        self.ys = [self._position(y.node) for y in ys]
-        self.next = [self._position(each.node) for each in next_state]
-        self.structure = (len(xs), self.ys, self.next, self.entries)
+            here.scope, mode.tracer = scope, None
+        self.ys = tuple(self._position(y.node) for y in ys)
+        self.next = tuple(self._position(each.node) for each in after)
 
-    def _append(self, node: Node, entry: Any, kind: Symbol) -> int:
-        self.positions[node] = position = len(self.nodes)
+    def _add(self, node: Node, symbol: Symbol, entry: Any) -> int:
+        self._positions[node] = position = len(self.nodes)
         self.nodes.append(node)
-        self.entries.append(entry)
-        self._kinds.append(kind)
+        self._symbols.append(symbol)
+        self._entries.append(entry)
         return position
 
-    def _position(self, node: Node) -> int:
-        return self.positions[node] if node in self.positions else self._capture(node)
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return len(self.xs), self.ys, self.next, self._entries
 
-    def _capture(self, node: Node) -> int:
+    def _stand_in(self, source: Node, shape: tuple[int, ...], requires_grad: bool | None) -> Tensor:
+        if type(source.value) is Symbol:
+            raise leak_error()
+        symbol = symbol_for(shape, source.value.dtype)
+        node = Node(symbol, None, (source,), {}, source.requires_grad)
+        self._add(node, symbol, (symbol.type, requires_grad))
+        return Tensor.of(node)
+
+    def _position(self, node: Node) -> int:
+        if node in self._positions:
+            return self._positions[node]
         if type(node.value) is Symbol:
             raise leak_error()
-        self.captured.append(node)
-        shape, dtype = node.value.shape, node.value.dtype
-        return self._append(node, (shape, dtype, node.requires_grad), symbol(shape, dtype))
+        self.outside[len(self.nodes)] = node
+        symbol = symbol_for(node.value.shape, node.value.dtype)
+        return self._add(node, symbol, (symbol.type, node.requires_grad))
 
     def _operation(self, primitive: Primitive, inputs: tuple[Node, ...], params: Any) -> Node:
-        key: tuple[Any, ...] = (primitive,)
         operands: tuple[int, ...] = ()
-        varies = requires_grad = False
+        signature: tuple[Any, ...] = (primitive,)
+        varies, requires_grad, recording = primitive.layout is None, False, mode.recording
         for each in inputs:
             position = self._position(each)
             operands += (position,)
-            key += (self._kinds[position],)
+            signature += (self._symbols[position],)
             varies = varies or type(each.value) is Symbol
             requires_grad = requires_grad or each.requires_grad
-        entry = tuple.__new__(Operation, (primitive, operands, params, context.recording))
-        if varies:
-            kind = self._result(entry, key)
-            passes = entry.recording and primitive.differentiable and kind.dtype.kind == "f"
-            node = Node(kind, primitive, inputs, params, context.scope, requires_grad and passes)
+        entry: Any = (primitive, operands, params, recording)
+        self.operations[len(self.nodes)] = entry
+
+        if not varies:
+            value = np.asarray(primitive.forward(*[each.value for each in inputs], **params))
+            node = self.outside[len(self.nodes)] = record(primitive, inputs, params, value)
+            symbol = symbol_for(value.shape, value.dtype)
         else:
-            node = record(primitive, inputs, params, evaluate(primitive, inputs, params))
-            kind = symbol(node.value.shape, node.value.dtype)
-        self._append(node, entry, kind)
+            if primitive.layout:
+                symbol = _result(signature, params)
+            else:  # its code and its settings are no part of the program
+                symbol = self._call(entry)
+                entry = (
+                    primitive.name,
+                    list(map(bool, primitive.rules)),
+                    operands,
+                    recording,
+                    symbol.type,
+                )
+            passes = recording and primitive.differentiable and symbol.dtype.kind == "f"
+            node = Node(symbol, primitive, inputs, params, requires_grad and passes, here.scope)
+        self._add(node, symbol, entry)
         return node
 
-    def _result(self, operation: Operation, key: tuple[Any, ...]) -> Symbol:
-        """The shape and dtype of a result: remembered, or else found by trying the operation."""
-        for params, result in _known_results.get(key, ()):
-            if params == operation.params:
-                return result
-        value = _sample(operation, self.samples())
-        result = symbol(value.shape, value.dtype)
-        if PRIMITIVES.get(operation.primitive.name) is operation.primitive:
-            if len(_known_results) > 4096:
-                _known_results.clear()
-            _known_results[key] = [(operation.params, result), *_known_results.get(key, ())[:31]]
-        return result
+    def _call(self, operation: Operation) -> Symbol:
+        """Only running a user's primitive tells the shape of its result. The loop reuses that."""
+        primitive, _, params, _ = operation
+        if self._first:
+            earlier = self._first.callees.get(len(self.nodes))
+            if not earlier or not earlier.is_like(primitive, params):
+                raise self._first.differs(self, "ran other operations")
+            return self._first.nodes[len(self.nodes)].value
+        self.code_before.append(Snapshot((primitive.forward, params)))
+        for position in range(len(self._values), len(self.nodes)):
+            self._values.append(self._real_value(position))
+        result = self._computed(operation)
+        self.callees[len(self.nodes)] = opaque.Callee(primitive, params, result)
+        self._values.append(result)
+        return symbol_for(result.shape, result.dtype)
 
-    def samples(self) -> list[np.ndarray]:
-        """Real values for the nodes so far, as they would be at the first step."""
-        done = self._samples
-        for node, entry in zip(self.nodes[len(done) :], self.entries[len(done) :]):
-            if type(node.value) is not Symbol:
-                done.append(node.value)
-            elif isinstance(entry, Operation):
-                done.append(_sample(entry, done))
-            else:
-                source = node.inputs[0].value
-                done.append(source[-self.run.reverse, ...] if len(done) < len(self.xs) else source)
-        return done
+    def _real_value(self, position: int) -> np.ndarray:
+        node = self.nodes[position]
+        if not isinstance(node.value, Symbol):
+            return node.value
+        if position in self.operations:
+            return self._computed(self.operations[position])
+        source = node.inputs[0].value
+        return source[self.step, ...] if position < len(self.xs) else source
 
-    def constants(self) -> int:
-        """A digest of the numbers that the step made for itself."""
-        return hash(tuple([x.value.tobytes() for x in self.captured if x.serial > self.start]))
+    @np.errstate(all="ignore")
+    def _computed(self, operation: Operation) -> np.ndarray:
+        primitive, operands, params, _ = operation
+        with Setting(mode, "tracer", None):
+            return np.asarray(primitive.forward(*[self._values[i] for i in operands], **params))
 
-    def check_repeated_by(self, other: Trace) -> None:
-        """Raise unless another trace of the step, at a later time, did just the same."""
-        if self.structure != other.structure:
-            difference = "It ran other operations"
-        elif not all(map(other._same_input, self.captured, other.captured)):
-            difference = "It used other numbers or tensors"
-        else:
-            return
-        raise CompileError(
-            f"A compiled step must do the same at every step, and this one differs. {difference} "
-            "when it was called again: it may keep a counter, or draw random numbers. Pass what "
-            f"changes as an input or a state, or {UNCOMPILED}."
+    def is_constant(self, node: Node) -> bool:
+        """Whether a node that is no operation is a number or an array that the step made."""
+        return type(node) is Node and node.serial > self.start and not node.inputs
+
+    def check_repeated_by(self, later: Trace) -> None:
+        """Raise unless the trace of a later step did just the same."""
+        if self.key != later.key:
+            raise self.differs(later, "ran other operations")
+        if not all(self._has_same(later, position) for position in range(len(self.nodes))):
+            raise self.differs(later, "used other numbers, tensors or names")
+        if not all(each.still_holds() for each in self.code_before):
+            raise self.differs(later, "left other values for your primitives to read")
+
+    def differs(self, later: Trace, how: str) -> CompileError:
+        return CompileError(
+            f"A compiled step must do the same at every step, but step {later.step} {how} than "
+            f"step {self.step}: it may keep a counter, or draw random numbers. Pass what changes "
+            f"as an input or a state, or {UNCOMPILED}."
         )
 
-    def _same_input(self, earlier: Node, mine: Node) -> bool:
-        """The very same tensor, or a constant that the step makes anew with the same value."""
-        if earlier is mine:
-            return True
-        is_constant = mine.serial > self.start and not mine.requires_grad
-        return is_constant and earlier.value.tobytes() == mine.value.tobytes()
+    def _has_same(self, later: Trace, position: int) -> bool:
+        mine, theirs = self.nodes[position], later.nodes[position]
+        if mine is theirs or position in self.operations or isinstance(mine.value, Symbol):
+            return mine.name == theirs.name
+        are_constants = self.is_constant(mine) and later.is_constant(theirs)
+        return are_constants and mine.value.tobytes() == theirs.value.tobytes()
+
+    def as_loop(self) -> tuple[Loop, list[Var]]:
+        """The part that varies with time, and the value that stands for each position."""
+        count, found, callees = len(self.xs), list[Var](), []
+        names = ["x", *(f"x{number}" for number in range(1, count))]
+        for position, node in enumerate(self.nodes):
+            type = self._symbols[position].type
+            if position < count:
+                var = Var(type, name=node.name or names[position])
+            elif position < count + len(self.state):
+                var = Var(type, name=f"{self.run.state_names[position - count]}_before")
+            elif not isinstance(node.value, Symbol):
+                var = Var(type, name=node.name)
+            else:
+                primitive, operands, params, recording = self.operations[position]
+                inputs = tuple(found[each] for each in operands)
+                if position in self.callees:
+                    callees.append(Var(opaque.CALLEE, name=f"code_of_{primitive.name}"))
+                    var = opaque.call(primitive, callees[-1], *inputs, type=type, name=node.name)
+                else:
+                    var = Var(type, primitive, inputs, params, node.name)
+                if not recording:
+                    var = Var(type, ops.detach, (var,))
+            found.append(var)
+
+        ys, after = (tuple(found[each] for each in part) for part in (self.ys, self.next))
+        state, others = found[count : count + len(self.state)], found[count + len(self.state) :]
+        ends = [*ys, *after, *(found[each] for each in self.callees)]
+        used = {*ends, *(each for var in operations_behind(ends) for each in var.inputs)}
+        fixed = tuple(var for var in others if var in used and not var.primitive)
+        return Loop(fixed, (*found[:count], *callees), tuple(state), after, ys), found
 
 
-_known_results: dict[tuple[Any, ...], list[tuple[dict[str, Any], Symbol]]] = {}
+# A step is traced at every call, with the same few shapes. Settings hold slices, so have no hash.
+_results: dict[tuple[Any, ...], list[tuple[dict[str, Any], Symbol]]] = {}
 
 
-def evaluate(primitive: Primitive, inputs: tuple[Node, ...], params: Any) -> np.ndarray:
-    return np.asarray(primitive.forward(*[node.value for node in inputs], **params))
-
-
-@np.errstate(all="ignore")
-def _sample(operation: Operation, samples: list[np.ndarray]) -> np.ndarray:
-    operands = [samples[position] for position in operation.operands]
-    return np.asarray(operation.primitive.forward(*operands, **operation.params))
+def _result(signature: tuple[Any, ...], params: dict[str, Any]) -> Symbol:
+    """The result of a primitive, given with the symbols of its operands."""
+    known = _results.get(signature, ())
+    for settings, symbol in known:
+        if settings == params:
+            return symbol
+    primitive, *operands = signature
+    symbol = symbol_for(*result_type(primitive, [each.type for each in operands], params))
+    if len(_results) > 4096:
+        _results.clear()
+    _results[signature] = [(params, symbol), *known[:31]]
+    return symbol

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.graph import Node
+from ..autograd.graph import Node, next_serial
 from ..autograd.nested import leaves, rebuild, shapes
 from ..autograd.tensor import Tensor, as_tensor
+from ..recurrence import masks
 from . import checks
 from .module import Module, Parameter
 
@@ -62,8 +63,16 @@ class Cell(Module):
             expected = [each.shape if batched else each.shape[1:] for each in leaves(start)]
             given = given_state(self, self.state_names, state, expected, x.dtype)
             start = rebuild(start, given if batched else [each[None] for each in given])
-        end = checked_state(self, super().__call__(x if batched else x[None], start), start)
-        return end if batched else rebuild(end, [each[0] for each in leaves(end)])
+        own_masks, since = (
+            masks.continued(self, state) or masks.inner_masks(id(self)),
+            next_serial(),
+        )
+        end = own_masks.step(super().__call__, x if batched else x[None], start)
+        end = checked_state(self, end, start)
+        if not batched:
+            end = rebuild(end, [each[0] for each in leaves(end)])
+        masks.hand_on(self, end, own_masks, since)
+        return end
 
     def _step(self, x: Tensor, state: Any) -> tuple[Tensor, Any]:
         """The cell as a step for `scan`."""

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..autograd.primitive import Primitive
-from ..autograd.tensor import GRADIENT_DTYPES, Tensor, as_tensor
+from ..autograd.ops.declaring import ELEMENTWISE
+from ..autograd.primitive import Effect, Primitive
+from ..autograd.promotion import GRADIENT_DTYPES
+from ..autograd.tensor import Tensor, apply, as_tensor
 
 # The dtype of a layer that is given none. `Recurrent` sets it while it builds its cells.
 default_dtype: ContextVar[DTypeLike] = ContextVar("default_dtype", default=np.float32)
@@ -70,7 +72,7 @@ def _in_range(ids: np.ndarray, count: int, what: str) -> np.ndarray:
 
 
 # An operation, so that the check also runs at every step of a compiled cell.
-_checked_ids = Primitive("checked_ids", _in_range, elementwise=True)
+CHECKED_IDS = Primitive("checked_ids", _in_range, **ELEMENTWISE, effect=Effect.CHECKS)
 
 
 def ids(values: Any, count: int, what: str) -> Tensor:
@@ -78,4 +80,4 @@ def ids(values: Any, count: int, what: str) -> Tensor:
     tensor = as_tensor(values)
     if tensor.dtype.kind not in "iu":
         raise TypeError(f"{what}s must be integers; got {tensor.dtype}. Use .astype(int).")
-    return _checked_ids(tensor, count=count, what=what)
+    return apply(CHECKED_IDS, tensor, count=count, what=what)

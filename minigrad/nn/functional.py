@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..autograd import ops
-from ..autograd.context import composite
 from ..autograd.creation import generator
-from ..autograd.ops.products import affine
-from ..autograd.tensor import Tensor, as_tensor
+from ..autograd.provenance import composite
+from ..autograd.tensor import Tensor, apply, as_tensor
+from ..recurrence.masks import Mask
 from . import checks
 
 __all__ = ["binary_cross_entropy_with_logits", "cross_entropy", "linear", "mse_loss", "one_hot"]
@@ -21,13 +21,16 @@ def linear(x: Any, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if weight.ndim != 2 or (bias is not None and bias.shape != weight.shape[:1]):
         got = weight.shape, getattr(bias, "shape", None)
         raise ValueError(f"linear needs a weight (out, in) and a bias (out,); got {got}.")
-    return affine.apply((x, weight) if bias is None else (x, weight, bias), {})
+    if bias is None:
+        return apply(ops.AFFINE, x, weight)
+    return apply(ops.AFFINE, x, weight, bias)
 
 
 def dropout_mask(like: Tensor, p: float) -> Tensor:
     """0 with probability `p`, and elsewhere the factor that keeps the mean at 1."""
     kept = generator().random(like.shape, np.float32) >= p
-    return Tensor(kept / (1 - p) if p < 1 else kept, like.dtype if like.dtype.kind == "f" else "f4")
+    dtype = like.dtype if like.dtype.kind == "f" else np.dtype(np.float32)
+    return Tensor.of(Mask(np.asarray(kept / (1 - p) if p < 1 else kept, dtype)))
 
 
 @composite

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from ..autograd.creation import generator
+from ..autograd.primitive import Effect
 from ..autograd.tensor import Tensor
 from .cells import LSTMCell
 from .module import AnyModule, Module
@@ -17,8 +18,8 @@ __all__ = ["chrono_", "orthogonal_", "xavier_uniform_"]
 def _matrix_shape(tensor: Tensor, caller: str) -> tuple[int, int]:
     if not isinstance(tensor, Tensor) or tensor.ndim < 2:
         raise ValueError(f"{caller} fills a tensor of at least two axes; got {tensor!r:.60}.")
-    made_by = tensor.node.primitive.name if tensor.node.primitive else None
-    is_part = made_by in ("index", "transpose", "reshape", "detach")
+    made_by = tensor.node.primitive
+    is_part = made_by and (made_by.effect is Effect.VIEWS or made_by.detaches)
     if is_part or (tensor.requires_grad and tensor.node.inputs):
         raise ValueError(
             f"{caller} got a computed tensor, such as a slice, and would leave the parameter "

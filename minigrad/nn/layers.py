@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..autograd import ops
-from ..autograd.context import composite, context, setting
 from ..autograd.creation import generator
+from ..autograd.provenance import composite
 from ..autograd.tensor import Tensor
+from ..recurrence import masks
 from . import checks
 from .functional import dropout_mask, linear
 from .module import Module, Parameter
@@ -136,23 +137,20 @@ class Dropout(Module):
 
 
 class LockedDropout(Dropout):
-    """Dropout for use inside a cell: all the steps of a run share one mask.
+    """Dropout for use inside a cell: all the steps of a sequence share one mask.
 
-    Each use within the step has a mask of its own. Outside a run, each call draws a new one.
+    Each use within the step has a mask of its own.
     """
 
     def _mask(self, x: Tensor) -> Tensor:
-        run, step = context.scope.run, context.scope.step
-        if run is None:
-            return super()._mask(x)
-        last_step, uses = run.memory.get(self, (None, 0))
-        use = uses if step == last_step else 0
-        run.memory[self] = step, use + 1
-        key = (self, use, x.shape)
-        if key not in run.memory:
-            with setting("tracer", None):  # drawn once, so a compiled step may have it
-                run.memory[key] = super()._mask(x)
-        return run.memory[key]
+        if masks.current.masks is None:
+            raise RuntimeError(
+                "LockedDropout works inside an nn.Cell or the step of mg.scan; out here it cannot "
+                "tell steps apart. For one mask along a whole (time, batch, features) sequence, "
+                "write `x * drop(mg.ones(1, batch, features))` with an nn.Dropout."
+            )
+        user = (id(self), x.shape, x.dtype)
+        return masks.current.masks.locked(user, lambda: dropout_mask(x, self.p))
 
 
 class Tanh(Module):

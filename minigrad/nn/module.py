@@ -7,17 +7,25 @@ import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from reprlib import recursive_repr
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..autograd.context import Call, Scope, context
+from ..autograd.provenance import Call, Scope, here
 from ..autograd.tensor import Tensor
-from ..compiler.program import check_backend
+from ..compiler.program import Backend, check_backend
 from ..signals import uninterrupted
 
 AnyModule = TypeVar("AnyModule", bound="Module")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result", covariant=True)
+
+
+class _HasForward(Protocol[Arguments, Result]):
+    """Tells a type checker that calling a module is calling its `forward`."""
+
+    def forward(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result: ...
 
 
 class Parameter(Tensor):
@@ -49,14 +57,17 @@ class Module:
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} needs a forward method.")
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        scope = context.scope
+    def __call__(
+        self: _HasForward[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Result:
+        assert isinstance(self, Module)
+        modules, run, step, function = scope = here.scope
         call = Call(type(self).__name__, self.extra_repr(), self._mg_name)
-        context.scope = Scope((*scope.modules, call), *scope[1:])
         try:
+            here.scope = Scope((*modules, call), run, step, function)
             return self.forward(*args, **kwargs)
         finally:
-            context.scope = scope
+            here.scope = scope
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Parameter):
@@ -132,7 +143,7 @@ class Module:
         """Hold float32 from now on."""
         return cast(self, np.float32)
 
-    def compile(self: AnyModule, backend: str | None = "auto") -> AnyModule:
+    def compile(self: AnyModule, backend: Backend | None = "auto") -> AnyModule:
         """Have the recurrent layers in this module run compiled, and return the module.
 
         "native" generates C, "numpy" needs no C compiler, and "auto" is native where it can be.

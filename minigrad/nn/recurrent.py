@@ -11,9 +11,11 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from ..autograd import ops
+from ..autograd.graph import next_serial
 from ..autograd.nested import leaves, rebuild, shapes
 from ..autograd.tensor import Tensor, as_tensor
-from ..recurrence import scan
+from ..compiler.program import Backend
+from ..recurrence import masks, scan
 from . import checks
 from .cell import Cell, cell_dtype, given_state, starting_state
 from .cells import GRUCell, LSTMCell, RNNCell
@@ -33,7 +35,7 @@ class Recurrent(Module):
     cell's name for one, then `_l0`, `_l0_reverse`, `_l1` and so on.
     """
 
-    _mg_backend: str | None = None  # set by `compile`
+    _mg_backend: Backend | None = None  # set by `compile`
 
     def __init__(
         self,
@@ -90,7 +92,12 @@ class Recurrent(Module):
         (time, features). Each member of the state is (layers × directions, batch, ...), or a
         tuple with a tensor for each cell if their shapes differ.
         """
-        x = self._checked_input(x)
+        own_masks, since = masks.continued(self, state) or masks.Masks(), next_serial()
+        outputs, final = own_masks.step(self._run_layers, self._checked_input(x), state, lengths)
+        masks.hand_on(self, final, own_masks, since)
+        return outputs, final
+
+    def _run_layers(self, x: Tensor, state: Any, lengths: Any) -> tuple[Tensor, Any]:
         if (log := observed.get()) is not None:
             log.append((self, x.shape))
         batched = x.ndim == 3

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..autograd.context import no_grad
+from ..autograd.mode import no_grad
 from ..autograd.nested import detach, leaves, rebuild, shapes
 from ..autograd.tensor import Tensor, as_tensor
 from . import checks

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..autograd import ops
-from ..autograd.context import Run, composite
+from ..autograd.provenance import Run, composite
 from ..autograd.tensor import Tensor
-
-if TYPE_CHECKING:
-    from .scanning import Body, Tensors
+from ..autograd.unrolling import Body, Tensors
 
 
 def checked_lengths(lengths: Any, inputs: Tensors, state: Tensors) -> np.ndarray:

@@ -1,38 +1,38 @@
-"""`scan`: the one time loop in the library."""
+"""`scan`: any step, along a sequence."""
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..autograd import ops
-from ..autograd.context import Run, Scope, context, setting
+from ..autograd.mode import mode
 from ..autograd.nested import leaves, rebuild, shapes
-from ..autograd.ops.indexing import index
+from ..autograd.provenance import Run, here
 from ..autograd.tensor import Tensor, as_tensor
-from ..compiler.program import check_backend
+from ..autograd.unrolling import Body, Tensors, all_steps, unroll
+from ..compiler.program import Backend, check_backend
 from ..compiler.scanning import compiled_scan
 from . import padding
+from .masks import inner_masks
 
-Tensors = list[Tensor]
-Body = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]  # a step on flat lists
+Outputs = TypeVar("Outputs")
+State = TypeVar("State")
 
 
 def scan(
-    step: Callable[[Any, Any], tuple[Any, Any]],
-    xs: Any,
+    step: Callable[[Any, Any], tuple[Outputs, State]],
+    xs: ArrayLike | tuple[Any, ...],
     state: Any,
-    lengths: Any = None,
+    lengths: ArrayLike | None = None,
     reverse: bool = False,
     state_names: Sequence[str] | None = None,
     *,
-    backend: str | None = None,
+    backend: Backend | None = None,
     name: str = "scan",
-) -> tuple[Any, Any]:
+) -> tuple[Outputs, State]:
     """Run `y, state = step(x, state)` along axis 0 of `xs`; return the stacked `y` and last state.
 
     `xs`, `y` and `state` are each a tensor or a tuple of tensors. With `lengths`, axis 1 of `xs`
@@ -44,52 +44,18 @@ def scan(
     dtype = _float_dtype(leaves(xs) + leaves(state))
     inputs, initial = _tensors(xs, "xs", dtype), _tensors(state, "state", dtype)
     _check_steps(inputs)
-    run = Run(name, context.scope, _names(state_names, initial), bool(reverse))
-    body: Body
-    body = flat = _FlatStep(step, rebuild(xs, inputs), rebuild(state, initial))
-    if lengths is not None:
-        run.lengths = padding.checked_lengths(lengths, inputs, initial)
-        body, inputs = padding.skip_padding(body, inputs, initial, run)
+    rows = None if lengths is None else padding.checked_lengths(lengths, inputs, initial)
+    run = Run(name, here.scope, _names(state_names, initial), bool(reverse), rows)
+    flat = _FlatStep(step, rebuild(xs, inputs), rebuild(state, initial))
+    body: Body = flat
+    if rows is not None:
+        body, inputs = padding.skip_padding(flat, inputs, initial, run)
 
-    if backend is None or context.tracer:  # within a compiled step, the loop is traced in full
-        outputs, final = unroll(body, inputs, initial, run)
+    if backend is None or mode.tracer:  # within a compiled step, the loop is traced in full
+        outputs, final = unroll(body, inputs, initial, run, all_steps(inputs, run))
     else:
-        author = getattr(step, "__code__", type(step)), type(getattr(step, "__self__", None))
-        outputs, final = compiled_scan(body, inputs, initial, run, backend, unroll, author)
+        outputs, final = compiled_scan(step, body, inputs, initial, run, backend)
     return rebuild(flat.output, outputs), rebuild(state, final)
-
-
-def unroll(body: Body, inputs: Tensors, state: Tensors, run: Run) -> tuple[Tensors, Tensors]:
-    """The loop itself. Each step adds its own nodes to the graph, so backprop on it is BPTT."""
-    steps = range(len(inputs[0]))
-    outputs: list[Tensors] = [[] for _ in steps]
-
-    labels = [{"state": name} for name in run.state_names]
-
-    def hand_over(state: Tensors) -> Tensors:
-        # A node for each state alone: through it, `jacobian` can vary c while h stays fixed.
-        return [ops.carry.apply((each,), label) for each, label in zip(state, labels)]
-
-    with setting("scope", Scope(run.outer.modules, run)), _collector_paused():
-        state = hand_over(state)
-        for t in reversed(steps) if run.reverse else steps:
-            context.scope = Scope(run.outer.modules, run, t)
-            outputs[t], state = body([index.apply((x,), {"key": (t,)}) for x in inputs], state)
-            state = hand_over(state)
-    with setting("scope", run.outer):
-        return [ops.stack(column) for column in zip(*outputs)], state
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A graph has no cycles, yet Python would search it for some again and again as it grows."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class _FlatStep:
@@ -97,11 +63,11 @@ class _FlatStep:
 
     def __init__(self, step: Callable[[Any, Any], Any], xs: Any, state: Any) -> None:
         self.step, self.xs, self.state = step, xs, state
-        self.state_shapes = shapes(state)
+        self.state_shapes, self.masks = shapes(state), inner_masks(scan)
         self.output: Any = ...  # the first step's `y`, once there is one
 
     def __call__(self, x: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
-        result = self.step(rebuild(self.xs, x), rebuild(self.state, state))
+        result = self.masks.step(self.step, rebuild(self.xs, x), rebuild(self.state, state))
         if not (isinstance(result, tuple) and len(result) == 2):
             raise TypeError(f"A step returns the pair (y, state); got {shapes(result)}.")
         y, new_state = result
@@ -115,7 +81,7 @@ class _FlatStep:
         elif shapes(y) != self.output_shapes:
             raise ValueError(
                 f"Every step must give outputs of the same shapes: the first gave "
-                f"{self.output_shapes}, and step {context.scope.step} gave {shapes(y)}."
+                f"{self.output_shapes}, and step {here.scope.step} gave {shapes(y)}."
             )
         return _tensors(y, "y"), _tensors(new_state, "state")
 
@@ -137,13 +103,17 @@ def _tensors(value: Any, what: str, dtype: np.dtype | None = None) -> Tensors:
                     f"{what} is a list of tensors. Use a tuple for separate tensors, or mg.stack "
                     "to join them into one."
                 )
-            members[position] = as_tensor(
-                member, dtype if np.asarray(member).dtype.kind == "f" else None
-            )
+            is_float = np.asarray(member).dtype.kind == "f"
+            members[position] = as_tensor(member, dtype if is_float else None)
     return members
 
 
 def _check_steps(inputs: Tensors) -> None:
+    if not inputs:
+        raise ValueError(
+            "scan takes its number of steps from xs. To run without inputs, pass "
+            "xs=np.arange(steps), and let the step ignore its x."
+        )
     counts = {x.shape[:1] for x in inputs}
     if len(counts) != 1 or () in counts:
         raise ValueError(

@@ -130,7 +130,7 @@ class Captions:
 
 
 def _operations(stage: Stage) -> str:
-    names = [operation(node) for node in stage.nodes if node.inputs and not is_move(node)]
+    names = [made.name for node in stage.nodes if (made := operation(node)) and not is_move(node)]
     names = [name.replace("concatenate", "concat") for name in dict.fromkeys(names)]
     return ", ".join(names if len(names) <= 2 else ["…", names[-1]])
 

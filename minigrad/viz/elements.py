@@ -13,57 +13,61 @@ import numpy as np
 
 from ..autograd import ops
 from ..autograd.graph import Node
-from ..autograd.ops.indexing import ARRAY, index
+from ..autograd.ops.indexing import ROWS
+from ..autograd.primitive import Effect, Primitive
 
 Labels = Any  # an int for all of a value's elements, or an array that broadcasts to its shape
 
-COPIES = {"identity", "overwritten", "carry", "astype", "checked_ids"}
-MOVES = {"index", "reshape", "transpose", "broadcast_to", "stack", "concatenate"}
+
+def operation(node: Node) -> Primitive | None:
+    """The primitive that made a node, unless the graph has only its result."""
+    return node.primitive if node.inputs else None
 
 
-def operation(node: Node) -> str:
-    return node.primitive.name if node.primitive and node.inputs else "leaf"
+def has_effect(node: Node, *effects: Effect) -> bool:
+    return bool(node.inputs and node.primitive and node.primitive.effect in effects)
 
 
 def is_padding(node: Node) -> bool:
     """Whether this is `where(real, value, otherwise)`, with which `scan` skips padded rows."""
     function = node.scope.function
     in_padding = function is not None and function.name == "padding"
-    return in_padding and node.primitive is ops.where and bool(node.inputs)
+    return in_padding and operation(node) is ops.WHERE
 
 
 def is_copy(node: Node) -> bool:
-    return operation(node) in COPIES or is_padding(node)
+    return has_effect(node, Effect.COPIES, Effect.CHECKS) or is_padding(node)
 
 
 def is_lookup(node: Node) -> bool:
     """Whether this picks rows from a table, as an embedding does."""
-    is_rows = operation(node) == "index" and node.params["key"] == (ARRAY,)
+    is_rows = operation(node) is ops.INDEX and node.params["key"] == ROWS
     return is_rows and not node.inputs[0].inputs
 
 
 def is_move(node: Node) -> bool:
     """Whether this only rearranges. Lookups and joining features count as mathematics."""
-    name = operation(node)
-    if name == "concatenate":
+    if operation(node) is ops.CONCATENATE:
         return len(node.inputs) == 1 or node.params["axis"] < node.value.ndim - 1
-    return not is_lookup(node) if name in MOVES else is_copy(node)
+    return not is_lookup(node) if has_effect(node, Effect.VIEWS, Effect.JOINS) else is_copy(node)
 
 
 def is_mask(leaf: Node, reader: Node) -> bool:
     """Whether a constant picks or scales another value's elements, as dropout's does."""
-    if operation(reader) == "where":
+    if operation(reader) is ops.WHERE:
         return reader.inputs[0] is leaf
     return (
-        operation(reader) == "multiply" and bool(reader.scope.modules) and reader.inputs[1] is leaf
+        operation(reader) is ops.multiply
+        and bool(reader.scope.modules)
+        and reader.inputs[1] is leaf
     )
 
 
 def operands(node: Node) -> tuple[Node, ...]:
     """A node's inputs, without the masks of padding and the positions of an index."""
-    if node.primitive is index:
+    if node.primitive is ops.INDEX:
         return node.inputs if len(node.inputs) < 2 or is_lookup(node) else node.inputs[:1]
-    return node.inputs[1:2] if node.primitive is ops.where and is_padding(node) else node.inputs
+    return node.inputs[1:2] if node.primitive is ops.WHERE and is_padding(node) else node.inputs
 
 
 def underlying(node: Node) -> Node:
@@ -105,24 +109,10 @@ def distinct(labels: Labels) -> list[int]:
 
 def kept_axes(node: Node, position: int) -> dict[int, int]:
     """For each axis of an operand along which the operation mixes nothing, the result's axis."""
-    name, rank, result = operation(node), node.inputs[position].value.ndim, node.value.ndim
-    aligned = {axis: axis + result - rank for axis in range(rank)}
-    if node.primitive and node.primitive.elementwise:
-        return aligned
-    if name in ("sum", "max", "min"):
-        kept = [axis for axis in range(rank) if axis not in node.params["axis"]]
-        return {axis: axis if rank == result else new for new, axis in enumerate(kept)}
-    if name in ("concatenate", "cumsum"):
-        mixed = node.params["axis"]
-    elif name in ("matmul", "affine") and position == 0:
-        mixed = rank - 1
-    elif name == "matmul":
-        mixed = rank - 2
-    elif is_lookup(node) and position == 1:
-        return {axis: axis for axis in range(rank)}
-    else:
+    if not (node.primitive and node.primitive.layout):
         return {}
-    return {axis: new for axis, new in aligned.items() if axis != mixed}
+    shapes = (each.value.shape for each in node.inputs)
+    return node.primitive.layout(*shapes, **node.params).kept_axes[position]
 
 
 def carried(labels: np.ndarray, axes: dict[int, int], shape: tuple[int, ...]) -> Labels:

@@ -9,15 +9,12 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from ..autograd import ops
 from ..autograd.graph import Node
 from .elements import is_copy, is_lookup, is_move, operands, operation
 from .style import Markup, text, width
 
-SIGNS = {"add": "+", "subtract": "−", "multiply": "⊙", "divide": "/", "matmul": "@", "power": "^"}
-STRENGTHS = {"add": 1, "subtract": 1, "affine": 1, "multiply": 2, "divide": 2, "matmul": 2}
-STRENGTHS |= {"power": 3}
 ATOM = 4  # the strength of what never needs brackets
-SHORT_NAMES = {"sigmoid": "σ", "concatenate": "concat"}
 LONGEST_OPERAND = 5.6  # in ems
 
 Term = tuple[Markup, int]  # some text, and how strongly its outermost operation binds
@@ -48,22 +45,24 @@ class Formulas:
         return f"{self.numbers[node]} = {formula}" if node in self.numbers else formula
 
     def _operation(self, node: Node, place: object) -> Term:
-        name, inputs = operation(node), operands(node)
+        primitive, inputs = node.primitive, operands(node)
+        assert primitive
         if is_move(node) and len(inputs) == 1:
             return _moved(node, self._operand(inputs[0], ATOM, place)), ATOM
         if is_lookup(node):
             table, ids = (self._operand(each, ATOM, place) for each in inputs)
             return f"{table}[{ids}]", ATOM
-        if name == "affine":
+        if primitive is ops.AFFINE:
             x, weight, *bias = (self._operand(each, ATOM, place) for each in inputs)
             return " + ".join([f"{x} {weight}ᵀ", *bias]), 1 if bias else 2
-        if name in SIGNS and len(inputs) == 2:
-            strength = STRENGTHS[name]
-            left = self._operand(inputs[0], strength + (name == "power"), place)
-            right = self._operand(inputs[1], strength + 1, place)
-            is_scaling = name == "multiply" and not all(each.value.ndim for each in inputs)
-            return f"{left} {'·' if is_scaling else SIGNS[name]} {right}", strength
-        return self._function(SHORT_NAMES.get(name, name), list(inputs), place)
+        sign, strength = primitive.symbol or primitive.name, primitive.binding
+        if strength is None:
+            return self._function(sign, list(inputs), place)
+        if primitive is ops.multiply and not all(each.value.ndim for each in inputs):
+            sign = "·"
+        left = self._operand(inputs[0], ATOM if primitive is ops.power else strength, place)
+        right = self._operand(inputs[1], strength + 1, place)
+        return f"{left} {text(sign)} {right}", strength
 
     def _function(self, name: str, arguments: list[Node], place: object) -> Term:
         terms = [self._operand(each, 0, place) for each in arguments[:3]]
@@ -86,7 +85,7 @@ class Formulas:
     def _nameless(self, node: Node, strength: int | None, place: object) -> Markup:
         """A box's formula or its number. Without a `strength`, always the number."""
         if node not in self.terms:
-            return operation(node) if is_move(node) else "…"
+            return node.primitive.name if node.primitive and is_move(node) else "…"
         if self.places[node] != place:
             return "…"  # numbers start afresh in each step; the arrow shows which box is meant
         formula, own = self.terms[node]
@@ -107,13 +106,13 @@ def _moved(move: Node, term: Markup) -> Markup:
     """A term after a move. Changes of shape alone are not written."""
     if is_copy(move):
         return term
-    if operation(move) == "index":
+    if operation(move) is ops.INDEX:
         key = [_key_text(part) for part in move.params["key"]]
         is_features = len(key) == move.value.ndim > 1 and set(key[:-1]) == {":"}
         if is_features and not term.endswith("</SUB>"):
             return f"{term}<SUB>{key[-1]}</SUB>"
         return f"{term}[{', '.join(key)}]"
-    return term + "ᵀ" * (operation(move) == "transpose" and move.value.ndim == 2)
+    return f"{term}ᵀ" if operation(move) is ops.TRANSPOSE and move.value.ndim == 2 else term
 
 
 def _key_text(part: Any) -> str:

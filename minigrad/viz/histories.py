@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..autograd.backward import Gradients, pull_back, reaching, sweep
 from ..autograd.graph import Node
-from ..autograd.sweep import pull_back
 from ..autograd.tensor import Tensor
-from ..autograd.totals import Totals
+from ..autograd.versions import owner
 from . import plots
 from .loops import Loop
 from .recording import Recording
@@ -134,7 +133,6 @@ class RunHistory:
 
         result, source = loop.states[of][ran[end]], carry(wrt, start)
         between = [node for step in ran[start + 1 : end + 1] for node in loop.steps[step]]
-        path = _Path([source] if source else [], between)
         batch = result.value.shape[:1] if result.value.ndim > 1 else ()
         units = result.value.shape[len(batch) :]
         wrt_units = next(iter(loop.states[wrt].values())).value.shape[len(batch) :]
@@ -144,10 +142,10 @@ class RunHistory:
             seed = np.zeros_like(result.value)
             seed[row] = 1
             if start < end:
-                totals = Totals({result: loop.where_real(ran[end], seed, 0)})
+                seeds = {result: loop.where_real(ran[end], seed, 0)}
                 if held := carry(of, end - 1):  # a padded row's state is the one before
-                    totals.add(held, seed - loop.where_real(ran[end], seed, 0))
-                jacobian[row] = path.pull(totals)
+                    seeds[held] = seed - seeds[result]
+                jacobian[row] = _sum_at([source] if source else [], between, seeds)
             elif of == wrt:
                 jacobian[row] = seed
         return jacobian
@@ -164,26 +162,25 @@ class RunHistory:
             )
         self._need_gradients("contributions")
         recording, loop = self._recording, self._loop
-        itself = recording.copies.get(parameter.origin, parameter.origin)
-        versions = [
-            n for n in recording.order if n is itself or (n.owner and n.owner() is parameter)
-        ]
+        itself = owner(recording.copies.get(parameter.origin, parameter.origin))
+        versions = [node for node in recording.order if owner(node) is itself]
         # A step may use the weight through something made before the loop, such as its transpose.
-        outside = (n for n in recording.order if n.scope.run is loop.run.outer.run)
-        path = _Path(versions, outside)
-        users = [node for node in loop.step_of if not path.wanted.isdisjoint(node.inputs)]
+        outside = [node for node in recording.order if node.scope.run is loop.run.outer.run]
+        wanted = reaching(versions, outside)
+        outside = [node for node in outside if node in wanted]
+        users = [node for node in loop.step_of if not wanted.isdisjoint(node.inputs)]
         if not users:
             raise ValueError(
                 f"The steps of {self.name!r} do not use {parameter.name or 'this tensor'}. Each "
                 "layer and direction is a run with weights of its own: ask the run that has it."
             )
-        shares = {loop.step_of[node]: Totals({}) for node in users}
+        shares: dict[int, Gradients] = {loop.step_of[node]: {} for node in users}
         with np.errstate(all="ignore"):
             for node in filter(recording.shows_gradient, users):
-                pull_back(node, recording.gradient(node), path.wanted, shares[loop.step_of[node]])
+                pull_back(node, recording.gradient(node), wanted, shares[loop.step_of[node]])
         result = np.zeros((self.steps[-1] + 1, *parameter.shape), parameter.dtype)
         for step in list(shares):
-            result[step] = path.pull(shares.pop(step))
+            result[step] = _sum_at(versions, outside, shares.pop(step))
         return result
 
     def plot_gradients(
@@ -232,21 +229,7 @@ class RunHistory:
             )
 
 
-class _Path:
-    """The part of a graph that lies after some sources, for sweeping many times over."""
-
-    def __init__(self, sources: list[Node], candidates: Iterable[Node]) -> None:
-        self.sources, self.wanted = sources, set(sources)
-        self.nodes = []
-        for node in candidates:
-            if node.value.dtype.kind == "f" and not self.wanted.isdisjoint(node.inputs):
-                self.wanted.add(node)
-                self.nodes.append(node)
-
-    @np.errstate(all="ignore")
-    def pull(self, totals: Totals) -> Any:
-        """Send the gradients in `totals` back, and return the sum of what reaches the sources."""
-        for node in reversed(self.nodes):
-            if (grad := totals.pop(node)) is not None:
-                pull_back(node, grad, self.wanted, totals)
-        return sum(grad for grad in map(totals.pop, self.sources) if grad is not None)
+@np.errstate(all="ignore")
+def _sum_at(sources: list[Node], order: list[Node], seeds: Gradients) -> Any:
+    """Send the gradients in `seeds` back, and return the sum of what reaches the sources."""
+    return sum(sweep(order, seeds, set(sources)).values())

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..autograd import ops
-from ..autograd.context import Run, Scope
 from ..autograd.graph import Node
+from ..autograd.provenance import Run
 from .elements import is_move, is_padding, operands
 
 Series = dict[int, Node]  # one tensor of the step, at each step
@@ -51,7 +51,7 @@ class Loop:
             for node in self._own(step):
                 if (
                     node.name
-                    and node.primitive is not ops.carry
+                    and node.primitive is not ops.CARRY
                     and (node, node.name) not in listed
                 ):
                     found.setdefault(_unused(node.name, taken), {})[step] = node
@@ -64,7 +64,7 @@ class Loop:
         """A scan marks its states: each is the input of a `carry`."""
         for step in self.steps:
             for node in self._own(step):
-                if node.primitive is ops.carry and node.inputs:
+                if node.primitive is ops.CARRY and node.inputs:
                     name, state = node.params["state"], node.inputs[0]
                     self.carries[name, step] = node
                     state = state.inputs[1] if is_padding(state) else state
@@ -165,21 +165,12 @@ def find_loops(order: list[Node]) -> list[Loop]:
     steps: dict[Run, dict[int, list[Node]]] = {}
     starts: dict[Run, list[Node]] = {}
     for node in order:
-        for run, step in _places(node.scope):
+        for run, step in node.scope.places():
             if step is not None:
                 steps.setdefault(run, {}).setdefault(step, []).append(node)
-            elif node.primitive is ops.carry:
+            elif node.primitive is ops.CARRY:
                 starts.setdefault(run, []).append(node)
     return [Loop(run, steps[run], starts.get(run, [])) for run in steps]
-
-
-def _places(scope: Scope) -> list[tuple[Run, int | None]]:
-    """The run and step of a scope, after those of each run around that one."""
-    places: list[tuple[Run, int | None]] = []
-    while scope.run:
-        places.insert(0, (scope.run, scope.step))
-        scope = scope.run.outer
-    return places
 
 
 def _unused(name: str, taken: set[str]) -> str:

@@ -9,8 +9,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..autograd.context import Scope
 from ..autograd.graph import Node
+from ..autograd.provenance import Scope
+from ..autograd.versions import owner
 from .elements import is_mask
 from .style import Markup, symbol
 
@@ -24,8 +25,8 @@ def leaf_symbols(
 
     Leaves of one name get subscripts until they differ: their module, their run, or else a letter.
     """
-    first: dict[int, Node] = {}  # a tensor that was written to has had several nodes
-    same = {leaf: first.setdefault(id(leaf.owner or leaf), leaf) for leaf in readers}
+    first: dict[object, Node] = {}  # a tensor that was written to has had several nodes
+    same = {leaf: first.setdefault(owner(leaf), leaf) for leaf in readers}
     words = {leaf: _textbook(leaf.name or nameless(leaf, readers[leaf])) for leaf in first.values()}
 
     def clashes() -> Iterable[list[Node]]:

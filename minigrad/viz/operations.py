@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from ..autograd import ops
-from ..autograd.context import Scope
 from ..autograd.graph import Node
+from ..autograd.provenance import Scope
 from . import style
 from .choices import Steps, check_size, count, shown_steps, spans
 from .elements import Labels, distinct, is_move, moved, operands, operation, underlying
@@ -65,8 +65,8 @@ class Operations:
                 self.calls.setdefault(key, []).append(node)
             for each in node.inputs:
                 if each.inputs and not self.home(each) and self.home(node):
-                    is_whole = operation(node) not in ("index", "carry")
-                    if is_whole and operation(source := underlying(each)) == "stack":
+                    is_whole = operation(node) not in (ops.INDEX, ops.CARRY)
+                    if is_whole and operation(source := underlying(each)) is ops.STACK:
                         self.memories.add(source)
 
         self.boxes: dict[object, Operation] = {}
@@ -110,7 +110,7 @@ class Operations:
     def _is_step_input(self, node: Node) -> bool:
         """Whether this is `x[t]` in step t."""
         place = self.home(node)
-        if not place or operation(node) != "index" or self.home(node.inputs[0]):
+        if not place or operation(node) is not ops.INDEX or self.home(node.inputs[0]):
             return False
         is_step = any(type(part) is int and part == place[1] for part in node.params["key"])
         return is_step and node.inputs[0] not in self.starts
@@ -220,7 +220,7 @@ class Operations:
             return style.symbol(node.name, place[1] if place and node.inputs else None)
         if place and self._is_step_input(node):
             return style.symbol(underlying(node.inputs[0]).name or "x", place[1])
-        if operation(node) == "stack":
+        if operation(node) is ops.STACK:
             return self._sequence_symbol(node)
         return style.summary(node.value) if _is_number(node) else None
 
@@ -294,4 +294,4 @@ def _is_number(node: Node) -> bool:
 
 
 def _is_initial_carry(node: Node, starts: dict[Node, str]) -> bool:
-    return node in starts and node.primitive is ops.carry and bool(node.inputs)
+    return node in starts and node.primitive is ops.CARRY and bool(node.inputs)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
 
-from ..autograd.graph import Node, expansions, topological
-from ..autograd.sweep import sweep
+from ..autograd.backward import sweep
+from ..autograd.graph import Node, topological
+from ..autograd.idle import MAX_BYTES, MAX_OPERATIONS, Idle
 from ..autograd.tensor import Tensor
+from ..compiler.node import explicit_copy
 from .loops import Loop, find_loops
 
 
@@ -23,11 +24,23 @@ class Recording:
                 f"{caller} takes one Tensor, such as a loss or a layer's outputs; got "
                 f"{type(tensor).__name__}. Run the model, and pass a tensor that it gave."
             )
-        self.copies = _explicit(tensor.node)
+        self.copies = explicit_copy(tensor.node)
         self.root = self.copies.get(tensor.node, tensor.node)
         self.order = topological(self.root)
         self.has_gradients = bool(gradients) and tensor.size == 1 and tensor.dtype.kind == "f"
-        self._is_wanted: Callable[[Node], bool] = lambda node: node.value.dtype.kind == "f"
+        self._wanted: Iterable[Node] = self.order
+        self._refuse_cuts(caller)
+
+    def _refuse_cuts(self, caller: str) -> None:
+        """Before a cut, the graph lacks paths to the root. Runs that began after it are whole."""
+        cuts = [node for node in self.order if isinstance(node, Idle) and node.is_cut]
+        if cuts and not (self.loops and cuts[-1].serial < next(iter(self.loops[0].step_of)).serial):
+            raise RuntimeError(
+                f"{caller} needs the whole graph, and this one was cut. Where nothing requires a "
+                f"gradient, a chain is recorded for up to {MAX_OPERATIONS:,} operations outside "
+                f"time steps, or {MAX_BYTES >> 20:,} MB. Have the input require a gradient, or "
+                "start from a state that went through mg.detach."
+            )
 
     def focus_on(self, nodes: Iterable[Node]) -> None:
         """Save time and memory: keep only the gradients of these nodes, and of the states."""
@@ -35,7 +48,7 @@ class Recording:
         for loop in self.loops:
             wanted.update(loop.initial.values(), loop.carries.values())
             wanted.update(*(series.values() for series in loop.states.values()))
-        self._is_wanted = {node for node in wanted if node.value.dtype.kind == "f"}.__contains__
+        self._wanted = wanted
 
     @cached_property
     def loops(self) -> list[Loop]:
@@ -44,8 +57,9 @@ class Recording:
     @cached_property
     def _gradients(self) -> dict[Node, np.ndarray]:
         seeds = {self.root: np.ones_like(self.root.value)}
+        targets = {node for node in self._wanted if node.value.dtype.kind == "f"}
         with np.errstate(all="ignore"):  # an overflow is something to show, not to warn of
-            return dict(sweep(seeds, self._is_wanted))
+            return sweep(self.order, seeds, targets)
 
     def gradient(self, node: Node) -> np.ndarray:
         """The derivative of the root by a node, whether or not training would work it out."""
@@ -60,25 +74,6 @@ class Recording:
 
     def shows_gradient(self, node: Node) -> bool:
         return self.has_gradients and node.value.dtype.kind == "f"
-
-
-def _explicit(root: Node) -> dict[Node, Node]:
-    """The nodes to use in place of compiled scans, and of everything computed from them."""
-    stand_ins = expansions(root)
-    if not stand_ins:
-        return {}
-    names = {explicit: node.name for node, explicit in stand_ins.items() if node.name}
-    copies: dict[Node, Node] = {}
-
-    def current(node: Node) -> Node:
-        node = stand_ins.get(node, node)
-        return copies.get(node, node)
-
-    for node in topological(root, *stand_ins.values()):
-        inputs = tuple(map(current, node.inputs))
-        if node not in stand_ins and (inputs != node.inputs or node in names):
-            copies[node] = replace(node, inputs=inputs, name=names.get(node, node.name))
-    return copies | {node: current(node) for node in stand_ins}
 
 
 def norm(array: np.ndarray) -> float:

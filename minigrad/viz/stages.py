@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..autograd import ops
-from ..autograd.context import Call
 from ..autograd.graph import Node
+from ..autograd.provenance import Call
 from .elements import Labels, is_lookup, is_mask, is_move, operands, operation, underlying
 from .loops import Loop
 from .timeline import MIXED, Timeline
@@ -56,18 +56,21 @@ class Stages:
         for node in nodes:
             entries: list[Node] = []
             weights: list[Node] = []
-            name = operation(node)
+            primitive = operation(node)
             for position, operand in enumerate(operands(node)):
                 if operand in unweighed:
                     entries += unweighed[operand]
                 elif operand not in self.weights or operand in self.starts:
                     found.setdefault(operand, [])
                     entries.append(operand)
-                elif name not in ("add", "subtract") and (name, position) != ("affine", 2):
+                elif primitive not in (ops.add, ops.subtract) and (primitive, position) != (
+                    ops.AFFINE,
+                    2,
+                ):
                     weights += self.weights[operand]
             for entry in entries if weights else ():
                 found[entry] += weights
-            is_product = weights and name in ("affine", "matmul")
+            is_product = weights and primitive in (ops.AFFINE, ops.MATMUL)
             # A long sum would otherwise drag all its terms along, at a cost of T².
             is_long = len(entries) > 32
             # What multiplies a new state is not on the way to that state.
@@ -78,7 +81,7 @@ class Stages:
     def _find_weights(self) -> dict[Node, list[Node]]:
         """The weights, and the values made of nothing else, each with the weights in it."""
         timeline = self.timeline
-        products = [node for node in timeline.nodes if operation(node) == "affine"]
+        products = [node for node in timeline.nodes if operation(node) is ops.AFFINE]
         data = {underlying(node.inputs[0]) for node in products}
         matrices = {each for node in products for each in node.inputs[1:]}
         weights: dict[Node, list[Node]] = {}
@@ -88,7 +91,7 @@ class Stages:
                     weights[node] = [node]
             elif node.inputs[0] in timeline.place and node.inputs[0] not in weights:
                 continue  # the usual case, by far
-            elif node is not self.root and node.primitive is not ops.carry:
+            elif node is not self.root and node.primitive is not ops.CARRY:
                 inside = [weight for each in operands(node) for weight in weights.get(each, ())]
                 others = [each for each in operands(node) if each not in weights]
                 only_constants = all(not each.inputs and not each.value.ndim for each in others)
@@ -118,7 +121,7 @@ class Stages:
         cell: dict[Node, None] = {}
         for node in loop.steps[step]:
             if node in needed and node.inputs and node in self.readers and node not in self.weights:
-                is_own = node in self.states or node.primitive is ops.carry or not is_move(node)
+                is_own = node in self.states or node.primitive is ops.CARRY or not is_move(node)
                 if is_own or any(each in cell for each in operands(node)):
                     cell[node] = None
         return list(cell)
@@ -163,7 +166,7 @@ class Stages:
         """The stage that a loose operation is part of: its readers', unless that hides a head."""
         stages = {self.stage_of.get(reader) for reader in self.readers[node]}
         stage = stages.pop()
-        if stages or not stage or operation(node) == "concatenate":
+        if stages or not stage or operation(node) is ops.CONCATENATE:
             return None
         is_loss = stage.result is self.root and self.root.value.size == 1
         if stage.call and not (is_loss and not stage.result.scope.modules):
@@ -191,8 +194,8 @@ class Stages:
         if leaf in self.timeline.constants:
             return False
         if leaf.primitive is ops.detach:  # a cut, unless it only fills in for masked elements
-            return not all(reader.primitive is ops.where for reader in readers)
-        if leaf in origins or all(reader.primitive is ops.carry for reader in readers):
+            return not all(reader.primitive is ops.WHERE for reader in readers)
+        if leaf in origins or all(reader.primitive is ops.CARRY for reader in readers):
             return False
         if leaf.name or leaf.requires_grad:
             return True
@@ -201,4 +204,4 @@ class Stages:
 
 def origin(start: Node) -> Node:
     """The tensor that an initial state was taken from."""
-    return underlying(start.inputs[0] if start.primitive is ops.carry and start.inputs else start)
+    return underlying(start.inputs[0] if start.primitive is ops.CARRY and start.inputs else start)

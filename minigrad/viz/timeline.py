@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..autograd.context import Call
 from ..autograd.graph import Node
+from ..autograd.provenance import Call
 from .elements import Labels, carried, compact, is_copy, is_move, kept_axes, moved, operands
 from .loops import Loop
 from .recording import Recording

@@ -7,10 +7,17 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.autograd.graph import MAX_IDLE_DEPTH, topological
+from minigrad.autograd import idle
+from minigrad.autograd.graph import topological
 from tests.autograd.checking import leaf
 
 pytestmark = pytest.mark.usefixtures("no_cycle_collector")
+LIMIT = 64
+
+
+@pytest.fixture
+def low_limit(monkeypatch):
+    monkeypatch.setattr(idle, "MAX_OPERATIONS", LIMIT)
 
 
 def watch(tensor):
@@ -67,7 +74,7 @@ def test_a_prediction_fed_back_does_not_chain_graphs_without_end():
     embed, head, token = nn.Embedding(4, 3), nn.Linear(3, 4), mg.tensor([0])
     sizes = []
     for _ in range(2):
-        for _ in range(2 * MAX_IDLE_DEPTH):
+        for _ in range(2 * LIMIT):
             token = head(embed(token)).argmax(-1)
             sizes.append(len(topological(token.node)))
     assert max(sizes) == max(sizes[: len(sizes) // 2])
@@ -81,21 +88,21 @@ def test_plain_work_without_gradients_keeps_no_graph():
 
 
 @pytest.mark.parametrize("recurrent", [False, True])
-def test_a_frozen_layer_in_an_endless_loop_keeps_a_bounded_graph(recurrent, on_backend):
+def test_a_frozen_layer_in_an_endless_loop_keeps_a_bounded_graph(recurrent, on_backend, low_limit):
     layer = on_backend(nn.RNN(3, 5)) if recurrent else nn.Linear(5, 5)
     for parameter in layer.parameters():
         parameter.requires_grad = False
     h, sizes = mg.ones(1, 5), []
-    for _ in range(4 * MAX_IDLE_DEPTH):
+    for _ in range(4 * LIMIT):
         h = layer(np.ones((2, 3)), h)[1] if recurrent else layer(h)
         sizes.append(len(topological(h.node)))
     assert max(sizes) <= 1.1 * max(sizes[: len(sizes) // 2])
 
 
-def test_cutting_an_idle_graph_changes_no_gradient():
+def test_cutting_an_idle_graph_changes_no_gradient(low_limit):
     frozen, w = nn.Tanh(), leaf(2)
     h, expected = mg.tensor(np.array(1.0)), 1.0
-    for _ in range(3 * MAX_IDLE_DEPTH):
+    for _ in range(3 * LIMIT):
         h, expected = frozen(h), np.tanh(expected)
     (h * w).backward()
     assert w.grad == pytest.approx(expected)

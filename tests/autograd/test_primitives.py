@@ -10,7 +10,7 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad.autograd import ops
 from minigrad.autograd.graph import topological
-from minigrad.autograd.primitive import PRIMITIVES
+from minigrad.autograd.ops import PRIMITIVES
 from tests.autograd.checking import assert_close, assert_first_order, assert_second_order, leaf
 
 
@@ -126,7 +126,7 @@ CASES = {
         ]
     ],
     # These have no derivative.
-    "sign": [Case(ops.sign, np.sign)],
+    "sign": [Case(ops.elementwise.sign, np.sign)],
     "detach": [Case(mg.detach, np.positive)],
     "argmax": [alike(lambda x: x.argmax(1)), alike(lambda x: x.argmax())],
     "equal": [alike(lambda x: x == x[0])],

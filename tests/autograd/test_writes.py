@@ -1,10 +1,12 @@
 """A write takes effect on later operations, and never on a graph that is already recorded."""
 
+import operator
+
 import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad import optim
+from minigrad import nn, optim
 from tests.autograd.checking import assert_close, leaf
 
 
@@ -81,15 +83,77 @@ def test_a_write_to_a_result_leaves_its_rule_alone():
     assert (x.grad, y.item()) == (1, 50)
 
 
-@pytest.mark.parametrize(
-    "derive", [mg.detach, mg.transpose, lambda x: x[:], lambda x: x.reshape(2)]
-)
-def test_a_write_to_a_derived_tensor_leaves_the_recorded_source_alone(derive):
+WRITES = {
+    "item": lambda t: operator.setitem(t.data, ..., 5),
+    "whole": lambda t: setattr(t, "data", np.full(t.shape, 5.0)),
+    "in place": lambda t: operator.imul(t.data, 2),
+    "through a view": lambda t: operator.setitem(t.data[:], 0, 5),
+    "ufunc": lambda t: np.add.at(t.data, 0, 1),
+}
+VIEWS = [mg.transpose, mg.flip, lambda x: x[:], lambda x: x[[0]], lambda x: x.reshape(2)]
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("derive", VIEWS)
+def test_a_write_to_a_slice_is_refused_since_its_source_would_not_get_it(
+    derive, write, requires_grad
+):
+    x = mg.tensor([3.0, 3.0], requires_grad=requires_grad)
+    with pytest.raises(ValueError, match=r"p\.data\[rows\] = v"):
+        WRITES[write](derive(x))
+    assert_close(x, [3, 3])
+
+
+def test_the_data_of_a_slice_can_be_read_and_copied():
+    data = leaf([1, 2, 3])[1:].data
+    copy = data.copy()
+    copy[0] = 7
+    copy += 1
+    assert (repr(data), (data * 2).tolist(), copy.tolist()) == ("array([2., 3.])", [4, 6], [8, 4])
+
+
+def test_a_detached_tensor_takes_a_write_only_if_someone_has_it():
     x = leaf([3, 3])
-    y = (x * x).sum()
-    derive(x).data[...] = 5
+    y, state = (x * x).sum(), x.detach()
+    state.data[0] = 0
+    with pytest.raises(ValueError, match="read-only"):
+        x.detach().data[0] = 0
     y.backward()
+    assert_close(state, [0, 3])
     assert_close(x.grad, [6, 6])
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda t: np.fill_diagonal(t, 1),
+        lambda t: np.copyto(t, 1),
+        lambda t: np.copyto(dst=t, src=1),
+        lambda t: np.put(t, 0, 1),
+        lambda t: np.putmask(t, np.eye(2), 1),
+        lambda t: np.clip(t, 1, 2, out=t),
+        lambda t: np.dot(np.eye(2), np.eye(2), t),
+        lambda t: np.cumsum(np.eye(2), 0, out=t),
+    ],
+)
+def test_a_numpy_function_that_writes_is_refused(write):
+    t = mg.zeros(2, 2, dtype="float64")
+    with pytest.raises(TypeError, match=r"t\.data"):
+        write(t)
+    assert not t.numpy().any()
+
+
+@pytest.mark.parametrize("update", [operator.imul, operator.isub, operator.imatmul])
+@pytest.mark.parametrize("frozen_at_birth", [False, True])
+def test_a_frozen_parameter_changes_in_place_as_a_trained_one_does(update, frozen_at_birth):
+    p = nn.Parameter([[3.0]], requires_grad=not frozen_at_birth)
+    p.requires_grad, two = False, np.array([[2.0]])
+    with pytest.raises(RuntimeError, match="no_grad"):
+        update(p, two)
+    with mg.no_grad():
+        update(p, two)
+    assert_close(p, update(np.array([[3.0]]), two))
 
 
 @pytest.mark.parametrize("as_tensor", [False, True])
@@ -154,6 +218,44 @@ def test_a_graph_from_before_a_step_is_refused_and_no_gradient_changes(step, dif
     with pytest.raises(RuntimeError, match=r"p has been stepped.*mg\.detach"):
         differentiate(y, p)
     assert (other.grad, p.grad, another.grad) == (None, 1, None)
+
+
+def step_by_assignment(p):
+    p.data = p.data - 0.25 * p.grad
+
+
+def step_element_by_element(p):
+    p.data[...] = p.item() - 0.25 * p.grad
+
+
+@pytest.mark.parametrize("step", [step_through_data, step_by_assignment, step_element_by_element])
+@pytest.mark.parametrize("by_backward", [True, False])
+def test_a_forgotten_detach_is_caught_with_updates_by_hand(step, by_backward, scan):
+    w = leaf(0.5)
+
+    def window(h):
+        _, h = scan(lambda x, h: (h, w * h + x), np.ones(3), h)
+        if by_backward:
+            w.grad = None
+            h.backward()
+        else:
+            w.grad = mg.grad(h, w)[0]
+        step(w)
+        return h
+
+    h = window(window(np.zeros(())).detach())
+    with pytest.raises(RuntimeError, match=r"mg\.detach"):
+        window(h)
+
+
+def test_a_graph_of_two_versions_can_be_differentiated_twice():
+    x = leaf(3)
+    before = x * x
+    x.data = 5.0
+    total = before + x * x
+    total.backward()
+    total.backward()
+    assert x.grad == 2 * (6 + 10)
 
 
 def test_a_stale_graph_is_noticed_after_any_number_of_steps_and_writes():

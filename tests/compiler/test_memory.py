@@ -1,7 +1,5 @@
 """What a compiled run keeps, and how much it needs at its peak."""
 
-import gc
-
 import numpy as np
 import pytest
 
@@ -63,5 +61,5 @@ def test_the_cache_holds_no_data_and_reference_counts_free_a_run(compiled, alloc
 
     work(3)  # imports, and the code that all programs share
     one_state = 50 * 601 * 8
-    assert allocated(lambda: (work(601), gc.collect()))[0] < one_state
-    assert allocated(lambda: work(601))[0] < one_state
+    for call in ("first", "later"):
+        assert allocated(lambda: work(601))[0] < one_state, call

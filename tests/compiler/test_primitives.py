@@ -1,10 +1,13 @@
 """Every primitive in the engine's table, inside a compiled step."""
 
+import functools
+
 import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.autograd.primitive import PRIMITIVES
+from minigrad.autograd import apply
+from minigrad.autograd.ops import PRIMITIVES
 from tests.autograd.test_primitives import CASES
 from tests.compiler.comparing import assert_same_scan, program_of, variable
 
@@ -69,8 +72,8 @@ SPECIAL = {
 def applied(name, a, b):
     primitive = PRIMITIVES[name]
     if name in SPECIAL:
-        return SPECIAL[name](primitive, a, b)
-    return primitive(*[a, b][: len(primitive.rules) or 1])
+        return SPECIAL[name](functools.partial(apply, primitive), a, b)
+    return apply(primitive, *[a, b][: len(primitive.rules) or 1])
 
 
 ELEMENTWISE = [name for name, primitive in PRIMITIVES.items() if primitive.elementwise]

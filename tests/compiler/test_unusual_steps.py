@@ -148,8 +148,9 @@ def test_dtypes(name, backend, rng):
     step, dtype, start = DTYPES[name]
     values = rng.integers(-2, 3, (4, 2, 3)).astype(dtype)
     xs, h = mg.tensor(values, requires_grad=dtype in ("float32", "float64")), variable(rng, 2, 3)
-    leaves = [xs, h]
-    assert_same(lambda backend: mg.scan(step, xs, start(h), backend=backend), backend, leaves)
+    if name.startswith("a float32 state"):  # its gradient has only that precision
+        h = variable(rng, 2, 3, dtype="float32")
+    assert_same(lambda backend: mg.scan(step, xs, start(h), backend=backend), backend, [xs, h])
 
 
 def test_true_and_one_are_different_indices(rng):

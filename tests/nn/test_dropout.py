@@ -1,5 +1,7 @@
 """Dropout: plain, between layers, and locked across the steps of a run."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -9,9 +11,8 @@ from tests.autograd.checking import assert_close, leaf, weighted_sum
 from tests.nn.models import BATCH, HIDDEN, INPUTS, STEPS, each_kind, make, random_states
 
 
-@pytest.mark.parametrize("kind", [nn.Dropout, nn.LockedDropout])
-def test_values_are_dropped_at_the_rate_and_the_rest_scaled(kind):
-    x, drop = leaf(np.ones(10_000), "float32"), kind(0.75)
+def test_values_are_dropped_at_the_rate_and_the_rest_scaled():
+    x, drop = leaf(np.ones(10_000), "float32"), nn.Dropout(0.75)
     y = drop(x)
     y.sum().backward()
     assert y.dtype == np.float32 and set(y.numpy()) == {0, 4}
@@ -48,12 +49,75 @@ def test_a_locked_mask_lasts_for_one_use_in_one_scan(scan, reverse):
     assert len(np.unique(masks, axis=0)) == 4
 
 
-def test_a_locked_mask_lasts_for_a_loop_under_timestep():
-    drop, masks = nn.LockedDropout(0.5), []
-    for t in [0, 1, 2, 0]:
-        with mg.timestep(t):
-            masks.append(drop(np.ones(50)).numpy().tolist())
-    assert masks[0] == masks[1] == masks[2] != masks[3]
+class ShowsItsMask(nn.Cell):
+    def __init__(self, *sizes):
+        super().__init__(*sizes)
+        self.drop = nn.LockedDropout(0.5)
+
+    def forward(self, x, h):
+        return self.drop(x) + 0 * h
+
+
+def first_seen(masks):
+    """For each mask, the position of the first that equals it."""
+    listed = [mask.numpy().tolist() for mask in masks]
+    return [listed.index(mask) for mask in listed]
+
+
+@pytest.mark.parametrize("shape", [(50,), (2, 50)])
+@pytest.mark.parametrize("recording", [contextlib.nullcontext, mg.no_grad])
+@pytest.mark.parametrize("label", [contextlib.nullcontext, mg.timestep])
+def test_a_locked_mask_lasts_while_a_cell_goes_on_from_its_own_state(label, recording, shape):
+    cell, h, masks = ShowsItsMask(50, 50), None, []
+    for t in range(7):
+        with label(t), recording():
+            h = cell(np.ones(shape), {3: mg.detach(h), 5: None}.get(t, h))
+        masks.append(h)
+    assert first_seen(masks) == [0, 0, 0, 3, 3, 5, 5]
+    assert set(h.numpy().flat) == {0, 2}
+
+
+def test_two_sequences_that_take_turns_keep_their_masks_and_another_cell_has_its_own():
+    cell, other, x = ShowsItsMask(50, 50), ShowsItsMask(50, 50), np.ones(50)
+    a, b = cell(x), cell(x)
+    assert first_seen([a, b, cell(x, a), cell(x, b), other(x, a)]) == [0, 1, 0, 1, 4]
+
+
+def test_a_layer_that_goes_on_from_its_own_state_gives_the_whole_run(on_backend, rng):
+    layer = on_backend(make("lstm", num_layers=2, recurrent_dropout=0.5))
+    x = rng.normal(size=(STEPS, BATCH, INPUTS))
+    mg.manual_seed(1)
+    whole, _ = layer(x)
+    mg.manual_seed(1)
+    _, state = layer(x[:2])
+    assert_close(layer(x[2:], state)[0], whole[2:])
+    assert not np.allclose(layer(x[2:], mg.detach(state))[0].numpy(), whole[2:].numpy())
+
+
+def test_a_cell_within_a_scan_keeps_its_mask(scan):
+    cell = ShowsItsMask(50, 50)
+    ys, _ = scan(lambda x, h: (cell(x, h),) * 2, np.ones((4, 1, 50)), mg.zeros(1, 50))
+    assert first_seen(ys) == [0, 0, 0, 0]
+
+
+def test_a_layer_that_starts_anew_at_each_step_draws_anew_and_so_cannot_be_compiled():
+    inner = nn.Recurrent(ShowsItsMask, 50, 50)
+
+    def step(word, h):
+        return inner(word)[1], h
+
+    assert first_seen(mg.scan(step, np.ones((3, 2, 50)), 0.0)[0]) == [0, 1, 2]
+    with pytest.raises(mg.compiler.CompileError, match="random"):
+        mg.scan(step, np.ones((3, 2, 50)), 0.0, backend="numpy")
+
+
+@pytest.mark.parametrize("label", [contextlib.nullcontext, mg.timestep])
+@pytest.mark.parametrize("shape", [(5, 2, 32), (5, 32)])
+def test_locked_dropout_outside_a_cell_cannot_know_the_steps(shape, label):
+    drop = nn.LockedDropout(0.5)
+    with label(0), pytest.raises(RuntimeError, match=r"inside an nn\.Cell.*nn\.Dropout"):
+        drop(mg.ones(shape))
+    assert_close(drop.eval()(mg.ones(shape)), np.ones(shape))
 
 
 def test_dropout_acts_between_layers_only_and_anew_at_each_step(on_backend):

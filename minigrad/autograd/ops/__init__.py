@@ -1,68 +1,29 @@
-"""The operations. Each primitive stands beside its derivative rules."""
+"""The operations. Each primitive is declared once, with its rules, in the file for its kind.
+
+What a file lists in `__all__` is public. The primitives behind those functions are in capitals.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..primitive import PRIMITIVES
-from .elementwise import (
-    abs,
-    add,
-    astype,
-    bitwise_and,
-    bitwise_or,
-    carry,
-    clip,
-    cos,
-    detach,
-    divide,
-    equal,
-    exp,
-    greater,
-    greater_equal,
-    identity,
-    invert,
-    less,
-    less_equal,
-    log,
-    log1p,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    not_equal,
-    overwritten,
-    power,
-    relu,
-    sigmoid,
-    sign,
-    sin,
-    softplus,
-    sqrt,
-    subtract,
-    tanh,
-    where,
-)
-from .indexing import getitem
-from .products import matmul
-from .reductions import argmax, cumsum, log_softmax, logsumexp, max, mean, min, softmax, sum, var
-from .shapes import (
-    broadcast_to,
-    concatenate,
-    expand_dims,
-    flip,
-    reshape,
-    split,
-    squeeze,
-    stack,
-    swapaxes,
-    transpose,
-)
+from .declaring import PRIMITIVES
+from .elementwise import *
+from .elementwise import CARRY, WHERE, astype, bitwise_and, bitwise_or, detach, identity, invert
+from .indexing import INDEX, SCATTER, getitem
+from .products import *
+from .products import AFFINE, MATMUL
+from .reductions import *
+from .reductions import MAX, MIN, SUM
+from .shapes import *
+from .shapes import BROADCAST_TO, CONCATENATE, RESHAPE, STACK, TRANSPOSE
 
 # What a NumPy ufunc does when it meets a tensor.
 UFUNCS: dict[Any, Callable[..., Any]] = {
-    **{each.forward: each for each in PRIMITIVES.values() if isinstance(each.forward, np.ufunc)},
+    **{
+        p.forward: p for p in PRIMITIVES.values() if isinstance(p.forward, np.ufunc) and callable(p)
+    },
     np.matmul: matmul,
     np.positive: identity,
     np.square: lambda x: x * x,

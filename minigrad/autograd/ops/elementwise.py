@@ -1,27 +1,40 @@
-"""Operations on each element. In the rules, `g` is the gradient of the result `y`."""
+"""Operations on each element. In the rules, `g` is the gradient of the result `y`.
+
+`c` is the operation in C, for the native backend; compiler/native/vector.h has its functions.
+It may be left out, and a compiled step that uses the operation then runs on NumPy.
+"""
 
 from __future__ import annotations
 
-from functools import partial
-from typing import Any
+from typing import overload
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from ..context import composite
-from ..primitive import Primitive, Value, builtin
-from ..tensor import GRADIENT_DTYPES, Tensor
+from ..primitive import Effect, Value
+from ..promotion import GRADIENT_DTYPES
+from ..provenance import composite
+from ..tensor import Tensor, apply
+from .declaring import ELEMENTWISE, Array, NoTensor, Unary, binary, builtin, unary, unchanged
 
-pointwise = partial(builtin, elementwise=True)
-
-
-def unchanged(first: Value, *others: Value, **labels: Any) -> Value:
-    return first
+# fmt: off
+__all__ = [
+    "abs", "add", "clip", "cos", "divide", "equal", "exp", "greater", "greater_equal", "less",
+    "less_equal", "log", "log1p", "maximum", "minimum", "multiply", "negative", "not_equal",
+    "power", "relu", "sigmoid", "sin", "softplus", "sqrt", "subtract", "tanh", "where",
+]
+# fmt: on
 
 
 @np.errstate(over="ignore")  # 1 / (1 + inf) is the right answer
 def _sigmoid(x: Value) -> Value:
-    return np.reciprocal(np.exp(np.multiply(x, -1.0)) + 1.0)
+    y = np.exp(-x)
+    y += 1
+    return np.reciprocal(y)
+
+
+def _softplus(x: Value) -> Value:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
 def _power_by_base(g: Value, y: Value, a: Value, b: Value) -> Value:
@@ -32,71 +45,75 @@ def _power_by_exponent(g: Value, y: Value, a: Value, b: Value) -> Value:
     return g * (y * log(where(a == 0, 1, a)))  # 0**b is flat
 
 
-def _winner_takes(g: Value, y: Value, mine: Value, other: Value) -> Value:
-    return where(mine == other, g / 2, where(mine == y, g, 0))  # a tie is split evenly
+def _if_first_wins(g: Value, y: Value, a: Value, b: Value) -> Value:
+    return where(a == b, g / 2, where(a == y, g, 0))  # a tie is split evenly
 
 
-def _second_takes(g: Value, y: Value, a: Value, b: Value) -> Value:
-    return _winner_takes(g, y, b, a)
+def _if_second_wins(g: Value, y: Value, a: Value, b: Value) -> Value:
+    return _if_first_wins(g, y, b, a)
 
 
-add = pointwise("add", np.add, lambda g, y, a, b: g, lambda g, y, a, b: g)
-subtract = pointwise("subtract", np.subtract, lambda g, y, a, b: g, lambda g, y, a, b: -g)
-multiply = pointwise("multiply", np.multiply, lambda g, y, a, b: g * b, lambda g, y, a, b: g * a)
-divide = pointwise("divide", np.divide, lambda g, y, a, b: g / b, lambda g, y, a, b: g * (-y / b))
-power = pointwise("power", np.power, _power_by_base, _power_by_exponent)
-maximum = pointwise("maximum", np.maximum, _winner_takes, _second_takes)
-minimum = pointwise("minimum", np.minimum, _winner_takes, _second_takes)
+# Each declaration has the forward function, then the rules, and then the other facts.
+# fmt: off
+add = binary("add", np.add, lambda g, y, a, b: g, lambda g, y, a, b: g,
+             symbol="+", binding=1, c="{0} + {1}")
+subtract = binary("subtract", np.subtract, lambda g, y, a, b: g, lambda g, y, a, b: -g,
+                  symbol="−", binding=1, c="{0} - {1}")
+multiply = binary("multiply", np.multiply, lambda g, y, a, b: g * b, lambda g, y, a, b: g * a,
+                  symbol="⊙", binding=2, c="{0} * {1}")
+divide = binary("divide", np.divide, lambda g, y, a, b: g / b, lambda g, y, a, b: g * (-y / b),
+                symbol="/", binding=2, c="{0} / {1}")
+power = binary("power", np.power, _power_by_base, _power_by_exponent,
+               symbol="^", binding=3, c="v_power({0}, {1}, m)")
+maximum = binary("maximum", np.maximum, _if_first_wins, _if_second_wins, c="v_maximum({0}, {1})")
+minimum = binary("minimum", np.minimum, _if_first_wins, _if_second_wins, c="v_minimum({0}, {1})")
 
-negative = pointwise("negative", np.negative, lambda g, y, x: -g)
-exp = pointwise("exp", np.exp, lambda g, y, x: g * y)
-log = pointwise("log", np.log, lambda g, y, x: g / x)
-log1p = pointwise("log1p", np.log1p, lambda g, y, x: g / (1 + x))
-sqrt = pointwise("sqrt", np.sqrt, lambda g, y, x: g / (2 * y))
-abs = pointwise("abs", np.abs, lambda g, y, x: g * sign(x))
-sin = pointwise("sin", np.sin, lambda g, y, x: g * cos(x))
-cos: Primitive = pointwise("cos", np.cos, lambda g, y, x: g * -sin(x))
-tanh = pointwise("tanh", np.tanh, lambda g, y, x: g * (1 - y * y))
-sigmoid = pointwise("sigmoid", _sigmoid, lambda g, y, x: g * (y * (1 - y)))
-relu = pointwise("relu", lambda x: np.maximum(x, 0), lambda g, y, x: where(y > 0, g, 0))
-softplus = pointwise(
-    "softplus",
-    lambda x: np.maximum(x, 0) + np.log1p(np.exp(-1.0 * np.abs(x))),
-    lambda g, y, x: g * sigmoid(x),
-)
+negative = unary("negative", np.negative, lambda g, y, x: -g, c="-{0}")
+abs = unary("abs", np.abs, lambda g, y, x: g * sign(x), c="v_abs({0})")
+relu = unary("relu", lambda x: np.maximum(x, 0), lambda g, y, x: where(y > 0, g, 0),
+             c="v_maximum({0}, splat(0))")
+exp = unary("exp", np.exp, lambda g, y, x: g * y, needs_floats=True, c="v_exp({0})")
+log = unary("log", np.log, lambda g, y, x: g / x, needs_floats=True, c="LIBM(log, {0})")
+log1p = unary("log1p", np.log1p, lambda g, y, x: g / (1 + x),
+              needs_floats=True, c="LIBM(log1p, {0})")
+sqrt = unary("sqrt", np.sqrt, lambda g, y, x: g / (2 * y), needs_floats=True, c="LIBM(sqrt, {0})")
+sin = unary("sin", np.sin, lambda g, y, x: g * cos(x), needs_floats=True, c="LIBM(sin, {0})")
+cos: Unary = unary("cos", np.cos, lambda g, y, x: g * -sin(x),
+                   needs_floats=True, c="LIBM(cos, {0})")
+tanh = unary("tanh", np.tanh, lambda g, y, x: g * (1 - y * y), needs_floats=True, c="v_tanh({0})")
+sigmoid = unary("sigmoid", _sigmoid, lambda g, y, x: g * (y * (1 - y)),
+                needs_floats=True, symbol="σ", c="v_sigmoid({0})")
+softplus = unary("softplus", _softplus, lambda g, y, x: g * sigmoid(x),
+                 needs_floats=True, c="v_softplus({0}, m)")
 
-where: Primitive = pointwise(
-    "where",
-    np.where,
-    None,
-    lambda g, y, condition, a, b: where(condition, g, 0),
-    lambda g, y, condition, a, b: where(condition, 0, g),
-)
+WHERE = builtin("where", np.where, None,
+                lambda g, y, condition, a, b: where(condition, g, 0),
+                lambda g, y, condition, a, b: where(condition, 0, g),
+                **ELEMENTWISE, c="PICK({0} != 0, {1}, {2})")
+# fmt: on
 
 # These have no rule: their results are flat wherever they are continuous.
-sign: Primitive = pointwise("sign", np.sign)
-equal = pointwise("equal", np.equal)
-not_equal = pointwise("not_equal", np.not_equal)
-less = pointwise("less", np.less)
-less_equal = pointwise("less_equal", np.less_equal)
-greater = pointwise("greater", np.greater)
-greater_equal = pointwise("greater_equal", np.greater_equal)
-bitwise_and = pointwise("bitwise_and", np.bitwise_and)
-bitwise_or = pointwise("bitwise_or", np.bitwise_or)
-invert = pointwise("invert", np.invert)
+sign: Unary = unary("sign", np.sign, c="v_sign({0})")
+equal = binary("equal", np.equal, c="TRUTH({0} == {1})")
+not_equal = binary("not_equal", np.not_equal, c="TRUTH({0} != {1})")
+less = binary("less", np.less, c="TRUTH({0} < {1})")
+less_equal = binary("less_equal", np.less_equal, c="TRUTH({0} <= {1})")
+greater = binary("greater", np.greater, c="TRUTH({0} > {1})")
+greater_equal = binary("greater_equal", np.greater_equal, c="TRUTH({0} >= {1})")
+bitwise_and = binary("bitwise_and", np.bitwise_and, c="{0} * {1}")
+bitwise_or = binary("bitwise_or", np.bitwise_or, c="v_maximum({0}, {1})")
+invert = unary("invert", np.invert, c="1 - {0}")
+
+# These change no value. CARRY marks where `scan` hands a state to the next step.
+identity = unary("identity", unchanged, unchanged, effect=Effect.COPIES)
+detach = unary("detach", unchanged, effect=Effect.COPIES, detaches=True)
+CARRY = builtin("carry", unchanged, unchanged, **ELEMENTWISE, effect=Effect.COPIES)
+
+# The sweep casts every gradient to its operand's dtype, which leaves nothing for this rule to do.
+ASTYPE = builtin("astype", np.asarray, unchanged, **ELEMENTWISE, effect=Effect.COPIES, c="{0}")
 
 
-# These change no value. They mark a place in the graph.
-identity = pointwise("identity", unchanged, unchanged)
-overwritten = pointwise("overwritten", unchanged, unchanged)  # a result's `.data` was written to
-carry = pointwise("carry", unchanged, unchanged)  # `scan` hands a state to the next step
-detach = pointwise("detach", unchanged, keeps_inputs=False)
-
-# The sweep casts every gradient to its operand's dtype, which leaves nothing for the rule to do.
-_astype = pointwise("astype", lambda x, dtype: np.asarray(x, dtype), unchanged)
-
-
-def astype(x: Value, dtype: DTypeLike) -> Value:
+def astype(x: Array, dtype: DTypeLike) -> Array:
     """The same values in another dtype."""
     dtype = np.dtype(dtype)
     drops_gradient = dtype.kind == "f" and dtype not in GRADIENT_DTYPES
@@ -105,12 +122,21 @@ def astype(x: Value, dtype: DTypeLike) -> Value:
             f"Cannot cast to {dtype}: tensors hold real numbers, and gradients exist for float32 "
             "and float64 only. Use t.numpy().astype(...) for the values alone."
         )
-    return _astype(x, dtype=dtype)
+    return apply(ASTYPE, x, dtype=dtype)
+
+
+@overload
+def where(condition: NoTensor, a: NoTensor, b: NoTensor) -> np.ndarray: ...
+@overload
+def where(condition: ArrayLike, a: ArrayLike, b: ArrayLike) -> Tensor: ...
+def where(condition: Value, a: Value, b: Value) -> Value:
+    """`a` where the condition holds, and `b` elsewhere."""
+    return apply(WHERE, condition, a, b)
 
 
 @composite
-def clip(x: Value, min: Value = None, max: Value = None) -> Value:
+def clip(x: Array, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
     """Limit values to [min, max]. A value on a bound keeps its gradient."""
     if min is not None:
-        x = where(less(x, min), min, x)
-    return x if max is None else where(greater(x, max), max, x)
+        x = apply(WHERE, apply(less, x, min), min, x)
+    return x if max is None else apply(WHERE, apply(greater, x, max), max, x)

@@ -11,14 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from ..primitive import Deferred, Value, builtin
-from ..tensor import Tensor
+from ..deferred import Deferred
+from ..primitive import Effect, Layout, Shape, Value
+from ..tensor import Tensor, apply
+from .declaring import builtin
 
 # An index is a static `key` of integers and slices. Index arrays are operands of the node, and
 # the key holds this mark in the place of each.
 ARRAY = "array"
 Key = tuple[Any, ...]
-Shape = tuple[int, ...]
+ROWS = (ARRAY,)  # the key of `table[ids]`
+ALL = slice(None)
 
 
 class Flag(Enum):
@@ -34,18 +37,21 @@ class Patch(Deferred):
     """A gradient that is zero outside one index. Many of them are added into one buffer;
     spelling out the zeros for each `x[t]` of a loop would cost T²."""
 
-    __slots__ = ("arrays", "key", "shape", "size", "values")
+    __slots__ = ("arrays", "key", "size", "values", "whole")
 
     def __init__(self, values: Value, key: Key, arrays: Sequence[Value], shape: Shape) -> None:
         self.values, self.key, self.arrays = values, key, arrays
-        self.shape, self.size = shape, values.size
+        self.whole, self.size = shape, values.size
 
     @staticmethod
     def total(shares: Sequence[Patch]) -> Value:
         if isinstance(shares[0].values, Tensor):
             operands = [operand for each in shares for operand in (each.values, *each.arrays)]
-            return scatter(*operands, keys=[each.key for each in shares], shape=shares[0].shape)
-        shape, values = shares[0].shape, shares[0].values
+            keys = tuple(each.key for each in shares)
+            return apply(SCATTER, *operands, keys=keys, shape=shares[0].whole)
+        shape, values = shares[0].whole, shares[0].values
+        if _cover_the_last_axis(shares):
+            return np.concatenate([each.values for each in reversed(shares)], -1)
         by_columns = len(shape) == values.ndim == 2 and values.flags.fnc and not shares[0].arrays
         total = np.zeros(shape, values.dtype, "F" if by_columns else "C")  # as the slices lie
         for patch in shares:
@@ -55,12 +61,29 @@ class Patch(Deferred):
     def add_to(self, total: np.ndarray) -> None:
         if not self.arrays:
             total[self.key] += self.values
-        elif self.key == (ARRAY,) and total.flags.c_contiguous:  # rows: add.at is faster when flat
+        elif self.key == ROWS and total.flags.c_contiguous:  # rows: add.at is faster when flat
             width = math.prod(total.shape[1:])
             places = np.asarray(self.arrays[0], np.intp).reshape(-1, 1) * width + np.arange(width)
             np.add.at(total.reshape(-1), places.ravel(), self.values.ravel())
         else:  # unlike +=, add.at counts an index that occurs twice
             np.add.at(total, _filled(self.key, self.arrays), self.values)
+
+
+def _cover_the_last_axis(shares: Sequence[Patch]) -> bool:
+    """Whether these are the gradients of all the parts of a `split`, as a cell's gates are."""
+    *before, stop = shares[0].whole or (0,)
+    whole_axes = (ALL,) * len(before)
+    for patch in shares:  # the last part's comes first
+        start = stop - patch.values.shape[-1] if patch.values.ndim else 0
+        if patch.key != (*whole_axes, slice(start, stop)):
+            return False
+        stop = start
+    return stop == 0
+
+
+def is_basic(key: Key) -> bool:
+    """Whether an index is free of arrays and booleans, for which NumPy makes a copy."""
+    return not any(isinstance(part, str | Flag) for part in key)
 
 
 def _filled(key: Key, arrays: Sequence[Value]) -> Key:
@@ -72,8 +95,27 @@ def _index(x: Value, *arrays: Value, key: Key) -> Value:
     return np.asarray(x)[_filled(key, arrays) if arrays else key]
 
 
-def _index_rule(g: Value, y: Value, x: Value, *arrays: Value, key: Key) -> list[Patch]:
-    return [Patch(g, key, arrays, x.shape)]
+def _index_rule(g: Value, y: Value, x: Value, *arrays: Value, key: Key) -> Patch:
+    return Patch(g, key, arrays, x.shape)
+
+
+def _index_layout(x: Shape, *arrays: Shape, key: Key) -> Layout:
+    if key == ROWS and x:
+        (ids,) = arrays
+        columns = {axis: axis - 1 + len(ids) for axis in range(1, len(x))}
+        return Layout((*ids, *x[1:]), (columns, {axis: axis for axis in range(len(ids))}))
+    whole = _whole_axes(key, x)  # NumPy says what becomes of the others, on values of no size
+    indices = [np.broadcast_to(0, shape) for shape in arrays]
+    rest = np.broadcast_to(False, x[whole:])[_filled(key[whole:], indices)].shape
+    return Layout(
+        (*x[:whole], *rest), ({axis: axis for axis in range(whole)}, *({} for _ in arrays))
+    )
+
+
+def _whole_axes(key: Key, shape: Shape) -> int:
+    """How many of the first axes an index leaves as they are, for certain."""
+    leading = itertools.takewhile(lambda part: part == ALL, key[: len(shape)])
+    return len(list(leading)) if is_basic(key) else 0
 
 
 def patches(operands: Sequence[Value], keys: Sequence[Key], shape: Shape) -> Iterator[Patch]:
@@ -88,14 +130,29 @@ def _scatter(*operands: Value, keys: Sequence[Key], shape: Shape) -> np.ndarray:
     return Patch.total(list(patches(operands, keys, shape)))
 
 
-def _scatter_rule(g: Value, y: Value, *operands: Value, **params: Any) -> Iterator[Value]:
+def _scatter_rule(g: Value, y: Value, *operands: Value, **params: Any) -> list[Value]:
+    shares = []
     for patch in patches(operands, **params):
-        yield index(g, *patch.arrays, key=patch.key)
-        yield from [None] * len(patch.arrays)
+        shares += [apply(INDEX, g, *patch.arrays, key=patch.key), *(None for _ in patch.arrays)]
+    return shares
 
 
-index = builtin("index", _index, joint_rule=_index_rule, promotes=False)
-scatter = builtin("scatter", _scatter, joint_rule=_scatter_rule, promotes=False)
+def _scatter_layout(*operands: Shape, keys: Sequence[Key], shape: Shape) -> Layout:
+    whole = min(_whole_axes(key, shape) for key in keys)
+    return Layout(shape, tuple({axis: axis for axis in range(whole)} for _ in operands))
+
+
+INDEX = builtin(
+    "index",
+    _index,
+    _index_rule,  # the arrays hold integers, and need none
+    promotes=False,
+    layout=_index_layout,
+    effect=Effect.VIEWS,
+)
+SCATTER = builtin(
+    "scatter", _scatter, joint_rule=_scatter_rule, promotes=False, layout=_scatter_layout
+)
 
 
 def getitem(x: Value, key: Any) -> Value:
@@ -116,7 +173,7 @@ def getitem(x: Value, key: Any) -> Value:
             found = _index_arrays(part, x, key)
             static += [ARRAY] * len(found)
             arrays += found
-    return index(x, *arrays, key=tuple(static))
+    return apply(INDEX, x, *arrays, key=tuple(static))
 
 
 def _index_arrays(part: Any, x: Value, key: Any) -> Sequence[Value]:

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import overload
 
 import numpy as np
 
-from ..primitive import Deferred, Value, builtin
-from .elementwise import unchanged
+from ..deferred import Deferred
+from ..primitive import Layout, Shape, Value
+from ..tensor import Tensor, apply
+from .declaring import NoTensor, broadcast, builtin, unchanged
 from .shapes import concatenate, expand_dims, reshape, squeeze, swapaxes
+
+__all__ = ["matmul"]
 
 
 class Product(Deferred):
@@ -23,7 +28,9 @@ class Product(Deferred):
     @staticmethod
     def total(shares: Sequence[Product]) -> Value:
         a, b = [_rows(each.a) for each in shares], [_rows(each.b) for each in shares]
-        return _matmul(a[0].T, b[0]) if len(a) == 1 else _matmul(concatenate(a).T, concatenate(b))
+        if len(shares) == 1:
+            return apply(MATMUL, a[0].T, b[0])
+        return apply(MATMUL, concatenate(a).T, concatenate(b))
 
 
 def _rows(x: Value) -> Value:
@@ -31,7 +38,7 @@ def _rows(x: Value) -> Value:
     return x if x.ndim == 2 else reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
 
 
-def _forward(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if b.ndim > 2:
         return a @ b
     if a.ndim > 2:
@@ -41,33 +48,57 @@ def _forward(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return a.dot(b)
 
 
+def _by_left(g: Value, y: Value, a: Value, b: Value) -> Value:
+    return apply(MATMUL, g, b.T if b.ndim == 2 else swapaxes(b, -1, -2))
+
+
+def _by_right(g: Value, y: Value, a: Value, b: Value) -> Value:
+    return Product(a, g) if b.ndim == 2 else apply(MATMUL, swapaxes(a, -1, -2), g)
+
+
+def _product_layout(a: Shape, b: Shape) -> Layout:
+    """`b` has at least two axes. `a` has one only where `b` has two."""
+    if a[-1] != b[-2]:
+        raise ValueError("the last axis on the left must match the rows on the right")
+    stacks, (left, right) = broadcast(a[:-2], b[:-2])
+    shape = (*stacks, *a[-2:-1], b[-1])
+    rows = {len(a) - 2: len(shape) - 2} if len(a) > 1 else {}
+    return Layout(shape, (left | rows, right | {len(b) - 1: len(shape) - 1}))
+
+
 def _affine(x: np.ndarray, w: np.ndarray, b: np.ndarray | None = None) -> np.ndarray:
-    product = _forward(x, w.T)
+    product = _product(x, w.T)
     if b is None:
         return product
     return np.add(product, b, product if product.dtype == b.dtype else None)
 
 
-def _by_left(g: Value, y: Value, a: Value, b: Value) -> Value:
-    return _matmul.apply((g, b.T if b.ndim == 2 else swapaxes(b, -1, -2)), {})
+def _affine_layout(x: Shape, w: Shape, *bias: Shape) -> Layout:
+    shape, (rows, _) = _product_layout(x, w[::-1])
+    return Layout(shape, (rows, *({0: len(shape) - 1} for _ in (w, *bias))))
 
 
-def _by_right(g: Value, y: Value, a: Value, b: Value) -> Value:
-    return Product(a, g) if b.ndim == 2 else _matmul(swapaxes(a, -1, -2), g)
-
-
-_matmul = builtin("matmul", _forward, _by_left, _by_right)
+MATMUL = builtin(
+    "matmul", _product, _by_left, _by_right, layout=_product_layout, symbol="@", binding=2
+)
 
 # `x @ w.T + b` as one node in place of three. It borrows the rules of the product and the sum.
-affine = builtin(
+AFFINE = builtin(
     "affine",
     _affine,
     lambda g, y, x, w, b=None: _by_left(g, y, x, w.T),
     lambda g, y, x, w, b=None: _by_right(x, y, g, w),  # (x.T @ g).T, which is g.T @ x
     unchanged,
+    layout=_affine_layout,
 )
 
 
+@overload
+def matmul(a: NoTensor, b: NoTensor) -> np.ndarray: ...
+@overload
+def matmul(a: Tensor, b: Tensor | NoTensor) -> Tensor: ...
+@overload
+def matmul(a: NoTensor, b: Tensor) -> Tensor: ...
 def matmul(a: Value, b: Value) -> Value:
     """`a @ b`, with NumPy's rules for vectors and for stacks of matrices."""
     a, b = (x if hasattr(x, "shape") else np.asarray(x) for x in (a, b))
@@ -80,5 +111,5 @@ def matmul(a: Value, b: Value) -> Value:
     if len(right) == 1:
         return squeeze(matmul(a, expand_dims(b, 1)), -1)
     if len(left) == 1:
-        return squeeze(_matmul(expand_dims(a, 0), b), -2)
-    return _matmul(a, b)
+        return squeeze(apply(MATMUL, expand_dims(a, 0), b), -2)
+    return apply(MATMUL, a, b)

@@ -5,12 +5,29 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
-from ..context import composite
-from ..primitive import Value, builtin
-from .elementwise import abs, astype, detach, exp, log, subtract, where
-from .shapes import Axes, axes_of, broadcast_to, expand_dims, flip, reshape, shape_of
+from ..primitive import Layout, Shape, Value
+from ..promotion import to_floats
+from ..provenance import composite
+from ..tensor import apply
+from .declaring import Array, builtin
+from .elementwise import abs, detach, exp, log, subtract, where
+from .shapes import BROADCAST_TO, Axes, axes_of, axis_of, expand_dims, flip, reshape, shape_of
+
+# fmt: off
+__all__ = [
+    "argmax", "cumsum", "log_softmax", "logsumexp", "max", "mean", "min", "softmax", "sum", "var",
+]
+# fmt: on
+
+
+def _reduced(x: Shape, axis: tuple[int, ...], keepdims: bool) -> Layout:
+    others = [each for each in range(len(x)) if each not in axis]
+    if keepdims:
+        shape = tuple(1 if each in axis else size for each, size in enumerate(x))
+        return Layout(shape, ({each: each for each in others},))
+    shape = tuple(x[each] for each in others)
+    return Layout(shape, ({each: place for place, each in enumerate(others)},))
 
 
 def _restore(reduced: Value, axis: tuple[int, ...], keepdims: bool) -> Value:
@@ -19,49 +36,57 @@ def _restore(reduced: Value, axis: tuple[int, ...], keepdims: bool) -> Value:
 
 
 def _sum_rule(g: Value, y: Value, x: Value, axis: tuple[int, ...], keepdims: bool) -> Value:
-    return broadcast_to(_restore(g, axis, keepdims), x.shape)
+    return apply(BROADCAST_TO, _restore(g, axis, keepdims), shape=x.shape)
 
 
 def _extreme_rule(g: Value, y: Value, x: Value, axis: tuple[int, ...], keepdims: bool) -> Value:
     loses = x != _restore(y, axis, keepdims)
-    ties = sum(astype(~loses, x.dtype), axis, keepdims=True)
+    ties = sum((~loses).astype(x.dtype), axis, keepdims=True)
     return where(loses, 0, _restore(g, axis, keepdims) / where(ties == 0, 1, ties))
 
 
-sum_over = builtin("sum", np.add.reduce, _sum_rule)
-_max = builtin("max", np.maximum.reduce, _extreme_rule)
-_min = builtin("min", np.minimum.reduce, _extreme_rule)
-_cumsum = builtin(
-    "cumsum", np.cumsum, lambda g, y, x, axis: flip(cumsum(flip(g, axis), axis), axis)
+SUM = builtin("sum", np.add.reduce, _sum_rule, layout=_reduced)
+MAX = builtin("max", np.maximum.reduce, _extreme_rule, layout=_reduced)
+MIN = builtin("min", np.minimum.reduce, _extreme_rule, layout=_reduced)
+ARGMAX = builtin(
+    "argmax", np.argmax, layout=lambda x, axis, keepdims: _reduced(x, (axis,), keepdims)
 )
-_argmax = builtin("argmax", np.argmax)
+CUMSUM = builtin(
+    "cumsum",
+    np.cumsum,
+    lambda g, y, x, axis: flip(cumsum(flip(g, axis), axis), axis),
+    layout=lambda x, axis: Layout(x, _reduced(x, (axis,), keepdims=True).kept_axes),
+)
 
 
-def sum(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+def sum(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
     """The sum along `axis`; by default, of everything."""
-    return sum_over(x, axis=axes_of(x, axis), keepdims=keepdims)
+    return apply(SUM, x, axis=axes_of(x, axis), keepdims=keepdims)
 
 
-def max(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+def max(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
     """The largest value along `axis`. Ties share the gradient evenly."""
-    return _max(x, axis=axes_of(x, axis), keepdims=keepdims)
+    return apply(MAX, x, axis=axes_of(x, axis), keepdims=keepdims)
 
 
-def min(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+def min(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
     """The smallest value along `axis`. Ties share the gradient evenly."""
-    return _min(x, axis=axes_of(x, axis), keepdims=keepdims)
+    return apply(MIN, x, axis=axes_of(x, axis), keepdims=keepdims)
 
 
-def argmax(x: Value, axis: int | None = None, keepdims: bool = False) -> Value:
-    """The position of the first largest value."""
-    return _argmax(x, axis=axis, keepdims=keepdims)
+def argmax(x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
+    """The position of the first largest value; by default, among the flattened values."""
+    if axis is not None:
+        return apply(ARGMAX, x, axis=axis_of(x, axis), keepdims=keepdims)
+    position = argmax(reshape(x, -1), 0)
+    return reshape(position, [1] * len(shape_of(x))) if keepdims else position
 
 
-def cumsum(x: Value, axis: int | None = None) -> Value:
+def cumsum(x: Array, axis: int | None = None) -> Array:
     """Running sums along `axis`; by default, along the flattened values."""
     if axis is None:
-        return _cumsum(reshape(x, -1), axis=0)
-    return _cumsum(x, axis=normalize_axis_index(axis, len(shape_of(x))))
+        return apply(CUMSUM, reshape(x, -1), axis=0)
+    return apply(CUMSUM, x, axis=axis_of(x, axis))
 
 
 def _count(x: Value, axis: Axes) -> int:
@@ -69,41 +94,45 @@ def _count(x: Value, axis: Axes) -> int:
 
 
 @composite
-def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+def mean(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
     """The mean along `axis`; by default, of everything."""
     return sum(x, axis, keepdims) / _count(x, axis)
 
 
 @composite
-def var(x: Value, axis: Axes = None, keepdims: bool = False, *, ddof: int = 0) -> Value:
+def var(x: Array, axis: Axes = None, *, keepdims: bool = False, ddof: int = 0) -> Array:
     """The variance. As in NumPy, it divides by `n - ddof`, and `ddof` is 0 unless given."""
     deviation = subtract(x, mean(x, axis, keepdims=True))
     return sum(deviation * deviation, axis, keepdims) / (_count(x, axis) - ddof)
 
 
-def _peak(x: Value, axis: Axes) -> Value:
-    """What to subtract so that `exp` cannot overflow. It cancels, so it needs no gradient."""
+def _lowered(x: Value, axis: Axes) -> tuple[Value, Value]:
+    """`x - peak` and the peak, so that `exp` cannot overflow. It cancels, and needs no gradient."""
+    x = to_floats(x)
     peak = max(detach(x), axis, keepdims=True)
-    return where(abs(peak) < math.inf, peak, 0)
+    peak = where(abs(peak) < math.inf, peak, 0)
+    return x - peak, peak
 
 
 @composite
-def logsumexp(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
-    """`log(sum(exp(x)))`, without overflow."""
-    peak = _peak(x, axis)
-    total = log(sum(exp(x - peak), axis, keepdims))
-    return total + (peak if keepdims else reshape(peak, total.shape))
+def logsumexp(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
+    """`log(sum(exp(x)))`, without overflow. Where all of `x` is -inf, its gradient is 0."""
+    lowered, peak = _lowered(x, axis)
+    total = sum(exp(lowered), axis, keepdims)
+    is_impossible = total == 0  # log's rule would divide by it
+    logarithm = where(is_impossible, -math.inf, log(where(is_impossible, 1, total)))
+    return logarithm + (peak if keepdims else reshape(peak, total.shape))
 
 
 @composite
-def softmax(x: Value, axis: Axes) -> Value:
+def softmax(x: Array, axis: Axes) -> Array:
     """`exp(x)`, scaled to sum to 1 along `axis`."""
-    weights = exp(x - _peak(x, axis))
+    weights = exp(_lowered(x, axis)[0])
     return weights / sum(weights, axis, keepdims=True)
 
 
 @composite
-def log_softmax(x: Value, axis: Axes) -> Value:
+def log_softmax(x: Array, axis: Axes) -> Array:
     """The logarithm of `softmax`, accurate where that would round to 0."""
-    shifted = x - _peak(x, axis)
-    return shifted - log(sum(exp(shifted), axis, keepdims=True))
+    lowered, _ = _lowered(x, axis)
+    return lowered - log(sum(exp(lowered), axis, keepdims=True))

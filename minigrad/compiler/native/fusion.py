@@ -9,14 +9,17 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from ...autograd.graph import Node
-from ..loop import Level, op
-from ..schedule import Schedule
-from .rows import REDUCTIONS, Rows, expression
+from ...autograd import ops
+from ...autograd.primitive import Effect
+from ..ir import Level, Loop, Var
+from ..totals import TOTAL_OF_PRODUCTS, TOTALS
+from .rows import REDUCTIONS, Rows
 
 Role = Literal["fixed", "weight", "sequence", "state", "next", "stacked", "total", "scratch"]
+Kind = Literal["compute", "reduce", "copy", "total", "product", "total of products"]
+PRODUCTS = ("product", "total of products")
 
 
 @dataclass(eq=False)
@@ -24,7 +27,7 @@ class Buffer:
     """Rows of one value in memory. Scratch is the loop's own; the rest are arguments."""
 
     role: Role
-    node: Node
+    var: Var
     width: int
     writers: list[Task] = field(default_factory=list)
     readers: list[Task] = field(default_factory=list)
@@ -38,8 +41,8 @@ class Span(NamedTuple):
 
 @dataclass(eq=False)
 class Task:
-    kind: Literal["compute", "reduce", "copy", "accumulate", "product", "products"]
-    node: Node
+    kind: Kind
+    var: Var
     operands: list[Span]
     result: Span
     width: int  # of the pass that it belongs in
@@ -53,77 +56,72 @@ class Task:
     def takes_in_register(self, span: Span) -> bool:
         """Could this task have the operand straight from the task that computes it?"""
         writers = span.buffer.writers
-        is_whole = span.width == span.buffer.width == self.width and not self.kind.startswith(
-            "product"
-        )
+        is_whole = span.width == span.buffer.width == self.width and self.kind not in PRODUCTS
         return is_whole and len(writers) == 1 and writers[0].kind == "compute"
 
 
 class Plan:
     """The buffers and tasks of one step."""
 
-    def __init__(self, schedule: Schedule, rows: Rows) -> None:
-        self.rows, self.levels = rows, schedule.levels
+    def __init__(self, loop: Loop, rows: Rows) -> None:
+        self.rows, self.levels = rows, loop.levels
         self.tasks: list[Task] = []
         self.buffers: dict[tuple[object, ...], Buffer] = {}
-        loop = schedule.loop
-        self.spans = {node: self._span("state", node) for node in loop.state}
-        for node in schedule.step:
-            self._add(node)
-        for node, state in zip(loop.next, loop.state):
-            self._task("copy", node, [self._read(node, state)], self._span("next", state))
-        for node in schedule.writes:
-            self._task("copy", node, [self._read(node, node)], self._span("stacked", node))
+        self.spans = {var: self._span("state", var) for var in loop.state}
+        for var in loop.operations:
+            self._add(var)
+        for var, state in zip(loop.next, loop.state):
+            self._task("copy", var, [self._read(var, state)], self._span("next", state))
+        for var in loop.stacked:
+            self._task("copy", var, [self._read(var, var)], self._span("stacked", var))
         self._postpone()
 
-    def _span(self, role: Role, node: Node, width: int | None = None) -> Span:
-        width = self.rows.width(node) if width is None else width
-        return Span(
-            self.buffers.setdefault((role, node, width), Buffer(role, node, width)), 0, width
-        )
+    def _span(self, role: Role, var: Var, width: int | None = None) -> Span:
+        width = self.rows.width(var) if width is None else width
+        return Span(self.buffers.setdefault((role, var, width), Buffer(role, var, width)), 0, width)
 
-    def _read(self, node: Node, user: Node) -> Span:
-        if self.levels[node] == Level.FIXED:
-            return self._span("fixed", node, self.rows.width(node, user))
-        return self.spans.get(node) or self._span("sequence", node)
+    def _read(self, var: Var, user: Var) -> Span:
+        if self.levels[var] == Level.FIXED:
+            return self._span("fixed", var, self.rows.width(var, user))
+        return self.spans.get(var) or self._span("sequence", var)
 
-    def _add(self, node: Node) -> None:
-        name, source = op(node), node.inputs[0]
-        if name.startswith("total"):
-            operands = [self._read(each, each) for each in node.inputs]
-            kind = "products" if name == "total_of_products" else "accumulate"
-            self._task(kind, node, operands, self._span("total", node, operands[-1].width))
-        elif name in ("index", "reshape", "transpose"):  # a view of its operand's rows
+    def _add(self, var: Var) -> None:
+        primitive, source = var.primitive, var.inputs[0]
+        assert primitive
+        if primitive in TOTALS:
+            operands = [self._read(each, each) for each in var.inputs]
+            kind: Kind = "total of products" if primitive is TOTAL_OF_PRODUCTS else "total"
+            self._task(kind, var, operands, self._span("total", var, operands[-1].width))
+        elif primitive.effect is Effect.VIEWS and not primitive.c:
             buffer, start, _ = self._read(source, source)
-            start += (self.rows.offset(node) or 0) if name == "index" else 0
-            self.spans[node] = Span(buffer, start, self.rows.width(node))
+            start += self.rows.offset(var) or 0
+            self.spans[var] = Span(buffer, start, self.rows.width(var))
         else:
-            result = self.spans[node] = self._span("scratch", node)
-            if expression(node):
-                self._task("compute", node, [self._read(x, node) for x in node.inputs], result)
-            elif name in REDUCTIONS:
-                self._task("reduce", node, [self._read(source, source)], result)
-            elif name == "matmul":
-                weight = self._span("weight", node.inputs[1], result.width)
-                self._task("product", node, [self._read(source, source), weight], result)
+            result = self.spans[var] = self._span("scratch", var)
+            if primitive.c:
+                self._task("compute", var, [self._read(x, var) for x in var.inputs], result)
+            elif primitive in REDUCTIONS:
+                self._task("reduce", var, [self._read(source, source)], result)
+            elif primitive is ops.MATMUL:
+                weight = self._span("weight", var.inputs[1], result.width)
+                self._task("product", var, [self._read(source, source), weight], result)
             else:  # joining: each part is copied to its columns
                 start = 0
-                for part in (self._read(each, each) for each in node.inputs):
-                    self._task("copy", node, [part], Span(result.buffer, start, part.width))
+                for part in (self._read(each, each) for each in var.inputs):
+                    self._task("copy", var, [part], Span(result.buffer, start, part.width))
                     start += part.width
 
-    def _task(self, kind: Any, node: Node, operands: list[Span], result: Span) -> None:
+    def _task(self, kind: Kind, var: Var, operands: list[Span], result: Span) -> None:
         """Add a task at the earliest place where its operands are ready."""
-        task = Task(
-            kind, node, operands, result, (operands[0] if kind == "reduce" else result).width
-        )
+        width = operands[0].width if kind == "reduce" else result.width
+        task = Task(kind, var, operands, result, width)
         ready = [(0, 1)]
         for span in operands:
             span.buffer.readers.append(task)
-            wait = not task.takes_in_register(span)
+            wait = 0 if task.takes_in_register(span) else 1
             ready += [(writer.stage, writer.depth + wait) for writer in span.buffer.writers]
         task.stage, task.depth = max(ready)
-        if kind.startswith("product"):
+        if kind in PRODUCTS:
             task.stage, task.depth = task.stage + 1, 0
         result.buffer.writers.append(task)
         self.tasks.append(task)

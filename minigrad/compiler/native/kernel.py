@@ -11,10 +11,10 @@ from importlib import resources
 
 import numpy as np
 
-from ..execute import Arrays, Values
-from ..loop import Loop, op
+from ..execute import Arrays
+from ..ir import Loop
 from ..schedule import Schedule, schedule
-from ..totals import with_totals
+from ..totals import TOTAL
 from . import toolchain
 from .fusion import Plan
 from .rows import Rows, Unavailable
@@ -28,16 +28,17 @@ ELEMENT_COST = 16  # an elementwise operation, in multiply-adds of a product
 
 def build(loop: Loop) -> tuple[Schedule, NativeKernel]:
     """Keep in the loop all that C can do; what it cannot must be able to leave."""
-    loop, reasons = with_totals(loop), []
+    reasons = []
     for batched in (True, False):
         rows = Rows(loop, batched)
         scheduled = schedule(loop, prefers_outside=rows.obstacle)
-        ends = scheduled.reads + scheduled.writes + loop.state
-        found = itertools.chain(map(rows.obstacle, scheduled.step), map(rows.misfit, ends))
+        step = scheduled.step
+        ends = step.inputs + step.stacked
+        found = itertools.chain(map(rows.obstacle, step.operations), map(rows.misfit, ends))
         if not (reason := next(filter(None, found), None)):
-            return scheduled, NativeKernel(scheduled, rows)
+            return scheduled, NativeKernel(step, rows)
         reasons.append(reason)
-    has_batch = any(node.value.ndim > 1 for node in loop.state + loop.sequences)
+    has_batch = any(len(var.shape) > 1 for var in loop.state + loop.sequences)
     raise Unavailable(reasons[0 if has_batch else 1])
 
 
@@ -48,8 +49,8 @@ class NativeKernel:
     each thread. A weight is passed as it lies, since it is packed anyway.
     """
 
-    def __init__(self, schedule: Schedule, rows: Rows) -> None:
-        plan = Plan(schedule, rows)
+    def __init__(self, loop: Loop, rows: Rows) -> None:
+        self.loop, plan = loop, Plan(loop, rows)
         writer = Writer(plan)
         self.source, self.work_size = writer.source, writer.work_size
         self.rows, self.dtype = rows.count, rows.dtype
@@ -58,7 +59,7 @@ class NativeKernel:
             for task in plan.tasks
         )
         self.states, self.weights, self.fixed, self.sequences, self.stacked, self.totals = (
-            [(x.node, x.width) for x in writer.arguments if x.role == role] for role in ARGUMENTS
+            [(x.var, x.width) for x in writer.arguments if x.role == role] for role in ARGUMENTS
         )
         self.addresses = struct.Struct(f"{len(writer.arguments) + 1}P")
         self.function: Callable[..., None] | None = None
@@ -78,8 +79,11 @@ class NativeKernel:
         ]
         self.function = loop.run
 
-    def __call__(self, values: Values, state: Arrays, steps: int, reverse: bool) -> Arrays:
-        rows, dtype = self.rows, self.dtype
+    def __call__(
+        self, fixed: Arrays, xs: Arrays, state: Arrays, stacked: Arrays, steps: int, reverse: bool
+    ) -> tuple[Arrays, Arrays]:
+        loop, rows, dtype = self.loop, self.rows, self.dtype
+        values = dict(zip(loop.fixed + loop.sequences + loop.stacked, fixed + xs + stacked))
         threads = min(steps * self.work_per_step // WORK_FOR_A_THREAD, rows // 4)
         threads = min(threads, thread_limit()) if threads > 1 else 1
 
@@ -87,23 +91,23 @@ class NativeKernel:
         for start, (_, width) in zip(state, self.states):
             arrays.append(turns := np.empty((2, rows, width), dtype))
             turns[0] = start.reshape(rows, width)
-        for node, _ in self.weights:
-            arrays.append(values[node])
-        for node, width in self.fixed:
-            arrays.append(_adjacent(values[node].reshape(1, -1, width), dtype))
-        for node, width in self.sequences:
-            arrays.append(_adjacent(_shaped(values[node], (steps, rows, width)), dtype))
+        for var, _ in self.weights:
+            arrays.append(values[var])
+        for var, width in self.fixed:
+            arrays.append(_adjacent(values[var].reshape(1, -1, width), dtype))
+        for var, width in self.sequences:
+            arrays.append(_adjacent(_shaped(values[var], (steps, rows, width)), dtype))
         casts = []
-        for node, width in self.stacked:
-            array = _shaped(values[node], (steps, rows, width))
+        for var, width in self.stacked:
+            array = _shaped(values[var], (steps, rows, width))
             if array.dtype != dtype:
                 casts.append((array, np.empty(array.shape, dtype)))
                 array = casts[-1][1]
             arrays.append(array)
         totals = []
-        for node, width in self.totals:
-            copies = 1 if threads == 1 or op(node) == "total" else threads
-            totals.append(np.zeros((copies, node.value.size // width, padded(width)), dtype))
+        for var, width in self.totals:
+            copies = 1 if threads == 1 or var.primitive is TOTAL else threads
+            totals.append(np.zeros((copies, var.size // width, padded(width)), dtype))
         arrays += totals
 
         if self.function is None:
@@ -116,13 +120,15 @@ class NativeKernel:
 
         for wanted, written in casts:
             wanted[...] = written
-        for (node, width), copies in zip(self.totals, totals):
-            total = copies[0, :, :width] if len(copies) == 1 else copies[..., :width].sum(0)
-            values[node] = _shaped(total, node.value.shape)
-        return [
-            np.asarray(_shaped(turns[steps % 2], node.value.shape), node.value.dtype)
-            for turns, (node, _) in zip(arrays, self.states)
+        sums = []
+        for (var, width), parts in zip(self.totals, totals):
+            total = parts[0, :, :width] if len(parts) == 1 else parts[..., :width].sum(0)
+            sums.append(_shaped(total, var.shape))
+        last = [
+            np.asarray(_shaped(turns[steps % 2], var.shape), var.dtype)
+            for turns, (var, _) in zip(arrays, self.states)
         ]
+        return last, sums
 
     def _run(self, arrays: Arrays, steps: int, reverse: bool, threads: int, thread: int) -> None:
         assert self.function

@@ -10,41 +10,18 @@ import math
 
 import numpy as np
 
-from ...autograd.graph import Node
-from ...autograd.tensor import GRADIENT_DTYPES
-from ..loop import Level, Loop, is_basic, op
+from ...autograd import ops
+from ...autograd.primitive import Effect
+from ...autograd.promotion import GRADIENT_DTYPES
+from ..ir import Level, Loop, Var
 from ..symbol import CompileError
+from ..totals import TOTAL, TOTAL_OF_PRODUCTS, TOTAL_OF_ROWS, TOTALS
 
-# Each elementwise primitive as a C expression on vectors. vector.h has the functions.
-EXPRESSIONS = {
-    "add": "{0} + {1}",
-    "subtract": "{0} - {1}",
-    "multiply": "{0} * {1}",
-    "divide": "{0} / {1}",
-    "negative": "-{0}",
-    "power": "v_power({0}, {1}, m)",
-    "relu": "v_maximum({0}, splat(0))",
-    **{name: f"v_{name}({{0}}, {{1}})" for name in ("maximum", "minimum")},
-    **{name: f"v_{name}({{0}})" for name in ("abs", "sign", "exp", "tanh", "sigmoid")},
-    **{name: f"v_{name}({{0}}, m)" for name in ("log", "log1p", "sqrt", "sin", "cos", "softplus")},
-}
-ON_BOOLEANS_TOO = {
-    "equal": "TRUTH({0} == {1})",
-    "not_equal": "TRUTH({0} != {1})",
-    "less": "TRUTH({0} < {1})",
-    "less_equal": "TRUTH({0} <= {1})",
-    "greater": "TRUTH({0} > {1})",
-    "greater_equal": "TRUTH({0} >= {1})",
-    "bitwise_and": "{0} * {1}",
-    "bitwise_or": "v_maximum({0}, {1})",
-    "invert": "1 - {0}",
-    "where": "PICK({0} != 0, {1}, {2})",
-    "broadcast_to": "{0}",
-}
+# For each reduction, the function in vector.h that combines two values, and where to start.
 REDUCTIONS = {
-    "sum": ("add", "0"),
-    "max": ("maximum", "-__builtin_inf()"),
-    "min": ("minimum", "__builtin_inf()"),
+    ops.SUM: ("add", "0"),
+    ops.MAX: ("maximum", "-__builtin_inf()"),
+    ops.MIN: ("minimum", "__builtin_inf()"),
 }
 
 
@@ -52,91 +29,84 @@ class Unavailable(CompileError):
     """The native backend cannot be had here, or cannot do this step. The message says why."""
 
 
-def expression(node: Node) -> str | None:
-    """The C for an elementwise node; None for any other."""
-    is_boolean = node.value.dtype == bool
-    if op(node) == "astype":
-        return "TRUTH({0} != 0)" if is_boolean else "{0}"
-    return ON_BOOLEANS_TOO.get(op(node)) or (None if is_boolean else EXPRESSIONS.get(op(node)))
-
-
 class Rows:
     """One way to see a loop's values as rows: along axis 0, or each value whole."""
 
     def __init__(self, loop: Loop, batched: bool) -> None:
-        self.levels = loop.levels()
+        self.levels = loop.levels
         ends = loop.state + loop.next + loop.sequences + loop.stacked
-        floats = [node.value.dtype for node in ends if node.value.dtype.kind == "f"]
+        floats = [var.dtype for var in ends if var.dtype.kind == "f"]
         self.dtype = np.dtype(floats[0] if floats else np.float32)
-        self.lead = ends[0].value.shape[:1] if batched and ends else ()  # (batch size,) or ()
+        self.lead = ends[0].shape[:1] if batched and ends else ()  # (batch size,) or ()
         self.count = math.prod(self.lead)
 
-    def width(self, node: Node, user: Node | None = None) -> int:
+    def width(self, var: Var, user: Var | None = None) -> int:
         """The numbers in a row. A fixed operand's depend on how it lines up with its `user`."""
-        shape = node.value.shape
-        if user is not None and self.levels[node] == Level.FIXED:
-            shape = (1,) * (user.value.ndim - len(shape)) + shape
+        shape = var.shape
+        if user is not None and self.levels[var] == Level.FIXED:
+            shape = (1,) * (len(user.shape) - len(shape)) + shape
         return math.prod(shape[len(self.lead) :])
 
-    def offset(self, node: Node) -> int | None:
-        """Where in its operand's row an index starts; None unless it picks one stretch of it."""
-        source, key = node.inputs[0], node.params["key"]
-        if not is_basic(key):
+    def offset(self, view: Var) -> int | None:
+        """Where in its operand's row a view starts; None unless it is one stretch of that row."""
+        source, *indices = view.inputs
+        if indices or self.misfit(view) or not view.primitive:
             return None
-        places = np.arange(source.value.size).reshape(source.value.shape)
-        picked = np.reshape(places[key], (self.count, -1))
+        places = np.arange(source.size).reshape(source.shape)
+        picked = np.reshape(view.primitive.forward(places, **view.params), (self.count, -1))
         start = int(picked[0, 0])
         stretch = places.reshape(self.count, -1)[:, start : start + picked.shape[1]]
         return start if np.array_equal(picked, stretch) else None
 
-    def misfit(self, node: Node) -> str | None:
+    def misfit(self, var: Var) -> str | None:
         """Why a value cannot be held as rows, if it cannot."""
-        shape, dtype = node.value.shape, node.value.dtype
         if self.dtype not in GRADIENT_DTYPES:
             return f"it computes in {self.dtype}"
-        if dtype not in (self.dtype, bool):
-            return f"it mixes {dtype} with {self.dtype} inside the loop"
-        if self.levels.get(node) != Level.FIXED and shape[: len(self.lead)] != self.lead:
-            return f"a value of shape {shape} does not have the batch on axis 0"
+        if var.dtype not in (self.dtype, bool):
+            return f"it mixes {var.dtype} with {self.dtype} inside the loop"
+        if self.levels[var] != Level.FIXED and var.shape[: len(self.lead)] != self.lead:
+            return f"a value of shape {var.shape} does not have the batch on axis 0"
         return None
 
-    def obstacle(self, node: Node) -> str | None:
+    def obstacle(self, var: Var) -> str | None:
         """Why C cannot do this operation, if it cannot."""
-        assert node.primitive
-        values = node.inputs if op(node).startswith("total") else (node, *node.inputs)
-        shapes = " and ".join(str(each.value.shape) for each in node.inputs)
-        lacking = f"the C generator lacks {node.primitive.name} of {shapes}"
-        return next(filter(None, map(self.misfit, values)), None if self._can_do(node) else lacking)
+        assert var.primitive
+        is_total = var.primitive in TOTALS
+        if var.primitive.layout is None and not is_total:
+            return f"{var.primitive.name} is a primitive of your own"
+        for each in var.inputs if is_total else (var, *var.inputs):
+            if reason := self.misfit(each):
+                return reason
+        shapes = " and ".join(str(each.shape) for each in var.inputs)
+        return (
+            None if self._can_do(var) else f"the C generator lacks {var.primitive.name} of {shapes}"
+        )
 
-    def _can_do(self, node: Node) -> bool:
-        name, first, skip = op(node), node.inputs[0], len(self.lead)
-        if any(self.misfit(each) for each in node.inputs):
-            return False
-        if expression(node):
-            return all(self._lines_up(each, node) for each in node.inputs)
-        if name in REDUCTIONS:
-            keeps_rows = not (skip and 0 in node.params["axis"])
-            return keeps_rows and self.width(node) == 1 and node.value.dtype == first.value.dtype
-        if name == "index":
-            return not self.misfit(node) and self.offset(node) is not None
-        if name == "transpose":  # only if no number moves
-            axes = [a for a in node.params["axes"] if first.value.shape[a] != 1 or a < skip]
-            return axes == sorted(axes)
-        if name in ("concatenate", "stack"):
-            axis = node.params["axis"]
-            return axis >= skip and math.prod(node.value.shape[skip:axis]) == 1
-        if name == "matmul":
-            weight = node.inputs[1]
-            is_weight = self.levels[weight] == Level.FIXED and weight.value.ndim == 2
-            is_real = node.value.dtype == weight.value.dtype == self.dtype
-            return is_weight and is_real and self.width(first) == weight.value.shape[0]
-        if name in ("total_of_rows", "total_of_products"):
-            return all(each.value.shape[0] == self.count for each in node.inputs)
-        return name in ("reshape", "total")
+    def _can_do(self, var: Var) -> bool:
+        primitive, first, skip = var.primitive, var.inputs[0], len(self.lead)
+        assert primitive
+        if primitive.c:
+            return all(self._lines_up(each, var) for each in var.inputs)
+        if primitive.effect is Effect.VIEWS:
+            return self.offset(var) is not None
+        if primitive.effect is Effect.JOINS:
+            axis = var.params["axis"]
+            return axis >= skip and math.prod(var.shape[skip:axis]) == 1
+        if primitive in REDUCTIONS:
+            keeps_rows = not (skip and 0 in var.params["axis"])
+            return keeps_rows and self.width(var) == 1 and var.dtype == first.dtype
+        if primitive is ops.MATMUL:
+            weight = var.inputs[1]
+            is_weight = self.levels[weight] == Level.FIXED and len(weight.shape) == 2
+            is_real = var.dtype == weight.dtype == self.dtype
+            return is_weight and is_real and self.width(first) == weight.shape[0]
+        if primitive in (TOTAL_OF_ROWS, TOTAL_OF_PRODUCTS):
+            return all(each.shape[0] == self.count for each in var.inputs)
+        return primitive is TOTAL
 
-    def _lines_up(self, operand: Node, node: Node) -> bool:
+    def _lines_up(self, operand: Var, var: Var) -> bool:
         """Does each row of the result need that row of the operand, whole or as one number?"""
         varies = self.levels[operand] != Level.FIXED
-        if self.lead and varies and operand.value.ndim != node.value.ndim:
+        if self.lead and varies and len(operand.shape) != len(var.shape):
             return False
-        return self.width(operand, node) in (1, self.width(node))
+        return self.width(operand, var) in (1, self.width(var))

@@ -12,7 +12,7 @@
 #if BITS == 32
 typedef float real;
 typedef __UINT32_TYPE__ word;
-#define LIBM(name) __builtin_##name##f
+#define OF_C(name) __builtin_##name##f
 #define MANTISSA 23
 #define BIAS 127
 #define EXP_LIMIT 110.0f /* past this, exp is 0 or infinity */
@@ -22,7 +22,7 @@ typedef __UINT32_TYPE__ word;
 #else
 typedef double real;
 typedef __UINT64_TYPE__ word;
-#define LIBM(name) __builtin_##name
+#define OF_C(name) __builtin_##name
 #define MANTISSA 52
 #define BIAS 1023
 #define EXP_LIMIT 760.0
@@ -154,18 +154,15 @@ INLINE vec v_sigmoid(vec x) {
 }
 
 /* The rarer functions go lane by lane through the C library. */
-#define BY_LANE(name) \
-    INLINE vec v_##name(vec x, int m) { \
-        for (int i = 0; i < m; i++) x[i] = LIBM(name)(x[i]); \
-        return x; }
-BY_LANE(log) BY_LANE(log1p) BY_LANE(sin) BY_LANE(cos) BY_LANE(sqrt)
+#define LIBM(name, x) \
+    ({ vec lanes = x; for (int i = 0; i < m; i++) lanes[i] = OF_C(name)(lanes[i]); lanes; })
 
 INLINE vec v_softplus(vec x, int m) {
-    return v_maximum(x, splat(0)) + v_log1p(v_exp(-v_abs(x)), m);
+    return v_maximum(x, splat(0)) + LIBM(log1p, v_exp(-v_abs(x)));
 }
 
 INLINE vec v_power(vec a, vec b, int m) {
     for (int i = 0; i < m; i++)
-        a[i] = b[i] == 2 ? a[i] * a[i] : b[i] == 1 ? a[i] : LIBM(pow)(a[i], b[i]);
+        a[i] = b[i] == 2 ? a[i] * a[i] : b[i] == 1 ? a[i] : OF_C(pow)(a[i], b[i]);
     return a;
 }

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import textwrap
 
-from ..loop import op
+from ..ir import Var
+from ..totals import TOTAL_OF_PRODUCTS
 from .fusion import Buffer, Plan, Span, Task
-from .rows import REDUCTIONS, expression
+from .rows import REDUCTIONS
 
 TILE = 64  # rows that go through time together
 CHUNK = 256  # rows that are gathered, over several steps, for one product of a weight's gradient
@@ -64,7 +65,7 @@ class Writer:
             if passes:
                 loops = [self._pass(tasks) for tasks in passes]
                 self.step.append(_block("EACH_ROW {", loops))
-        self._sum_products([task for task in plan.tasks if task.kind == "products"])
+        self._sum_products([task for task in plan.tasks if task.kind == "total of products"])
         setup, step = _indented(self.setup), _indented(self.step, 3)
         self.source = TEMPLATE.format(setup=setup, step=step, tile=TILE)
 
@@ -83,10 +84,8 @@ class Writer:
                 self._reserve(f"p{n}", down * (TILE - 1) + width)
                 self.setup.append(f"const count down{n} = {down};")
             return
-        role, node = ("state" if buffer.role == "next" else buffer.role), buffer.node
-        index = [(x.role, x.node, x.width) for x in self.arguments].index(
-            (role, node, buffer.width)
-        )
+        role, var = ("state" if buffer.role == "next" else buffer.role), buffer.var
+        index = [(x.role, x.var, x.width) for x in self.arguments].index((role, var, buffer.width))
         array = f"array[{index + 1}]"
         data, step, row = f"data{n}", f"step{n}", f"down{n}"
         self.setup += [
@@ -94,12 +93,12 @@ class Writer:
             f"const count {step} = stride({array}, 0), {row} = stride({array}, 1);",
         ]
         if role == "weight":
-            depth = node.value.shape[0]
+            depth = var.shape[0]
             self._reserve(f"p{n}", depth * width)
             self.setup.append(
                 f"pack({depth}, {buffer.width}, {data}, {step}, {row}, p{n}, {depth}, 0);"
             )
-        elif op(node) == "total_of_products":
+        elif var.primitive is TOTAL_OF_PRODUCTS:
             self.setup.append(f"real *const p{n} = {data} + thread * {step};")
         else:
             turns = {"state": "(done & 1)", "next": "(~done & 1)", "total": "thread"}
@@ -113,7 +112,7 @@ class Writer:
 
     def _address(self, span: Span) -> str:
         n = self.numbers[span.buffer]
-        return f"p{n} + r * down{n}" + f" + {span.start}" * bool(span.start)
+        return f"p{n} + r * down{n} + {span.start}"
 
     def _product(self, task: Task) -> str:
         left, weight = task.operands
@@ -138,18 +137,19 @@ class Writer:
             name, address = f"v{self.numbers[task.result.buffer]}", self._address(task.result)
             if task.kind == "compute":
                 registers[task.result] = name
-                body.append(f"vec {name} = {str(expression(task.node)).format(*operands)};")
+                body.append(f"vec {name} = {_expression(task.var, operands)};")
                 if task.result.buffer in self.in_memory:
                     body.append(f"store({address} + j, {name}, m);")
             elif task.kind == "reduce":
-                combine, neutral = REDUCTIONS[op(task.node)]
+                assert task.var.primitive
+                combine, neutral = REDUCTIONS[task.var.primitive]
                 before.append(f"vec {name} = splat({neutral});")
                 body.append(
                     f"{name} = v_{combine}({name}, first_lanes({operands[0]}, m, {neutral}));"
                 )
                 after.append(f"*({address}) = reduce_{combine}({name});")
             else:
-                earlier = f"load({address} + j, m) + " * (task.kind == "accumulate")
+                earlier = f"load({address} + j, m) + " if task.kind == "total" else ""
                 body.append(f"store({address} + j, {earlier}{operands[0]}, m);")
         return "\n".join([*before, _block(f"ALONG({tasks[0].width},", body, ")"), *after])
 
@@ -186,9 +186,16 @@ class Writer:
         return self.gathered[span, packed]
 
 
+def _expression(var: Var, operands: list[str]) -> str:
+    assert var.primitive and var.primitive.c
+    text = var.primitive.c.format(*operands)
+    is_arithmetic_on_booleans = var.dtype == bool and var.primitive.differentiable
+    return f"TRUTH(({text}) != 0)" if is_arithmetic_on_booleans else text
+
+
 def _spaced(width: int) -> int:
     """A stride for rows. A multiple of a large power of two would crowd them into one cache set."""
-    return width + 16 * (width % 128 == 0)
+    return width + 16 if width % 128 == 0 else width
 
 
 def _needs_memory(buffer: Buffer) -> bool:

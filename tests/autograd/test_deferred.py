@@ -5,14 +5,14 @@ import pytest
 
 import minigrad as mg
 import minigrad.nn.functional as F
-from minigrad.autograd import totals
+from minigrad.autograd import deferred
 from minigrad.autograd.ops.indexing import Patch
 from tests.autograd.checking import assert_close, assert_first_order, assert_second_order, leaf
 
 
-@pytest.mark.parametrize("bulk", [0, 10, totals.BULK])
+@pytest.mark.parametrize("bulk", [0, 10, deferred.BULK])
 def test_products_patches_and_plain_shares_of_one_weight(bulk, monkeypatch, rng):
-    monkeypatch.setattr(totals, "BULK", bulk)
+    monkeypatch.setattr(deferred, "BULK", bulk)
 
     def function(w, h):
         for t in range(3):
@@ -30,7 +30,7 @@ def test_products_patches_and_plain_shares_of_one_weight(bulk, monkeypatch, rng)
     ("steps", "batch", "inputs", "outputs"),
     [
         (3, 2, 3, 5),
-        (7, totals.BULK // 16, 3, 5),  # settles on the way, with some shares left over
+        (7, deferred.BULK // 16, 3, 5),  # settles on the way, with some shares left over
         (5, 3, 190, 181),  # a weight large enough to be multiplied in transposed form
         (3, 129, 190, 181),  # and too many rows for that
         (1, 1, 190, 181),
@@ -48,7 +48,7 @@ def test_a_weight_shared_by_steps(steps, batch, inputs, outputs, by_linear, crea
     assert_close(by_b, seeds.sum((0, 1)))
 
 
-@pytest.mark.parametrize("picks", [5, totals.BULK // 2])
+@pytest.mark.parametrize("picks", [5, deferred.BULK // 2])
 def test_rows_picked_at_every_step(picks, rng):
     table, ids = leaf(np.ones((7, 3))), rng.integers(-7, 7, (4, picks))
     sum(table[row].sum() for row in ids).backward()
@@ -64,7 +64,7 @@ def test_a_loop_over_rows_fills_one_buffer(monkeypatch):
         return total(shares)
 
     monkeypatch.setattr(Patch, "total", staticmethod(counting_total))
-    x = leaf(np.ones((500, totals.BULK // 100)))
+    x = leaf(np.ones((500, deferred.BULK // 100)))
     sum(row.sum() for row in x).backward()
     assert buffers == [500]
     assert_close(x.grad, np.ones(x.shape))

@@ -1,0 +1,120 @@
+"""A tensor as a Python number, as text, and as an argument of NumPy's functions."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from minigrad import autograd  # a tensor and its operations need each other
+
+from .writes import Writable
+
+NO_WRITE = (
+    "This write would change values that the graph has recorded. Build a new tensor with mg.where, "
+    "mg.stack or mg.concatenate, or write to `t.data` outside the graph, as in `t.data[i] = v`."
+)
+
+
+class Convertible(Writable):
+    __slots__ = ()
+
+    def numpy(self) -> np.ndarray:
+        """A copy of the values."""
+        return np.array(self.node.value, order="C")
+
+    def item(self) -> Any:
+        """The only value, as a Python number."""
+        value = self.node.value
+        if value.size != 1:
+            raise ValueError(
+                f"Only a tensor of one element is a number or a truth value; got shape "
+                f"{value.shape}. Reduce it first, or use t.numpy()."
+            )
+        return value.item()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        value = self.node.value
+        if value.ndim or value.dtype.kind not in "iu":
+            raise TypeError(f"Expected one integer; got {value.dtype} of shape {value.shape}.")
+        return self.item()
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    def __repr__(self) -> str:
+        node, prefix = self.node, f"{type(self).__name__}("
+        parts = [np.array2string(self.numpy(), separator=", ", prefix=prefix)]
+        if node.value.dtype != np.float32:
+            parts.append(f"dtype={node.value.dtype}")
+        if node.requires_grad:
+            parts.append("requires_grad=True")
+        if node.name is not None:
+            parts.append(f"name={node.name!r}")
+        return prefix + ", ".join(parts) + ")"
+
+    def __reduce__(self: Any) -> tuple[Any, ...]:
+        """Copies and pickles are leaves: they keep the values and drop the graph."""
+        return _rebuild, (type(self), self.numpy(), self.requires_grad, self.name, self.grad)
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise TypeError(NO_WRITE)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        if self.node.requires_grad:
+            raise TypeError(
+                "Turning this tensor into a NumPy array would drop its gradient. Use minigrad's "
+                "operations to stay on the graph (mg.stack joins a list of tensors), or "
+                "t.numpy() for the values alone."
+            )
+        return np.array(self.node.value, dtype)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        """`array * t` and `np.tanh(t)` stay on the graph."""
+        if method == "__call__" and not kwargs and ufunc in autograd.ops.UFUNCS:
+            return autograd.ops.UFUNCS[ufunc](*args)
+        return _on_copies(getattr(ufunc, method), args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """Other NumPy functions get arrays, which a tensor that requires a gradient refuses."""
+
+        def own_code(*args: Any, **kwargs: Any) -> Any:  # `function` would ask the tensors again
+            return np.empty(0).__array_function__(function, (np.ndarray,), args, kwargs)
+
+        return _on_copies(own_code, args, kwargs)
+
+
+def _on_copies(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call `function` with a copy in place of each tensor, and refuse it if it writes to one."""
+    copies: list[tuple[Convertible, np.ndarray]] = []
+    result = function(*_copied(args, copies), **{k: _copied(v, copies) for k, v in kwargs.items()})
+    if any(copy.tobytes() != tensor.node.value.tobytes() for tensor, copy in copies):
+        raise TypeError(NO_WRITE)
+    return result
+
+
+def _copied(value: Any, copies: list[tuple[Convertible, np.ndarray]]) -> Any:
+    if type(value) in (list, tuple, deque):
+        return type(value)(_copied(member, copies) for member in value)
+    if not isinstance(value, Convertible):
+        return value
+    copies.append((value, value.__array__()))
+    return copies[-1][1]
+
+
+def _rebuild(kind: type, data: np.ndarray, requires_grad: bool, name: str, grad: Any) -> Any:
+    tensor: Any = object.__new__(kind)
+    autograd.Tensor.__init__(tensor, data, requires_grad=requires_grad, name=name)
+    tensor.grad = grad
+    return tensor

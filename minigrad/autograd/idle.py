@@ -1,0 +1,63 @@
+"""Nodes that no gradient passes in training, and how much of their past they keep.
+
+A frozen model is recorded all the same, for pictures and `history`. Nothing ever detaches its
+state, though, so an endless loop would fill the memory. Its record is cut, far beyond real losses.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Final
+
+from .graph import Node
+from .mode import mode
+from .primitive import Primitive
+from .provenance import here
+from .versions import Version
+
+# What one chain of idle nodes may hold. The two limits share one budget.
+MAX_OPERATIONS = 50_000  # outside time steps
+MAX_BYTES = 1 << 30
+NODE_BYTES = 500  # of a node itself, without its values
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Idle(Node):
+    budget_used: Final[float] = 0.0  # by the costliest chain that ends here; 1 is all of it
+    is_cut: Final[bool] = False  # it let go of its inputs because the budget ran out
+    is_unrecorded: Final[bool] = False  # it has a gradient, but no graph for that was recorded
+
+
+def idle_node(
+    primitive: Primitive, inputs: tuple[Node, ...], params: dict[str, Any], value: Any
+) -> Node:
+    """The node for an operation whose result requires no gradient."""
+    scope, recording = here.scope, mode.recording
+    if recording and primitive.detaches:
+        return Node(value, primitive, (), params, False, scope)
+    used, is_unrecorded = 0.0, False
+    for node in inputs:
+        if isinstance(node, Idle):
+            used, is_unrecorded = max(used, node.budget_used), is_unrecorded or node.is_unrecorded
+        elif node.requires_grad and not recording:
+            is_unrecorded = True
+
+    is_kept = recording and (scope.step is not None or _is_worth_keeping(primitive, inputs, value))
+    size = sum(each.nbytes for each in value) if value.dtype.kind == "O" else value.nbytes
+    used += (size + NODE_BYTES) / MAX_BYTES
+    if scope.step is None:
+        used += 1 / MAX_OPERATIONS
+    is_cut = is_kept and used > 1
+    if is_cut or not is_kept:
+        inputs, used = (), 0.0
+    return Idle(value, primitive, inputs, params, False, scope, None, used, is_cut, is_unrecorded)
+
+
+def _is_worth_keeping(primitive: Primitive, inputs: tuple[Node, ...], value: Any) -> bool:
+    """Whether an operation outside the time steps belongs in the picture of a model."""
+    is_decision = not primitive.differentiable or value.dtype.kind in "biu"
+    if is_decision and any(node.value.dtype.kind == "f" for node in inputs):
+        return False  # or a list of predictions would keep whole training graphs alive
+    if here.scope.modules or here.scope.run:
+        return True
+    return any(node.inputs or isinstance(node, Version) for node in inputs)

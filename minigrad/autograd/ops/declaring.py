@@ -1,0 +1,80 @@
+"""What the declarations of the built-in primitives share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..primitive import Layout, Primitive, Rule, Shape, Value
+from ..tensor import Tensor, apply
+from ..writes import OVERWRITTEN
+
+Array = TypeVar("Array", Tensor, np.ndarray)  # an operation gives the kind that it is given
+NoTensor = np.ndarray | np.generic | float | list[Any]
+
+PRIMITIVES: dict[str, Primitive] = {OVERWRITTEN.name: OVERWRITTEN}  # every built-in one
+
+
+class Unary(Primitive):
+    """A primitive that is called as `f(x)`."""
+
+    @overload
+    def __call__(self, x: NoTensor) -> np.ndarray: ...
+    @overload
+    def __call__(self, x: Tensor) -> Tensor: ...
+    def __call__(self, x: Value) -> Value:
+        return apply(self, x)
+
+
+class Binary(Primitive):
+    """A primitive that is called as `f(a, b)`."""
+
+    @overload
+    def __call__(self, a: NoTensor, b: NoTensor) -> np.ndarray: ...
+    @overload
+    def __call__(self, a: Tensor, b: ArrayLike) -> Tensor: ...
+    @overload
+    def __call__(self, a: NoTensor, b: Tensor) -> Tensor: ...
+    def __call__(self, a: Value, b: Value) -> Value:
+        return apply(self, a, b)
+
+
+def builtin(name: str, forward: Callable[..., Any], *rules: Rule | None, **facts: Any) -> Primitive:
+    """Declare one of minigrad's own primitives. The `facts` are the other fields of `Primitive`."""
+    PRIMITIVES[name] = Primitive(name, forward, rules, **facts)
+    return PRIMITIVES[name]
+
+
+def unary(name: str, forward: Callable[..., Any], *rule: Rule, **facts: Any) -> Unary:
+    PRIMITIVES[name] = primitive = Unary(name, forward, rule, **ELEMENTWISE, **facts)
+    return primitive
+
+
+def binary(name: str, forward: Callable[..., Any], *rules: Rule, **facts: Any) -> Binary:
+    PRIMITIVES[name] = primitive = Binary(name, forward, rules, **ELEMENTWISE, **facts)
+    return primitive
+
+
+def unchanged(first: Value, *others: Value, **params: Any) -> Value:
+    """A forward function that copies, or a rule that hands its gradient on."""
+    return first
+
+
+def broadcast(*shapes: Shape, **params: Any) -> Layout:
+    """NumPy's broadcasting: the last axes line up, and a size of 1 stretches."""
+    rank = max(map(len, shapes))
+    result = [1] * rank
+    for shape in shapes:
+        for axis, size in enumerate(shape, rank - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size not in (1, result[axis]):
+                raise ValueError("operands could not be broadcast together")
+    kept = [{axis: axis + rank - len(shape) for axis in range(len(shape))} for shape in shapes]
+    return Layout(tuple(result), tuple(kept))
+
+
+ELEMENTWISE: dict[str, Any] = {"layout": broadcast, "elementwise": True}

@@ -1,0 +1,67 @@
+"""Where in a model each node was made. Pictures are laid out by it; no number depends on it."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, ParamSpec, TypeVar
+
+import numpy as np
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    """One call of a module, or of a function that is made of several operations."""
+
+    name: str  # of the class or function
+    settings: str = ""  # a module's arguments, as in its repr
+    attribute: str | None = None  # what the module that holds this one calls it
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One pass along a sequence: a `scan`, or a hand-written loop under `timestep`."""
+
+    name: str
+    outer: Scope  # where the loop itself stands
+    state_names: tuple[str, ...] = ()  # empty for a hand-written loop
+    reverse: bool = False
+    lengths: np.ndarray | None = None
+
+
+class Scope(NamedTuple):
+    modules: tuple[Call, ...] = ()  # outermost first
+    run: Run | None = None
+    step: int | None = None  # position in the input sequence; None before the first step
+    function: Call | None = None  # the outermost `composite`, such as softmax
+
+    def places(self) -> list[tuple[Run, int | None]]:
+        """The run and step, after those of each run around that one."""
+        return [*self.run.outer.places(), (self.run, self.step)] if self.run else []
+
+
+class _Here(threading.local):
+    scope = Scope()  # that of the next operation in this thread
+
+
+here = _Here()
+
+
+def composite(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Mark a function made of several operations, so that pictures can show it as one."""
+
+    @functools.wraps(function)
+    def marked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        modules, run, step, outer_function = scope = here.scope
+        try:
+            here.scope = Scope(modules, run, step, outer_function or Call(function.__name__))
+            return function(*args, **kwargs)
+        finally:
+            here.scope = scope
+
+    return marked

@@ -1,0 +1,64 @@
+"""A leaf that is trained has one node for each value that it has had. These are its versions."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Final
+
+from .graph import Node
+
+
+@dataclass(eq=False)
+class Weight:
+    """What all the versions of one tensor share."""
+
+    tensor: weakref.ref[Any]
+    updates: int = 0  # how often training has changed it
+    oldest_usable: int = 0  # `updates` after an optimiser's latest step
+    differentiated: bool = False  # since the last update; if so, the next write is one too
+    frozen: range = range(0)  # the serials during which it last required no gradient
+
+
+@dataclass(eq=False, repr=False, kw_only=True, slots=True)
+class Version(Node):
+    """The node of a parameter, or of any leaf that requires a gradient or once did."""
+
+    weight: Final[Weight]
+    updates: Final[int]
+
+
+def owner(node: Node) -> Weight | Node:
+    """What a node's gradient is the gradient of. All versions of a tensor give the same answer."""
+    return node.weight if isinstance(node, Version) else node
+
+
+def refuse_stale(reached: Iterable[Node]) -> None:
+    """Raise if a gradient has reached back to before an update. If not, note that it came."""
+    updates: dict[Weight, int] = {}
+    for node in reached:
+        if isinstance(node, Version):
+            is_mixed = updates.setdefault(node.weight, node.updates) != node.updates
+            if is_mixed or node.updates < node.weight.oldest_usable:
+                raise RuntimeError(
+                    f"{node.name or 'A parameter'} has been stepped since this graph was recorded. "
+                    "The usual cause is a recurrent state carried over from the last update: "
+                    "detach it with `state = mg.detach(state)`. Otherwise, run the forward pass "
+                    "again."
+                )
+    for weight in updates:
+        weight.differentiated = True
+
+
+def was_frozen_in(order: list[Node], weight: Weight, is_reached: bool) -> bool:
+    """Whether this graph may have been computed from the weight while it required no gradient."""
+    if not weight.frozen:
+        return False
+    for node in order:
+        if node.serial == weight.frozen.start or (owner(node) is weight and not node.requires_grad):
+            return True
+        has_lost_its_inputs = node.primitive and not node.inputs and not node.primitive.detaches
+        if has_lost_its_inputs and node.serial in weight.frozen and not is_reached:
+            return True
+    return order[-1].serial < weight.frozen.stop

@@ -1,0 +1,168 @@
+"""Changing a tensor. Recorded arrays never change, so a write gives the tensor a new node."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .graph import Node, next_serial
+from .mode import mode
+from .primitive import Effect, Layout, Primitive
+from .promotion import GRADIENT_DTYPES
+from .versions import Version, Weight
+
+# Stands between a computed tensor's node and the values that were written over it.
+OVERWRITTEN = Primitive(
+    "overwritten",
+    lambda x: x,
+    (lambda g, y, x: g,),
+    layout=lambda shape: Layout(shape, ({axis: axis for axis in range(len(shape))},)),
+    effect=Effect.COPIES,
+    elementwise=True,
+)
+
+LOST_WRITE = (
+    "This tensor is a slice, transpose or reshape of another, with values of its own, so a write "
+    "to it would not reach that one. Index .data instead, as in `p.data[rows] = v`. For a separate "
+    "tensor to write to, use mg.tensor(t.numpy())."
+)
+
+
+class Writable:
+    """The part of `Tensor` that deals with writes."""
+
+    __slots__ = ("__weakref__", "_buffer", "_node")
+
+    _node: Node
+    _buffer: np.ndarray | None  # the writable copy that `.data` has handed out, if any
+
+    @property
+    def node(self) -> Node:
+        """The node of the current values, after noticing any write through `.data`."""
+        if self._buffer is not None:
+            if self._buffer.tobytes() != self._node.value.tobytes():
+                self.assign(self._buffer.copy())
+            # Keep watching the buffer only if someone else still holds it: otherwise letting
+            # go of it frees it, and the weak reference gives None.
+            held, self._buffer = weakref.ref(self._buffer), None
+            self._buffer = held()
+        return self._node
+
+    @property
+    def origin(self) -> Node:
+        """The node that collects this tensor's gradient, whatever was written to it since."""
+        return self._node.inputs[0] if self._node.primitive is OVERWRITTEN else self._node
+
+    @property
+    def data(self) -> np.ndarray:
+        """The values, in an array that may be written to. Writes affect later operations only."""
+        made_by = self._node.primitive
+        if made_by and made_by.effect is Effect.VIEWS:
+            return _ViewData.of(self._node.value)
+        if self._buffer is None:
+            self._buffer = np.array(self._node.value, order="C")
+            if made_by and made_by.detaches:  # `p.detach().data[0] = v` would reach no tensor
+                weakref.finalize(self, self._buffer.setflags, write=False)
+        return self._buffer
+
+    @data.setter
+    def data(self, value: ArrayLike) -> None:
+        if self._node.primitive and self._node.primitive.effect is Effect.VIEWS:
+            raise ValueError(LOST_WRITE)
+        if value is not self._buffer:
+            array = self._fitted(value, "data")
+            self._buffer = None  # an array that was handed out earlier keeps the old values
+            self.assign(array)
+
+    def assign(self, value: np.ndarray, *, update: bool = False) -> None:
+        """Take `value`, which the caller gives up. `update` marks an optimiser's step."""
+        old = self._node
+        if isinstance(old, Version):
+            if update or old.weight.differentiated:
+                old.weight.updates += 1
+                old.weight.differentiated = False
+            if update:
+                old.weight.oldest_usable = old.weight.updates
+            self._new_version(value, old.requires_grad)
+        elif old.requires_grad:
+            self._node = Node(value, OVERWRITTEN, (self.origin,), requires_grad=True)
+        else:
+            self._node = Node(value, name=old.name)
+        if self._buffer is not None and self._buffer.dtype == value.dtype:
+            self._buffer[...] = value
+        else:
+            self._buffer = None
+
+    def _set_requires_grad(self, wanted: bool) -> None:
+        old = self.node
+        if wanted == old.requires_grad:
+            return
+        if old.requires_grad and old.inputs:
+            raise RuntimeError("Only a leaf can be frozen; use t.detach() on a computed tensor.")
+        weight = self._new_version(old.value, wanted)
+        if wanted:
+            weight.frozen = range(old.serial, next_serial())
+
+    def _new_version(self, value: np.ndarray, requires_grad: bool) -> Weight:
+        if requires_grad and value.dtype not in GRADIENT_DTYPES:
+            raise TypeError(
+                f"Gradients exist for float32 and float64 only; got {value.dtype}. "
+                "Write 1.0 for 1, or pass dtype='float32'."
+            )
+        old = self._node
+        weight = old.weight if isinstance(old, Version) else Weight(weakref.ref(self))
+        self._node = Version(
+            value, requires_grad=requires_grad, name=old.name, weight=weight, updates=weight.updates
+        )
+        return weight
+
+    def _fitted(self, value: Any, what: str) -> np.ndarray:
+        """A copy of `value` that can stand for this tensor's `data` or `grad`."""
+        array = np.array(value.node.value if isinstance(value, Writable) else value, order="C")
+        shape, dtype = self._node.value.shape, self._node.value.dtype
+        if array.shape != shape:
+            raise ValueError(f"t.{what} must keep the shape {shape}; got {array.shape}.")
+        return array.astype(dtype, casting="same_kind", copy=False)
+
+    def _in_place(self, result: Any) -> Any:
+        """The outcome of `self += ...` and its kin, given that of `self + ...`."""
+        if not isinstance(self._node, Version):
+            return result
+        if mode.recording:
+            raise RuntimeError(
+                "A parameter, or a leaf that has required a gradient, cannot change in place while "
+                "the graph is recorded. Update it under `with mg.no_grad():`, or write "
+                "`y = p + ...`."
+            )
+        self.assign(self._fitted(result, "data"), update=True)
+        return self
+
+
+class _ViewData(np.ndarray):
+    """The `.data` of a slice: a read-only array that says why."""
+
+    @classmethod
+    def of(cls, value: np.ndarray) -> _ViewData:
+        array = np.array(value, order="C")
+        array.flags.writeable = False
+        return array.view(cls)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if not self.flags.writeable:
+            raise ValueError(LOST_WRITE)
+        super().__setitem__(key, value)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        written = args[:1] if method == "at" else kwargs.get("out", ())
+        if any(isinstance(each, _ViewData) and not each.flags.writeable for each in written):
+            raise ValueError(LOST_WRITE)
+        if "out" in kwargs:
+            kwargs["out"] = tuple(map(np.asarray, kwargs["out"]))
+        plain = [np.asarray(each) if isinstance(each, _ViewData) else each for each in args]
+        return getattr(ufunc, method)(*plain, **kwargs)
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))

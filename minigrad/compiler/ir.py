@@ -1,0 +1,163 @@
+"""The compiler's form of a program. It has shapes and dtypes but no values, and never changes.
+
+The forward pass is a `Loop`, and so is the backward pass: the same passes and the same backends
+serve both. A pass is a function that returns a new program.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..autograd.primitive import Effect, Layout, Primitive, Shape
+
+
+class Size(NamedTuple):
+    """The length of an axis, where it is known only when the program runs."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Type(NamedTuple):
+    shape: Shape  # of any rank, in whole numbers and `Size`s
+    dtype: np.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Var:
+    """A value: the result of a primitive on other values, or without one an input."""
+
+    type: Type
+    primitive: Primitive | None = None
+    inputs: tuple[Var, ...] = ()
+    params: Mapping[str, Any] = field(default_factory=dict)
+    name: str | None = None
+    serial: int = field(default_factory=itertools.count().__next__, init=False)
+
+    @cached_property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @cached_property
+    def dtype(self) -> np.dtype:
+        return self.type.dtype
+
+    @cached_property
+    def size(self) -> int:
+        """The number of elements, with 1 for each `Size`."""
+        return math.prod(size for size in self.shape if not isinstance(size, Size))
+
+
+Vars = tuple[Var, ...]
+
+CONSTANT = Primitive(
+    "constant", lambda value: np.asarray(value), layout=lambda value: Layout((), ())
+)
+
+
+def constant(number: Any, dtype: np.dtype) -> Var:
+    return Var(Type((), dtype), CONSTANT, (), {"value": dtype.type(number)})
+
+
+def operation(primitive: Primitive, *inputs: Var, **params: Any) -> Var:
+    return Var(result_type(primitive, [x.type for x in inputs], params), primitive, inputs, params)
+
+
+@np.errstate(all="ignore")
+def result_type(primitive: Primitive, types: Sequence[Type], params: Mapping[str, Any]) -> Type:
+    if primitive.layout is None:
+        return params["type"]  # see opaque.py
+    shape = primitive.layout(*(each.shape for each in types), **params).shape
+    if primitive.effect is Effect.VIEWS or "shape" in params:
+        return Type(shape, types[0].dtype)
+    single_zeros = [np.zeros([1] * len(shape), dtype) for shape, dtype in types]
+    return Type(shape, np.asarray(primitive.forward(*single_zeros, **params)).dtype)
+
+
+def operations_behind(outputs: Iterable[Var], inputs: Iterable[Var] = ()) -> Vars:
+    """What must be computed to get from the inputs to the outputs, in order."""
+    seen, found, pending = set(inputs), [], list(outputs)
+    while pending:
+        var = pending.pop()
+        if var.primitive and var not in seen:
+            seen.add(var)
+            found.append(var)
+            pending += var.inputs
+    return tuple(sorted(found, key=lambda var: var.serial))
+
+
+class Level(IntEnum):
+    """What a value depends on, which decides how early it can be computed."""
+
+    FIXED = 0  # parameters and constants alone
+    INPUT = 1  # this step's input too
+    STATE = 2  # the step before
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """One step, and the part that each of its ends plays."""
+
+    fixed: Vars  # inputs that are the same at every step
+    sequences: Vars  # inputs with a value for each step
+    state: Vars  # inputs from the step before
+    next: Vars  # outputs that become the state
+    stacked: Vars  # outputs that are kept for each step
+    summed: Vars = ()  # outputs that are added up over the steps
+
+    @property
+    def inputs(self) -> Vars:
+        return self.fixed + self.sequences + self.state
+
+    @property
+    def outputs(self) -> Vars:
+        return self.next + self.stacked + self.summed
+
+    @cached_property
+    def operations(self) -> Vars:
+        return operations_behind(self.outputs, self.inputs)
+
+    @cached_property
+    def levels(self) -> Mapping[Var, Level]:
+        levels = dict.fromkeys(self.fixed, Level.FIXED)
+        levels |= dict.fromkeys(self.sequences, Level.INPUT)
+        levels |= dict.fromkeys(self.state, Level.STATE)
+        for var in self.operations:
+            levels[var] = max((levels[x] for x in var.inputs), default=Level.FIXED)
+        return levels
+
+    def rewritten(self, rule: Callable[[Var, Vars], Var | None]) -> Loop:
+        """A copy, in which `rule(old, new_inputs)` may give a replacement for each operation."""
+        new = {var: var for var in self.inputs}
+        for old in self.operations:
+            inputs = tuple(new[x] for x in old.inputs)
+            copy = replace(old, inputs=inputs)
+            found = rule(old, inputs) or copy
+            is_fresh = found.serial > copy.serial
+            new[old] = replace(found, name=old.name) if is_fresh and old.name else found
+        next_state, stacked, summed = (
+            tuple(new[x] for x in part) for part in (self.next, self.stacked, self.summed)
+        )
+        return replace(self, next=next_state, stacked=stacked, summed=summed)
+
+
+def evaluate(
+    operations: Iterable[Var], values: dict[Var, np.ndarray], sizes: Mapping[Size, int]
+) -> None:
+    """Compute operations with NumPy, and add them to `values`."""
+    for var in operations:
+        assert var.primitive
+        params = var.params
+        if "shape" in params:
+            params = {**params, "shape": tuple(sizes.get(size, size) for size in var.shape)}
+        values[var] = np.asarray(var.primitive.forward(*[values[x] for x in var.inputs], **params))

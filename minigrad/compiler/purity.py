@@ -1,0 +1,276 @@
+"""Whether one trace of a step can stand for all the steps.
+
+A function does the same again if nothing that it can reach has changed. So the compiler takes a
+snapshot of all that before and after one call: closures, defaults, and the globals and attributes
+that the code names. If the two differ, or if something cannot be seen into, as an iterator or a
+random generator cannot, then every step is traced and compared.
+"""
+
+from __future__ import annotations
+
+import builtins
+import collections
+import contextlib
+import dis
+import enum
+import functools
+import inspect
+import operator
+import types
+from collections.abc import Mapping, Set
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..autograd.primitive import Primitive
+from ..autograd.tensor import Tensor
+
+MAX_OBJECTS, MAX_BYTES = 10_000, 1 << 24  # a step that reaches more is traced instead
+
+# A user's primitive may keep any state, since it runs at every step; see opaque.py.
+UNCHANGING: tuple[type, ...] = (int, float, str, types.NoneType, Primitive, complex, bytes, range)
+UNCHANGING += (slice, types.EllipsisType, np.number, np.bool_, np.dtype, enum.Enum)
+CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
+TRANSPARENT = {object, np.ndarray, collections.OrderedDict, collections.defaultdict, *CONTAINERS}
+TRANSPARENT |= {types.SimpleNamespace}  # the classes in C that hide nothing
+COMPILED_FUNCTIONS: tuple[type, ...] = (types.BuiltinFunctionType, np.ufunc, type(np.sum))
+WRAPPERS: dict[type, tuple[str, ...]] = {
+    types.MethodType: ("__func__", "__self__"),
+    functools.partial: ("func", "args", "keywords"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: ("fget", "fset", "fdel"),
+    types.MemberDescriptorType: (),  # a slot, whose value is found in the instance
+    type(collections.namedtuple("Pair", "field").field): (),  # type: ignore[attr-defined]
+}
+
+# The code of these packages reads and keeps no hidden state, but for these functions.
+TRUSTED = {
+    "minigrad",
+    "numpy",
+    "builtins",
+    "math",
+    "_operator",
+    "itertools",
+    "_functools",
+    "typing",
+}
+UNTRUSTED = {"eval", "exec", "globals", "__import__", "input", "open", "print", "id"}
+UNTRUSTED |= {"load", "loadtxt", "genfromtxt", "fromfile", "memmap", "datetime64"}
+
+# Code that has one of these names can get at attributes that it does not name.
+FINDS_ATTRIBUTES = {"getattr", "setattr", "delattr", "vars", "__dict__", "attrgetter"}
+FINDS_ATTRIBUTES |= {"methodcaller", "modules", "parameters", "named_parameters", "state_dict"}
+CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
+
+
+class _Hidden(Exception):
+    """The step can reach something whose state cannot be seen."""
+
+
+class Snapshot:
+    """All that a step can reach, at one moment."""
+
+    def __init__(self, step: object) -> None:
+        self._reached: list[Any] = [step]
+        self._changeable: list[Any] = []  # cells, containers, namespaces, tensors and arrays
+        self._names: set[str] = set()  # all that occur in the users' code that has been reached
+        self._namespaces: list[tuple[Mapping[str, Any], set[str]]] = []  # with the names followed
+        self._bytes = 0
+        try:
+            self._walk()
+            if self._names:  # or else there is no code but minigrad's, which changes none of them
+                self._changeable += [
+                    x for x, _ in self._namespaces if not _is_trusted(x.get("__name__"))
+                ]
+            self._before: list[Any] | None = list(map(_contents, self._changeable))
+        except _Hidden:
+            self._before = None
+
+    def still_holds(self) -> bool:
+        if self._before is None:
+            return False
+        return all(map(_are_same, self._before, map(_contents, self._changeable)))
+
+    def _walk(self) -> None:
+        seen = set()
+        for count, value in enumerate(self._reached, 1):  # the list grows meanwhile
+            if not isinstance(value, UNCHANGING) and id(value) not in seen:
+                seen.add(id(value))
+                self._visit(value)
+            if count == len(self._reached) and self._names:
+                takes_all = not self._names.isdisjoint(FINDS_ATTRIBUTES)
+                for namespace, followed in self._namespaces:
+                    self._follow(namespace, self._names, followed)
+                    if takes_all and not _is_trusted(namespace.get("__name__")):
+                        self._follow(namespace, {x for x in namespace if x[:2] != "__"}, followed)
+            if len(self._reached) > MAX_OBJECTS or "grad" in self._names:
+                raise _Hidden
+
+    def _watch(self, namespace: Mapping[str, Any], always: Set[str] = frozenset()) -> None:
+        """Follow these entries now, and later each one that some code turns out to name."""
+        followed: set[str] = set()
+        self._namespaces.append((namespace, followed))
+        if always:
+            self._follow(namespace, always, followed)
+
+    def _watch_classes(self, kind: Any, always: Set[str]) -> None:
+        for base in _users_classes(kind):
+            self._watch(vars(base), always)
+
+    def _follow(self, namespace: Mapping[str, Any], names: Set[str], followed: set[str]) -> None:
+        new = (namespace.keys() & names) - followed
+        followed |= new
+        self._reached += [namespace[name] for name in new]
+
+    def _visit(self, value: Any) -> None:
+        if isinstance(value, Tensor) and not hasattr(value, "__dict__"):
+            self._changeable.append(value)
+        elif type(value) in WRAPPERS:
+            self._reached += [getattr(value, name) for name in WRAPPERS[type(value)]]
+        elif isinstance(value, types.FunctionType):
+            self._visit_function(value)
+        elif isinstance(value, types.ModuleType):
+            self._watch(vars(value), set() if _is_trusted(value.__name__) else {"__getattr__"})
+        elif isinstance(value, COMPILED_FUNCTIONS):
+            self._visit_compiled_function(value)
+        elif isinstance(value, type):
+            if _is_in_c(value) and (
+                value.__name__ in UNTRUSTED or not _is_trusted(value.__module__)
+            ):
+                raise _Hidden
+            self._watch(vars(value))
+            self._watch_classes(value, _used_unnamed(value) | CONSTRUCTORS)
+        else:
+            self._visit_instance(value)
+
+    def _visit_function(self, function: types.FunctionType) -> None:
+        code = function.__code__
+        for name, cell in zip(code.co_freevars, function.__closure__ or ()):
+            if name != "__class__":  # that of `super()`, which is reached through the instance
+                self._changeable.append(cell)
+                self._reached += _contents(cell)
+        self._watch(vars(function))
+        if not _is_trusted(function.__globals__.get("__name__")) or code.co_name in UNTRUSTED:
+            names, global_names = _names_in(code)
+            self._names |= {code.co_name, *names}
+            self._reached += [function.__defaults__, function.__kwdefaults__]
+            self._changeable.append(_Entries(function.__globals__, global_names))
+            for name in global_names:
+                self._reached.append(function.__globals__.get(name, vars(builtins).get(name)))
+
+    def _visit_compiled_function(self, function: Any) -> None:
+        owner, name = getattr(function, "__self__", None), function.__name__
+        is_trusted = vars(np).get(name) is function or _is_trusted(
+            getattr(function, "__module__", "")
+        )
+        if not isinstance(owner, types.NoneType | types.ModuleType):  # a method, as `log.append` is
+            self._reached.append(owner)
+        elif name in UNTRUSTED or not is_trusted:
+            raise _Hidden
+
+    def _visit_instance(self, value: Any) -> None:
+        kind: Any = type(value)
+        if kind not in TRANSPARENT or hasattr(value, "__dict__"):
+            if slots := _slots(kind):
+                self._changeable.append(_Entries(value, slots))
+                self._reached += _contents(self._changeable[-1])
+            self._watch(getattr(value, "__dict__", {}), _used_unnamed(kind))
+            self._watch_classes(kind, _used_unnamed(kind))
+        if isinstance(value, np.ndarray):
+            self._bytes += value.nbytes
+            if value.dtype.hasobject or self._bytes > MAX_BYTES:
+                raise _Hidden
+            self._changeable.append(value)
+        elif isinstance(value, CONTAINERS):
+            if len(value) > MAX_OBJECTS:
+                raise _Hidden
+            self._changeable.append(value)
+            self._reached += _contents(value)
+
+
+class _Entries(NamedTuple):
+    """Some of a function's globals, or the slots of an instance."""
+
+    owner: Any
+    names: tuple[str, ...]
+
+
+def _contents(value: Any) -> Any:
+    """The objects that something holds now, or the bytes of an array."""
+    if isinstance(value, Tensor):
+        return [value.node]
+    if isinstance(value, _Entries):
+        read = dict.get if type(value.owner) is dict else getattr
+        return [read(value.owner, name, None) for name in value.names]
+    if isinstance(value, (dict, types.MappingProxyType)):
+        return [*value, *value.values()]
+    if isinstance(value, types.CellType):
+        with contextlib.suppress(ValueError):
+            return [value.cell_contents]
+        return []  # it is empty
+    return value.tobytes() if isinstance(value, np.ndarray) else list(value)
+
+
+def _are_same(before: Any, now: Any) -> bool:
+    if isinstance(before, bytes):
+        return before == now
+    return len(before) == len(now) and all(map(operator.is_, before, now))
+
+
+@functools.lru_cache(1024)
+def _is_trusted(module: object) -> bool:
+    is_in_package = isinstance(module, str) and module.partition(".")[0] in TRUSTED
+    return is_in_package and not str(module).startswith("numpy.random")
+
+
+@functools.lru_cache(1024)
+def _is_in_c(kind: type) -> bool:
+    is_method = types.MethodDescriptorType | types.WrapperDescriptorType
+    own = [x for x in vars(kind).values() if isinstance(x, is_method) and x.__objclass__ is kind]
+    return bool(own) or "__module__" not in vars(kind)
+
+
+@functools.lru_cache(1024)
+def _slots(kind: type) -> tuple[str, ...]:
+    """The names of an instance's slots. Raises if a base class keeps its state in C."""
+    bases = [base for base in kind.__mro__ if base not in TRANSPARENT]
+    if any(map(_is_in_c, bases)):
+        raise _Hidden
+    members = [member for base in bases for member in vars(base).items()]
+    return tuple(name for name, x in members if inspect.ismemberdescriptor(x))
+
+
+@functools.lru_cache(1024)
+def _users_classes(kind: type) -> list[type]:
+    return [base for base in kind.__mro__ if not (_is_in_c(base) or _is_trusted(base.__module__))]
+
+
+@functools.lru_cache(1024)
+def _used_unnamed(kind: type) -> frozenset[str]:
+    """The attributes that Python, or the code of a trusted base class, may use on an instance."""
+    names = set()
+    for base in kind.__mro__:
+        for name, member in vars(base).items():
+            function = getattr(member, "fget", member)
+            if inspect.isfunction(function):
+                if _is_trusted(base.__module__):
+                    names |= {name, *_names_in(inspect.unwrap(function).__code__)[0]}
+                elif name.startswith("__"):
+                    names.add(name)
+    return frozenset(names - CONSTRUCTORS - {"__repr__"})
+
+
+@functools.lru_cache(1024)
+def _names_in(code: types.CodeType) -> tuple[frozenset[str], tuple[str, ...]]:
+    """All the names in some code and in functions that it defines, and the globals among them."""
+    names, global_names = set(code.co_names), []
+    for instruction in dis.get_instructions(code):
+        if "GLOBAL" in instruction.opname or instruction.opname == "LOAD_NAME":
+            global_names.append(instruction.argval)
+        elif instruction.opname == "IMPORT_NAME":
+            global_names.append("__import__")
+    for inner in filter(inspect.iscode, code.co_consts):
+        names |= _names_in(inner)[0]
+        global_names += _names_in(inner)[1]
+    return frozenset(names), tuple(dict.fromkeys(global_names))
