@@ -5,9 +5,9 @@ histories, plots     `history`, and its Matplotlib figures
 elements, timeline   where each element of a value came from, and which step it belongs to
 stages, outline      the boxes and arrows of the steps and folded views; `captions` is their text
 operations           those of the ops view; `formulas` is their text
-placing, grid        rows and columns, and arrows routed between them; `layers` is inside a step
+placing, grid        rows and columns, and arrows routed between them
 steps_view, ops_view the DOT; `style` is its labels and colours, and `names` its weights' symbols
-drawing, picture     `draw`, with its `choices`; rendering and saving
+drawing, picture     `draw`, with its `choices`; running Graphviz, and saving
 """
 
 from .drawing import draw

@@ -17,6 +17,7 @@ Point = tuple[float, float]
 
 STUB, HEAD_ROOM, TRACK = 14, 34, 9  # in a channel: above a box, below one, and between arrows
 LANE_MARGIN, LANE = 15, 8  # in a gutter: beside a box, and between arrows
+BEND, HEAD = 9, 8  # of an arrow: the radius of its corners, and the length of its head
 CORNER = 12  # of a box: no arrow should end on it
 
 
@@ -233,35 +234,36 @@ class Grid:
         return y, floors, ceilings
 
 
-def spline(corners: list[Point], radius: float = 9, head: float = 8) -> str:
-    """A Graphviz `pos` that follows the corners, rounds them, and ends in an arrowhead."""
+def spline(corners: list[Point]) -> str:
+    """A Graphviz `pos` for an arrow that follows the corners."""
+    *_, before, tip = corners
+    return arrow(rounded([*corners[:-1], _towards(tip, before, HEAD)]), tip)
 
-    def towards(a: Point, b: Point, distance: float, most: float = 0.5) -> Point:
-        length = math.dist(a, b)
-        share = min(distance / length, most) if length else 0
-        return a[0] + (b[0] - a[0]) * share, a[1] + (b[1] - a[1]) * share
 
-    corners = _turning_points(corners)
-    tip = corners[-1]
-    corners = [*corners[:-1], towards(tip, corners[-2], head, most=1)]
+def arrow(curve: list[Point], tip: Point) -> str:
+    """A Graphviz `pos` for Bézier curves, and for a head from their end to `tip`."""
+    return "e," + " ".join(map(position, [tip, *curve]))
+
+
+def rounded(corners: list[Point]) -> list[Point]:
+    """The control points of Bézier curves: straight lines, with a bend at each corner."""
     points = [corners[0]]
     for before, corner, after in zip(corners, corners[1:], corners[2:]):
-        enter, leave = towards(corner, before, radius), towards(corner, after, radius)
+        enter, leave = _towards(corner, before, BEND), _towards(corner, after, BEND)
         points += [points[-1], enter, enter, corner, corner, leave]
-    points += [points[-1], corners[-1], corners[-1]]
-    return "e," + " ".join(map(position, [tip, *points]))
+    return [*points, points[-1], corners[-1], corners[-1]]
 
 
-def _turning_points(points: list[Point]) -> list[Point]:
-    """A path without the points in the middle of its vertical stretches."""
-    triples = zip(points, points[1:], points[2:])
-    turns = [b for a, b, c in triples if max(abs(a[0] - b[0]), abs(b[0] - c[0])) > 0.05]
-    return [points[0], *turns, points[-1]]
+def _towards(a: Point, b: Point, distance: float) -> Point:
+    """The point at a distance from `a` on the way to `b`, or else halfway there."""
+    share = distance / max(math.dist(a, b), 2 * distance)
+    return a[0] + (b[0] - a[0]) * share, a[1] + (b[1] - a[1]) * share
 
 
 def position(point: Point) -> str:
     return f"{point[0]:.1f},{point[1]:.1f}"
 
 
-def geometry(centre: Point, width: float, height: float) -> dict[str, str]:
-    return {"pos": position(centre), "width": f"{width / 72:.3f}", "height": f"{height / 72:.3f}"}
+def dimensions(width: float, height: float) -> dict[str, str]:
+    """A node's size as Graphviz wants it, in inches."""
+    return {"width": f"{width / 72:.3f}", "height": f"{height / 72:.3f}"}

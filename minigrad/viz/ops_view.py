@@ -1,25 +1,32 @@
-"""The ops view as DOT: every operation, in one block for each step."""
+"""The ops view as DOT: every operation, in one frame for each step.
+
+Graphviz cannot keep frames in order of time. So it lays out each block of operations alone, and
+the blocks stand on the steps view's grid, which routes the arrows between them.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 from . import style
 from .choices import Steps, padding_notes, spans, titles
-from .grid import Bundle, Grid, Point, Spot, geometry, position, spline
-from .layers import Layers
+from .grid import Bundle, Grid, Point, Spot, arrow, dimensions, position, rounded
 from .operations import Edge, Operation, Operations
 from .outline import Box, Row
+from .picture import lay_out
 from .placing import arrange
 from .recording import Recording
+from .style import Label, Markup
 
 if TYPE_CHECKING:
     from graphviz import Digraph
 
-TITLE_SIZE, HEADING, HAND_OVER = 13, 16, {"style": "dashed", "color": "#0072b2"}
+TITLE_SIZE = 13
+MARGIN = 10  # between a frame's side and its boxes
 LONGEST_ROW = 12  # more boxes than this, from left to right, would be too wide for a page
+SPACING = {"nodesep": "0.15", "ranksep": "0.3"}
+HAND_OVER = {"style": "dashed", "color": "#0072b2"}
 
 
 def ops_view(recording: Recording, steps: Steps) -> Digraph:
@@ -27,154 +34,181 @@ def ops_view(recording: Recording, steps: Steps) -> Digraph:
     labels = {each: operations.label(each) for each in operations.boxes.values()}
     scale = style.Scale(label for label in labels.values() if label.kind == "value")
     legend = scale.legend("‖∇‖: gradient norm, log scale")
+    note = "dashed arrows hand a state on · weights are repeated in each step"
+    if legend:
+        note += ", with their gradient over all steps"
+    notes = [note, *padding_notes(operations.loops)] if operations.loops else []
+    graph = style.page("ops", titles(operations.loops, "unrolled"), legend, notes)
     if operations.loops:
-        note = "dashed arrows hand a state on · weights are repeated in each step"
-        note += ", with their gradient over all steps" * bool(legend)
-        notes = [note, *padding_notes(operations.loops)]
-        graph = style.page("ops", titles(operations.loops, "unrolled"), legend, notes)
-        _Blocks(operations, labels).paint(graph, scale)
-        return graph
+        try:
+            _Blocks(operations, labels).paint(graph, scale)
+            return graph
+        except ImportError:
+            pass  # without Graphviz there is still a .dot file to save, though it has no frames
 
-    graph = style.page("ops", [], legend, [])  # with no time axis to keep, Graphviz lays it out
-    graph.attr(rankdir="LR" if len(labels) <= LONGEST_ROW else "BT", nodesep="0.15", ranksep="0.3")
+    graph.attr(rankdir="LR" if len(labels) <= LONGEST_ROW else "BT", **SPACING)
     graph.attr("node", margin="0.08,0.04", width="0.6")
     for each, label in labels.items():
         graph.node(each.name, f"<{label.markup(TITLE_SIZE)}>", **scale.attributes(label))
-    for source, target in operations.edges:
-        graph.edge(source.name, target.name)
+    graph.edges((source.name, target.name) for source, target in operations.edges)
     return graph
 
 
 class _Blocks:
-    """Each step is a block laid out on its own, and the blocks stand on the steps view's grid."""
+    """An arrow between blocks leaves by an *exit* on top of one, and takes an *entrance* under
+    the other. To Graphviz, these are nodes without a size."""
 
-    def __init__(self, operations: Operations, labels: dict[Operation, style.Label]) -> None:
+    def __init__(self, operations: Operations, labels: dict[Operation, Label]) -> None:
         self.operations, self.labels = operations, labels
-        self.block_of = self._make_blocks()
+        self.block_of = _sort_into_blocks(operations)
         self.members: dict[Box, list[Operation]] = defaultdict(list)
-        for each in operations.in_order():
-            self.members[self.block_of[each]].append(each)
-        self.crossing = [
-            (a, b) for a, b in operations.edges if self.block_of[a] != self.block_of[b]
-        ]
-        self._arrange()
-        self.layers = {block: self._lay_out(block) for block in self.members}
-        self.margins = {block: self._heading_margin(block) for block in self.members}
+        for each, block in self.block_of.items():
+            self.members[block].append(each)
+        self.between = [(a, b) for a, b in operations.edges if self.block_of[a] != self.block_of[b]]
+        only_states: dict[tuple[Box, Box], bool] = defaultdict(lambda: True)
+        for source, target in self.between:
+            link = self.block_of[source], self.block_of[target]
+            only_states[link] &= operations.is_handed_in(target)
+        arrange(list(self.members), only_states)
+
+        self.layouts = dict(zip(self.members, lay_out(map(self._sketch, self.members))))
         self.spots = {}
-        for block, layers in self.layers.items():
-            width, reach = layers.width + self.margins[block], layers.height / 2
-            above = reach + HEADING * bool(self._heading(block))
-            self.spots[block] = Spot(block.column, block.row.level, width, above, reach)
-        self.bundles = {self._way(edge): self._bundle(*edge) for edge in self.crossing}
+        for block, layout in self.layouts.items():
+            width, reach = layout.width + 2 * MARGIN, layout.height / 2 + MARGIN / 2
+            self.spots[block] = Spot(block.column, block.row.level, width, reach, reach)
+        self.bundles = {self._doors(edge): self._bundle(edge) for edge in self.between}
         self.grid = Grid(list(self.spots.values()), list(self.bundles.values()), {}, head_room=12)
 
-    def _make_blocks(self) -> dict[Operation, Box]:
-        """A block for each step and gap, and one for what comes straight after each set of runs."""
-        operations, timeline = self.operations, self.operations.timeline
-        columns: dict[object, int] = {}
-        blocks: dict[object, Box] = {}
-        for loop in operations.loops:
-            row = Row(loop)
-            for step, *_ in spans(loop, operations.shown[loop]):
-                column = columns.setdefault((timeline.leader[loop], step), len(columns))
-                blocks[loop, step] = row.boxes[column] = Box(row, column)
-        runs_before = operations.runs_before()
-        for each in operations.boxes.values():
-            if not each.place and runs_before[each] not in blocks:
-                row = Row()
-                blocks[runs_before[each]] = row.boxes[-1] = Box(row, -1)
-        return {each: blocks[each.place or runs_before[each]] for each in self.labels}
-
-    def _arrange(self) -> None:
-        """A run that takes only states from another, as a decoder does, may go beside it."""
-        links = {(self.block_of[a], self.block_of[b]): True for a, b in self.crossing}
-        for a, b in self.crossing:
-            links[self.block_of[a], self.block_of[b]] &= self.operations.is_handed_in(b)
-        arrange(list(self.members), links)
-
-    def _lay_out(self, block: Box) -> Layers:
-        members = self.members[block]
-        sizes: dict[Hashable, Point] = {
-            each: self.labels[each].size(TITLE_SIZE) for each in members
-        }
-        edges = [self._inner(e) for e in self.operations.edges if self.block_of[e[1]] is block]
-        exits = {source: None for source, _ in self.crossing if source in sizes}
-        return Layers(
-            sizes, edges, exits, {each for each in members if self.operations.is_handed_in(each)}
-        )
-
-    def _inner(self, edge: Edge) -> tuple[Hashable, Operation]:
-        """An edge as its target's block sees it. Each from a gap has its own way in."""
-        source, target = edge
-        return source if source.node else edge, target
-
-    def _heading(self, block: Box) -> style.Markup:
+    def _heading(self, block: Box) -> Markup:
         first = self.members[block][0]
         if not first.place or not first.node:
             return ""
-        return f"<B>{style.text(f'{first.place[0].run.name} · step {first.place[1]}')}</B>"
+        loop, step = first.place
+        return f"<B>{style.text(loop.run.name)} · step {step}</B>"
 
-    def _heading_margin(self, block: Box) -> float:
-        """How much wider a block must be, on the left, for no edge to cross its heading."""
-        layers, heading = self.layers[block], self._heading(block)
-        free = min((slot.x for slot in layers.layers[-1]), default=layers.width)
-        return max(0, 1.1 * style.width(heading, TITLE_SIZE) + 16 - free) if heading else 0
+    def _is_hand_over(self, edge: Edge) -> bool:
+        start, end = self.block_of[edge[0]], self.block_of[edge[1]]
+        return start is not end and start.row is end.row
 
-    def _inside(self, block: Box, point: Point) -> Point:
-        """A point of a block's own layout, measured from the block's centre."""
-        layers = self.layers[block]
-        return point[0] + (self.margins[block] - layers.width) / 2, point[1] - layers.height / 2
+    def _doors(self, edge: Edge) -> tuple[str, str]:
+        """The names of an arrow's exit and entrance. Arrows that carry one value share them."""
+        source, target = edge
+        exit_ = f"{source.name} onward" if self._is_hand_over(edge) else f"{source.name} out"
+        if self.operations.is_handed_in(target):
+            return exit_, f"{target.name} in"
+        if source.node:
+            return exit_, f"{source.name} into {self.members[self.block_of[target]][0].name}"
+        return exit_, f"{source.name} to {target.name}"  # a gap stands for many values
+
+    def _sketch(self, block: Box) -> Digraph:
+        """A block's boxes, without their text, and the parts of arrows that lie within it."""
+        from graphviz import Digraph
+
+        sketch = Digraph(strict=True)  # so that an edge may be added twice
+        sketch.attr(rankdir="BT", TBbalance="min", **SPACING)
+        sketch.attr("node", label="", shape="box", fixedsize="true", **dimensions(0, 0))
+        sketch.attr("edge", arrowsize=style.ARROW_SIZE)
+        bottom, top = Digraph(graph_attr={"rank": "source"}), Digraph(graph_attr={"rank": "sink"})
+        if heading := self._heading(block):
+            top.node("heading", **dimensions(_heading_width(heading), 8))
+
+        def add_entrance(name: str, target: Operation) -> None:
+            bottom.node(name)
+            sketch.edge(name, target.name, tailport="n")
+
+        def add_exit(name: str, source: Operation) -> None:
+            top.node(name)
+            sketch.edge(source.name, name, headport="s", dir="none")
+            if heading:
+                top.edge("heading", name)  # which keeps the heading on the left
+
+        for each in self.members[block]:
+            size = self.labels[each].size(TITLE_SIZE)
+            sketch.node(each.name, style="rounded", **dimensions(*size))
+            # The first and last steps get doors that they do not use, so that all steps look alike.
+            if self.operations.is_handed_in(each):
+                add_entrance(f"{each.name} in", each)
+            elif each.node in self.operations.states:
+                add_exit(f"{each.name} onward", each)
+        for source, target in self.operations.edges:
+            start, end = self.block_of[source], self.block_of[target]
+            exit_, entrance = self._doors((source, target))
+            if start is block and end is block:
+                sketch.edge(source.name, target.name)
+            elif start is block:
+                add_exit(exit_, source)
+            elif end is block:
+                add_entrance(entrance, target)
+        sketch.subgraph(bottom)
+        sketch.subgraph(top)
+        return sketch
+
+    def _bundle(self, edge: Edge) -> Bundle:
+        start, end = self.block_of[edge[0]], self.block_of[edge[1]]
+        exit_, entrance = self._doors(edge)
+        offsets = self.layouts[start].centres[exit_][0], self.layouts[end].centres[entrance][0]
+        return Bundle([self.spots[start]], [self.spots[end]], {}, fixed=offsets)
 
     def _on_page(self, block: Box, points: list[Point]) -> list[Point]:
         x, y = self.grid.centre(self.spots[block])
-        return [(x + dx, y + dy) for dx, dy in (self._inside(block, each) for each in points)]
+        return [(x + dx, y + dy) for dx, dy in points]
 
-    def _way(self, edge: Edge) -> tuple[Hashable, Box]:
-        return self._inner(edge)[0], self.block_of[edge[1]]
-
-    def _exit(self, source: Operation, end: Box) -> list[Point]:
-        """The way out of a block. A gap's states leave beside its outputs, not hidden by them."""
-        start = self.block_of[source]
-        is_beside = not source.node and start.row is end.row
-        shift = is_beside * (12 if end.column > start.column else -12)
-        return [(x + shift, y) for x, y in self.layers[start].path(source, None)]
-
-    def _bundle(self, source: Operation, target: Operation) -> Bundle:
+    def _arrow(self, edge: Edge) -> str:
+        source, target = edge
         start, end = self.block_of[source], self.block_of[target]
-        exit_, _ = self._inside(start, self._exit(source, end)[-1])
-        entry, _ = self._inside(end, self.layers[end].path(*self._inner((source, target)))[0])
-        return Bundle([self.spots[start]], [self.spots[end]], {}, fixed=(exit_, entry))
-
-    def _corners(self, edge: Edge) -> list[Point]:
-        start, end = (self.block_of[each] for each in edge)
-        inside = self._on_page(end, self.layers[end].path(*self._inner(edge)))
         if start is end:
-            return inside
-        leaving = self._on_page(start, self._exit(edge[0], end))
-        between = self.grid.route(self.bundles[self._way(edge)], self.spots[start], self.spots[end])
-        return leaving + between + inside
+            tip, *curve = self._on_page(end, self.layouts[end].curves[source.name, target.name])
+            return arrow(curve, tip)
+        exit_, entrance = self._doors(edge)
+        leaving = self._on_page(start, self.layouts[start].curves[source.name, exit_])
+        tip, *entering = self._on_page(end, self.layouts[end].curves[entrance, target.name])
+        corners = self.grid.route(self.bundles[exit_, entrance], self.spots[start], self.spots[end])
+        between = rounded([leaving[-1], *corners[1:-1], entering[0]])
+        return arrow(leaving + between[1:-1] + entering, tip)
 
     def paint(self, graph: Digraph, scale: style.Scale) -> None:
         style.fix_positions(graph)
         for number, (block, members) in enumerate(self.members.items()):
             heading = self._heading(block)
-            with graph.subgraph(name=f"{'cluster' if heading else 'block'}_{number}") as part:
+            with graph.subgraph(name=f"cluster_{number}" if heading else f"block_{number}") as part:
                 if heading:
                     self._paint_frame(part, self.spots[block], heading)
                 for each in members:
                     label = self.labels[each]
-                    (centre,) = self._on_page(block, [self.layers[block].centre(each)])
-                    look = geometry(centre, *label.size(TITLE_SIZE)) | scale.attributes(label)
-                    part.node(each.name, f"<{label.markup(TITLE_SIZE)}>", **look)
+                    (centre,) = self._on_page(block, [self.layouts[block].centres[each.name]])
+                    look = dimensions(*label.size(TITLE_SIZE)) | scale.attributes(label)
+                    part.node(
+                        each.name, f"<{label.markup(TITLE_SIZE)}>", pos=position(centre), **look
+                    )
         for edge in self.operations.edges:
-            start, end = (self.block_of[each] for each in edge)
-            look = HAND_OVER if start is not end and start.row is end.row else {}
-            graph.edge(edge[0].name, edge[1].name, pos=spline(self._corners(edge)), **look)
+            look = HAND_OVER if self._is_hand_over(edge) else {}
+            graph.edge(edge[0].name, edge[1].name, pos=self._arrow(edge), **look)
 
-    def _paint_frame(self, cluster: Digraph, spot: Spot, heading: style.Markup) -> None:
+    def _paint_frame(self, cluster: Digraph, spot: Spot, heading: Markup) -> None:
         x, y = self.grid.centre(spot)
         left, top = x - spot.width / 2, y + spot.above
         cluster.attr(style="rounded,filled", fillcolor=style.FRAME, color=style.BORDER)
         cluster.attr(bb=f"{position((left, y - spot.below))},{position((left + spot.width, top))}")
-        middle = left + 8 + 0.55 * style.width(heading, TITLE_SIZE), top - 13
+        middle = left + MARGIN + _heading_width(heading) / 2, top - 13
         cluster.attr(label=f"<{style.sized(heading, TITLE_SIZE)}>", lp=position(middle))
+
+
+def _heading_width(heading: Markup) -> float:
+    return 1.1 * style.width(heading, TITLE_SIZE)  # bold letters are wider
+
+
+def _sort_into_blocks(operations: Operations) -> dict[Operation, Box]:
+    """A block for each step and gap, and one for what comes straight after each set of runs."""
+    columns: dict[object, int] = {}
+    blocks: dict[object, Box] = {}
+    for loop in operations.loops:
+        row, leader = Row(loop), operations.timeline.leader[loop]
+        for step, *_ in spans(loop, operations.shown[loop]):
+            column = columns.setdefault((leader, step), len(columns))
+            blocks[loop, step] = row.boxes[column] = Box(row, column)
+    runs_before = operations.runs_before()
+    for each in operations.boxes.values():
+        if not each.place and runs_before[each] not in blocks:
+            row = Row()
+            blocks[runs_before[each]] = row.boxes[-1] = Box(row, -1)
+    return {each: blocks[each.place or runs_before[each]] for each in operations.boxes.values()}

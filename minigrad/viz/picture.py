@@ -1,14 +1,18 @@
-"""A picture, and turning it into a file."""
+"""A picture, and running Graphviz: to turn it into a file, or to lay out its parts."""
 
 from __future__ import annotations
 
+import json
 import os
 import subprocess
 import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..files import write_atomically
+from .grid import Point
 
 if TYPE_CHECKING:
     from graphviz import Digraph
@@ -17,7 +21,8 @@ FORMATS = ("svg", "png", "pdf", "dot")
 
 # Graphviz is C code that writes its complaints to stderr, is not thread-safe and can crash, so it
 # runs in a process of its own. The pygraphviz wheel carries it: no `dot` program is needed.
-RENDERER = """
+# Several graphs, and their outputs, are parted by zero bytes.
+RENDERER = r"""
 import sys
 format, sys.path[:] = sys.argv[1], sys.argv[2:]
 try:
@@ -25,8 +30,9 @@ try:
 except ImportError as error:
     print(error, file=sys.stderr)
     sys.exit(3)
-graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
-sys.stdout.buffer.write(graph.draw(format=format, prog=graph.graph_attr.get("layout") or "dot"))
+graphs = [pygraphviz.AGraph(string=each.decode()) for each in sys.stdin.buffer.read().split(b"\0")]
+files = [each.draw(format=format, prog=each.graph_attr.get("layout") or "dot") for each in graphs]
+sys.stdout.buffer.write(b"\0".join(files))
 """
 CANNOT_IMPORT = 3
 
@@ -48,27 +54,62 @@ class Picture:
         return self._render("svg").decode()
 
     def _render(self, format: str) -> bytes:
-        source = self.digraph.source.encode()
-        if format == "dot":
-            return source
-        command = [sys.executable, "-c", RENDERER, format, *map(str, sys.path)]
-        done = subprocess.run(command, input=source, capture_output=True)
-        lines = done.stderr.decode(errors="replace").strip().splitlines()
-        if done.returncode == CANNOT_IMPORT:
-            raise ImportError(
-                f"Rendering needs pygraphviz 2, which did not load ({' '.join(lines[-1:])}). "
-                'Run `pip install "pygraphviz>=2"`. On Linux it also needs system libraries and '
-                "a font: `apt install libglib2.0-0 libx11-6 libxext6 libxrender1 libexpat1 "
-                "fonts-dejavu-core`. Saving as .dot works without it."
-            )
-        errors = [line for line in lines if line.startswith("Error")]  # not all of them are fatal
-        if done.returncode or errors or not done.stdout:
-            reason = (errors[:1] or lines[-1:] or [f"exit status {done.returncode}"])[0]
-            raise RuntimeError(
-                f"Graphviz could not render this picture ({reason}). Check any changes made to "
-                ".digraph, draw fewer steps, or save it as .dot to look at its source."
-            )
-        return done.stdout
+        source = self.digraph.source
+        return source.encode() if format == "dot" else _run_graphviz([source], format)
+
+
+@dataclass
+class Layout:
+    """Where Graphviz put a graph's nodes and edges, in points from the graph's centre."""
+
+    width: float
+    height: float
+    centres: dict[str, Point]
+    curves: dict[tuple[str, str], list[Point]]  # the tip of the head, if any, then Bézier curves
+
+
+def lay_out(graphs: Iterable[Digraph]) -> list[Layout]:
+    """Have Graphviz lay out each graph by itself."""
+    output = _run_graphviz([graph.source for graph in graphs], "json0")
+    return [_read_layout(each) for each in output.split(b"\0")]
+
+
+def _read_layout(output: bytes) -> Layout:
+    graph = json.loads(output)
+    _, _, width, height = map(float, graph["bb"].split(","))
+
+    def points(pos: str) -> list[Point]:
+        pairs = (pair.split(",") for pair in pos.removeprefix("e,").split())
+        return [(float(x) - width / 2, float(y) - height / 2) for x, y in pairs]
+
+    objects = graph["objects"]  # subgraphs, which have no position, and nodes
+    centres = {each["name"]: points(each["pos"])[0] for each in objects if "pos" in each}
+    curves = {
+        (objects[edge["tail"]]["name"], objects[edge["head"]]["name"]): points(edge["pos"])
+        for edge in graph.get("edges", [])
+    }
+    return Layout(width, height, centres, curves)
+
+
+def _run_graphviz(sources: list[str], format: str) -> bytes:
+    command = [sys.executable, "-c", RENDERER, format, *map(str, sys.path)]
+    done = subprocess.run(command, input="\0".join(sources).encode(), capture_output=True)
+    lines = done.stderr.decode(errors="replace").strip().splitlines()
+    if done.returncode == CANNOT_IMPORT:
+        raise ImportError(
+            f"Rendering needs pygraphviz 2, which did not load ({' '.join(lines[-1:])}). "
+            'Run `pip install "pygraphviz>=2"`. On Linux it also needs system libraries and '
+            "a font: `apt install libglib2.0-0 libx11-6 libxext6 libxrender1 libexpat1 "
+            "fonts-dejavu-core`. Saving as .dot works without it."
+        )
+    errors = [line for line in lines if line.startswith("Error")]  # not all of them are fatal
+    if done.returncode or errors or not done.stdout:
+        reason = (errors[:1] or lines[-1:] or [f"exit status {done.returncode}"])[0]
+        raise RuntimeError(
+            f"Graphviz could not render this picture ({reason}). Check any changes made to "
+            ".digraph, draw fewer steps, or save it as .dot to look at its source."
+        )
+    return done.stdout
 
 
 def format_of(path: str | os.PathLike[str]) -> str:

@@ -10,7 +10,7 @@ from ..autograd.graph import Node
 from . import style
 from .captions import Captions
 from .choices import Steps, padding_notes, shown_steps, titles
-from .grid import Bundle, Grid, Point, Spot, geometry, position, spline
+from .grid import Bundle, Grid, Point, Spot, dimensions, position, spline
 from .names import leaf_symbols
 from .outline import Box, End, Outline, is_cut
 from .placing import place
@@ -190,14 +190,19 @@ class _Painter:
         if self._is_framed(box):
             name = f"<{style.table([style.sized(style.text(header or ''), 11)], padding=4)}>"
             centre = x, y + (spot.above - spot.below) / 2
-            size = geometry(centre, width, spot.above + spot.below)
+            size = dimensions(width, spot.above + spot.below)
             look = {"fillcolor": style.FRAME, "color": style.BORDER, "labelloc": "t"}
-            self.graph.node(self.names[box], name, **size, **look)
+            self.graph.node(self.names[box], name, pos=position(centre), **size, **look)
             width, height = width - 2 * MARGIN, self.lane_height
         for lane, label in enumerate(labels):
             centre = x, self._lane_y(End(box, lane)) if len(labels) > 1 else y
-            attributes = geometry(centre, width, height) | self.scale.attributes(label)
-            self.graph.node(self._name(End(box, lane)), f"<{label.markup()}>", **attributes)
+            attributes = dimensions(width, height) | self.scale.attributes(label)
+            self.graph.node(
+                self._name(End(box, lane)),
+                f"<{label.markup()}>",
+                pos=position(centre),
+                **attributes,
+            )
 
     def _arrow(
         self, link: Link, corners: list[Point], label: Markup = "", at: Point = (0, 0), **look: str

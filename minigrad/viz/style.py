@@ -32,6 +32,7 @@ SPECIAL = {  # norms that have no place on a log scale
     "NaN": {"fillcolor": "#111111", "fontcolor": "#ffffff"},
 }
 TITLE_SIZE, DETAIL_SIZE = 15, 10
+ARROW_SIZE = "0.8"
 
 
 def text(plain: str) -> Markup:
@@ -183,7 +184,7 @@ def page(view: str, titles: Sequence[str], legend: list[Markup], notes: list[Mar
     graph = Digraph(view)
     graph.attr(label=f"<{table(heading, 2)}>", labelloc="t", fontname=FONT, pad="0.25")
     graph.attr("node", shape="box", style="rounded,filled", color=INK, fontname=FONT)
-    graph.attr("edge", color=INK, fontname=FONT, arrowsize="0.8")
+    graph.attr("edge", color=INK, fontname=FONT, arrowsize=ARROW_SIZE)
     return graph
 
 

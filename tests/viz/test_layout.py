@@ -10,6 +10,7 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
+from tests.viz.reading import Seen, lines
 from tests.viz.test_own_models import Normed, Tagger, attending
 
 MODELS = [attending]
@@ -257,3 +258,47 @@ def test_nothing_collides(make, view, capfd):
 def test_every_operation_leads_to_the_result(make):
     graph = pygraphviz.AGraph(string=mg.draw(make(), "ops").digraph.source)
     assert sum(not graph.out_degree(node) for node in graph.nodes()) == 1
+
+
+def frames(graph):
+    """The ops view's frames, by their headings."""
+    clusters = (each for each in graph.subgraphs() if each.name.startswith("cluster"))
+    return {lines(each.graph_attr["label"])[0]: each for each in clusters}
+
+
+@pytest.mark.parametrize("make", MODELS)
+def test_frames_hold_their_boxes_and_arrows_join_them_and_miss_the_headings(make):
+    mg.manual_seed(0)
+    graph = Seen(make(), "ops", steps=slice(None, None, 2)).graph
+    for edge in graph.edges():
+        tip, start = numbers(edge.attr["pos"]).reshape(-1, 2)[:2]
+        for point, node in [(start, edge[0]), (tip, edge[1])]:
+            centre, half = rectangle(node)
+            assert abs((abs(point - centre) - half).max()) < 5, f"{edge} does not touch {node}"
+
+    points = np.vstack([curve(edge) for edge in graph.edges()])
+    for heading, frame in frames(graph).items():
+        low, high = numbers(frame.graph_attr["bb"]).reshape(2, 2)
+        for centre, half in map(rectangle, frame.nodes()):
+            assert (low < centre - half).all() and (centre + half < high).all()
+        inside = abs(points - numbers(frame.graph_attr["lp"])) < [3.8 * len(heading), 7]
+        assert not inside.all(1).any(), f"an edge crosses {heading}"
+
+
+def test_frames_stand_in_columns_and_rows_and_a_runs_steps_look_alike():
+    outputs, _ = nn.LSTM(3, 4, 2, bidirectional=True)(mg.randn(3, 2, 3))
+    seen = Seen(outputs.sum(), "ops")
+    found = frames(seen.graph)
+    runs = ["layer 0", "layer 0 reverse", "layer 1", "layer 1 reverse"]
+    rows = [[found[f"LSTM {run} · step {t}"] for t in range(3)] for run in runs]
+    edges = np.array([[numbers(frame.graph_attr["bb"]) for frame in row] for row in rows])
+    left, bottom, right, top = edges.transpose(2, 0, 1)
+    assert (right[:, :-1] < left[:, 1:]).all() and (top[:-1] < bottom[1:]).all()
+    assert np.ptp(left + right, axis=0).max() < 1 and np.ptp(bottom + top, axis=1).max() < 1
+
+    def reading_order(frame):
+        boxes = sorted(frame.nodes(), key=lambda node: tuple(numbers(node.attr["pos"])[::-1]))
+        return [lines(box.attr["label"])[0][0] for box in boxes]
+
+    for first, *others in rows:
+        assert all(reading_order(each) == reading_order(first) for each in others)

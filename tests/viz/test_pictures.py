@@ -273,10 +273,13 @@ def test_a_failed_render_leaves_the_old_file(tmp_path):
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
 
 
-def test_without_pygraphviz_only_dot_is_saved(tmp_path, monkeypatch):
-    picture = mg.draw(halving(2))
+@pytest.mark.parametrize("view", VIEWS)
+def test_without_pygraphviz_only_dot_is_saved(view, tmp_path, monkeypatch):
+    expected = Seen(halving(2), view).arrows()
     (tmp_path / "pygraphviz.py").write_text("raise ImportError('no libglib')")
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
+    assert expected.items() <= Seen(halving(2), view).arrows().items()
+    picture = mg.draw(halving(2), view)
     with pytest.raises(ImportError, match=r"no libglib.*apt install"):
         picture.save(tmp_path / "a.png")
     picture.save(tmp_path / "a.dot")
