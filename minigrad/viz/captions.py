@@ -30,7 +30,7 @@ class Captions:
             skipped = count(len(outline.columns[box.column]), "step")
             return [Label("⋯", [skipped] if loop else [], kind="gap")]
         if loop:
-            return [self._state(loop, name, self._steps(box)) for name in loop.states]
+            return [self._state(loop, name, box) for name in loop.states]
         if is_cut(box):
             return [Label("✂ cut", ["detached: no", "gradient passes"], kind="cut")]
         return [self._stage(box)]
@@ -43,7 +43,7 @@ class Captions:
             return None
         weights = self.weights(loop)
         is_frozen = weights and not any(weight.requires_grad for weight in weights)
-        return loop.run.name + ", frozen" * bool(is_frozen)
+        return f"{loop.run.name}, frozen" if is_frozen else loop.run.name
 
     def weights(self, loop: Loop) -> list[Node]:
         """The weights that a run's steps share."""
@@ -58,22 +58,24 @@ class Captions:
             return list(box.row.loop.steps)
         return [outline.timeline.moments[moment][1] for moment in outline.columns[box.column]]
 
+    def _subscript(self, box: Box) -> int | str:
+        return "t" if self.outline.folded else self._steps(box)[0]
+
     def _start(self, loop: Loop, name: str) -> Label:
         node = loop.initial.get(name)
         if node is None:
             return Label(symbol(name, "init"), ["not read"])
         source = origin(node)
-        given = (
-            f"{source.name}: " if source.name and source.requires_grad and not source.inputs else ""
-        )
+        is_learnt = source.name and source.requires_grad and not source.inputs
+        given = f"{source.name}: " if is_learnt else ""
         gradient = partial(self.recording.gradient, node)
         shown = gradient if self.recording.shows_gradient(node) else None
         return Label(symbol(name, "init"), [given + summary(node.value)], shown)
 
-    def _state(self, loop: Loop, name: str, steps: list[int]) -> Label:
+    def _state(self, loop: Loop, name: str, box: Box) -> Label:
         recording, folded = self.recording, self.outline.folded
-        title = symbol(name, "t" if folded else steps[0])
-        steps = [step for step in steps if step in loop.states[name]]
+        title = symbol(name, self._subscript(box))
+        steps = [step for step in self._steps(box) if step in loop.states[name]]
         if not steps:
             return Label(title, ["not used"])
         node = loop.states[name][steps[0]]
@@ -96,23 +98,21 @@ class Captions:
         elif is_root:
             name = name or ("loss" if node.value.size == 1 else "output")
         if name:
-            step = ("t" if self.outline.folded else self._steps(box)[0]) if is_repeated else None
-            title, details = symbol(name, step), [what] * bool(what)
+            title = symbol(name, self._subscript(box) if is_repeated else None)
+            details = [what] if what else []
         elif call and call.attribute:
             title, details = text(call.attribute), [what]
         else:
             title, details = text(what), []
 
-        value = self._part(stage, node.value, self.outline.columns[box.column][:1])
-        details.append(
-            shape_text(value.shape) if self.outline.folded and is_repeated else summary(value)
-        )
+        moments = self.outline.columns[box.column]
+        value = self._part(stage, node.value, moments[:1])
+        is_all_steps = self.outline.folded and is_repeated
+        details.append(shape_text(value.shape) if is_all_steps else summary(value))
 
         def gradient() -> np.ndarray:
-            moments = self.outline.columns[box.column]
-            return _joined(
-                [self._part(s, recording.gradient(s.result), moments) for s in box.stages]
-            )
+            parts = [self._part(s, recording.gradient(s.result), moments) for s in box.stages]
+            return _joined(parts)
 
         shown = recording.shows_gradient(node) and not is_root and not is_input
         return Label(title, details, gradient if shown else None, "input" if is_input else "value")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import SupportsIndex
 
 from .loops import Loop
 from .style import Markup, text
@@ -31,42 +31,41 @@ def check_size(boxes: int, has_time: bool) -> None:
 def shown_steps(loops: Sequence[Loop], steps: Steps, room: int) -> dict[Loop, set[int]]:
     """Each run's steps to draw. By default, all if they fit in `room`, and else both ends."""
     if steps is None:
-        ends = {loop: sorted(loop.steps) for loop in loops}
-        first, last = room // 2, max(room // 2, 1)
-        return {
-            loop: set(all_ if len(all_) <= room else all_[:first] + all_[-last:])
-            for loop, all_ in ends.items()
-        }
+        return {loop: _both_ends(sorted(loop.steps), room) for loop in loops}
     if not loops:
         raise ValueError("steps= picks time steps, and this graph has none. Leave it out.")
     last = max(max(loop.steps) for loop in loops)
     known = {step for loop in loops for step in loop.steps}
     if isinstance(steps, slice):
         shown = {loop: set(range(max(loop.steps) + 1)[steps]) for loop in loops}
+    elif isinstance(steps, Iterable) and not isinstance(steps, str):
+        wanted = [_checked(step, known, last) for step in steps]
+        shown = {loop: {_from_start(step, max(loop.steps)) for step in wanted} for loop in loops}
     else:
-        wanted = [_checked(step, known, last) for step in _iterable(steps)]
-        shown = {
-            loop: {step + (max(loop.steps) + 1) * (step < 0) for step in wanted} for loop in loops
-        }
+        raise TypeError(
+            "steps= lists the steps to show, as in range(4) or [0, 1, -1], or slice(None) for "
+            f"all; got {steps!r}."
+        )
     if not any(loop.steps.keys() & shown[loop] for loop in loops):
         raise ValueError(f"steps={steps!r} picks none of the steps, {min(known)} to {last}.")
     return shown
 
 
-def _iterable(steps: Any) -> Iterable[Any]:
-    if isinstance(steps, str) or not isinstance(steps, Iterable):
-        raise TypeError(
-            "steps= lists the steps to show, as in range(4) or [0, 1, -1], or slice(None) for "
-            f"all; got {steps!r}."
-        )
-    return steps
+def _both_ends(steps: list[int], room: int) -> set[int]:
+    if len(steps) <= room:
+        return set(steps)
+    return {*steps[: room // 2], *steps[-max(room // 2, 1) :]}
 
 
-def _checked(step: Any, known: set[int], last: int) -> int:
-    if not hasattr(step, "__index__"):
+def _from_start(step: int, last: int) -> int:
+    return step + last + 1 if step < 0 else step
+
+
+def _checked(step: object, known: set[int], last: int) -> int:
+    if not isinstance(step, SupportsIndex):
         raise TypeError(f"steps= holds whole numbers; got {step!r}.")
     number = operator.index(step)
-    if number + (last + 1) * (number < 0) not in known:
+    if _from_start(number, last) not in known:
         raise ValueError(f"There is no step {number}: the steps are {min(known)} to {last}.")
     return number
 
@@ -78,18 +77,19 @@ def spans(loop: Loop, shown: set[int]) -> list[list[int]]:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + "s" * (number != 1)
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def padding_notes(loops: Sequence[Loop]) -> list[Markup]:
     """A line for each set of `lengths`, which names its run unless all runs have some."""
-    padded = [(run, run.lengths) for loop in loops if (run := loop.run).lengths is not None]
-    lines = (
-        f"{run.name}: " * (len(padded) < len(loops))
-        + f"sequences of {lengths.min()} to {lengths.max()} steps; padded rows hold their state"
-        for run, lengths in padded
-        if lengths is not None and lengths.size
-    )
+    all_padded = all(loop.run.lengths is not None for loop in loops)
+    lines = []
+    for loop in loops:
+        lengths = loop.run.lengths
+        if lengths is not None and lengths.size:
+            line = f"sequences of {lengths.min()} to {lengths.max()} steps"
+            line += "; padded rows hold their state"
+            lines.append(line if all_padded else f"{loop.run.name}: {line}")
     return [text(line) for line in dict.fromkeys(lines)]
 
 
@@ -100,7 +100,8 @@ def titles(loops: Sequence[Loop], verb: str) -> list[str]:
         call = loop.run.outer.modules[-1] if loop.run.outer.modules else None
         what = loop.run.name
         if call and call.settings:
-            what = f"{call.attribute}: " * bool(call.attribute) + f"{call.name}({call.settings})"
+            prefix = f"{call.attribute}: " if call.attribute else ""
+            what = f"{prefix}{call.name}({call.settings})"
         lines.append(f"{what} {verb} over {count(len(loop.steps), 'step')}")
     lines = list(dict.fromkeys(lines))
     return lines if len(lines) <= 4 else [*lines[:3], f"and {len(lines) - 3} more"]

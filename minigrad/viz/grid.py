@@ -1,8 +1,10 @@
 """Geometry: boxes on a grid, and arrows routed through the space between them.
 
 Arrows run upwards out of the top of one box and into the bottom of another. They go sideways only
-in the *channel* above a level, and pass a level only through an empty spot or the *gutter* beside
+in the *channel* above a level, and pass a level only through an empty spot or by a *detour* beside
 a column, so none can cross a box. Units are points, and y grows upwards.
+
+Graphviz's own routing will not do: it cannot merge arrows into a tree or keep labels clear of them.
 """
 
 from __future__ import annotations
@@ -10,13 +12,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 Point = tuple[float, float]
 
-STUB, HEAD_ROOM, TRACK = 14, 34, 9  # in a channel: above a box, below one, and between arrows
-LANE_MARGIN, LANE = 15, 8  # in a gutter: beside a box, and between arrows
+LEFT, RIGHT = -1, 1
+ABOVE_BOX, BELOW_BOX, BESIDE_BOX = 14, 34, 15  # from a box to the nearest arrow that passes it
+TRACK_GAP, DETOUR_GAP = 9, 8  # between arrows in a channel, and between those beside a column
 BEND, HEAD = 9, 8  # of an arrow: the radius of its corners, and the length of its head
 CORNER = 12  # of a box: no arrow should end on it
 
@@ -32,46 +35,52 @@ class Spot:
     below: float
 
 
+@dataclass
+class Tip:
+    """Where arrows enter the bottom of a box, and the room that their label takes beside them."""
+
+    label_width: float = 0
+    label_side: int = RIGHT
+    offset: float = 0  # from the middle of the box
+
+
+class Detour(NamedTuple):
+    column: int
+    side: int
+    track: int
+
+
 @dataclass(eq=False)
 class Bundle:
     """Arrows from each of some boxes on one level to each of some on another, drawn as a tree."""
 
     sources: list[Spot]
-    targets: list[Spot]
-    label_widths: dict[Spot, float]  # of the text beside the arrow's tip at each target
-    fixed: tuple[float, float] | None = None  # where it must leave and enter, from the middles
-    lane: Lane | None = None  # if they cannot rise straight to the channel under the targets
-    ports: dict[Spot, float] = field(default_factory=dict)  # sideways from each target's middle
-    label_offsets: dict[Spot, float] = field(default_factory=dict)  # sideways from each port
+    tips: dict[Spot, Tip]  # for each target
+    exit_offset: float | None = None  # if given, the grid chooses neither this nor the tips'
+    detour: Detour | None = None  # if they cannot rise straight to the channel under the targets
     exit_track: int = 0  # counted from the bottom of the channel above the sources
     entry_track: int = 0  # counted from the top of the channel under the targets
 
-
-class Lane(NamedTuple):
-    column: int
-    side: int  # -1 for the left of that column, 1 for the right
-    number: int
+    @property
+    def first_target(self) -> Spot:
+        return next(iter(self.tips))
 
 
-class Tracks:
+class Tracks(list[list[tuple[float, float]]]):
     """Parallel tracks, each of which holds intervals that do not overlap."""
 
-    def __init__(self) -> None:
-        self.tracks: list[list[tuple[float, float]]] = []
-
     def first_free(self, low: float, high: float) -> int:
-        free = (all(b < low or high < a for a, b in track) for track in self.tracks)
-        return next((number for number, ok in enumerate(free) if ok), len(self.tracks))
+        for number, track in enumerate(self):
+            if all(end < low or high < start for start, end in track):
+                return number
+        return len(self)
 
     def take(self, low: float, high: float) -> int:
         number = self.first_free(low, high)
-        if number == len(self.tracks):
-            self.tracks.append([])
-        self.tracks[number].append((low, high))
+        if number == len(self):
+            self.append([])
+        self[number].append((low, high))
         return number
-
-    def __len__(self) -> int:
-        return len(self.tracks)
 
 
 class Grid:
@@ -82,21 +91,21 @@ class Grid:
         spots: list[Spot],
         bundles: list[Bundle],
         room: dict[int, float],
-        head_room: float = HEAD_ROOM,
+        below_box: float = BELOW_BOX,
     ) -> None:
         """`room` is the width that labels need to the right of each column."""
-        self.head_room = head_room
+        self.below_box = below_box
         self.spots = {(spot.column, spot.level): spot for spot in spots}
-        # From a column's middle to its gutter on one side, past the labels under its boxes.
-        self.reach: dict[tuple[int, int], float] = defaultdict(float)
-        self.lanes: dict[tuple[int, int], Tracks] = defaultdict(Tracks)
+        # By column and side: how far the tips' labels reach, and the detours beyond them.
+        self.label_reach: dict[tuple[int, int], float] = defaultdict(float)
+        self.detours: dict[tuple[int, int], Tracks] = defaultdict(Tracks)
         self.exits: dict[int, Tracks] = defaultdict(Tracks)  # by the level under the channel
         self.entries: dict[int, Tracks] = defaultdict(Tracks)
+        self.widths: dict[int, float] = defaultdict(float)  # by column
         for bundle in bundles:
-            self._choose_lane(bundle)
-        self._choose_ports([bundle for bundle in bundles if not bundle.fixed])
-        self.widths: dict[int, float] = defaultdict(float)
+            bundle.detour = self._choose_detour(bundle)
         for spot in spots:
+            self._place_tips(spot, [bundle for bundle in bundles if bundle.exit_offset is None])
             self.widths[spot.column] = max(self.widths[spot.column], spot.width)
         self.x = self._space_columns(room)
         for bundle in bundles:
@@ -106,118 +115,104 @@ class Grid:
     def centre(self, spot: Spot) -> Point:
         return self.x[spot.column], self.y[spot.level]
 
-    def clear(self, column: int, side: int) -> float:
+    def border(self, column: int, side: int) -> float:
         """The x at which the room for labels between two columns begins."""
-        return self.x[column] + side * self._margin(column, side)
+        return self.x[column] + side * self._half_width(column, side)
 
     def route(self, bundle: Bundle, source: Spot, target: Spot) -> list[Point]:
         """The corners of one arrow of a bundle."""
-        start = self._exit_x(bundle, source), self.y[source.level] + source.above
-        end = self._entry_x(bundle, target), self.y[target.level] - target.below
-        high = self.ceilings[target.level - 1] - self.head_room - TRACK * bundle.entry_track
-        if not bundle.lane:
-            return (
-                [start, end]
-                if start[0] == end[0]
-                else [start, (start[0], high), (end[0], high), end]
-            )
-        low, x = (
-            self.floors[source.level] + STUB + TRACK * bundle.exit_track,
-            self._lane_x(bundle.lane),
-        )
-        return [start, (start[0], low), (x, low), (x, high), (end[0], high), end]
+        start_x, end_x = self._exit_x(bundle, source), self._entry_x(bundle, target)
+        low = self.floors[source.level] + ABOVE_BOX + TRACK_GAP * bundle.exit_track
+        high = self.ceilings[target.level - 1] - self.below_box - TRACK_GAP * bundle.entry_track
+        corners = [(start_x, self.y[source.level] + source.above)]
+        if bundle.detour:
+            x = self._detour_x(bundle.detour)
+            corners += [(start_x, low), (x, low), (x, high), (end_x, high)]
+        elif start_x != end_x:
+            corners += [(start_x, high), (end_x, high)]
+        return [*corners, (end_x, self.y[target.level] - target.below)]
 
-    def _choose_lane(self, bundle: Bundle) -> None:
-        low, high = bundle.sources[0].level, bundle.targets[0].level
-        passed = itertools.product((s.column for s in bundle.sources), range(low + 1, high))
+    def _choose_detour(self, bundle: Bundle) -> Detour | None:
+        low, high = bundle.sources[0].level, bundle.first_target.level
+        columns = [source.column for source in bundle.sources]
+        passed = itertools.product(columns, range(low + 1, high))
         if low < high and not any(spot in self.spots for spot in passed):
-            return
-        column = bundle.targets[0].column
-        span = sorted([low + 0.5, high - 0.5])
-        nearest = min((s.column for s in bundle.sources), key=lambda each: abs(each - column))
+            return None
+        column = bundle.first_target.column
+        span = sorted([low + 0.5, high - 0.5])  # from one channel to the other
+        nearest = min(columns, key=lambda each: abs(each - column))
         if nearest == column:
-            side = min((-1, 1), key=lambda side: self.lanes[column, side].first_free(*span))
+            side = min(LEFT, RIGHT, key=lambda side: self.detours[column, side].first_free(*span))
         else:
-            side = 1 if nearest > column else -1
-        bundle.lane = Lane(column, side, self.lanes[column, side].take(*span))
+            side = RIGHT if nearest > column else LEFT
+        return Detour(column, side, self.detours[column, side].take(*span))
 
-    def _choose_ports(self, bundles: list[Bundle]) -> None:
-        """The middle of a box's bottom is for the arrow that rises to it; others enter aside."""
-        rising: dict[tuple[int, int], list[Bundle]] = defaultdict(list)
-        arriving: dict[Spot, list[Bundle]] = defaultdict(list)
-        for bundle in bundles:
-            for source in () if bundle.lane else bundle.sources:
-                rising[source.column, bundle.targets[0].level].append(bundle)
-            for target in bundle.targets:
-                arriving[target].append(bundle)
-        for target, group in arriving.items():
-            below = rising[target.column, target.level]
-            middle = next((each for each in group if each in below), None)
-            if not below and len(group) == 1 and not group[0].lane:
-                middle = group[0]
-            sides: dict[int, list[Bundle]] = {-1: [], 1: []}
-            for bundle in group:
-                if bundle is middle:
-                    bundle.ports[target] = 0
-                elif bundle.lane and bundle.lane.column == target.column:
-                    sides[bundle.lane.side].append(bundle)
-                else:
-                    sides[1 if bundle.sources[0].column > target.column else -1].append(bundle)
-            emptier = -1 if len(sides[1]) > len(sides[-1]) else 1
-            for side, members in sides.items():  # outwards, each arrow followed by its label
-                reach = 0.0
-                if middle and side == emptier:
-                    reach = middle.label_widths[target]
-                    middle.label_offsets[target] = side * reach / 2
-                for bundle in members:
-                    port = max(reach + LANE + 4, target.width * 0.3 / len(members))
-                    reach = port + bundle.label_widths[target]
-                    bundle.ports[target] = side * port
-                    bundle.label_offsets[target] = side * (reach - port) / 2
-                    target.width = max(target.width, 2 * (port + CORNER))
-                self.reach[target.column, side] = max(self.reach[target.column, side], reach + 4)
+    def _place_tips(self, box: Spot, bundles: list[Bundle]) -> None:
+        """The middle of a box is for the arrow that rises straight to it. The others enter on the
+        side that they come from, each followed by its label, and the box widens if it must."""
+        arriving = [bundle for bundle in bundles if box in bundle.tips]
+        direct = [b for b in bundles if not b.detour and b.first_target.level == box.level]
+        rising = [b for b in direct if any(source.column == box.column for source in b.sources)]
+        if not rising and len(arriving) == 1:
+            rising = direct  # nothing else needs the middle
+        middle = next((bundle for bundle in arriving if bundle in rising), None)
+        for side in (LEFT, RIGHT):
+            tips = [b.tips[box] for b in arriving if b is not middle and _side(b, box) == side]
+            reach = middle.tips[box].label_width if middle and side == RIGHT else 0
+            for tip in tips:
+                distance = max(reach + CORNER, 0.3 * box.width / len(tips))
+                tip.offset, tip.label_side = side * distance, side
+                reach = distance + tip.label_width
+                box.width = max(box.width, 2 * (distance + CORNER))
+            self.label_reach[box.column, side] = max(self.label_reach[box.column, side], reach + 4)
 
     def _choose_tracks(self, bundle: Bundle) -> None:
         starts = [self._exit_x(bundle, source) for source in bundle.sources]
-        ends = [self._entry_x(bundle, target) for target in bundle.targets]
-        if bundle.lane:
-            x = self._lane_x(bundle.lane)
+        ends = [self._entry_x(bundle, target) for target in bundle.tips]
+        if bundle.detour:
+            x = self._detour_x(bundle.detour)
             tracks = self.exits[bundle.sources[0].level]
-            bundle.exit_track, starts = tracks.take(min(x, *starts), max(x, *starts)), [x]
-        if bundle.lane or len({*starts, *ends}) > 1:
-            tracks = self.entries[bundle.targets[0].level - 1]
+            bundle.exit_track = tracks.take(min(x, *starts), max(x, *starts))
+            starts = [x]
+        if bundle.detour or len({*starts, *ends}) > 1:
+            tracks = self.entries[bundle.first_target.level - 1]
             bundle.entry_track = tracks.take(min(starts + ends), max(starts + ends))
 
     def _exit_x(self, bundle: Bundle, source: Spot) -> float:
         x = self.x[source.column]
-        if bundle.fixed:
-            return x + bundle.fixed[0]
-        if not bundle.lane:
+        if bundle.exit_offset is not None:
+            return x + bundle.exit_offset
+        if not bundle.detour:
             return x
-        return x + source.width * (0.22 if self._lane_x(bundle.lane) > x else -0.22)
+        side = RIGHT if self._detour_x(bundle.detour) > x else LEFT
+        return x + side * 0.22 * source.width
 
     def _entry_x(self, bundle: Bundle, target: Spot) -> float:
-        return self.x[target.column] + (bundle.fixed[1] if bundle.fixed else bundle.ports[target])
+        return self.x[target.column] + bundle.tips[target].offset
 
-    def _lane_x(self, lane: Lane) -> float:
-        return self.x[lane.column] + lane.side * self._away(*lane)
+    def _detour_x(self, detour: Detour) -> float:
+        column, side, track = detour
+        return self.x[column] + side * (self._first_detour(column, side) + DETOUR_GAP * track)
 
-    def _away(self, column: int, side: int, number: int = 0) -> float:
-        """How far a lane is from the middle of its column."""
-        return max(self.widths[column] / 2 + LANE_MARGIN, self.reach[column, side]) + LANE * number
+    def _first_detour(self, column: int, side: int) -> float:
+        """How far from the middle of a column an arrow is clear of its boxes and their labels."""
+        return max(self.widths[column] / 2 + BESIDE_BOX, self.label_reach[column, side])
 
-    def _margin(self, column: int, side: int) -> float:
-        lanes = len(self.lanes[column, side])
-        return self._away(column, side, lanes) - LANE / 2 if lanes else self.widths[column] / 2 + 10
+    def _half_width(self, column: int, side: int) -> float:
+        """How far a column reaches to one side, with its detours."""
+        if tracks := len(self.detours[column, side]):
+            return self._first_detour(column, side) + DETOUR_GAP * (tracks - 0.5)
+        return self.widths[column] / 2 + 10
 
     def _space_columns(self, room: dict[int, float]) -> dict[int, float]:
+        """Leave room for the labels between boxes, and for those under them."""
         columns = sorted(self.widths)
         x = {columns[0]: 0.0}
         for left, right in itertools.pairwise(columns):
-            sides = [(left, 1), (right, -1)]
-            labelled = sum(self._margin(*side) for side in sides) + room.get(left, 0)
-            bare = sum(max(self._margin(*side), self._away(*side)) for side in sides)
-            x[right] = x[left] + max(labelled, bare)
+            sides = [(left, RIGHT), (right, LEFT)]
+            between = sum(self._half_width(*side) for side in sides) + room.get(left, 0)
+            under = sum(max(self._half_width(*side), self._first_detour(*side)) for side in sides)
+            x[right] = x[left] + max(between, under)
         return x
 
     def _space_levels(self) -> tuple[dict[int, float], dict[int, float], dict[int, float]]:
@@ -228,10 +223,16 @@ class Grid:
             y[level] = ceilings[level - 1] + max((spot.below for spot in spots), default=0)
             floors[level] = y[level] + max((spot.above for spot in spots), default=0)
             tracks = len(self.exits[level]) + len(self.entries[level])
-            ceilings[level] = (
-                floors[level] + self.head_room + (STUB + TRACK * (tracks - 1) if tracks else 6)
-            )
+            height = ABOVE_BOX + TRACK_GAP * (tracks - 1) if tracks else 6
+            ceilings[level] = floors[level] + height + self.below_box
         return y, floors, ceilings
+
+
+def _side(bundle: Bundle, target: Spot) -> int:
+    """The side from which a bundle comes to one of its targets."""
+    if bundle.detour and bundle.detour.column == target.column:
+        return bundle.detour.side
+    return RIGHT if bundle.sources[0].column > target.column else LEFT
 
 
 def spline(corners: list[Point]) -> str:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from . import style
 from .choices import Steps, padding_notes, spans, titles
-from .grid import Bundle, Grid, Point, Spot, arrow, dimensions, position, rounded
+from .grid import Bundle, Grid, Point, Spot, Tip, arrow, dimensions, position, rounded
 from .operations import Edge, Operation, Operations
 from .outline import Box, Row
 from .picture import lay_out
@@ -55,8 +55,11 @@ def ops_view(recording: Recording, steps: Steps) -> Digraph:
 
 
 class _Blocks:
-    """An arrow between blocks leaves by an *exit* on top of one, and takes an *entrance* under
-    the other. To Graphviz, these are nodes without a size."""
+    """The operations of each step, of each gap, and of what lies between the runs.
+
+    An arrow between blocks has two *doors*: an exit on top of one, and an entrance under the other.
+    To Graphviz, these are nodes without a size.
+    """
 
     def __init__(self, operations: Operations, labels: dict[Operation, Label]) -> None:
         self.operations, self.labels = operations, labels
@@ -77,7 +80,7 @@ class _Blocks:
             width, reach = layout.width + 2 * MARGIN, layout.height / 2 + MARGIN / 2
             self.spots[block] = Spot(block.column, block.row.level, width, reach, reach)
         self.bundles = {self._doors(edge): self._bundle(edge) for edge in self.between}
-        self.grid = Grid(list(self.spots.values()), list(self.bundles.values()), {}, head_room=12)
+        self.grid = Grid(list(self.spots.values()), list(self.bundles.values()), {}, below_box=12)
 
     def _heading(self, block: Box) -> Markup:
         first = self.members[block][0]
@@ -146,8 +149,9 @@ class _Blocks:
     def _bundle(self, edge: Edge) -> Bundle:
         start, end = self.block_of[edge[0]], self.block_of[edge[1]]
         exit_, entrance = self._doors(edge)
-        offsets = self.layouts[start].centres[exit_][0], self.layouts[end].centres[entrance][0]
-        return Bundle([self.spots[start]], [self.spots[end]], {}, fixed=offsets)
+        exit_x, _ = self.layouts[start].centres[exit_]
+        entrance_x, _ = self.layouts[end].centres[entrance]
+        return Bundle([self.spots[start]], {self.spots[end]: Tip(offset=entrance_x)}, exit_x)
 
     def _on_page(self, block: Box, points: list[Point]) -> list[Point]:
         x, y = self.grid.centre(self.spots[block])

@@ -6,6 +6,8 @@ from collections import defaultdict
 
 from .outline import Box, Outline, Row, is_cut
 
+Neighbours = dict[Box, list[Box]]
+
 
 def place(outline: Outline) -> None:
     """Arrange an outline, with each cut beside the run that starts from it."""
@@ -14,23 +16,24 @@ def place(outline: Outline) -> None:
     arrange([box for box in outline.boxes if box not in cuts], links)
     for cut, start in cuts.items():
         loop = start.row.loop
-        cut.column = start.column + (1 if loop and loop.run.reverse and start.is_start else -1)
+        starts_on_the_right = loop and loop.run.reverse and start.is_start
+        cut.column = start.column + (1 if starts_on_the_right else -1)
         cut.row.level = start.row.level
 
 
-def arrange(boxes: list[Box], links: dict[tuple[Box, Box], bool]) -> None:
+def arrange(boxes: list[Box], only_states: dict[tuple[Box, Box], bool]) -> None:
     """Set `level` of every row and `column` of every box, so that no two boxes share a spot.
 
-    `links` tells for each arrow whether it brings only a state to start from.
+    `only_states` has every arrow, and tells whether it brings only a state to start from.
     """
-    sources: dict[Box, list[Box]] = defaultdict(list)
-    targets: dict[Box, list[Box]] = defaultdict(list)
-    for source, target in links:
+    sources: Neighbours = defaultdict(list)
+    targets: Neighbours = defaultdict(list)
+    for source, target in only_states:
         if source.row is not target.row:
             sources[target].append(source)
             targets[source].append(target)
     _choose_columns(boxes, sources, targets)
-    _choose_levels(list(dict.fromkeys(box.row for box in boxes)), sources, targets, links)
+    _choose_levels(list(dict.fromkeys(box.row for box in boxes)), sources, targets, only_states)
 
 
 def _cuts_before_runs(outline: Outline) -> dict[Box, Box]:
@@ -46,9 +49,7 @@ def _cuts_before_runs(outline: Outline) -> dict[Box, Box]:
     return {cut: start for start, cut in cuts.items()}
 
 
-def _choose_columns(
-    boxes: list[Box], sources: dict[Box, list[Box]], targets: dict[Box, list[Box]]
-) -> None:
+def _choose_columns(boxes: list[Box], sources: Neighbours, targets: Neighbours) -> None:
     """A box without a step stands over the middle of its sources, or else under its targets."""
     used = sorted({box.column for box in boxes if box.column >= 0})
     for neighbours, order in [(sources, boxes), (targets, boxes[::-1])]:
@@ -64,9 +65,9 @@ def _choose_columns(
 
 def _choose_levels(
     rows: list[Row],
-    sources: dict[Box, list[Box]],
-    targets: dict[Box, list[Box]],
-    brings_state: dict[tuple[Box, Box], bool],
+    sources: Neighbours,
+    targets: Neighbours,
+    only_states: dict[tuple[Box, Box], bool],
 ) -> None:
     """Each row goes above its sources. A run may go on from another at the same level."""
     taken: set[tuple[int, int]] = set()
@@ -82,8 +83,8 @@ def _choose_levels(
             for source in sources[box]:
                 if source.row in done:
                     after_run[row] |= after_run[source.row]
-                    beside = brings_state[source, box] and source.row.loop is not None
-                    row.level = max(row.level, source.row.level + (not beside))
+                    beside = only_states[source, box] and source.row.loop is not None
+                    row.level = max(row.level, source.row.level + (0 if beside else 1))
         while spots(row, row.level) & taken:
             row.level += 1
         taken |= spots(row, row.level)
@@ -98,7 +99,7 @@ def _choose_levels(
             row.level += 1
 
 
-def _sources_first(rows: list[Row], sources: dict[Box, list[Box]]) -> list[Row]:
+def _sources_first(rows: list[Row], sources: Neighbours) -> list[Row]:
     """The rows in order of their sources; where they feed each other, in order of creation."""
     waiting = {
         row: {each.row for box in row.boxes.values() for each in sources[box]} for row in rows
@@ -106,6 +107,7 @@ def _sources_first(rows: list[Row], sources: dict[Box, list[Box]]) -> list[Row]:
     order = []
     while waiting:
         ready = (row for row, needs in waiting.items() if waiting.keys().isdisjoint(needs))
-        order.append(next(ready, next(iter(waiting))))
+        oldest = next(iter(waiting))
+        order.append(next(ready, oldest))
         del waiting[order[-1]]
     return order

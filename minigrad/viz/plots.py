@@ -23,15 +23,13 @@ DASHES = ("-", "--", ":", "-.")  # one for each tensor of a run
 
 def gradients(run: RunHistory, names: Sequence[str], ax: Axes | None, label: str | None) -> Figure:
     """Gradient norms against time. Norms with no place on a log axis are marks on its edges."""
-    names = names or [name for name in run.state_names if name in run.grads] or list(run.grads)
-    if not names:
-        raise ValueError(
-            "This run has nothing to plot. Name a tensor in the step with .named(...)."
-        )
+    states = [name for name in run.state_names if name in run.grads]
+    names = _some(names or states or list(run.grads))
     curves = [np.array([norm(run.grads[name][t]) for t in run.steps]) for name in names]
     if ax is None:
         ax = _pyplot().subplots(figsize=(7, 4), layout="constrained")[1]
-    colour = COLOURS[len({line.get_color() for line in ax.lines}) % len(COLOURS)]
+    earlier_runs = len({line.get_color() for line in ax.lines})
+    colour = COLOURS[earlier_runs % len(COLOURS)]
     steps = np.array(run.steps)
     ax.set_yscale("log")
     for number, (name, norms) in enumerate(zip(names, curves)):
@@ -63,28 +61,23 @@ def gradients(run: RunHistory, names: Sequence[str], ax: Axes | None, label: str
 
 def gates(run: RunHistory, names: Sequence[str], row: int, ax: Axes | None) -> Figure:
     """One heat map for each name. Values within [0, 1] get that scale; others one centred on 0."""
-    names = (
-        names or [name for name in run.values if name not in run.state_names] or list(run.values)
-    )
-    if not names:
-        raise ValueError(
-            "This run has nothing to plot. Name a tensor in the step with .named(...)."
-        )
+    others = [name for name in run.values if name not in run.state_names]
+    names = _some(names or others or list(run.values))
     if ax is not None and len(names) > 1:
         raise ValueError(
             f"One axis holds one heat map, and there are {len(names)}: {list(names)}. "
             f"Choose one, as in plot_gates({names[0]!r}, ax=ax)."
         )
     maps = [_units_by_step(run, name, row) for name in names]
-    axes = [ax]
-    if ax is None:
+    if ax is not None:
+        axes = [ax]
+    else:
         size = (7, 0.8 + 1.3 * len(names))
         figure, grid = _pyplot().subplots(
             len(names), figsize=size, sharex=True, squeeze=False, layout="constrained"
         )
         figure.suptitle(_plain(run.name))
         axes = list(grid[:, 0])
-    axis: Any
     for axis, name, values in zip(axes, names, maps):
         finite = values[np.isfinite(values)]
         top = max(1.0, np.abs(finite).max(initial=0))
@@ -107,6 +100,14 @@ def gates(run: RunHistory, names: Sequence[str], row: int, ax: Axes | None) -> F
     return _figure(axis)
 
 
+def _some(names: Sequence[str]) -> Sequence[str]:
+    if not names:
+        raise ValueError(
+            "This run has nothing to plot. Name a tensor in the step with .named(...)."
+        )
+    return names
+
+
 def _units_by_step(run: RunHistory, name: str, row: int) -> np.ndarray:
     values = run.values[name].astype(np.float64)
     rows = values.shape[1] if values.ndim > 2 else 1
@@ -124,7 +125,7 @@ def _plain(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def _figure(ax: Any) -> Figure:
+def _figure(ax: Axes) -> Figure:
     return ax.figure.figure  # the first may be a subfigure
 
 

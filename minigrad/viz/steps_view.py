@@ -10,9 +10,9 @@ from ..autograd.graph import Node
 from . import style
 from .captions import Captions
 from .choices import Steps, padding_notes, shown_steps, titles
-from .grid import Bundle, Grid, Point, Spot, dimensions, position, spline
+from .grid import LEFT, RIGHT, Bundle, Grid, Point, Spot, Tip, dimensions, position, spline
 from .names import leaf_symbols
-from .outline import Box, End, Outline, is_cut
+from .outline import Box, End, Outline, Row, is_cut
 from .placing import place
 from .recording import Recording
 from .style import Label, Markup
@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 
 Link = tuple[End, End]
 
-MARGIN, HEADER, WEIGHT_SIZE, LOOP = 5, 17, 12, 30  # in a frame; of its name; of text; of a loop
+MARGIN, HEADER = 5, 17  # in a cell's frame: around each state, and the height of the run's name
+WEIGHT_SIZE = 12  # of the text on arrows
+LOOP = 30  # how far a loop of the folded view sticks out
 
 
 def steps_view(recording: Recording, steps: Steps, folded: bool) -> Digraph:
@@ -41,6 +43,8 @@ def _widest(lines: list[Markup]) -> float:
 
 
 class _Painter:
+    """Measures the boxes, has the grid place them, and adds boxes and arrows to `graph`."""
+
     def __init__(self, outline: Outline, captions: Captions) -> None:
         self.outline, self.captions = outline, captions
         self.labels = {box: captions.labels(box) for box in outline.boxes}
@@ -51,18 +55,18 @@ class _Painter:
         weights = itertools.chain(self.shared, *outline.links.values())
         readers = {weight: outline.stages.readers[weight][0] for weight in weights}
         self.symbols = leaf_symbols(readers, lambda *_: "W")
-        self.lane_height = 43 + 13 * captions.recording.has_gradients
+        self.lane_height = 56 if captions.recording.has_gradients else 43
         self.spots = {box: self._measure(box) for box in outline.boxes}
         self._even_out()
 
         loops = [link for link in outline.links if link[0].box is link[1].box]
         sideways = [link for link in outline.links if self._is_sideways(link)]
-        level = {*loops, *sideways}
-        bundles = self._bundle([link for link in outline.links if link not in level])
+        within_level = {*loops, *sideways}
+        bundles = self._bundle([link for link in outline.links if link not in within_level])
         room: dict[int, float] = defaultdict(float)
         for link in loops + sideways:
             column = min(end.box.column for end in link)
-            needed = _widest(self._lines(link)) + 2 * LOOP * (link in loops)
+            needed = _widest(self._lines(link)) + (2 * LOOP if link in loops else 0)
             room[column] = max(room[column], needed, 26)
         self.grid = Grid(list(self.spots.values()), list(bundles), room)
 
@@ -93,9 +97,9 @@ class _Painter:
         width = max(width, style.width(style.text(header or ""), 11) + 8)
         if box.row.loop or is_cut(box):
             height = max(height, (self.lane_height + MARGIN) * self._lanes(box) - MARGIN)
-        margin = MARGIN * self._is_framed(box)
+        margin = MARGIN if self._is_framed(box) else 0
         reach = height / 2 + margin
-        above = reach + HEADER * (header is not None)
+        above = reach if header is None else reach + HEADER
         return Spot(box.column, box.row.level, width + 2 * margin, above, reach)
 
     def _even_out(self) -> None:
@@ -117,30 +121,30 @@ class _Painter:
 
     def _bundle(self, links: list[Link]) -> dict[Bundle, list[Link]]:
         """Boxes of one row that read the same boxes of another share one tree of arrows."""
-        incoming: dict[tuple[object, Box], list[Link]] = defaultdict(list)
+        incoming: dict[tuple[Row, Box], list[Link]] = defaultdict(list)
         for source, target in links:
             incoming[source.box.row, target.box].append((source, target))
-        shared: dict[object, list[Link]] = defaultdict(list)
+        trees: dict[tuple[frozenset[Box], Row], list[Link]] = defaultdict(list)
         for (_, box), group in incoming.items():
-            shared[frozenset(source.box for source, _ in group), box.row] += group
+            trees[frozenset(source.box for source, _ in group), box.row] += group
         bundles = {}
-        for group in shared.values():
-            sources = {self.spots[source.box]: None for source, _ in group}
-            targets = dict.fromkeys(target.box for _, target in group)
-            widths = {
-                self.spots[box]: style.width(self._tip(group, box), WEIGHT_SIZE) for box in targets
-            }
-            padded = {spot: width and width + 10 for spot, width in widths.items()}
-            bundles[Bundle(list(sources), list(widths), padded)] = group
+        for tree in trees.values():
+            sources = dict.fromkeys(self.spots[source.box] for source, _ in tree)
+            tips = {}
+            for box in dict.fromkeys(target.box for _, target in tree):
+                label = self._tip_label(tree, box)
+                tips[self.spots[box]] = Tip(_widest([label]) + 10 if label else 0)
+            bundles[Bundle(list(sources), tips)] = tree
         return bundles
 
-    def _tip(self, links: list[Link], box: Box) -> Markup:
+    def _tip_label(self, links: list[Link], box: Box) -> Markup:
         """The label where a bundle's arrows enter a box."""
         entering = [link for link in links if link[1].box is box]
         symbols = self._weights(*entering)
         if self.outline.folded and not self.outline.initial_links.isdisjoint(entering):
-            is_input = not self.outline.step_links.isdisjoint(entering)
-            symbols = ["init", *(symbols or ["input"] * is_input)]
+            if not symbols and not self.outline.step_links.isdisjoint(entering):
+                symbols = ["input"]
+            symbols = ["init", *symbols]
         return ", ".join(symbols)
 
     def _weights(self, *links: Link) -> list[Markup]:
@@ -161,14 +165,14 @@ class _Painter:
 
     def _page(self) -> Digraph:
         outline, loops = self.outline, self.outline.timeline.loops
-        shared = ", ".join(self._listed(self.shared, 8))
-        notes = [f"shared by every step: {shared}"] * bool(shared) + padding_notes(loops)
         meaning = "‖∇‖: gradient norm over all steps" if outline.folded else "‖∇‖: gradient norm"
         legend = self.scale.legend(f"{meaning}, log scale")
+        notes = []
         if legend and not outline.folded:
-            notes.insert(
-                0, "solid arrows: the forward pass · dashed: the gradient, back through time"
-            )
+            notes.append("solid arrows: the forward pass · dashed: the gradient, back through time")
+        if self.shared:
+            notes.append("shared by every step: " + ", ".join(self._listed(self.shared, 8)))
+        notes += padding_notes(loops)
         view, verb = ("folded", "folded") if outline.folded else ("steps", "unrolled")
         graph = style.page(view, titles(loops, verb), legend, notes)
         style.fix_positions(graph)
@@ -217,31 +221,29 @@ class _Painter:
 
     def _paint_sideways(self, link: Link) -> None:
         source, target = link
-        direction = 1 if target.box.column > source.box.column else -1
+        direction = RIGHT if target.box.column > source.box.column else LEFT
         start, end = self._side(source, direction), self._side(target, -direction)
-        columns = [self.spots[each.box].column for each in link]
-        middle = (
-            self.grid.clear(columns[0], direction) + self.grid.clear(columns[1], -direction)
-        ) / 2
-        corners = [start, end]
-        if start[1] != end[1]:
-            corners[1:1] = [(middle, start[1]), (middle, end[1])]
+        near = self.grid.border(source.box.column, direction)
+        middle = (near + self.grid.border(target.box.column, -direction)) / 2
+        is_straight = start[1] == end[1]
+        corners = (
+            [start, end] if is_straight else [start, (middle, start[1]), (middle, end[1]), end]
+        )
         lines = self._lines(link)
         label = style.table(lines, padding=0) if lines else ""
         self._arrow(link, corners, label, (middle, max(start[1], end[1]) + 3 + 9 * len(lines)))
 
         norms = [self._label(each).norm for each in link if self._label(each).kind != "gap"]
         known = [norm for norm in norms if norm]  # a gradient of zero goes nowhere
-        if known and len(known) == len(norms) and source.box.row.loop and start[1] == end[1]:
+        if known and len(known) == len(norms) and source.box.row.loop and is_straight:
             thickness = f"{0.7 + 1.8 * self.scale.fraction(known[0]):.2f}"
-            back = [(x, y - 13) for x, y in (end, start)]
             look = {"color": style.BACKWARD, "style": "dashed", "penwidth": thickness}
-            back[1] = back[1][0] + 3 * direction, back[1][1]
+            back = [(end[0], end[1] - 13), (start[0] + 3 * direction, start[1] - 13)]
             self._arrow((target, source), back, "", (0, 0), arrowsize="0.7", **look)
 
     def _paint_loop(self, link: Link) -> None:
-        x, y = self._side(link[0], 1)
-        far = self.grid.clear(link[0].box.column, 1) + LOOP
+        x, y = self._side(link[0], RIGHT)
+        far = self.grid.border(link[0].box.column, RIGHT) + LOOP
         loop = link[0].box.row.loop
         delay = style.sized("t + 1" if loop and loop.run.reverse else "t − 1", 10, style.FAINT)
         lines = self._lines(link)
@@ -257,10 +259,10 @@ class _Painter:
             drawn.add((source.box, target.box))
             spot = self.spots[target.box]
             corners = self.grid.route(bundle, self.spots[source.box], spot)
-            label = "" if spot in labelled else self._tip(links, target.box)
+            label = "" if spot in labelled else self._tip_label(links, target.box)
             labelled.add(spot)
-            at = (
-                corners[-1][0] + bundle.label_offsets[spot],
-                self.grid.ceilings[spot.level - 1] - 16,
+            tip = bundle.tips[spot]
+            x = corners[-1][0] + tip.label_side * tip.label_width / 2
+            self._arrow(
+                (source, target), corners, label, (x, self.grid.ceilings[spot.level - 1] - 16)
             )
-            self._arrow((source, target), corners, label, at)

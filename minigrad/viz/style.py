@@ -56,26 +56,21 @@ def summary(value: np.ndarray) -> str:
 
 
 def norm_text(size: float) -> str:
-    return "NaN" if math.isnan(size) else "0" if size == 0 else f"{size:.1e}"
+    if math.isnan(size):
+        return "NaN"
+    return "0" if size == 0 else f"{size:.1e}"
 
 
 def width(markup: Markup, size: float) -> float:
     """About how many points wide some text is, erring on the wide side."""
 
     def ems(character: str) -> float:
-        if (
-            unicodedata.east_asian_width(character) in "WF"
-            or character in "WMmw@%⋯✂"
-            or "①" <= character <= "⑩"
-        ):
+        is_wide = unicodedata.east_asian_width(character) in "WF"
+        if is_wide or character in "WMmw@%⋯✂①②③④⑤⑥⑦⑧⑨⑩":
             return 1.0
-        return (
-            0.36
-            if character in " .,:iljtfr()‖"
-            else 0.76
-            if character.isupper() or character in "+−=×⊙^"
-            else 0.66
-        )
+        if character in " .,:iljtfr()‖":
+            return 0.36
+        return 0.76 if character.isupper() or character in "+−=×⊙^" else 0.66
 
     def plain(part: str) -> float:
         return sum(map(ems, html.unescape(re.sub("<.*?>", "", part))))
@@ -139,7 +134,7 @@ class Scale:
 
     def fraction(self, size: float) -> float:
         if not 0 < size < math.inf:
-            return float(size != 0)
+            return 0.0 if size == 0 else 1.0
         return (math.log10(size) - self.low) / (self.high - self.low)
 
     def attributes(self, label: Label) -> dict[str, str]:
@@ -172,7 +167,8 @@ class Scale:
 
 def _ramp(fraction: float) -> str:
     stops = np.linspace(0, 1, len(RAMP))
-    return "#" + "".join(f"{round(np.interp(fraction, stops, c)):02x}" for c in zip(*RAMP))
+    red, green, blue = (round(np.interp(fraction, stops, channel)) for channel in zip(*RAMP))
+    return f"#{red:02x}{green:02x}{blue:02x}"
 
 
 def page(view: str, titles: Sequence[str], legend: list[Markup], notes: list[Markup]) -> Digraph:
