@@ -104,8 +104,8 @@ class Grid:
         self.widths: dict[int, float] = defaultdict(float)  # by column
         for bundle in bundles:
             bundle.detour = self._choose_detour(bundle)
+        self._place_tips([bundle for bundle in bundles if bundle.exit_offset is None])
         for spot in spots:
-            self._place_tips(spot, [bundle for bundle in bundles if bundle.exit_offset is None])
             self.widths[spot.column] = max(self.widths[spot.column], spot.width)
         self.x = self._space_columns(room)
         for bundle in bundles:
@@ -147,15 +147,24 @@ class Grid:
             side = RIGHT if nearest > column else LEFT
         return Detour(column, side, self.detours[column, side].take(*span))
 
-    def _place_tips(self, box: Spot, bundles: list[Bundle]) -> None:
-        """The middle of a box is for the arrow that rises straight to it. The others enter on the
-        side that they come from, each followed by its label, and the box widens if it must."""
-        arriving = [bundle for bundle in bundles if box in bundle.tips]
-        direct = [b for b in bundles if not b.detour and b.first_target.level == box.level]
-        rising = [b for b in direct if any(source.column == box.column for source in b.sources)]
-        if not rising and len(arriving) == 1:
-            rising = direct  # nothing else needs the middle
-        middle = next((bundle for bundle in arriving if bundle in rising), None)
+    def _place_tips(self, bundles: list[Bundle]) -> None:
+        """The middle of a box is for an arrow that rises straight to it, or for its only arrow."""
+        arriving: dict[Spot, list[Bundle]] = defaultdict(list)
+        rising: dict[tuple[int, int], list[Bundle]] = defaultdict(list)  # to a column and level
+        for bundle in bundles:
+            for target in bundle.tips:
+                arriving[target].append(bundle)
+            if not bundle.detour:
+                for source in bundle.sources:
+                    rising[source.column, bundle.first_target.level].append(bundle)
+        for box, group in arriving.items():
+            straight = rising[box.column, box.level]
+            if not straight and len(group) == 1 and not group[0].detour:
+                straight = group
+            self._spread_tips(box, group, next((each for each in group if each in straight), None))
+
+    def _spread_tips(self, box: Spot, arriving: list[Bundle], middle: Bundle | None) -> None:
+        """The others enter on the side that they come from, each followed by its label."""
         for side in (LEFT, RIGHT):
             tips = [b.tips[box] for b in arriving if b is not middle and _side(b, box) == side]
             reach = middle.tips[box].label_width if middle and side == RIGHT else 0
