@@ -74,24 +74,27 @@ def pull_back(
     if primitive.joint_rule:
         for operand, share in zip(node.inputs, primitive.joint_rule(*args, **node.params)):
             if operand in wanted and share is not None:
-                totals[operand] = (
-                    plus(totals[operand], share, operand) if operand in totals else share
-                )
+                add_share(totals, operand, share)
     for operand, rule in zip(node.inputs, primitive.rules):
         if operand in wanted and rule:
-            share = rule(*args, **node.params)
-            totals[operand] = plus(totals[operand], share, operand) if operand in totals else share
+            add_share(totals, operand, rule(*args, **node.params))
 
 
-def plus(total: Value, share: Value, node: Node) -> Value:
+def add_share(totals: Gradients, node: Node, share: Value) -> None:
     """A node that was used several times gets the sum of its shares."""
-    if isinstance(share, Deferred):
-        return pile_up(total if isinstance(total, Deferred) else fit(total, node), share, node)
-    if isinstance(total, Deferred):
-        return pile_up(total, fit(share, node), node)
-    if total.shape != share.shape:
-        return fit(total, node) + fit(share, node)
-    return total + share
+    total = totals.get(node)
+    if total is None:
+        totals[node] = share
+    elif isinstance(share, Deferred):
+        totals[node] = pile_up(
+            total if isinstance(total, Deferred) else fit(total, node), share, node
+        )
+    elif isinstance(total, Deferred):
+        totals[node] = pile_up(total, fit(share, node), node)
+    elif total.shape == share.shape:
+        totals[node] = total + share
+    else:
+        totals[node] = fit(total, node) + fit(share, node)
 
 
 def fit(grad: Value, node: Node) -> Value:
@@ -127,7 +130,7 @@ def backward(output: Tensor, grad: ArrayLike | None = None) -> None:
     with _accumulating:
         for node, share in found.items():
             tensor = tensors[node]
-            if tensor is not None and tensor.requires_grad:
+            if tensor is not None and tensor._node.requires_grad:
                 total = share if tensor._grad is None else tensor._grad + share
                 tensor._grad = np.array(total, tensor._node.value.dtype, order="C")
 

@@ -135,9 +135,8 @@ def apply(primitive: Primitive, /, *args: Value, **params: Any) -> Value:
         if isinstance(arg, Tensor):
             break
     else:  # no tensor among them
-        return primitive.forward(
-            *map(to_floats, args) if primitive.needs_floats else args, **params
-        )
+        arrays = map(to_floats, args) if primitive.needs_floats else args
+        return primitive.forward(*arrays, **params)
 
     inputs, values = [], []
     for arg in args:
