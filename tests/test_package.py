@@ -1,6 +1,7 @@
 """The package as a whole: what it loads, what it offers, and which way its imports point."""
 
 import ast
+import graphlib
 import importlib.util
 import subprocess
 import sys
@@ -58,6 +59,27 @@ def test_imports_point_one_way(source):
         assert top != "torch"
         if top == "minigrad" and part != own:
             assert LEVEL.get(part, LEVEL["__init__"]) < LEVEL[own], f"{source} imports {name}"
+
+
+def module_name(source):
+    return ".".join(["minigrad", *source.with_suffix("").parts]).removesuffix(".__init__")
+
+
+# A tensor's methods call the operations, which make tensors. These files reach ahead for that.
+REACH_AHEAD = {f"minigrad.autograd.{name}" for name in ("tensor", "operators", "conversions")}
+
+
+def test_imports_point_one_way_within_folders_too():
+    sources = {module_name(source): source for source in SOURCES if source.stem != "__main__"}
+    needs = {}
+    for name, source in sources.items():
+        imported = imports(PACKAGE / source, ".".join(["minigrad", *source.parts[:-1]]))
+        needs[name] = {each if each in sources else each.rpartition(".")[0] for each in imported}
+        if name in REACH_AHEAD:
+            needs[name] -= {"minigrad.autograd", "minigrad.autograd.ops.shapes"}
+            needs[name] -= {"minigrad.autograd.tensor"}
+    order = list(graphlib.TopologicalSorter(needs).static_order())  # raises at a cycle
+    assert order.index("minigrad.autograd.graph") < order.index("minigrad.autograd.backward")
 
 
 def test_the_reference_derivations_stand_on_numpy_alone():

@@ -91,3 +91,30 @@ def test_variance_divides_by_n_unless_told():
     x = leaf([1e8 + 1, 1e8 + 2, 1e8 + 3])
     assert_close(x.var(), 2 / 3)
     assert_close(x.var(ddof=1), 1)
+
+
+@pytest.mark.parametrize("keepdims", [False, True])
+def test_impossible_paths_in_log_space_get_no_gradient(keepdims):
+    x = leaf([[-np.inf, -np.inf], [0, np.log(3)]])
+    by_row = x.logsumexp(1, keepdims)
+    assert_close(by_row.reshape(2), [-np.inf, np.log(4)])
+    (first,) = mg.grad(by_row.logsumexp(), x, create_graph=True)
+    assert_close(first, [[0, 0], [0.25, 0.75]])
+    assert_close(mg.grad(first[1, 0], x)[0], [[0, 0], [3 / 16, -3 / 16]])
+
+
+@pytest.mark.parametrize("wrap", [mg.tensor, np.asarray])
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "int16", "int64"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(mg.exp, mg.log1p, mg.sqrt, mg.sin, mg.cos, mg.tanh, mg.sigmoid, mg.softplus),
+        *(mg.mean, mg.var, mg.logsumexp, lambda x: mg.log(x[1:])),
+        *(lambda x: mg.softmax(x, 0), lambda x: mg.log_softmax(x, 0)),
+    ],
+)
+def test_integers_compute_in_float64(function, dtype, wrap):
+    values = np.array([0, 12, 127]).astype(dtype)
+    result = function(wrap(values))
+    assert result.dtype == np.float64
+    np.testing.assert_allclose(np.asarray(result), function(values.astype(np.float64)), rtol=1e-15)

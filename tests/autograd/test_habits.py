@@ -1,5 +1,6 @@
 """Habits from NumPy and PyTorch either work or raise. None misfires in silence."""
 
+import collections
 import operator
 
 import numpy as np
@@ -9,6 +10,7 @@ import minigrad as mg
 from tests.autograd.checking import assert_close, assert_first_order, leaf
 
 ARRAY = np.array([[1.0, 2.0], [3.0, 4.0]])
+Pair = collections.namedtuple("Pair", "first second")
 IN_PLACE = [operator.iadd, operator.isub, operator.imul, operator.itruediv, operator.ipow]
 
 
@@ -160,3 +162,25 @@ def test_tensors_are_keys_by_identity():
 def test_cumsum_takes_one_axis():
     with pytest.raises(TypeError):
         mg.ones(2, 2).cumsum((0, 1))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: x.var(1, True), "positional"),
+        (lambda x: x.var(False), "ddof=1"),
+        (lambda x: mg.max(x, mg.tensor(0)), r"mg\.maximum"),
+        (lambda x: x.min(mg.tensor(1)), r"mg\.minimum"),
+    ],
+)
+def test_what_pytorch_reads_another_way_is_refused(call, message):
+    with pytest.raises(TypeError, match=message):
+        call(mg.tensor(ARRAY))
+
+
+@pytest.mark.parametrize("kind", [collections.deque, collections.UserList, Pair._make])
+@pytest.mark.parametrize("join", [np.stack, np.concatenate, np.vstack])
+def test_numpy_takes_any_sequence_of_tensors(join, kind):
+    assert_close(join(kind(list(map(mg.tensor, ARRAY)))), join(list(ARRAY)))
+    with pytest.raises(TypeError, match="drop its gradient"):
+        join(kind(list(map(leaf, ARRAY))))

@@ -2,7 +2,11 @@
 
 import copy
 import operator
+import os
 import pickle
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -219,3 +223,27 @@ def test_the_generator_state_can_be_restored_and_survives_a_bad_one():
     with pytest.raises(ValueError, match="get_rng_state"):
         mg.set_rng_state({"bit_generator": "PCG64"})
     assert_close(mg.rand(3), expected, 0)
+
+
+FORKING = """
+import os, minigrad as mg
+{seed}
+for _ in range(3):
+    if os.fork() == 0:
+        print(mg.randn(1).item(), flush=True)
+        os._exit(0)
+    os.wait()
+print(mg.randn(1).item())
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs fork")
+def test_forked_workers_draw_their_own_numbers_which_follow_from_the_seed():
+    def draws(seed):
+        command = [sys.executable, "-c", FORKING.format(seed=seed)]
+        return subprocess.check_output(command, cwd=Path(mg.__file__).parents[1]).split()
+
+    seeded = draws("mg.manual_seed(0)")
+    assert len(set(seeded)) == len(set(draws(""))) == 4
+    assert seeded == draws("mg.manual_seed(0)")
+    assert float(seeded[-1]) == mg.randn(1).item()  # forking leaves the parent's alone

@@ -128,6 +128,7 @@ def test_no_graph_under_no_grad(scan):
     ("step", "xs", "options", "error", "message"),
     [
         (running_sum, XS[:0], {}, ValueError, r"at least one step.*\(0, 2, 3\)"),
+        (running_sum, None, {}, ValueError, r"without inputs.*np\.arange\(steps\)"),
         (running_sum, 1.0, {}, ValueError, "time on axis 0"),
         (running_sum, (XS, XS[1:]), {}, ValueError, r"\(4, 2, 3\).*\(3, 2, 3\)"),
         (running_sum, [mg.ones(2, 3)] * 2, {}, TypeError, "tuple.*mg.stack"),

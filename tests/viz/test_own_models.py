@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
+from minigrad.autograd.ops import PRIMITIVES
 from tests.viz.reading import VIEWS, Seen, lines
 
 
@@ -158,3 +159,18 @@ def test_attention_in_the_steps_and_folded_views():
 @pytest.mark.parametrize("view", VIEWS)
 def test_compiled_attention_looks_the_same(view):
     assert Seen(attending("numpy"), view).source == Seen(attending(), view).source
+
+
+@pytest.mark.parametrize("name", [*PRIMITIVES, "checked_ids", "output", "compiled_scan", "leaf"])
+def test_a_users_primitive_is_drawn_alike_whatever_its_name(name):
+    def sources(name):
+        twice = mg.primitive(name, lambda x: 2 * x, lambda g, y, x: 2 * g)
+        xs = mg.ones(2, 1, 3, requires_grad=True)
+        ys, _ = mg.scan(lambda x, h: (twice(h + x),) * 2, twice(xs), mg.ones(1, 3))
+        loss = twice(ys).max()
+        assert mg.history(loss)[0].grads["h"].any()
+        return [mg.draw(loss, view).digraph.source for view in ("steps", "ops")]
+
+    for source, expected in zip(sources(name), sources("Q" * len(name))):
+        assert source.count("->") == expected.count("->")
+        assert source.count(f"{name}(") >= expected.count(f"{'Q' * len(name)}(")
