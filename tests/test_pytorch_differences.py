@@ -25,7 +25,6 @@ DIFFERENCES = {
         "t = T([[3, 4]]); t.max(1), t.min(1)", [[[4], [1]], [[3], [0]]], [[4], [3]]),
     "`t.sum(())`": ("T([1, 2]).sum(())", 3, [1, 2]),
     "`equal(a, b)`": ("lib.equal(T([1]), T([1, 1]))", False, [True, True]),
-    "A NaN bound in `clip`": ("T(1.).clip(nan, 2)", nan, 1),
     "`t[0, :, [1, 2]]`": (
         "t = lib.ones(2, 3, 4); t[0, :, [1, 2]].shape, t[0][:, [1, 2]].shape",
         [[3, 2], [3, 2]], [[2, 3], [3, 2]]),
@@ -199,18 +198,16 @@ def test_a_marked_row_differs_as_it_says(row, torch):
     assert run(program, mg) == plain(ours)
 
 
-@pytest.fixture(params=["at once", "by columns"])
-def merge(request, backend):
+@pytest.fixture
+def merge(backend):
     """`merge(ways)` is the logsumexp of a list of (batch, places) tensors, for each place."""
 
     def by_columns(ways):
         places = zip(*(way.split(way.shape[1], 1) for way in ways))
         return mg.stack([mg.logsumexp(mg.concatenate(each, 1), 1) for each in places], 1)
 
-    if request.param == "by columns":
+    if backend == "native":  # it reduces only whole rows
         return by_columns
-    if backend == "native":
-        pytest.skip("the native backend reduces only whole rows, and refuses this form")
     return lambda ways: mg.logsumexp(mg.stack(ways, 1), 1)
 
 

@@ -11,7 +11,7 @@ from typing import Any, Final
 
 from .graph import Node
 from .mode import mode
-from .primitive import Primitive
+from .primitive import Effect, Primitive
 from .provenance import here
 from .versions import Version
 
@@ -26,6 +26,12 @@ class Idle(Node):
     budget_used: Final[float] = 0.0  # by the costliest chain that ends here; 1 is all of it
     is_cut: Final[bool] = False  # it let go of its inputs because the budget ran out
     is_unrecorded: Final[bool] = False  # it has a gradient, but no graph for that was recorded
+
+
+class PartOfWeight(Idle):
+    """A slice of a parameter, taken under `no_grad`, where `row *= 0` means to change it."""
+
+    __slots__ = ()
 
 
 def idle_node(
@@ -47,10 +53,12 @@ def idle_node(
     used += (size + NODE_BYTES) / MAX_BYTES
     if scope.step is None:
         used += 1 / MAX_OPERATIONS
+    is_view = not recording and primitive.effect is Effect.VIEWS and len(inputs) == 1
+    kind = PartOfWeight if is_view and isinstance(inputs[0], (Version, PartOfWeight)) else Idle
     is_cut = is_kept and used > 1
     if is_cut or not is_kept:
         inputs, used = (), 0.0
-    return Idle(value, primitive, inputs, params, False, scope, None, used, is_cut, is_unrecorded)
+    return kind(value, primitive, inputs, params, False, scope, None, used, is_cut, is_unrecorded)
 
 
 def _is_worth_keeping(primitive: Primitive, inputs: tuple[Node, ...], value: Any) -> bool:

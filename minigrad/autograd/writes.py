@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .graph import Node, next_serial
+from .idle import PartOfWeight
 from .mode import mode
 from .primitive import Effect, Layout, Primitive
 from .promotion import GRADIENT_DTYPES
@@ -129,6 +130,8 @@ class Writable:
 
     def _in_place(self, result: Any) -> Any:
         """The outcome of `self += ...` and its kin, given that of `self + ...`."""
+        if isinstance(self._node, PartOfWeight):
+            raise ValueError(LOST_WRITE)
         if not isinstance(self._node, Version):
             return result
         if mode.recording:

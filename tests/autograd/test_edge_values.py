@@ -118,3 +118,8 @@ def test_integers_compute_in_float64(function, dtype, wrap):
     result = function(wrap(values))
     assert result.dtype == np.float64
     np.testing.assert_allclose(np.asarray(result), function(values.astype(np.float64)), rtol=1e-15)
+
+
+@pytest.mark.parametrize("bounds", [(np.nan, 2), (0, np.nan), (leaf(np.nan), None)])
+def test_a_bound_of_nan_is_not_hidden(bounds):
+    assert np.isnan(leaf(1).clip(*bounds).item())

@@ -105,6 +105,15 @@ def test_a_write_to_a_slice_is_refused_since_its_source_would_not_get_it(
     assert_close(x, [3, 3])
 
 
+@pytest.mark.parametrize("part", [lambda p: p[0], lambda p: next(iter(p)), lambda p: p.T[:1]])
+def test_an_update_of_a_slice_of_a_parameter_is_refused(part):
+    embed = nn.Embedding(2, 3)
+    with mg.no_grad():
+        with pytest.raises(ValueError, match=r"p\.data\[rows\] = v"):
+            operator.imul(part(embed.weight), 0)
+        assert not operator.imul(embed([0]), 0).numpy().any()  # a lookup is a result like any other
+
+
 def test_the_data_of_a_slice_can_be_read_and_copied():
     data = leaf([1, 2, 3])[1:].data
     copy = data.copy()

@@ -137,6 +137,8 @@ def where(condition: Value, a: Value, b: Value) -> Value:
 @composite
 def clip(x: Array, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
     """Limit values to [min, max]. A value on a bound keeps its gradient."""
-    if min is not None:
-        x = apply(WHERE, apply(less, x, min), min, x)
-    return x if max is None else apply(WHERE, apply(greater, x, max), max, x)
+    for bound, is_beyond in [(min, less), (max, greater)]:
+        if bound is not None:
+            is_nan = apply(not_equal, bound, bound)
+            x = apply(WHERE, apply(is_beyond, x, bound) | is_nan, bound, x)
+    return x
