@@ -1,41 +1,36 @@
 """minigrad: write a cell as its equations, and see every gradient through time."""
 
-from . import compiler, nn, optim
-from .autograd.backward import grad
+import typing as _typing
+
+from . import compiler as compiler, nn as nn, optim as optim
+from .autograd.backward import grad as grad
 from .autograd.creation import (
-    get_rng_state,
-    manual_seed,
-    ones,
-    ones_like,
-    rand,
-    randn,
-    set_rng_state,
-    tensor,
-    zeros,
-    zeros_like,
+    get_rng_state as get_rng_state,
+    manual_seed as manual_seed,
+    ones as ones,
+    ones_like as ones_like,
+    rand as rand,
+    randn as randn,
+    set_rng_state as set_rng_state,
+    tensor as tensor,
+    zeros as zeros,
+    zeros_like as zeros_like,
 )
-from .autograd.custom import primitive
-from .autograd.gradcheck import gradcheck
-from .autograd.mode import no_grad
-from .autograd.nested import detach
-from .autograd.ops import elementwise, products, reductions, shapes
+from .autograd.custom import primitive as primitive
+from .autograd.gradcheck import gradcheck as gradcheck
+from .autograd.mode import no_grad as no_grad
+from .autograd.nested import detach as detach
 from .autograd.ops.elementwise import *
 from .autograd.ops.products import *
 from .autograd.ops.reductions import *
 from .autograd.ops.shapes import *
-from .autograd.tensor import Tensor
-from .nn.truncation import truncated
-from .recurrence import scan, timestep
-from .serialization import load, save
-from .viz import Picture, draw, history
+from .autograd.tensor import Tensor as Tensor
+from .nn.truncation import truncated as truncated
+from .recurrence import scan as scan, timestep as timestep
+from .serialization import load as load, save as save
+from .viz import Picture as Picture, draw as draw, history as history
 
-# fmt: off
-__all__ = [
-    "Picture", "Tensor", "compiler", "detach", "draw", "get_rng_state", "grad", "gradcheck",
-    "history", "load", "manual_seed", "nn", "no_grad", "ones", "ones_like", "optim", "primitive",
-    "rand", "randn", "save", "scan", "set_rng_state", "tensor", "timestep", "truncated", "zeros",
-    "zeros_like",
-]
-# fmt: on
-__all__ += elementwise.__all__ + products.__all__ + reductions.__all__ + shapes.__all__
-del elementwise, products, reductions, shapes
+# A type checker cannot read a computed list. It takes `x as x` and `*` above to mean public.
+if not _typing.TYPE_CHECKING:
+    __all__ = ["compiler", "nn", "optim"]
+    __all__ += [name for name, value in dict(globals()).items() if callable(value)]
