@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .mode import Untraceable, mode
 from .ops.shapes import as_shape
-from .tensor import Tensor, as_tensor
+from .tensor import Tensor, TensorLike, as_tensor
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -112,7 +112,7 @@ def rand(*shape: Sizes, dtype: DTypeLike | None = None, **options: Unpack[_Optio
 
 
 def zeros_like(
-    like: ArrayLike, dtype: DTypeLike | None = None, **options: Unpack[_Options]
+    like: TensorLike, dtype: DTypeLike | None = None, **options: Unpack[_Options]
 ) -> Tensor:
     """Zeros with the shape and dtype of `like`."""
     like = as_tensor(like)
@@ -120,7 +120,7 @@ def zeros_like(
 
 
 def ones_like(
-    like: ArrayLike, dtype: DTypeLike | None = None, **options: Unpack[_Options]
+    like: TensorLike, dtype: DTypeLike | None = None, **options: Unpack[_Options]
 ) -> Tensor:
     """Ones with the shape and dtype of `like`."""
     like = as_tensor(like)

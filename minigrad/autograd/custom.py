@@ -6,12 +6,10 @@ from collections.abc import Callable
 from typing import Any, overload
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from .mode import Untraceable, mode
-from .ops.declaring import NoTensor
 from .primitive import Primitive, Rule, Value
-from .tensor import Tensor, apply
+from .tensor import NoTensor, Tensor, TensorLike, apply
 
 
 class CustomPrimitive(Primitive):
@@ -20,7 +18,7 @@ class CustomPrimitive(Primitive):
     @overload
     def __call__(self, *args: NoTensor, **params: Any) -> np.ndarray: ...
     @overload
-    def __call__(self, *args: ArrayLike, **params: Any) -> Tensor: ...
+    def __call__(self, *args: TensorLike, **params: Any) -> Tensor: ...
     def __call__(self, *args: Value, **params: Any) -> Value:
         if self.rules and len(args) != len(self.rules):
             raise TypeError(

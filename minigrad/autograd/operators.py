@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from minigrad import autograd  # a tensor and its operations need each other
 
@@ -13,9 +13,10 @@ from .conversions import Convertible
 
 if TYPE_CHECKING:
     from .ops.shapes import Axes
-    from .tensor import Tensor
+    from .tensor import Tensor, TensorLike
 
-    Operator = Callable[[Any, ArrayLike], Tensor]
+    Operator = Callable[[Any, TensorLike], Tensor]
+    Same = TypeVar("Same")  # after `p -= step`, a Parameter is still one
 
 
 def _unary(name: str) -> Callable[[Any], Tensor]:
@@ -27,20 +28,20 @@ def _unary(name: str) -> Callable[[Any], Tensor]:
 
 
 def _binary(name: str) -> Operator:
-    def method(self: Tensor, b: ArrayLike) -> Tensor:
+    def method(self: Tensor, b: TensorLike) -> Tensor:
         return autograd.apply(getattr(autograd.ops, name), self, b)
 
     method.__name__, method.__doc__ = name, f"The same as `mg.{name}(t, b)`."
     return method
 
 
-def _arithmetic(name: str) -> tuple[Operator, Operator, Operator]:
+def _arithmetic(name: str) -> tuple[Operator, Operator, Callable[[Same, TensorLike], Same]]:
     """The methods behind `t + other`, `other + t` and `t += other`."""
 
-    def reflected(self: Tensor, other: ArrayLike) -> Tensor:
+    def reflected(self: Tensor, other: TensorLike) -> Tensor:
         return autograd.apply(getattr(autograd.ops, name), other, self)
 
-    def in_place(self: Tensor, other: ArrayLike) -> Tensor:
+    def in_place(self: Any, other: TensorLike) -> Any:
         return self._in_place(autograd.apply(getattr(autograd.ops, name), self, other))
 
     return _binary(name), reflected, in_place
@@ -72,13 +73,13 @@ class Operators(Convertible):
     def __ne__(self: Any, other: Any) -> Tensor:  # type: ignore[override]
         return NotImplemented if _is_foreign(other) else autograd.ops.not_equal(self, other)
 
-    def __matmul__(self: Any, other: Any) -> Tensor:
+    def __matmul__(self: Any, other: TensorLike) -> Tensor:
         return autograd.ops.matmul(self, other)
 
-    def __rmatmul__(self: Any, other: Any) -> Tensor:
+    def __rmatmul__(self: Any, other: TensorLike) -> Tensor:
         return autograd.ops.matmul(other, self)
 
-    def __imatmul__(self: Any, other: Any) -> Tensor:
+    def __imatmul__(self: Any, other: TensorLike) -> Tensor:
         return self._in_place(self @ other)
 
     def __getitem__(self: Any, key: Any) -> Tensor:
@@ -99,7 +100,7 @@ class Operators(Convertible):
     maximum = _binary("maximum")
     minimum = _binary("minimum")
 
-    def clip(self: Any, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Tensor:
+    def clip(self: Any, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
         return autograd.ops.clip(self, min, max)
 
     def astype(self: Any, dtype: DTypeLike) -> Tensor:

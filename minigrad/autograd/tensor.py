@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from .operators import Operators
 from .primitive import Primitive, Value
 from .promotion import promoted, to_array, to_floats
 from .provenance import here
+
+MaybeNone = Any  # in `X | MaybeNone`, a type checker checks uses of X and asks for no test of None
 
 NO_PARAMS: dict[str, Any] = {}  # most nodes have none, and share this
 
@@ -36,7 +38,7 @@ class Tensor(Operators):
 
     def __init__(
         self,
-        data: Any,
+        data: ArrayLike,
         dtype: DTypeLike | None = None,
         requires_grad: bool = False,
         name: str | None = None,
@@ -100,7 +102,7 @@ class Tensor(Operators):
         self._set_requires_grad(bool(wanted))
 
     @property
-    def grad(self) -> np.ndarray | None:
+    def grad(self) -> np.ndarray | MaybeNone:
         """The sum of the gradients that `backward` has brought here; None before the first."""
         return self._grad
 
@@ -120,6 +122,11 @@ class Tensor(Operators):
         if mode.tracer:
             raise Untraceable("call retain_grad(). Name the tensor and use mg.history")
         retained[self.origin] = self
+
+
+# Narrower than NumPy's ArrayLike, which would let a layer's (outputs, state) pass for a tensor.
+NoTensor = np.ndarray | np.generic | float | Sequence[float] | list[Any]
+TensorLike = Tensor | NoTensor
 
 
 def as_tensor(value: Any, dtype: DTypeLike | None = None) -> Tensor:

@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
 from ..autograd.graph import Node, next_serial
 from ..autograd.nested import leaves, rebuild, shapes
-from ..autograd.tensor import Tensor, as_tensor
+from ..autograd.tensor import NoTensor, Tensor, TensorLike, as_tensor
 from ..recurrence import masks
 from . import checks
 from .module import Module, Parameter
+
+State = TypeVar("State", covariant=True)
+PlainState = NoTensor | tuple[TensorLike, ...] | None  # what may be given in place of a State
+
+
+class HasState(Protocol[State]):
+    """Tells a type checker that a cell's state is what its `forward` returns."""
+
+    def forward(self, x: Any, state: Any, /) -> State: ...
 
 
 class _SetByInit:
     """Stands in for an attribute until `Cell.__init__` sets it."""
 
-    def __get__(self, cell: Cell | None, kind: type) -> Any:
+    def __get__(self, cell: Cell | None, kind: type) -> int:
         if cell is None:
-            return self
+            return self  # type: ignore[return-value]
         raise AttributeError(
             f"{kind.__name__}.__init__ must first call super().__init__(input_size, hidden_size)."
         )
@@ -33,8 +42,8 @@ class Cell(Module):
     """
 
     state_names: tuple[str, ...] = ("h",)
-    input_size: Any = _SetByInit()
-    hidden_size: Any = _SetByInit()
+    input_size = _SetByInit()
+    hidden_size = _SetByInit()
 
     def __init__(self, input_size: int, hidden_size: int) -> None:
         if isinstance(self.state_names, str):
@@ -42,14 +51,18 @@ class Cell(Module):
         self.input_size = checks.size("input_size", input_size)
         self.hidden_size = checks.size("hidden_size", hidden_size)
 
-    def initial_state(self, batch_size: int) -> Any:
+    def initial_state(self: HasState[State], batch_size: int) -> State:
         """Zeros of shape (batch, hidden_size). Override it for other values or shapes."""
+        if TYPE_CHECKING:
+            assert isinstance(self, Cell)
         zeros = np.zeros((batch_size, self.hidden_size), cell_dtype(self))
-        state = tuple([Tensor.of(Node(zeros)) for _ in self.state_names])
+        state: Any = tuple([Tensor.of(Node(zeros)) for _ in self.state_names])
         return state if len(state) > 1 else state[0]
 
-    def __call__(self, x: Any, state: Any = None) -> Any:
+    def __call__(self: HasState[State], x: TensorLike, state: State | PlainState = None) -> State:
         """One step, from `initial_state` by default. `x` may lack the batch axis."""
+        if TYPE_CHECKING:
+            assert isinstance(self, Cell)
         x = checks.layer_input(self, x, cell_dtype(self))
         if x.ndim not in (1, 2):
             raise ValueError(
@@ -67,7 +80,7 @@ class Cell(Module):
             masks.continued(self, state) or masks.inner_masks(id(self)),
             next_serial(),
         )
-        end = own_masks.step(super().__call__, x if batched else x[None], start)
+        end = own_masks.step(super().__call__, x if batched else x[None], start)  # type: ignore[misc]
         end = checked_state(self, end, start)
         if not batched:
             end = rebuild(end, [each[0] for each in leaves(end)])

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+from typing import Literal, get_args
+
 from numpy.typing import DTypeLike
 
 from ..autograd.ops import identity, relu, sigmoid, split, tanh
-from ..autograd.tensor import Tensor
+from ..autograd.tensor import MaybeNone, Tensor
 from . import checks
 from .cell import Cell
 from .functional import linear
 from .layers import LockedDropout, uniform
+from .module import Parameter
 
+Variant = Literal["pytorch", "textbook"]
+Nonlinearity = Literal["tanh", "relu", "sigmoid", "identity"]
 NONLINEARITIES = {"tanh": tanh, "relu": relu, "sigmoid": sigmoid, "identity": identity}
 
 
 class _ClassicCell(Cell):
     """The parameters, in PyTorch's layout: the rows of all the gates in one matrix."""
+
+    bias_ih: Parameter | MaybeNone
+    bias_hh: Parameter | MaybeNone
 
     def __init__(self, input_size: int, hidden_size: int, recurrent_dropout: float) -> None:
         super().__init__(input_size, hidden_size)
@@ -48,7 +56,7 @@ class RNNCell(_ClassicCell):
         input_size: int,
         hidden_size: int,
         bias: bool = True,
-        nonlinearity: str = "tanh",
+        nonlinearity: Nonlinearity = "tanh",
         *,
         recurrent_dropout: float = 0.0,
         dtype: DTypeLike | None = None,
@@ -102,18 +110,20 @@ class GRUCell(_ClassicCell):
     parameters differ too, so that the weights of one cannot be loaded into the other.
     """
 
+    bias: Parameter | MaybeNone
+
     def __init__(
         self,
         input_size: int,
         hidden_size: int,
         bias: bool = True,
         *,
-        variant: str = "pytorch",
+        variant: Variant = "pytorch",
         recurrent_dropout: float = 0.0,
         dtype: DTypeLike | None = None,
     ) -> None:
         super().__init__(input_size, hidden_size, recurrent_dropout)
-        self.variant = checks.choice("variant", variant, ("pytorch", "textbook"))
+        self.variant = checks.choice("variant", variant, get_args(Variant))
         if variant == "pytorch":
             self._add_weights(3, bias, dtype)
         else:

@@ -3,27 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
+from ..autograd.tensor import Tensor, TensorLike
 from .module import Module, Parameter
 
+if TYPE_CHECKING:  # with a default, an empty ModuleList() needs no annotation
+    import typing_extensions
+    from typing_extensions import Self
 
-class ModuleList(Module):
+    Member = typing_extensions.TypeVar("Member", bound=Module, default=Any)
+else:
+    Member = TypeVar("Member")
+
+
+class ModuleList(Module, Generic[Member]):
     """A list of modules, whose parameters are named `0.weight`, `1.weight` and so on."""
 
-    def __init__(self, modules: Iterable[Module] = ()) -> None:
-        self._items: list[Module] = []
+    def __init__(self, modules: Iterable[Member] = ()) -> None:
+        self._items: list[Member] = []
         self.extend(modules)
 
-    def append(self, module: Module) -> ModuleList:
+    def append(self, module: Member) -> Self:
         self._items.append(self._checked(module))
         return self
 
-    def extend(self, modules: Iterable[Module]) -> ModuleList:
+    def extend(self, modules: Iterable[Member]) -> Self:
         self._items += [self._checked(module) for module in modules]
         return self
 
-    def _checked(self, module: Module) -> Module:
+    def _checked(self, module: Member) -> Member:
         if not isinstance(module, Module):
             raise TypeError(
                 f"{type(self).__name__} holds modules, such as nn.Tanh(); got {module!r}."
@@ -33,16 +42,20 @@ class ModuleList(Module):
     def __len__(self) -> int:
         return len(self._items)
 
-    def __iter__(self) -> Iterator[Module]:
+    def __iter__(self) -> Iterator[Member]:
         return iter(self._items)
 
+    @overload
+    def __getitem__(self, index: int) -> Member: ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
     def __getitem__(self, index: int | slice) -> Any:
         return self._holding(self._items[index]) if isinstance(index, slice) else self._items[index]
 
-    def __setitem__(self, index: int, module: Module) -> None:
+    def __setitem__(self, index: int, module: Member) -> None:
         self._items[index] = self._checked(module)
 
-    def _holding(self, modules: list[Module]) -> ModuleList:
+    def _holding(self, modules: list[Member]) -> ModuleList:
         return ModuleList(modules)
 
     def _mg_members(self) -> Iterator[tuple[str, Parameter | Module]]:
@@ -58,7 +71,8 @@ class Sequential(ModuleList):
     def _holding(self, modules: list[Module]) -> Sequential:
         return Sequential(*modules)
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: TensorLike) -> Tensor:
+        y: Any = x
         for module in self:
-            x = module(x)
-        return x
+            y = module(y)
+        return y

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from ..autograd import ops
 from ..autograd.creation import generator
 from ..autograd.provenance import composite
-from ..autograd.tensor import Tensor, apply, as_tensor
+from ..autograd.tensor import Tensor, TensorLike, apply, as_tensor
 from ..recurrence.masks import Mask
 from . import checks
 
 __all__ = ["binary_cross_entropy_with_logits", "cross_entropy", "linear", "mse_loss", "one_hot"]
 
+Reduction = Literal["mean", "sum", "none"]
+REDUCTIONS = get_args(Reduction)
 
-def linear(x: Any, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+
+def linear(x: TensorLike, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight.T + bias`."""
     if weight.ndim != 2 or (bias is not None and bias.shape != weight.shape[:1]):
         got = weight.shape, getattr(bias, "shape", None)
@@ -34,14 +37,20 @@ def dropout_mask(like: Tensor, p: float) -> Tensor:
 
 
 @composite
-def one_hot(ids: Any, num_classes: int) -> Tensor:
+def one_hot(ids: TensorLike, num_classes: int) -> Tensor:
     """Class ids as float32 rows of zeros with a single 1, along a new last axis."""
     ids = checks.ids(ids, checks.size("num_classes", num_classes), "Class id")
     return (ids[..., None] == np.arange(num_classes)).astype(np.float32)
 
 
 @composite
-def mse_loss(input: Any, target: Any, *, mask: Any = None, reduction: str = "mean") -> Tensor:
+def mse_loss(
+    input: TensorLike,
+    target: TensorLike,
+    *,
+    mask: TensorLike | None = None,
+    reduction: Reduction = "mean",
+) -> Tensor:
     """The mean squared difference, over the places where `mask` is true."""
     input, target, keep = _kept("mse_loss", input, target, mask)
     error = input - target
@@ -50,7 +59,11 @@ def mse_loss(input: Any, target: Any, *, mask: Any = None, reduction: str = "mea
 
 @composite
 def binary_cross_entropy_with_logits(
-    input: Any, target: Any, *, mask: Any = None, reduction: str = "mean"
+    input: TensorLike,
+    target: TensorLike,
+    *,
+    mask: TensorLike | None = None,
+    reduction: Reduction = "mean",
 ) -> Tensor:
     """The cross-entropy of `sigmoid(input)` and targets from 0 to 1, where `mask` is true."""
     input, target, keep = _kept("binary_cross_entropy_with_logits", input, target, mask)
@@ -60,7 +73,12 @@ def binary_cross_entropy_with_logits(
 
 @composite
 def cross_entropy(
-    input: Any, target: Any, *, mask: Any = None, ignore_index: int = -100, reduction: str = "mean"
+    input: TensorLike,
+    target: TensorLike,
+    *,
+    mask: TensorLike | None = None,
+    ignore_index: int = -100,
+    reduction: Reduction = "mean",
 ) -> Tensor:
     """The cross-entropy of logits, whose **last** axis is the classes, where `mask` is true.
 
@@ -120,8 +138,8 @@ def _mask(mask: Any, shape: tuple[int, ...]) -> Tensor:
     return keep.reshape(keep.shape + (1,) * (len(shape) - keep.ndim)).broadcast_to(shape)
 
 
-def _reduce(losses: Tensor, keep: Tensor | None, reduction: str) -> Tensor:
-    checks.choice("reduction", reduction, ("mean", "sum", "none"))
+def _reduce(losses: Tensor, keep: Tensor | None, reduction: Reduction) -> Tensor:
+    checks.choice("reduction", reduction, REDUCTIONS)
     if keep is not None:
         losses = ops.where(keep, losses, 0)
     if reduction != "mean":

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,7 +11,7 @@ from numpy.typing import DTypeLike
 from ..autograd import ops
 from ..autograd.creation import generator
 from ..autograd.provenance import composite
-from ..autograd.tensor import Tensor
+from ..autograd.tensor import MaybeNone, Tensor, TensorLike
 from ..recurrence import masks
 from . import checks
 from .functional import dropout_mask, linear
@@ -28,6 +27,8 @@ def uniform(shape: tuple[int, ...], fan: int, dtype: DTypeLike | None) -> Parame
 class Linear(Module):
     """`x @ weight.T + bias`, on the last axis."""
 
+    bias: Parameter | MaybeNone
+
     def __init__(
         self,
         in_features: int,
@@ -41,7 +42,7 @@ class Linear(Module):
         self.weight = uniform((out_features, in_features), in_features, dtype)
         self.bias = uniform((out_features,), in_features, dtype) if bias else None
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         x = checks.layer_input(self, x, self.weight.dtype)
         checks.features(self, x, self.in_features)
         return linear(x, self.weight, self.bias)
@@ -70,7 +71,7 @@ class Embedding(Module):
         self.padding_idx = padding_idx
         self.weight = Parameter(table, dtype=checks.float_dtype(dtype))
 
-    def forward(self, ids: Any) -> Tensor:
+    def forward(self, ids: TensorLike) -> Tensor:
         ids = checks.ids(ids, self.num_embeddings, "Token id")
         rows = self.weight[ids]
         if self.padding_idx is None:
@@ -84,6 +85,9 @@ class Embedding(Module):
 
 class LayerNorm(Module):
     """Shift and scale the last axes to mean 0 and variance 1, then by a learnt weight and bias."""
+
+    weight: Parameter | MaybeNone
+    bias: Parameter | MaybeNone
 
     def __init__(
         self,
@@ -101,7 +105,7 @@ class LayerNorm(Module):
         self.bias = Parameter(np.zeros(shape, dtype)) if elementwise_affine and bias else None
 
     @composite
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         x = checks.layer_input(self, x, None if self.weight is None else self.weight.dtype)
         axes = tuple(range(-len(self.normalized_shape), 0))
         if x.shape[axes[0] :] != self.normalized_shape:
@@ -125,7 +129,7 @@ class Dropout(Module):
     def __init__(self, p: float = 0.5) -> None:
         self.p = checks.probability("p", p)
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         x = checks.layer_input(self, x)
         return x * self._mask(x) if self.training and self.p else x
 
@@ -156,12 +160,12 @@ class LockedDropout(Dropout):
 class Tanh(Module):
     """`mg.tanh` as a layer."""
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         return ops.tanh(checks.layer_input(self, x))
 
 
 class ReLU(Module):
     """`mg.relu` as a layer."""
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         return ops.relu(checks.layer_input(self, x))

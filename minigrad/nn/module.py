@@ -10,7 +10,7 @@ from reprlib import recursive_repr
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from ..autograd.provenance import Call, Scope, here
 from ..autograd.tensor import Tensor
@@ -34,7 +34,7 @@ class Parameter(Tensor):
     __slots__ = ()
 
     def __init__(
-        self, data: Any, requires_grad: bool = True, *, dtype: DTypeLike | None = None
+        self, data: ArrayLike, requires_grad: bool = True, *, dtype: DTypeLike | None = None
     ) -> None:
         if isinstance(data, Tensor):
             super().__init__(data.numpy(), dtype, requires_grad, data.name)

@@ -6,21 +6,26 @@ import re
 import warnings
 from contextvars import ContextVar
 from types import MethodType
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar
 
 from numpy.typing import DTypeLike
 
 from ..autograd import ops
 from ..autograd.graph import next_serial
 from ..autograd.nested import leaves, rebuild, shapes
-from ..autograd.tensor import Tensor, as_tensor
+from ..autograd.tensor import Tensor, TensorLike, as_tensor
 from ..compiler.program import Backend
 from ..recurrence import masks, scan
 from . import checks
-from .cell import Cell, cell_dtype, given_state, starting_state
-from .cells import GRUCell, LSTMCell, RNNCell
+from .cell import Cell, HasState, PlainState, cell_dtype, given_state, starting_state
+from .cells import GRUCell, LSTMCell, Nonlinearity, RNNCell, Variant
 from .layers import Dropout
 from .module import Module, Parameter, cast
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+State = TypeVar("State")
 
 QUALIFIED = re.compile(r"(.+)_l(0|[1-9][0-9]*)(_reverse)?")  # a parameter's name in a layer
 
@@ -28,7 +33,7 @@ QUALIFIED = re.compile(r"(.+)_l(0|[1-9][0-9]*)(_reverse)?")  # a parameter's nam
 observed: ContextVar[list[tuple[Recurrent, Any]] | None] = ContextVar("observed", default=None)
 
 
-class Recurrent(Module):
+class Recurrent(Module, Generic[State]):
     """A layer made of `cell_class(input_size, hidden_size, **cell_options)`.
 
     `cells` lists one cell for each layer and direction. Parameters are named as in PyTorch: the
@@ -39,7 +44,7 @@ class Recurrent(Module):
 
     def __init__(
         self,
-        cell_class: type[Cell],
+        cell_class: type[HasState[State]],
         input_size: int,
         hidden_size: int,
         num_layers: int = 1,
@@ -85,7 +90,9 @@ class Recurrent(Module):
     def _directions(self) -> tuple[bool, ...]:
         return (False, True) if self.bidirectional else (False,)
 
-    def forward(self, x: Any, state: Any = None, lengths: Any = None) -> tuple[Tensor, Any]:
+    def forward(
+        self, x: TensorLike, state: State | PlainState = None, lengths: TensorLike | None = None
+    ) -> tuple[Tensor, State]:
         """Return the last layer's output at every step, and every cell's final state.
 
         `x` is (time, batch, features), (batch, time, features) if `batch_first`, or unbatched
@@ -201,7 +208,7 @@ class Recurrent(Module):
                     return cell, own
         return None
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Parameter:
         if found := self._locate(name):
             return getattr(*found)
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
@@ -227,29 +234,54 @@ def _gathered(finals: tuple[Tensor, ...], batched: bool) -> Tensor | tuple[Tenso
     return ops.stack(finals) if batched else ops.stack(finals)[:, 0]
 
 
-class RNN(Recurrent):
+class _Options(TypedDict, total=False):
+    batch_first: bool
+    bidirectional: bool
+    dropout: float
+    dtype: DTypeLike | None
+    bias: bool
+    recurrent_dropout: float
+
+
+class _RNNOptions(_Options, total=False):
+    nonlinearity: Nonlinearity
+
+
+class _LSTMOptions(_Options, total=False):
+    forget_bias: float | None
+
+
+class _GRUOptions(_Options, total=False):
+    variant: Variant
+
+
+class RNN(Recurrent[Tensor]):
     """`Recurrent` over `RNNCell`, whose options are bias, nonlinearity and recurrent_dropout."""
 
     def __init__(
-        self, input_size: int, hidden_size: int, num_layers: int = 1, **options: Any
+        self, input_size: int, hidden_size: int, num_layers: int = 1, **options: Unpack[_RNNOptions]
     ) -> None:
         super().__init__(RNNCell, input_size, hidden_size, num_layers, **options)
 
 
-class LSTM(Recurrent):
+class LSTM(Recurrent[tuple[Tensor, Tensor]]):
     """`Recurrent` over `LSTMCell`, whose options are bias, forget_bias and recurrent_dropout."""
 
     def __init__(
-        self, input_size: int, hidden_size: int, num_layers: int = 1, **options: Any
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        **options: Unpack[_LSTMOptions],
     ) -> None:
         super().__init__(LSTMCell, input_size, hidden_size, num_layers, **options)
 
 
-class GRU(Recurrent):
+class GRU(Recurrent[Tensor]):
     """`Recurrent` over `GRUCell`, whose options are bias, variant and recurrent_dropout."""
 
     def __init__(
-        self, input_size: int, hidden_size: int, num_layers: int = 1, **options: Any
+        self, input_size: int, hidden_size: int, num_layers: int = 1, **options: Unpack[_GRUOptions]
     ) -> None:
         options.setdefault("variant", "pytorch")  # always shown: the two forms are easily confused
         super().__init__(GRUCell, input_size, hidden_size, num_layers, **options)

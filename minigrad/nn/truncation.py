@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 from ..autograd.mode import no_grad
 from ..autograd.nested import detach, leaves, rebuild, shapes
-from ..autograd.tensor import Tensor, as_tensor
+from ..autograd.tensor import MaybeNone, Tensor, TensorLike, as_tensor
 from . import checks
 from .module import Module, modules_in
 from .recurrent import Recurrent, observed
 
+Outputs = TypeVar("Outputs")
+State = TypeVar("State")
 
-class truncated:
+
+class truncated(Generic[Outputs, State]):
     """Run `model(x, state) -> (outputs, state)` over a long sequence, a window at a time.
 
     Iterating gives `(outputs, span)` for each next `every` steps, where `span` is their slice of
@@ -23,10 +27,12 @@ class truncated:
     that the model's recurrent layers take it on, else axis 0, unless `time_axis` says otherwise.
     """
 
+    state: State | MaybeNone
+
     def __init__(
         self,
-        model: Any,
-        x: Any,
+        model: Callable[[Any, Any], tuple[Outputs, State]],
+        x: TensorLike | tuple[Any, ...],
         every: int,
         depth: int | None = None,
         state: Any = None,
@@ -54,18 +60,18 @@ class truncated:
         self._position = self._cut = 0  # where the next window starts, and where its graph does
         self.state = self._state_given = self._state_at_cut = detach(state)
 
-    def __iter__(self) -> truncated:
+    def __iter__(self) -> truncated[Outputs, State]:
         return self
 
     def __len__(self) -> int:
         return -(-self._steps // self.every)
 
-    def __next__(self) -> tuple[Any, slice]:
+    def __next__(self) -> tuple[Outputs, slice]:
         start, stop = self._position, min(self._position + self.every, self._steps)
         if start == stop:
             raise StopIteration
         if self.state is not self._state_given:  # the loop has set it: start afresh from there
-            self._cut, self._state_at_cut = start, detach(self.state)
+            self._cut, self._state_at_cut = start, detach(self.state)  # type: ignore[arg-type]
         cut, next_cut = self._cut, max(self._cut, stop - (self.depth - self.every))
         outputs, final = self._run(cut, stop, self._state_at_cut)
         self.state = self._state_given = detach(final)

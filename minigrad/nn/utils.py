@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..autograd import ops
 from ..autograd.tensor import Tensor, as_tensor
@@ -50,7 +50,7 @@ def _norm(grad: np.ndarray, name: str | None) -> float:
 
 
 def pad_sequence(
-    sequences: Iterable[Any], batch_first: bool = False, padding_value: float = 0
+    sequences: Iterable[ArrayLike], batch_first: bool = False, padding_value: float = 0
 ) -> tuple[Tensor, np.ndarray]:
     """Pad sequences of shape (length, ...) at the end; return the batch and the lengths.
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal, get_args
+
 from ..autograd.tensor import Tensor
 from .choices import Steps
 from .ops_view import ops_view
@@ -9,11 +11,12 @@ from .picture import Picture
 from .recording import Recording
 from .steps_view import steps_view
 
-VIEWS = ("auto", "steps", "ops", "folded")
+View = Literal["auto", "steps", "ops", "folded"]
+VIEWS = get_args(View)
 
 
 def draw(
-    tensor: Tensor, view: str = "auto", steps: Steps = None, gradients: bool = True
+    tensor: Tensor, view: View = "auto", steps: Steps = None, gradients: bool = True
 ) -> Picture:
     """A picture of how `tensor` was computed, with its gradients if it is a scalar.
 

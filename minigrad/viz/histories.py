@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -97,7 +97,9 @@ class RunHistory:
         initial = self._loop.initial
         return ByName({name: np.array(self._recording.gradient(initial[name])) for name in initial})
 
-    def jacobian(self, t: int, k: int | str, of: str = "h", wrt: str = "h") -> np.ndarray:
+    def jacobian(
+        self, t: int, k: int | Literal["initial"], of: str = "h", wrt: str = "h"
+    ) -> np.ndarray:
         """The derivative of state `of` after step `t` by state `wrt` after step `k`.
 
         The other states at `k` are held fixed, and `k` may be "initial". The result is

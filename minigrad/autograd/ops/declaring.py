@@ -6,14 +6,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ..primitive import Layout, Primitive, Rule, Shape, Value
-from ..tensor import Tensor, apply
+from ..tensor import NoTensor, Tensor, TensorLike, apply
 from ..writes import OVERWRITTEN
 
 Array = TypeVar("Array", Tensor, np.ndarray)  # an operation gives the kind that it is given
-NoTensor = np.ndarray | np.generic | float | list[Any]
 
 PRIMITIVES: dict[str, Primitive] = {OVERWRITTEN.name: OVERWRITTEN}  # every built-in one
 
@@ -35,7 +33,7 @@ class Binary(Primitive):
     @overload
     def __call__(self, a: NoTensor, b: NoTensor) -> np.ndarray: ...
     @overload
-    def __call__(self, a: Tensor, b: ArrayLike) -> Tensor: ...
+    def __call__(self, a: Tensor, b: TensorLike) -> Tensor: ...
     @overload
     def __call__(self, a: NoTensor, b: Tensor) -> Tensor: ...
     def __call__(self, a: Value, b: Value) -> Value:

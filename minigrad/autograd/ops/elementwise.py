@@ -9,13 +9,13 @@ from __future__ import annotations
 from typing import overload
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from ..primitive import Effect, Value
 from ..promotion import GRADIENT_DTYPES
 from ..provenance import composite
-from ..tensor import Tensor, apply
-from .declaring import ELEMENTWISE, Array, NoTensor, Unary, binary, builtin, unary, unchanged
+from ..tensor import NoTensor, Tensor, TensorLike, apply
+from .declaring import ELEMENTWISE, Array, Unary, binary, builtin, unary, unchanged
 
 # fmt: off
 __all__ = [
@@ -126,16 +126,16 @@ def astype(x: Array, dtype: DTypeLike) -> Array:
 
 
 @overload
-def where(condition: NoTensor, a: NoTensor, b: NoTensor) -> np.ndarray: ...
+def where(condition: NoTensor, a: NoTensor, b: NoTensor) -> np.ndarray: ...  # type: ignore[overload-overlap]
 @overload
-def where(condition: ArrayLike, a: ArrayLike, b: ArrayLike) -> Tensor: ...
+def where(condition: TensorLike, a: TensorLike, b: TensorLike) -> Tensor: ...
 def where(condition: Value, a: Value, b: Value) -> Value:
     """`a` where the condition holds, and `b` elsewhere."""
     return apply(WHERE, condition, a, b)
 
 
 @composite
-def clip(x: Array, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
+def clip(x: Array, min: TensorLike | None = None, max: TensorLike | None = None) -> Array:
     """Limit values to [min, max]. A value on a bound keeps its gradient."""
     if min is not None:
         x = apply(WHERE, apply(less, x, min), min, x)

@@ -10,8 +10,8 @@ import numpy as np
 
 from ..deferred import Deferred
 from ..primitive import Layout, Shape, Value
-from ..tensor import Tensor, apply
-from .declaring import NoTensor, broadcast, builtin, unchanged
+from ..tensor import NoTensor, Tensor, TensorLike, apply
+from .declaring import broadcast, builtin, unchanged
 from .shapes import concatenate, expand_dims, reshape, squeeze, swapaxes
 
 __all__ = ["matmul"]
@@ -96,7 +96,7 @@ AFFINE = builtin(
 @overload
 def matmul(a: NoTensor, b: NoTensor) -> np.ndarray: ...
 @overload
-def matmul(a: Tensor, b: Tensor | NoTensor) -> Tensor: ...
+def matmul(a: Tensor, b: TensorLike) -> Tensor: ...
 @overload
 def matmul(a: NoTensor, b: Tensor) -> Tensor: ...
 def matmul(a: Value, b: Value) -> Value:

@@ -10,11 +10,10 @@ from typing import Any, overload
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
-from numpy.typing import ArrayLike
 
 from ..primitive import Effect, Layout, Primitive, Shape, Value
-from ..tensor import Tensor, apply
-from .declaring import Array, NoTensor, broadcast, builtin, unchanged
+from ..tensor import NoTensor, Tensor, TensorLike, apply
+from .declaring import Array, broadcast, builtin, unchanged
 from .indexing import ALL, INDEX, Key
 
 # fmt: off
@@ -201,9 +200,9 @@ def flip(x: Array, axis: Axes = None) -> Array:
 
 
 @overload
-def concatenate(tensors: Iterable[NoTensor], axis: int = 0) -> np.ndarray: ...
+def concatenate(tensors: Iterable[NoTensor], axis: int = 0) -> np.ndarray: ...  # type: ignore[overload-overlap]
 @overload
-def concatenate(tensors: Iterable[ArrayLike], axis: int = 0) -> Tensor: ...
+def concatenate(tensors: Iterable[TensorLike], axis: int = 0) -> Tensor: ...
 def concatenate(tensors: Iterable[Value], axis: int = 0) -> Value:
     """Join tensors along an axis that they have."""
     parts = _parts(tensors, "concatenate")
@@ -211,9 +210,9 @@ def concatenate(tensors: Iterable[Value], axis: int = 0) -> Value:
 
 
 @overload
-def stack(tensors: Iterable[NoTensor], axis: int = 0) -> np.ndarray: ...
+def stack(tensors: Iterable[NoTensor], axis: int = 0) -> np.ndarray: ...  # type: ignore[overload-overlap]
 @overload
-def stack(tensors: Iterable[ArrayLike], axis: int = 0) -> Tensor: ...
+def stack(tensors: Iterable[TensorLike], axis: int = 0) -> Tensor: ...
 def stack(tensors: Iterable[Value], axis: int = 0) -> Value:
     """Join tensors of one shape along a new axis."""
     parts = _parts(tensors, "stack")
