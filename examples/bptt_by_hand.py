@@ -129,7 +129,7 @@ def main(argv: list[str] | None = None) -> tuple[dict[str, float], np.ndarray]:
     args = parser.read(argv)
 
     rng = np.random.default_rng(args.seed)
-    shapes = {"U": (UNITS, INPUTS), "W": (UNITS, UNITS), "b": UNITS, "V": (OUTPUTS, UNITS)}
+    shapes = {"U": (UNITS, INPUTS), "W": (UNITS, UNITS), "b": (UNITS,), "V": (OUTPUTS, UNITS)}
     weights = {name: rng.normal(0, 0.6, shape) for name, shape in shapes.items()}
     x, d = rng.normal(size=(args.steps, INPUTS)), rng.normal(size=(args.steps, OUTPUTS))
 

@@ -68,7 +68,8 @@ def race(model: Echo, symbols: np.ndarray) -> dict[str, float]:
 
     print(f"\nForward and backward: {len(symbols)} steps, batch {BATCH}, {UNITS} units, best of 10")
     print(f"{'':<18}{'ms':>8}{'speed-up':>10}   gradient's relative difference")
-    seconds, flat, differences = {}, {}, {}
+    seconds, flat = {}, {}
+    differences: dict[str, float] = {}
     for backend in (None, "numpy", "auto"):  # "auto" is C where there is a C compiler
         model.compile(backend)
         flat[backend] = np.concatenate([each.numpy().ravel() for each in gradients()])
@@ -79,7 +80,7 @@ def race(model: Echo, symbols: np.ndarray) -> dict[str, float]:
         else:
             gap = np.linalg.norm(flat[backend] - flat[None]) / np.linalg.norm(flat[None])
             print(f"{f'compile({backend!r})':<18}{row}   {gap:.0e}")
-            differences[backend] = gap
+            differences[backend] = float(gap)
     return differences
 
 

@@ -94,6 +94,7 @@ def hand_written() -> mg.Picture:
             h = mg.tanh(x[t] @ U + h @ W).named("h")
             y = (h @ V).named("y")
             loss = loss + F.mse_loss(y, target[t]).named("L")
+    assert isinstance(loss, mg.Tensor)
     return mg.draw(loss)
 
 
@@ -134,8 +135,9 @@ def gradient_plot() -> Figure:
     ax = None
     for layer in (nn.RNN(1, 16), nn.GRU(1, 16), nn.LSTM(1, 16, forget_bias=3.0)):
         (run,) = mg.history(last_step_loss(layer, 60))
-        (ax,) = run.plot_gradients(ax=ax).axes
-    return ax.figure
+        figure = run.plot_gradients(ax=ax)
+        (ax,) = figure.axes
+    return figure
 
 
 def gate_plot() -> Figure:
