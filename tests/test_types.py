@@ -17,8 +17,6 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 
-TEMPORARILY_LEFT_OUT = {"engine.md"}  # it reads node.primitive.rules with no test for None
-
 # A page gives one name to several things in turn, and PyTorch's types take long to read.
 CONFIG = f"""
 [mypy]
@@ -72,5 +70,5 @@ def test_each_mistake_is_flagged_and_no_other_line(errors):
 
 
 def test_the_manual_and_the_examples_raise_no_alarm(errors):
-    paths = [path for path in [*PAGES, *EXAMPLES] if path.name not in TEMPORARILY_LEFT_OUT]
+    paths = [*PAGES, *EXAMPLES]
     assert [(path.name, *each) for path in paths for each in errors[script_name(path)]] == []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,10 @@ NO_PARAMS: dict[str, Any] = {}  # most nodes have none, and share this
 
 # The computed tensors whose `.grad` is wanted, by their nodes.
 retained: weakref.WeakValueDictionary[Node, Tensor] = weakref.WeakValueDictionary()
+
+
+def _of_the_value(name: str) -> Any:
+    return property(attrgetter(f"_node.value.{name}"), doc=f"The array's `{name}`.")
 
 
 class Tensor(Operators):
@@ -58,21 +63,10 @@ class Tensor(Operators):
         tensor._grad = tensor._buffer = None
         return tensor
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._node.value.shape
-
-    @property
-    def ndim(self) -> int:
-        return self._node.value.ndim
-
-    @property
-    def size(self) -> int:
-        return self._node.value.size
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self._node.value.dtype
+    shape: tuple[int, ...] = _of_the_value("shape")
+    ndim: int = _of_the_value("ndim")
+    size: int = _of_the_value("size")
+    dtype: np.dtype = _of_the_value("dtype")
 
     @property
     def name(self) -> str | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -14,14 +14,26 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from .histories import RunHistory
-
 # Okabe and Ito's colours, which colour-blind readers can tell apart: one for each run on an axis.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 DASHES = ("-", "--", ":", "-.")  # one for each tensor of a run
 
 
-def gradients(run: RunHistory, names: Sequence[str], ax: Axes | None, label: str | None) -> Figure:
+class Run(Protocol):
+    """What the plots read of a run's history."""
+
+    name: str
+    state_names: tuple[str, ...]
+    steps: list[int]
+    lengths: np.ndarray | None
+
+    @property
+    def values(self) -> dict[str, np.ndarray]: ...
+    @property
+    def grads(self) -> dict[str, np.ndarray]: ...
+
+
+def gradients(run: Run, names: Sequence[str], ax: Axes | None, label: str | None) -> Figure:
     """Gradient norms against time. Norms with no place on a log axis are marks on its edges."""
     states = [name for name in run.state_names if name in run.grads]
     names = _some(names or states or list(run.grads))
@@ -59,7 +71,7 @@ def gradients(run: RunHistory, names: Sequence[str], ax: Axes | None, label: str
     return _figure(ax)
 
 
-def gates(run: RunHistory, names: Sequence[str], row: int, ax: Axes | None) -> Figure:
+def gates(run: Run, names: Sequence[str], row: int, ax: Axes | None) -> Figure:
     """One heat map for each name. Values within [0, 1] get that scale; others one centred on 0."""
     others = [name for name in run.values if name not in run.state_names]
     names = _some(names or others or list(run.values))
@@ -108,7 +120,7 @@ def _some(names: Sequence[str]) -> Sequence[str]:
     return names
 
 
-def _units_by_step(run: RunHistory, name: str, row: int) -> np.ndarray:
+def _units_by_step(run: Run, name: str, row: int) -> np.ndarray:
     values = run.values[name].astype(np.float64)
     rows = values.shape[1] if values.ndim > 2 else 1
     if not (isinstance(row, int | np.integer) and -rows <= row < rows):
