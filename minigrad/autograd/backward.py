@@ -115,8 +115,8 @@ def backward(output: Tensor, grad: ArrayLike | None = None) -> None:
     root, seed = _seed(output, grad, "backward")
     if not root.requires_grad:
         raise RuntimeError(
-            "backward() found no graph: this tensor was computed under no_grad, or from nothing "
-            "that has requires_grad=True."
+            "backward() found no graph: this tensor was computed under no_grad, from a gradient "
+            "taken without create_graph=True, or from nothing that has requires_grad=True."
         )
     order = topological(root)
     tensors: dict[Node, Tensor | None] = {}  # None for a tensor that no one has any more

@@ -21,6 +21,7 @@ class Call:
     name: str  # of the class or function
     settings: str = ""  # a module's arguments, as in its repr
     attribute: str | None = None  # what the module that holds this one calls it
+    module: int | None = None  # its identity, which is the same at every call
 
 
 @dataclass(frozen=True, eq=False)

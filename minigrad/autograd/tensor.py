@@ -39,7 +39,9 @@ class Tensor(Operators):
     gives it a new node, as a write to `.data` does, is in writes.py.
     """
 
-    __slots__ = ("_grad",)
+    __slots__ = ("_grad", "_masks")
+
+    _masks: dict[int, Any]  # set only on a cell's state; see recurrence/masks.py
 
     def __init__(
         self,
@@ -89,6 +91,8 @@ class Tensor(Operators):
 
     @property
     def requires_grad(self) -> bool:
+        if mode.tracer and not isinstance(self._node.value, np.ndarray):
+            raise Untraceable("ask for requires_grad, which may change with time. Ask outside it")
         return self._node.requires_grad
 
     @requires_grad.setter

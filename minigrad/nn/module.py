@@ -62,7 +62,7 @@ class Module:
     ) -> Result:
         assert isinstance(self, Module)
         modules, run, step, function = scope = here.scope
-        call = Call(type(self).__name__, self.extra_repr(), self._mg_name)
+        call = Call(type(self).__name__, self.extra_repr(), self._mg_name, id(self))
         try:
             here.scope = Scope((*modules, call), run, step, function)
             return self.forward(*args, **kwargs)

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 State = TypeVar("State")
 
 QUALIFIED = re.compile(r"(.+)_l(0|[1-9][0-9]*)(_reverse)?")  # a parameter's name in a layer
+CELL_OPTIONS = ("bias", "nonlinearity", "forget_bias", "variant", "recurrent_dropout")
 
 # While this holds a list, each layer that runs adds itself and its input's shape to it.
 observed: ContextVar[list[tuple[Recurrent, Any]] | None] = ContextVar("observed", default=None)
@@ -216,6 +217,11 @@ class Recurrent(Module, Generic[State]):
     def __setattr__(self, name: str, value: Any) -> None:
         if found := self._locate(name):
             setattr(*found, value)
+        elif name in CELL_OPTIONS and type(self).__module__ == __name__:
+            raise AttributeError(
+                f"{name} is an option of the cells, so setting it here would do nothing. Build the "
+                "layer with it; or for each of layer.cells, set cell.nonlinearity or cell.drop.p."
+            )
         else:
             super().__setattr__(name, value)
 

@@ -7,7 +7,6 @@ call before gave.
 from __future__ import annotations
 
 import threading
-import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -44,9 +43,6 @@ class Masks:
                 mode.tracer = tracer
         return self._kept[user, use]
 
-    def has_any(self) -> bool:
-        return any(not isinstance(x, Masks) or x.has_any() for x in self._kept.values())
-
     def step(self, function: Callable[..., Result], *args: Any) -> Result:
         """Call `function` as the next step of this sequence."""
         outer, self._uses = current.masks, {}
@@ -63,9 +59,6 @@ class _Current(threading.local):
 
 current = _Current()
 
-# The masks under which a state was made, by the serial of its node and the identity of its maker.
-_made_under: dict[tuple[int, int], Masks] = {}
-
 
 def inner_masks(user: Hashable) -> Masks:
     """Masks for a sequence that starts here. Within a step, they are locked like any other."""
@@ -75,15 +68,13 @@ def inner_masks(user: Hashable) -> Masks:
 def continued(maker: object, state: Any) -> Masks | None:
     """The masks under which this cell or layer made this state, if it did."""
     for member in leaves(tuple(state) if isinstance(state, list) else state):
-        if isinstance(member, Tensor) and (member.node.serial, id(maker)) in _made_under:
-            return _made_under[member.node.serial, id(maker)]
+        if found := getattr(member, "_masks", {}).get(id(maker)):
+            return found
     return None
 
 
 def hand_on(maker: object, state: Any, masks: Masks, since: int) -> None:
     """Have `continued` find the masks from the members of a state that are newer than `since`."""
-    for member in leaves(state) if masks.has_any() else ():
+    for member in leaves(state):
         if isinstance(member, Tensor) and member.node.serial > since:
-            key = member.node.serial, id(maker)
-            _made_under[key] = masks
-            weakref.finalize(member, _made_under.pop, key, None)
+            member._masks = getattr(member, "_masks", {}) | {id(maker): masks}

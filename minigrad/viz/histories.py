@@ -41,7 +41,8 @@ class ByName(dict[str, np.ndarray]):
     def __missing__(self, name: str) -> np.ndarray:
         raise KeyError(
             f"This run has no {name!r}; it has {list(self)}. Name a tensor in the step with "
-            ".named(...). One that the loss was not computed from is not recorded."
+            ".named(...). One that the loss was not computed from is not recorded, and "
+            "integers have no gradient."
         )
 
 

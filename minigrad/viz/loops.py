@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -43,18 +45,13 @@ class Loop:
     def named(self) -> dict[str, Series]:
         """The tensors of the step that have a name and are not states."""
         found: dict[str, Series] = {}
+        labels = _Labels(taken=self.states)
         for step in self.steps:
-            listed = {
-                (series.get(step), name.partition(" (")[0]) for name, series in self.states.items()
-            }
-            taken = set(self.states)
+            listed = {(x.get(step), name.partition(" (")[0]) for name, x in self.states.items()}
             for node in self._own(step):
-                if (
-                    node.name
-                    and node.primitive is not ops.CARRY
-                    and (node, node.name) not in listed
-                ):
-                    found.setdefault(_unused(node.name, taken), {})[step] = node
+                is_state = node.primitive is ops.CARRY or (node, node.name) in listed
+                if node.name and not is_state:
+                    found.setdefault(labels.of(node, node.name, step), {})[step] = node
         return found
 
     def _own(self, step: int) -> list[Node]:
@@ -84,7 +81,7 @@ class Loop:
                 readers[operand].append(node)
             if node.primitive is ops.add and not node.value.ndim and totals >= {*readers[node]}:
                 totals.add(node)
-        names = {}
+        names, labels = {}, _Labels(taken=())
         for step, nodes in self.steps.items():
             passed_on = {
                 node: self._unpacked(node)
@@ -93,10 +90,9 @@ class Loop:
                 if any(self.step_of[reader] != step for reader in readers[node])
             }
             states = dict.fromkeys(state for members in passed_on.values() for state in members)
-            taken: set[str] = set()
             for number, state in enumerate(states):
                 default = "h" if len(states) == 1 else f"state{number}"
-                names[state] = _unused(state.name or default, taken)
+                names[state] = labels.of(state, state.name or default, step)
                 self.states.setdefault(names[state], {})[step] = state
             names |= {node: names[each[0]] for node, each in passed_on.items() if len(each) == 1}
         # The last to be computed is usually the output, which a scan's states begin with.
@@ -121,14 +117,15 @@ class Loop:
     def _complete_states(self) -> None:
         """Find the states that nothing reads as states, such as those of the last step."""
         for name, series in self.states.items():
-            role = None
+            role, maker = None, None
             if series:
                 step, node = next(reversed(series.items()))
-                role = self._roles(step).get(node)
+                role, maker = self._roles(step).get(node), _maker(node)
             for step in [step for step in self.steps if step not in series]:
                 roles = self._roles(step)
                 found = [node for node in roles if roles[node] == role]
-                found = found or [node for node in self.steps[step] if node.name == name]
+                alike = [node for node in self.steps[step] if maker in (None, _maker(node))]
+                found = found or [node for node in alike if node.name == name]
                 if not found and len(self.steps) == 1 and name == self.run.state_names[0]:
                     shape = self.initial[name].value.shape if name in self.initial else None
                     found = [n for n in roles if n.value.shape == shape and not is_padding(n)]
@@ -154,7 +151,7 @@ class Loop:
         for node in self.steps[step]:
             inputs = tuple(formulas.get(operand) for operand in node.inputs)
             params = repr(node.params) if any(inputs) else ""  # x[t] differs at every step
-            formula = formulas[node] = hash((node.primitive, inputs, params))
+            formula = formulas[node] = hash((node.primitive, inputs, params, _maker(node)))
             seen[formula] += 1
             roles[node] = formula, seen[formula]
         return roles
@@ -173,11 +170,24 @@ def find_loops(order: list[Node]) -> list[Loop]:
     return [Loop(run, steps[run], starts.get(run, [])) for run in steps]
 
 
-def _unused(name: str, taken: set[str]) -> str:
-    """Take `name`, or else "name (2)", "name (3)" and so on."""
-    label, count = name, 1
-    while label in taken:
-        count += 1
-        label = f"{name} ({count})"
-    taken.add(label)
-    return label
+def _maker(node: Node) -> tuple[int | None, ...]:
+    """The modules in which a node was made."""
+    return tuple(call.module for call in node.scope.modules)
+
+
+class _Labels:
+    """Gives tensors of one name "h", "h (2)" and so on. Each module keeps its own through time."""
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self.taken = set(taken)
+        self.given: dict[object, str] = {}
+        self.uses: Counter[object] = Counter()
+
+    def of(self, node: Node, name: str, step: int) -> str:
+        self.uses[name, _maker(node), step] += 1
+        key = name, _maker(node), self.uses[name, _maker(node), step]
+        if key not in self.given:
+            labels = (f"{name} ({count})" if count > 1 else name for count in itertools.count(1))
+            self.given[key] = next(label for label in labels if label not in self.taken)
+            self.taken.add(self.given[key])
+        return self.given[key]

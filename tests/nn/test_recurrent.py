@@ -278,3 +278,9 @@ def test_bad_input(kind, shape, state, message, on_backend):
 def test_bad_arguments(build, error, message):
     with pytest.raises(error, match=message):
         build()
+
+
+@pytest.mark.parametrize(("name", "value"), [("recurrent_dropout", 0.5), ("nonlinearity", "relu")])
+def test_a_cells_option_set_on_the_layer_is_refused(name, value):
+    with pytest.raises(AttributeError, match=r"would do nothing.*layer\.cells"):
+        setattr(nn.RNN(1, 2), name, value)

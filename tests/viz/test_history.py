@@ -231,3 +231,21 @@ def test_history_changes_nothing_and_shares_no_memory():
 def test_refusals(ask, error, words):
     with pytest.raises(error, match=words):
         ask(run_of(nn.RNN(I, H), data(T, B, I)))
+
+
+def test_two_cells_that_tick_at_different_rates_each_keep_their_own_series():
+    slow, fast, x = nn.GRUCell(3, 3), nn.GRUCell(3, 3), mg.randn(6, 1, 3)
+    h = k = mg.zeros(1, 3)
+    hs, ks = [], []
+    for t in range(6):
+        with mg.timestep(t):
+            if t % 2 == 0:
+                k = slow(h, k)
+                ks.append(k.numpy())
+            h = fast(x[t] + k, h)
+            hs.append(h.numpy())
+    (run,) = mg.history(h.sum())
+    np.testing.assert_array_equal(run.values["h"][::2], ks)
+    np.testing.assert_array_equal(run.values["h (2)"], hs)
+    assert np.isnan(run.values["h"][1::2]).all() and np.isnan(run.values["z"][1::2]).all()
+    assert np.isfinite(run.values["z (2)"]).all()
