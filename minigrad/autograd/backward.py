@@ -15,9 +15,10 @@ from .graph import Node, topological
 from .idle import Idle
 from .mode import mode
 from .primitive import Value
+from .promotion import DISCRETE
 from .setting import Setting
 from .tensor import Tensor, as_tensor, retained
-from .versions import Version, Weight, owner, refuse_stale, was_frozen_in
+from .versions import Lineage, Version, owner, refuse_stale, was_frozen_in
 
 Gradients = dict[Node, Value]
 
@@ -43,7 +44,7 @@ def sweep(
                 found[node] = grad
             if node.inputs:
                 pull_back(node, grad, wanted, totals, create_graph)
-    for node in totals.keys() & targets:  # those that lie before `order`
+    for node in totals.keys() & targets:  # if `order` is only the later part of a graph
         found[node] = fit(totals[node], node)
     return found
 
@@ -52,7 +53,7 @@ def reaching(targets: Iterable[Node], order: list[Node]) -> set[Node]:
     """The targets, and every node through which a gradient can reach one."""
     wanted = set(targets)
     for node in order:
-        has_gradient = node.requires_grad or node.value.dtype.kind not in "biu"
+        has_gradient = node.requires_grad or node.value.dtype.kind not in DISCRETE
         if has_gradient and not wanted.isdisjoint(node.inputs):
             wanted.add(node)
     return wanted
@@ -100,7 +101,7 @@ def add_share(totals: Gradients, node: Node, share: Value) -> None:
 def fit(grad: Value, node: Node) -> Value:
     """Give a gradient its node's shape and dtype. Broadcasting is undone here alone."""
     if isinstance(grad, Deferred):
-        grad = grad.total([grad])
+        grad = grad.worked_out()
     value = node.value
     if grad.shape != value.shape:
         if added := tuple(range(grad.ndim - value.ndim)):
@@ -123,9 +124,9 @@ def backward(output: Tensor, grad: ArrayLike | None = None) -> None:
     if retained:
         tensors = {node: retained.get(node) for node in order if node in retained}
     for node in order:
-        if isinstance(node, Version) and node.requires_grad:
-            tensors[node] = node.weight.tensor()
-    found = sweep(order, {root: seed}, tensors)
+        if isinstance(node, Version) and node.requires_grad:  # a leaf, which knows its tensor
+            tensors[node] = node.lineage.tensor()
+    found = sweep(order, {root: seed}, tensors.keys())
     refuse_stale(found)
     with _accumulating:
         for node, share in found.items():
@@ -160,7 +161,7 @@ def grad(
         )
 
     order = topological(root)
-    sums: dict[Weight | Node, Value] = dict.fromkeys(owner(tensor.origin) for tensor in tensors)
+    sums: dict[Lineage | Node, Value] = dict.fromkeys(owner(tensor.origin) for tensor in tensors)
     targets = {node for node in order if node.requires_grad and owner(node) in sums}
     with Setting(mode, "recording", create_graph):
         found = sweep(order, {root: seed}, targets, create_graph)
@@ -177,10 +178,10 @@ def grad(
 def _result(position: int, tensor: Tensor, total: Value, order: list[Node]) -> Tensor:
     """What `grad` gives for one input. Zeros by mistake would pass for a vanished gradient."""
     origin = tensor.origin
-    if isinstance(origin, Version) and was_frozen_in(order, origin.weight, total is not None):
+    if isinstance(origin, Version) and was_frozen_in(order, origin.lineage, total is not None):
         raise ValueError(
             f"Input {position} came to require a gradient after the forward pass began. Set "
-            "requires_grad first, and then compute the output."
+            "requires_grad first, or detach what was computed from it before."
         )
     if total is None:
         zeros = np.zeros_like(origin.value)

@@ -27,6 +27,9 @@ class Deferred:
         """The sum of some shares of this kind."""
         raise NotImplementedError
 
+    def worked_out(self) -> Value:
+        return self.total([self])
+
 
 class _Pile(Deferred):
     """One node's shares: the sum of those that are worked out, and a list of the others."""
@@ -37,14 +40,12 @@ class _Pile(Deferred):
         self.waiting: list[Deferred] = [first] if is_deferred else []
         self.size = first.size if is_deferred else 0
 
-    @staticmethod
-    def total(shares: Sequence[_Pile]) -> Value:
-        (pile,) = shares
-        for kind in dict.fromkeys(type(share) for share in pile.waiting):
-            total = kind.total([share for share in pile.waiting if type(share) is kind])
-            pile.sum = total if pile.sum is None else pile.sum + total
-        pile.waiting, pile.size = [], 0
-        return pile.sum
+    def worked_out(self) -> Value:
+        for kind in dict.fromkeys(type(share) for share in self.waiting):
+            total = kind.total([share for share in self.waiting if type(share) is kind])
+            self.sum = total if self.sum is None else self.sum + total
+        self.waiting, self.size = [], 0
+        return self.sum
 
 
 def pile_up(total: Value, share: Value, node: Node) -> Deferred:
@@ -56,5 +57,5 @@ def pile_up(total: Value, share: Value, node: Node) -> Deferred:
     else:
         pile.sum = share if pile.sum is None else pile.sum + share
     if pile.size > BULK and pile.size > 4 * node.value.size:
-        pile.total([pile])
+        pile.worked_out()
     return pile

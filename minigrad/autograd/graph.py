@@ -15,7 +15,7 @@ next_serial = itertools.count().__next__
 
 @dataclass(eq=False, repr=False, slots=True)
 class Node:
-    """A value, and the operation that made it. A node without inputs is a leaf.
+    """A value, and the operation that made it. A leaf has no primitive and no inputs.
 
     Nothing changes a node but for its name, and nothing writes to its value. So a graph can be
     differentiated or drawn at any later time. Nodes point only back in time, so dropping the last

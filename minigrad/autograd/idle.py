@@ -12,6 +12,7 @@ from typing import Any, Final
 from .graph import Node
 from .mode import mode
 from .primitive import Effect, Primitive
+from .promotion import DISCRETE
 from .provenance import here
 from .versions import Version
 
@@ -58,12 +59,15 @@ def idle_node(
     is_cut = is_kept and used > 1
     if is_cut or not is_kept:
         inputs, used = (), 0.0
-    return kind(value, primitive, inputs, params, False, scope, None, used, is_cut, is_unrecorded)
+    requires_grad, name = False, None
+    return kind(
+        value, primitive, inputs, params, requires_grad, scope, name, used, is_cut, is_unrecorded
+    )
 
 
 def _is_worth_keeping(primitive: Primitive, inputs: tuple[Node, ...], value: Any) -> bool:
     """Whether an operation outside the time steps belongs in the picture of a model."""
-    is_decision = not primitive.differentiable or value.dtype.kind in "biu"
+    is_decision = not primitive.differentiable or value.dtype.kind in DISCRETE
     if is_decision and any(node.value.dtype.kind == "f" for node in inputs):
         return False  # or a list of predictions would keep whole training graphs alive
     if here.scope.modules or here.scope.run:

@@ -23,7 +23,7 @@ def _unary(name: str) -> Callable[[Any], Tensor]:
     def method(self: Tensor) -> Tensor:
         return autograd.apply(getattr(autograd.ops, name), self)
 
-    method.__name__, method.__doc__ = name, f"The same as `mg.{name}(t)`."
+    method.__name__, method.__doc__ = name, f"The operation `{name}` of this tensor."
     return method
 
 
@@ -31,7 +31,7 @@ def _binary(name: str) -> Operator:
     def method(self: Tensor, b: TensorLike) -> Tensor:
         return autograd.apply(getattr(autograd.ops, name), self, b)
 
-    method.__name__, method.__doc__ = name, f"The same as `mg.{name}(t, b)`."
+    method.__name__, method.__doc__ = name, f"The operation `{name}` of this tensor and `b`."
     return method
 
 

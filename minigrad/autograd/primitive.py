@@ -1,7 +1,7 @@
 """A primitive is an operation that the graph records as one node. This file says what one declares.
 
-The engine needs only `forward` and the rules. The compiler and the pictures read the rest, so that
-neither has to recognise a primitive by its name.
+The chain rule needs only `forward` and the rules. The other facts are there so that no code has to
+recognise a primitive by its name.
 """
 
 from __future__ import annotations
@@ -23,14 +23,17 @@ class Layout(NamedTuple):
 
     shape: Shape  # of the result
     # For each operand, the axes along which nothing is mixed, each with its place in the result.
+    # Pictures follow time along them. One that is left out is only taken to be mixed.
     kept_axes: tuple[dict[int, int], ...]
 
 
 class Effect(Enum):
+    """Pictures give a box only to what computes. If in doubt, it does."""
+
     COMPUTES = auto()
     COPIES = auto()  # gives the values of its operand, each in its place
     CHECKS = auto()  # the same, unless it raises an error
-    VIEWS = auto()  # picks or rearranges the elements of its first operand
+    VIEWS = auto()  # slices or reshapes its first operand, so its `.data` is read-only
     JOINS = auto()  # puts its operands side by side
 
 
@@ -41,7 +44,7 @@ class Primitive:
 
     # rules[i](grad, result, *operands, **params) turns the result's gradient into operand i's.
     # It is None for an index or a condition. It may ignore broadcasting, which `backward.fit`
-    # undoes, and it must not branch on values.
+    # undoes, and it must use minigrad's operations and not branch on values.
     rules: tuple[Rule | None, ...] = ()
     joint_rule: Rule | None = None  # in place of `rules`: gives a list for any number of operands
     detaches: bool = False  # its node never keeps its operands
@@ -52,13 +55,13 @@ class Primitive:
     # layout(*shapes, **params). Without one the primitive is opaque: nothing is assumed of it.
     layout: Callable[..., Layout] | None = None
     effect: Effect = Effect.COMPUTES
-    elementwise: bool = False
+    elementwise: bool = False  # each element comes from the same place in its broadcast operands
 
     symbol: str | None = None  # what an equation writes in place of the name
     binding: int | None = None  # for a symbol between two operands: × binds tighter than +
-    c: str | None = None  # an elementwise primitive in C, with {0} for its first operand
+    c: str | None = None  # an elementwise one in C, on vectors {0}, {1}... of which `m` lanes count
 
-    differentiable: bool = field(init=False)
+    differentiable: bool = field(init=False)  # whether it has any rule
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "differentiable", bool(self.joint_rule) or any(self.rules))

@@ -12,6 +12,7 @@ from .graph import Node
 from .primitive import Primitive
 
 FLOAT32, FLOAT64 = GRADIENT_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
+DISCRETE = "biu"  # NumPy's kinds for booleans and integers, which have no gradient
 
 
 def to_array(data: Any, dtype: DTypeLike | None = None) -> np.ndarray:
@@ -35,7 +36,7 @@ def to_array(data: Any, dtype: DTypeLike | None = None) -> np.ndarray:
 def to_floats(data: Any) -> Any:
     """Integers and booleans as float64. NumPy would take small ones to float16, or wrap around."""
     data = data if hasattr(data, "dtype") else np.asarray(data)
-    return data.astype(FLOAT64) if data.dtype.kind in "biu" else data
+    return data.astype(FLOAT64) if data.dtype.kind in DISCRETE else data
 
 
 def promoted(primitive: Primitive, operands: Sequence[Any]) -> list[np.dtype | None]:

@@ -17,7 +17,7 @@ from .idle import idle_node
 from .mode import Untraceable, mode
 from .operators import Operators
 from .primitive import Primitive, Value
-from .promotion import promoted, to_array, to_floats
+from .promotion import DISCRETE, promoted, to_array, to_floats
 from .provenance import here
 
 MaybeNone = Any  # in `X | MaybeNone`, a type checker checks uses of X and asks for no test of None
@@ -35,8 +35,8 @@ def _of_the_value(name: str) -> Any:
 class Tensor(Operators):
     """An array that remembers how it was computed. Make one with `mg.tensor`.
 
-    It holds a `node` and a `grad`. Its operators and methods are in operators.py, and all that
-    gives it a new node, as a write to `.data` does, is in writes.py.
+    It holds a `node` and a `grad`. Its base classes add the rest: operators.py the methods,
+    conversions.py the ways into NumPy, and writes.py `.data`, whose copy is `_buffer`.
     """
 
     __slots__ = ("_grad", "_masks")
@@ -167,7 +167,7 @@ def record(
     primitive: Primitive, inputs: tuple[Node, ...], params: dict[str, Any], value: Any
 ) -> Node:
     """The node for an operation that has given `value`."""
-    if mode.recording and primitive.differentiable and value.dtype.kind not in "biu":
+    if mode.recording and primitive.differentiable and value.dtype.kind not in DISCRETE:
         for node in inputs:
             if node.requires_grad:
                 return Node(value, primitive, inputs, params or NO_PARAMS, True, here.scope)

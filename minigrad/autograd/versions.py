@@ -11,7 +11,7 @@ from .graph import Node
 
 
 @dataclass(eq=False)
-class Weight:
+class Lineage:
     """What all the versions of one tensor share."""
 
     tensor: weakref.ref[Any]
@@ -25,40 +25,41 @@ class Weight:
 class Version(Node):
     """The node of a parameter, or of any leaf that requires a gradient or once did."""
 
-    weight: Final[Weight]
+    lineage: Final[Lineage]
     updates: Final[int]
 
 
-def owner(node: Node) -> Weight | Node:
+def owner(node: Node) -> Lineage | Node:
     """What a node's gradient is the gradient of. All versions of a tensor give the same answer."""
-    return node.weight if isinstance(node, Version) else node
+    return node.lineage if isinstance(node, Version) else node
 
 
 def refuse_stale(reached: Iterable[Node]) -> None:
     """Raise if a gradient has reached back to before an update. If not, note that it came."""
-    updates: dict[Weight, int] = {}
+    updates: dict[Lineage, int] = {}
     for node in reached:
         if isinstance(node, Version):
-            is_mixed = updates.setdefault(node.weight, node.updates) != node.updates
-            if is_mixed or node.updates < node.weight.oldest_usable:
+            is_mixed = updates.setdefault(node.lineage, node.updates) != node.updates
+            if is_mixed or node.updates < node.lineage.oldest_usable:
                 raise RuntimeError(
                     f"{node.name or 'A parameter'} has been stepped since this graph was recorded. "
                     "The usual cause is a recurrent state carried over from the last update: "
                     "detach it with `state = mg.detach(state)`. Otherwise, run the forward pass "
                     "again."
                 )
-    for weight in updates:
-        weight.differentiated = True
+    for lineage in updates:
+        lineage.differentiated = True
 
 
-def was_frozen_in(order: list[Node], weight: Weight, is_reached: bool) -> bool:
-    """Whether this graph may have been computed from the weight while it required no gradient."""
-    if not weight.frozen:
+def was_frozen_in(order: list[Node], lineage: Lineage, is_reached: bool) -> bool:
+    """Whether this graph may have been computed from the tensor while it required no gradient."""
+    if not lineage.frozen:
         return False
     for node in order:
-        if node.serial == weight.frozen.start or (owner(node) is weight and not node.requires_grad):
+        is_own = owner(node) is lineage or node.serial == lineage.frozen.start
+        if is_own and not node.requires_grad:
             return True
         has_lost_its_inputs = node.primitive and not node.inputs and not node.primitive.detaches
-        if has_lost_its_inputs and node.serial in weight.frozen and not is_reached:
+        if has_lost_its_inputs and node.serial in lineage.frozen and not is_reached:
             return True
-    return order[-1].serial < weight.frozen.stop
+    return order[-1].serial < lineage.frozen.stop

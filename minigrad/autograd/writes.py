@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .graph import Node, next_serial
+from .graph import Node
 from .idle import PartOfWeight
 from .mode import mode
 from .primitive import Effect, Layout, Primitive
 from .promotion import GRADIENT_DTYPES
-from .versions import Version, Weight
+from .versions import Lineage, Version
 
 # Stands between a computed tensor's node and the values that were written over it.
 OVERWRITTEN = Primitive(
@@ -82,11 +82,11 @@ class Writable:
         """Take `value`, which the caller gives up. `update` marks an optimiser's step."""
         old = self._node
         if isinstance(old, Version):
-            if update or old.weight.differentiated:
-                old.weight.updates += 1
-                old.weight.differentiated = False
+            if update or old.lineage.differentiated:
+                old.lineage.updates += 1
+                old.lineage.differentiated = False
             if update:
-                old.weight.oldest_usable = old.weight.updates
+                old.lineage.oldest_usable = old.lineage.updates
             self._new_version(value, old.requires_grad)
         elif old.requires_grad:
             self._node = Node(value, OVERWRITTEN, (self.origin,), requires_grad=True)
@@ -103,22 +103,26 @@ class Writable:
             return
         if old.requires_grad and old.inputs:
             raise RuntimeError("Only a leaf can be frozen; use t.detach() on a computed tensor.")
-        weight = self._new_version(old.value, wanted)
+        lineage = self._new_version(old.value, wanted)
         if wanted:
-            weight.frozen = range(old.serial, next_serial())
+            lineage.frozen = range(old.serial, self._node.serial)
 
-    def _new_version(self, value: np.ndarray, requires_grad: bool) -> Weight:
+    def _new_version(self, value: np.ndarray, requires_grad: bool) -> Lineage:
         if requires_grad and value.dtype not in GRADIENT_DTYPES:
             raise TypeError(
                 f"Gradients exist for float32 and float64 only; got {value.dtype}. "
                 "Write 1.0 for 1, or pass dtype='float32'."
             )
         old = self._node
-        weight = old.weight if isinstance(old, Version) else Weight(weakref.ref(self))
+        lineage = old.lineage if isinstance(old, Version) else Lineage(weakref.ref(self))
         self._node = Version(
-            value, requires_grad=requires_grad, name=old.name, weight=weight, updates=weight.updates
+            value,
+            requires_grad=requires_grad,
+            name=old.name,
+            lineage=lineage,
+            updates=lineage.updates,
         )
-        return weight
+        return lineage
 
     def _fitted(self, value: Any, what: str) -> np.ndarray:
         """A copy of `value` that can stand for this tensor's `data` or `grad`."""

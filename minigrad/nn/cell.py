@@ -11,7 +11,7 @@ from ..autograd.nested import leaves, rebuild, shapes
 from ..autograd.tensor import NoTensor, Tensor, TensorLike, as_tensor
 from ..recurrence import masks
 from . import checks
-from .module import Module, Parameter
+from .module import Module, Parameter, parameters_in
 
 State = TypeVar("State", covariant=True)
 PlainState = NoTensor | tuple[TensorLike, ...] | None  # what may be given in place of a State
@@ -101,7 +101,7 @@ def cell_dtype(cell: Cell) -> np.dtype:
     for own in vars(cell).values():  # the usual case, without a search
         if type(own) is Parameter and own.dtype.kind == "f":
             return own.dtype
-    return next((p.dtype for p in Module.parameters(cell) if p.dtype.kind == "f"), cell._mg_dtype)
+    return next((p.dtype for p in parameters_in(cell) if p.dtype.kind == "f"), cell._mg_dtype)
 
 
 def starting_state(cell: Cell, batch_size: int, dtype: np.dtype) -> Any:

@@ -10,7 +10,7 @@ from ..autograd.creation import generator
 from ..autograd.primitive import Effect
 from ..autograd.tensor import Tensor
 from .cells import LSTMCell
-from .module import AnyModule, Module
+from .module import AnyModule, Module, modules_in
 
 __all__ = ["chrono_", "orthogonal_", "xavier_uniform_"]
 
@@ -50,7 +50,7 @@ def chrono_(lstm: AnyModule, t_max: float) -> AnyModule:
 
     Each forget bias becomes log u, for u uniform in [1, t_max - 1], and each input bias -log u.
     """
-    modules = Module.modules(lstm) if isinstance(lstm, Module) else ()
+    modules = modules_in(lstm) if isinstance(lstm, Module) else ()
     biases = [(cell.bias_ih, cell.bias_hh) for cell in modules if isinstance(cell, LSTMCell)]
     present = [(ih, hh) for ih, hh in biases if ih is not None and hh is not None]
     if not biases or len(present) < len(biases):

@@ -125,7 +125,7 @@ class Loop:
                 roles = self._roles(step)
                 found = [node for node in roles if roles[node] == role]
                 alike = [node for node in self.steps[step] if maker in (None, _maker(node))]
-                found = found or [node for node in alike if node.name == name]
+                found = found or [node for node in alike if node.name == name.partition(" (")[0]]
                 if not found and len(self.steps) == 1 and name == self.run.state_names[0]:
                     shape = self.initial[name].value.shape if name in self.initial else None
                     found = [n for n in roles if n.value.shape == shape and not is_padding(n)]

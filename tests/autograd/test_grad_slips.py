@@ -74,6 +74,7 @@ def test_by_a_weight_that_was_frozen_while_its_layer_ran(on_backend):
 def test_an_unused_leaf_keeps_its_zeros():
     x, thawed_in_time = leaf(3), mg.ones(2)
     thawed_in_time.requires_grad = True
+    assert_close(mg.grad(thawed_in_time, thawed_in_time, [3, 4])[0], [3, 4])
     y = x * x
     by_x, *others = mg.grad(y, [x, thawed_in_time, leaf([1, 2])])
     assert (by_x.item(), [each.numpy().tolist() for each in others]) == (6, [[0, 0], [0, 0]])
