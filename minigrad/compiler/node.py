@@ -18,6 +18,7 @@ from ..autograd.setting import Setting
 from ..autograd.tensor import Tensor, apply
 from ..autograd.unrolling import Tensors, unroll
 from . import opaque
+from .execute import Arrays
 from .program import Program
 from .replay import replayed
 from .tracing import Trace
@@ -52,6 +53,14 @@ class Scan:
         by_position = dict(zip(self.operands, values))
         return [by_position[self.program.positions[var]] for var in self.program.step.fixed]
 
+    def arguments(self, values: tuple[np.ndarray, ...]) -> tuple[Arrays, Arrays, Arrays, bool]:
+        """What the program takes, from the values of the operands."""
+        trace, steps, reverse = self.trace, len(self.steps), self.trace.run.reverse
+        xs = [x if len(x) == steps else x[self.span] for x in values[: len(trace.xs)]]
+        state = list(values[len(xs) : len(xs) + len(trace.state)])
+        xs += [opaque.for_each_step(each, steps, reverse) for each in trace.callees.values()]
+        return self.fixed(values), xs, state, reverse
+
     def explicit(self, results: np.ndarray) -> Explicit:
         """The same run, one node for each operation. It has the values that the program gave."""
         if self._explicit is None:
@@ -60,13 +69,17 @@ class Scan:
             for var, array in zip(self.program.saved, results[self.ends :]):
                 if var in self.program.positions:  # all but the code of users' primitives
                     series[self.program.positions[var]] = array
+            states = range(len(trace.xs), len(trace.xs) + len(trace.state))
+            if not all(state in series for state in states):
+                values = tuple(node.value for node in self.operands.values())
+                series.update(zip(states, self.program.states(*self.arguments(values))))
 
             def known(t: int) -> dict[int, np.ndarray]:
                 found = {position: array[t - first, ...] for position, array in series.items()}
                 later = t + self.steps.step  # a state before the next step is one after this
-                for state, position in enumerate(trace.next, len(trace.xs)):
-                    if state in series and later in self.steps:
-                        found[position] = series[state][later - first, ...]
+                is_last = later not in self.steps
+                for state, position, last in zip(states, trace.next, results[len(trace.ys) :]):
+                    found[position] = last if is_last else series[state][later - first, ...]
                 return found
 
             xs, state = (list(map(Tensor.of, part)) for part in (trace.xs, trace.state))
@@ -78,11 +91,7 @@ class Scan:
 
 
 def _forward(*values: np.ndarray, scan: Scan) -> np.ndarray:
-    trace, reverse = scan.trace, scan.trace.run.reverse
-    xs = [x if len(x) == len(scan.steps) else x[scan.span] for x in values[: len(trace.xs)]]
-    state = list(values[len(xs) : len(xs) + len(trace.state)])
-    xs += [opaque.for_each_step(each, len(scan.steps), reverse) for each in trace.callees.values()]
-    return several.bundle(scan.program.forward(scan.fixed(values), xs, state, reverse))
+    return several.bundle(scan.program.forward(*scan.arguments(values)))
 
 
 def _rule(grads: np.ndarray, results: Value, *values: Value, scan: Scan) -> list[Value]:

@@ -64,8 +64,9 @@ class Program:
 
     def _compile(self) -> None:
         step = self.step
-        # A user's primitive runs even if nothing reads it, and not again for a picture.
-        self.saved = self._calls
+        # A user's primitive runs even if nothing reads it, and not again for a picture. So
+        # `states` could not be had later.
+        self.saved = self._calls and self._calls + step.state
         self._backwards: dict[tuple[Numbers, Numbers], Executable] = {}
         floats = (number for number, var in enumerate(step.stacked) if var.dtype.kind == "f")
         self._everything = (frozenset(floats), frozenset(self._floats))
@@ -105,6 +106,17 @@ class Program:
         stacked, last, _ = self._forward.run(fixed, xs, state, len(xs[0]), reverse)
         count = len(self.step.stacked)
         return stacked[:count] + last + stacked[count:]
+
+    def states(self, fixed: Arrays, xs: Arrays, state: Arrays, reverse: bool) -> Arrays:
+        """The state before each step. A chaotic run repeats only under the very same rounding."""
+        return self._keeping_states.run(fixed, xs, state, len(xs[0]), reverse)[0][-len(state) :]
+
+    @functools.cached_property
+    def _keeping_states(self) -> Executable:
+        stacked = self.step.stacked + self.saved + self.step.state
+        loop = _executable(replace(self.step, stacked=stacked), self.backend)
+        loop.block = self._forward.block
+        return loop
 
     def backward(
         self, fixed: Arrays, saved: Arrays, grads: list[Any], steps: int, reverse: bool
