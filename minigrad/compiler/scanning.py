@@ -21,10 +21,12 @@ def compiled_scan(
 
     The step is traced on every call, so nothing that it reads can go stale.
     """
-    steps, pieces, dtypes = all_steps(xs, run), [], [[each.dtype for each in state]]
+    steps, pieces, dtypes = all_steps(xs, run), list[Tensors](), [[each.dtype for each in state]]
     while steps:
         before = Snapshot(step)
         trace = Trace(body, [x.node for x in xs], [each.node for each in state], run, steps[0])
+        for each, traced in zip(state, trace.nodes[len(xs) :]) if pieces else ():
+            each.node.name = traced.name  # as a replay would, which must change no node
         dtypes.append([trace.nodes[position].value.dtype for position in trace.next])
         if dtypes[-1] == dtypes[-2]:
             ys, state = _repeat(trace, before, body, xs, state, steps, backend)
@@ -55,7 +57,10 @@ def _repeat(
     is_pure = len(steps) == 1 or before.still_holds()
     needs_grad = mode.recording and any(node.requires_grad for node in trace.nodes)
     program = program_for(trace, backend, needs_grad)
-    if not is_pure and not all(each.still_holds() for each in trace.code_before):
+    # A primitive or a setting that the step makes, such as a `ctx`, is another one at each step.
+    used = [x for each in trace.callees.values() for x in (each.primitive, *each.params.values())]
+    is_apart = len(steps) == 1 or (is_pure and all(map(before.has, used)))
+    if not is_apart and not all(each.still_holds() for each in trace.code_before):
         # The step and its primitives may share state, so they must take turns as they were written.
         first = _as_traced(trace)
 
@@ -68,7 +73,7 @@ def _repeat(
             trace.check_repeated_by(Trace(body, trace.xs, trace.state, trace.run, t, trace))
 
     results = run_program(program, trace, steps)
-    relied_on = [before] if is_pure else trace.code_before
+    relied_on = [before] * is_pure + trace.code_before * (not is_apart)
     if trace.callees and len(steps) > 1 and not all(each.still_holds() for each in relied_on):
         raise CompileError(
             "A primitive of yours changed something that the rest of the step can read, which a "
