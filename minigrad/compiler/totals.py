@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..autograd import ops
+from ..autograd.ops.elementwise import ASTYPE
 from ..autograd.ops.indexing import ROWS
 from ..autograd.primitive import Primitive
 from .ir import Level, Loop, Type, Var
@@ -63,7 +64,7 @@ def with_totals(loop: Loop) -> Loop:
             return add_up([_product(a, b) for a, b in pairs(transposed(first), var.inputs[1])])
         if var.primitive is ops.SCATTER and all(key == ROWS for key in var.params["keys"]):
             return Var(var.type, TOTAL_OF_LOOKUPS, var.inputs, var.params)
-        if var.primitive in LINEAR:
+        if var.primitive in LINEAR or (var.primitive is ASTYPE and var.dtype < first.dtype):
             return replace(var, inputs=tuple(map(total, var.inputs)))
         return Var(var.type, TOTAL, (var,))
 
