@@ -1,10 +1,19 @@
 """Running a recurrence compiled and as the explicit graph, and comparing all that comes out."""
 
+import contextlib
+import importlib
+from unittest import mock
+
 import numpy as np
 
 import minigrad as mg
 
-TOLERANCE = {"float16": 1e-2, "float32": 2e-4, "float64": 1e-10}
+TOLERANCE = {"float16": 1e-2, "float32": 2e-5, "float64": 1e-11}  # of each element's own size
+
+# For `other_rounding`: the primitives that round, and those of them that add up many terms.
+SUMS = {"matmul", "affine", "sum", "cumsum"}
+ROUND = SUMS | {"add", "subtract", "multiply", "divide", "power", "exp", "log", "log1p", "sqrt"}
+ROUND |= {"sin", "cos", "tanh", "sigmoid", "softplus"}
 
 
 def flat(value):
@@ -26,50 +35,119 @@ def program_of(tensor):
     return program
 
 
-def assert_close(got, expected, what=""):
-    """Equal in shape, dtype and, to the precision of the largest finite element, in value."""
+@np.errstate(all="ignore")
+def assert_close(got, expected, what="", noise=0.0):
+    """Equal in shape and dtype, and each element to its own precision, give or take `noise`."""
     assert (got.shape, got.dtype) == (expected.shape, expected.dtype), what
-    if expected.dtype.kind != "f":
-        np.testing.assert_array_equal(got, expected, what)
-        return
-    scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=1))
-    allowed = TOLERANCE.get(expected.dtype.name, 1e-10) * scale
-    np.testing.assert_allclose(got, expected, rtol=0, atol=allowed, err_msg=what)
+    is_close = got == expected
+    if expected.dtype.kind == "f":
+        allowed = TOLERANCE.get(expected.dtype.name, 1e-11) * np.abs(expected) + noise
+        allowed = allowed + np.finfo(expected.dtype).tiny
+        is_close |= np.isfinite(expected) & (np.abs(got - expected) <= allowed)
+        is_close |= np.isnan(got) & np.isnan(expected)
+    assert is_close.all(), f"{what}: got {got[~is_close][:4]} for {expected[~is_close][:4]}"
 
 
-def outcome(run, backend, leaves, pick=None):
-    """The results of `run(backend)`, and the leaves' gradients from those that `pick` numbers."""
+def assert_identical(got, expected, what=""):
+    """Equal to the last bit, and in the sign of each zero."""
+    np.testing.assert_array_equal(got, expected, what, strict=True)
+    np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(expected[got == 0]), what)
+
+
+@contextlib.contextmanager
+def other_rounding(seed):
+    """Have the explicit graph get each result and each share of a gradient wrong by a few ulp."""
+    rng = np.random.default_rng(seed)
+    tensor, backward = (
+        importlib.import_module(f"minigrad.autograd.{x}") for x in ("tensor", "backward")
+    )
+    record, add_share = tensor.record, backward.add_share
+
+    def shaken(x, like=None):
+        if not isinstance(x, np.ndarray | np.floating) or x.dtype.kind != "f":
+            return x
+        eps = np.finfo((x if like is None else like).dtype).eps
+        return np.asarray(x * (1 + rng.uniform(-4, 4, x.shape) * eps), x.dtype)
+
+    def added(totals, node, share):
+        add_share(totals, node, shaken(share, node.value))  # it may be cast before it is added
+
+    def recorded(primitive, inputs, params, value):
+        name = primitive.layout and primitive.name
+        if name in SUMS:
+            value = np.asarray(primitive.forward(*[shaken(x.value) for x in inputs], **params))
+        return record(primitive, inputs, params, shaken(value) if name in ROUND else value)
+
+    with (
+        mock.patch.object(tensor, "record", recorded),
+        mock.patch.object(backward, "add_share", added),
+        np.errstate(all="ignore"),
+    ):
+        yield
+
+
+def assert_agree(compute, backend):
+    """`compute(backend)` gives the arrays, by name, that `compute(None)` does.
+
+    An element that is small because its terms cancel cannot be held to its own precision, and its
+    neighbours' sizes say nothing about it. So it may be off by as much as other rounding moves that
+    very element in the explicit graph. One that is small because its factors are gets no excuse.
+    """
+    expected, got = compute(None), compute(backend)
+    assert list(got) == list(expected), got.keys() ^ expected.keys()
+    noise = dict.fromkeys(expected, 0.0)
+
+    def compare():
+        for name in expected:
+            assert_close(got[name], expected[name], name, noise[name])
+
+    for seed in range(8):
+        with contextlib.suppress(AssertionError):
+            return compare()
+        with other_rounding(seed):
+            for name, other in compute(None).items():
+                if other.dtype.kind == "f":
+                    moved = np.nan_to_num(np.abs(other - expected[name]), posinf=0)
+                    noise[name] = np.maximum(noise[name], 8 * moved)
+    compare()
+
+
+def outcome(results, leaves, pick=None):
+    """The results, and the gradients that those which `pick` numbers give. None is left out."""
     for leaf in leaves:
         leaf.grad = None
-    results = flat(run(backend))
-    if backend in ("numpy", "native"):
-        assert {x.backend for x in mg.compiler.programs(results[0])} == {backend}
-    picked = results if pick is None else [results[number] for number in pick]
-    loss = weighted_sum(picked)
+    loss = weighted_sum(results if pick is None else [results[number] for number in pick])
     if getattr(loss, "requires_grad", False):
         loss.backward()
-    return results, [leaf.grad for leaf in leaves]
+    return {
+        "requires_grad": np.array([x.requires_grad for x in results]),
+        **{f"result {number}": x.numpy() for number, x in enumerate(results)},
+        **{f"gradient {number}": x.grad for number, x in enumerate(leaves) if x.grad is not None},
+    }
 
 
-def assert_same(run, backend, leaves=(), pick=None, *, may_get_zeros=()):
-    """`run(backend)` gives the values and gradients of `run(None)`. Returns its results.
+def history_of(loss):
+    """All that `history` shows, by name."""
+    return {
+        f"{number} {run.name} {run.reverse} {run.steps}: {part} of {name}": array
+        for number, run in enumerate(mg.history(loss))
+        for part in ("values", "grads", "initial_grads")
+        for name, array in getattr(run, part).items()
+    }
 
-    A leaf that no gradient reaches must get none, unless it is one of `may_get_zeros`: a program
-    serves every length, and how far a gradient gets along a chain of states depends on the length.
-    """
-    expected, expected_grads = outcome(run, None, leaves, pick)
-    results, grads = outcome(run, backend, leaves, pick)
-    assert len(results) == len(expected)
-    for number, (got, wanted) in enumerate(zip(results, expected)):
-        assert_close(got.numpy(), wanted.numpy(), f"result {number}")
-    for number, (got, wanted) in enumerate(zip(grads, expected_grads)):
-        if wanted is None:
-            is_excused = any(leaves[number] is each for each in may_get_zeros)
-            assert got is None or (is_excused and not got.any()), f"gradient {number}"
-        else:
-            assert got is not None, f"gradient {number} is missing"
-            assert_close(got, wanted, f"gradient {number}")
-    return results
+
+def assert_same(run, backend, leaves=(), pick=None):
+    """`run(backend)` gives the values and gradients of `run(None)`. Returns its results."""
+    results = {}
+
+    def compute(backend):
+        results[backend] = flat(run(backend))
+        used = {x.backend for each in results[backend] for x in mg.compiler.programs(each)}
+        assert backend not in ("numpy", "native") or used == {backend}
+        return outcome(results[backend], leaves, pick)
+
+    assert_agree(compute, backend)
+    return results[backend]
 
 
 def assert_same_scan(step, xs, state, backend, captured=(), pick=None, **options):
@@ -78,7 +156,7 @@ def assert_same_scan(step, xs, state, backend, captured=(), pick=None, **options
     def run(backend):
         return mg.scan(step, xs, state, backend=backend, **options)
 
-    return assert_same(run, backend, leaves, pick, may_get_zeros=flat(state))
+    return assert_same(run, backend, leaves, pick)
 
 
 def assert_same_layer(layer, x, backend, **options):

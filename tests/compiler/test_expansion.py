@@ -1,11 +1,23 @@
 """Pictures, histories and higher derivatives see the explicit graph behind a compiled scan."""
 
+import functools
+
 import numpy as np
 import pytest
 
 import minigrad as mg
 from minigrad import nn, optim
-from tests.compiler.comparing import assert_close, flat, program_of, variable, weighted_sum
+from minigrad.autograd.graph import topological
+from tests.compiler.comparing import (
+    assert_agree,
+    assert_close,
+    assert_identical,
+    flat,
+    history_of,
+    program_of,
+    variable,
+    weighted_sum,
+)
 from tests.compiler.random_cells import RandomCell
 from tests.nn.models import BATCH, HIDDEN, INPUTS, STEPS, LayerNormLSTMCell, make
 
@@ -26,18 +38,18 @@ def loss_of(layer, x, backend, **options):
     return weighted_sum([outputs, *state])
 
 
-def assert_same_history(loss, explicit):
-    for got, expected in zip(mg.history(loss), mg.history(explicit), strict=True):
-        assert (got.name, got.reverse, got.steps) == (
-            expected.name,
-            expected.reverse,
-            expected.steps,
-        )
-        for part in ("values", "grads", "initial_grads"):
-            mine, theirs = getattr(got, part), getattr(expected, part)
-            assert list(mine) == list(theirs)
-            for name in theirs:
-                assert_close(mine[name], theirs[name], f"{part} of {name}")
+def assert_same_history(loss, backend):
+    """`loss(backend)` makes the loss, here and below."""
+    assert_agree(lambda backend: history_of(loss(backend)), backend)
+
+
+def assert_same_curvature(loss, backend, leaves):
+    def derivatives(backend):
+        first = mg.grad(loss(backend), leaves, create_graph=True)
+        both = *first, *mg.grad(weighted_sum(first), leaves)
+        return {f"derivative {number}": each.numpy() for number, each in enumerate(both)}
+
+    assert_agree(derivatives, backend)
 
 
 def assert_same_pictures(loss, explicit):
@@ -51,7 +63,7 @@ def test_pictures_and_history(kind, lengths, compiled, x):
     layer = LAYERS[kind]()
     loss, explicit = (loss_of(layer, x, each, lengths=lengths) for each in (compiled, None))
     assert_same_pictures(loss, explicit)
-    assert_same_history(loss, explicit)
+    assert_same_history(functools.partial(loss_of, layer, x, lengths=lengths), compiled)
     got, expected = (mg.history(each)[0].jacobian(4, 1, "h", "c") for each in (loss, explicit))
     assert_close(got, expected)
 
@@ -59,27 +71,21 @@ def test_pictures_and_history(kind, lengths, compiled, x):
 @pytest.mark.parametrize("seed", range(3001, 3013))
 def test_random_cells(seed):
     cell = RandomCell(seed, wild=True)
-    run, leaves, _ = cell.problem(steps=4)
-    loss, explicit = (weighted_sum(flat(run(backend))) for backend in ("numpy", None))
-    assert_same_pictures(loss, explicit)
-    assert_same_history(loss, explicit)
-    assert_same_curvature(loss, explicit, [leaf for leaf in leaves if leaf.requires_grad])
+    cell.trained[:], cell.state_dtypes = True, [cell.dtype] * len(cell.states)
+    run, leaves = cell.problem(steps=4)
 
+    def loss(backend):
+        return weighted_sum(each for each in flat(run(backend)) if each.requires_grad)
 
-def assert_same_curvature(loss, explicit, leaves):
-    def derivatives(loss):
-        first = mg.grad(loss, leaves, create_graph=True)
-        return *first, *mg.grad(weighted_sum(first), leaves)
-
-    for got, expected in zip(derivatives(loss), derivatives(explicit)):
-        assert_close(got.numpy(), expected.numpy())
+    assert_same_pictures(loss("numpy"), loss(None))
+    assert_same_curvature(loss, "numpy", [leaf for leaf in leaves if leaf.requires_grad])
 
 
 @pytest.mark.parametrize("kind", LAYERS)
 def test_second_derivatives(kind, compiled, x):
     layer = LAYERS[kind]()
-    loss, explicit = (loss_of(layer, x, each, lengths=[2, STEPS]) for each in (compiled, None))
-    assert_same_curvature(loss, explicit, [x, *layer.parameters()])
+    loss = functools.partial(loss_of, layer, x, lengths=[2, STEPS])
+    assert_same_curvature(loss, compiled, [x, *layer.parameters()])
 
 
 def test_a_gradient_penalty_on_one_output_and_a_plain_loss_on_another(compiled, x):
@@ -109,7 +115,10 @@ def test_they_show_the_recorded_run_and_never_call_the_step_again(compiled, x, r
     rate = 2
     calls.clear()
     assert_same_pictures(loss, explicit)
-    assert_same_history(loss, explicit)
+    got, expected = history_of(loss), history_of(explicit)
+    assert list(got) == list(expected)
+    for name in expected:
+        assert_close(got[name], expected[name], name)
     assert not calls
     assert program_of(loss).backend == compiled
 
@@ -127,9 +136,12 @@ def test_a_frozen_layer_is_still_seen(compiled, x):
     layer, head = make("lstm"), nn.Linear(HIDDEN, 1, dtype="float64")
     for parameter in layer.parameters():
         parameter.requires_grad = False
-    loss, explicit = (head(layer.compile(each)(x.detach())[0]).sum() for each in (compiled, None))
-    assert_same_pictures(loss, explicit)
-    assert_same_history(loss, explicit)
+
+    def loss(backend):
+        return head(layer.compile(backend)(x.detach())[0]).sum()
+
+    assert_same_pictures(loss(compiled), loss(None))
+    assert_same_history(loss, compiled)
 
 
 def test_a_state_handed_from_one_scan_to_the_next(compiled, x):
@@ -140,5 +152,60 @@ def test_a_state_handed_from_one_scan_to_the_next(compiled, x):
         return loss_of(decoder, x, backend, state=state)
 
     assert_same_pictures(loss(compiled), loss(None))
-    assert_same_history(loss(compiled), loss(None))
-    assert_same_curvature(loss(compiled), loss(None), [x, *encoder.parameters()])
+    assert_same_history(loss, compiled)
+    assert_same_curvature(loss, compiled, [x, *encoder.parameters()])
+
+
+@pytest.mark.parametrize("trained", [True, False], ids=["trained", "frozen"])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_the_history_of_a_chaotic_run_is_that_very_run(trained, reverse, compiled, rng):
+    """A difference in the last bit would grow until nothing was left of the likeness."""
+
+    def step(x, h):
+        h = mg.tanh(h @ w + x @ u)
+        return 2 * h, h
+
+    w, u = (mg.tensor(rng.standard_normal((32, 32)), "float32", trained) for _ in range(2))
+    ys, h = mg.scan(
+        step, mg.randn(200, 1, 32) / 99, mg.zeros(1, 32), None, reverse, backend=compiled
+    )
+    shown = mg.history(ys.sum() + h.sum())[0].values["h"]
+    assert_identical(2 * shown, ys.numpy())
+    assert_identical(shown[0 if reverse else -1], h.numpy())
+
+
+@pytest.mark.parametrize("with_plain_loss", [False, True])
+def test_the_history_of_a_loss_with_a_gradient_penalty(with_plain_loss, compiled, x):
+    layer = make("lstm")
+
+    def loss(backend):
+        plain = loss_of(layer, x, backend)
+        (slope,) = mg.grad(plain, x, create_graph=True)
+        return (slope * slope).sum() + (plain if with_plain_loss else 0)
+
+    assert_same_history(loss, compiled)
+
+
+LOOKS = {
+    "create_graph": lambda loss, x: mg.grad(loss, x, create_graph=True),
+    "history": lambda loss, x: history_of(loss),
+    "draw": lambda loss, x: mg.draw(loss, "ops"),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"], ids=["alike", "another first step"])
+@pytest.mark.parametrize("look", LOOKS)
+def test_looking_leaves_the_graph_and_its_gradient_as_they_were(look, dtype, compiled, x):
+    def step(x, h):
+        h = mg.tanh(h.named(f"{h.dtype}") * x + 1)
+        return h, h
+
+    def graph():
+        return [(n, n.primitive, n.inputs, id(n.value), n.name) for n in topological(loss.node)]
+
+    loss = weighted_sum(mg.scan(step, x, mg.ones(BATCH, INPUTS, dtype=dtype), backend=compiled))
+    before, (gradient,) = graph(), mg.grad(loss, x)
+    LOOKS[look](loss, x)
+    assert graph() == before
+    assert x.grad is None
+    assert_identical(mg.grad(loss, x)[0].numpy(), gradient.numpy())

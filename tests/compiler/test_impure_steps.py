@@ -101,6 +101,7 @@ TABLE = mg.tensor(np.arange(18.0).reshape(6, 3))
 ROWS = list(TABLE)
 CHANGES = {
     "a number": lambda t, h: h * t,
+    "the sign of a zero": lambda t, h: h * (-0.0 if t else 0.0),
     "an operation": lambda t, h: mg.tanh(h) if t % 2 else mg.sin(h),
     "an index": lambda t, h: h + TABLE[t],
     "a tensor": lambda t, h: h + ROWS[t],

@@ -28,8 +28,9 @@ def results(backend, steps=24):
         ys, state = layer(x, lengths=lengths)
         return mg.scan(lambda y, h: (h, mg.tanh(h * offsets + y)), ys, state[1][0], backend=backend)
 
-    values, grads = outcome(run, backend, [x, offsets, *layer.parameters()])
-    return [each.numpy() for each in values] + grads
+    ys, h = run(backend)
+    assert {each.backend for each in mg.compiler.programs(ys)} == {backend} - {None}
+    return list(outcome([ys, h], [x, offsets, *layer.parameters()]).values())
 
 
 # Pretends to have eight cores, and prints how many threads other than its own did any work.
@@ -62,7 +63,7 @@ def helpers(expected, tmp_path):
         printed = finish(start(PROLOGUE + code, path, **dict.fromkeys(SETTINGS, "") | settings))
         with np.load(path) as found:
             for got, wanted in zip(found.values(), expected, strict=True):
-                assert_close(got, wanted)
+                assert_close(got, wanted, noise=1e-12 * np.abs(wanted).max())  # for what cancels
         return int(printed.split()[-1])
 
     return run

@@ -6,9 +6,11 @@ import pytest
 import minigrad as mg
 from minigrad import nn
 from tests.compiler.comparing import (
+    assert_identical,
     assert_same,
     assert_same_layer,
     assert_same_scan,
+    program_of,
     variable,
 )
 from tests.nn.models import LayerNormLSTMCell
@@ -45,11 +47,71 @@ def test_wiring(name, compiled, rng):
     assert_same_scan(lambda x, h: WIRINGS[name](x, h, w), xs, h, compiled, [w])
 
 
-@pytest.mark.parametrize("steps", [1, 2, 5])
+@pytest.mark.parametrize("steps", range(1, 9))
 def test_states_that_change_places(steps, compiled, rng):
     state = tuple(variable(rng, 2, 3) for _ in range(3))
     xs = variable(rng, steps, 2, 3)
     assert_same_scan(lambda x, s: (s[0] * x, (s[1], s[2], s[0])), xs, state, compiled)
+
+
+@pytest.mark.parametrize("steps", range(1, 9))
+def test_a_gradient_gets_as_far_along_a_chain_of_states_as_there_are_steps(steps, compiled):
+    xs = mg.ones(steps, 2, requires_grad=True)
+    start = tuple(mg.ones(2, requires_grad=True) for _ in range(5))
+    ys, _ = mg.scan(lambda x, s: (s[0], (*s[1:], x)), xs, start, backend=compiled)
+    ys.sum().backward()
+    assert [each.grad is not None for each in start] == [n < steps for n in range(5)]
+    assert (xs.grad is not None) == (steps > 5)
+
+    ys, last = mg.scan(lambda x, s: (s[0], (*s[1:], x)), xs, mg.detach(start), backend=compiled)
+    assert ys.requires_grad == (steps > 5)
+    assert [each.requires_grad for each in last] == [n + steps >= 5 for n in range(5)]
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_an_unused_last_state_sends_no_gradient(reverse, compiled):
+    w, xs = mg.ones(1, requires_grad=True), mg.tensor([[4.0], [0.0]][:: -1 if reverse else 1])
+    ys, _ = mg.scan(
+        lambda x, h: (h * w, mg.sqrt(x * w)), xs, mg.ones(1), reverse=reverse, backend=compiled
+    )
+    assert mg.grad(ys.sum(), w)[0].item() == 4  # of w + 2 w**1.5; sqrt(0) has an infinite slope
+
+
+def test_the_first_step_sees_the_initial_state_as_it_was_given(compiled):
+    start = mg.tensor([0.5], requires_grad=True)
+    ys, _ = mg.scan(lambda x, h: (x + h, x + h > 0), mg.ones(3, 1), start, backend=compiled)
+    assert ys.numpy().ravel().tolist() == [1.5, 2, 2]
+    assert mg.grad(ys.sum(), start)[0].item() == 1
+
+    fine = mg.tensor([1 + 2.0**-40], "float64")
+    ys, _ = mg.scan(lambda x, h: (h - 1, x), mg.ones(3, 1), fine, backend=compiled)
+    assert ys.numpy().ravel().tolist() == [2.0**-40, 0, 0]
+
+
+ORDERS = {  # where h is -1, and x is 1e30
+    "constants apart": (lambda x, h: 1 + h + 1e-8, 1e-8),
+    "inputs apart": (lambda x, h: x + h - x, 0),
+    "the state last": (lambda x, h: x - x + h, -1),
+    "factors apart": (lambda x, h: x * (h / x) * x, -1e30),
+    "divisors apart": (lambda x, h: h * x / x / x, -1e-30),
+}
+
+
+@pytest.mark.parametrize("name", ORDERS)
+def test_elementwise_arithmetic_keeps_its_order(name, compiled):
+    formula, expected = ORDERS[name]
+    xs, start = mg.ones(2, 1) * 1e30, (-mg.ones(1), mg.zeros(1))
+    _, (_, y) = mg.scan(lambda x, s: ((), (s[0], formula(x, s[0]))), xs, start, backend=compiled)
+    np.testing.assert_allclose(y.item(), expected, rtol=1e-6)
+
+
+def test_zero_and_minus_zero_are_different_constants(compiled):
+    for a, b in [(0.0, -0.0), (-0.0, 0.0)]:
+        ys, _ = mg.scan(
+            lambda x, h, a=a, b=b: ((h * a, h * b), h), mg.ones(2), 1.0, backend=compiled
+        )
+        assert program_of(ys[0]).backend == compiled
+        assert_identical(mg.stack(ys).numpy(), np.float32([[a, a], [b, b]]))
 
 
 def test_no_state(compiled, rng):
@@ -151,6 +213,12 @@ def test_dtypes(name, backend, rng):
     if name.startswith("a float32 state"):  # its gradient has only that precision
         h = variable(rng, 2, 3, dtype="float32")
     assert_same(lambda backend: mg.scan(step, xs, start(h), backend=backend), backend, [xs, h])
+
+
+def test_float64_shares_of_a_float32_weight_are_added_up_before_they_are_rounded(compiled):
+    w, xs = mg.ones(1, requires_grad=True), np.array([[2.0**40 + 1], [-(2.0**40)]])
+    _, h = mg.scan(lambda x, h: ((), h + x * w), xs, np.zeros(1), backend=compiled)
+    assert mg.grad(h.sum(), w)[0].item() == 1
 
 
 def test_true_and_one_are_different_indices(rng):
