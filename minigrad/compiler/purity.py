@@ -12,7 +12,6 @@ import builtins
 import collections
 import contextlib
 import dis
-import enum
 import functools
 import inspect
 import operator
@@ -27,12 +26,12 @@ from ..autograd.tensor import Tensor
 
 MAX_OBJECTS, MAX_BYTES = 10_000, 1 << 24  # a step that reaches more is traced instead
 
-# A user's primitive may keep any state, since it runs at every step; see opaque.py.
-UNCHANGING: tuple[type, ...] = (int, float, str, types.NoneType, Primitive, complex, bytes, range)
-UNCHANGING += (slice, types.EllipsisType, np.number, np.bool_, np.dtype, enum.Enum)
+UNCHANGING: set[type] = {*np.sctypeDict.values(), bool, int, float, complex, str, bytes} - {np.void}
+UNCHANGING |= {range, slice, types.NoneType, types.EllipsisType, types.NotImplementedType}
+UNCHANGING |= {types.MethodDescriptorType, types.WrapperDescriptorType, types.GetSetDescriptorType}
 CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
 TRANSPARENT = {object, np.ndarray, collections.OrderedDict, collections.defaultdict, *CONTAINERS}
-TRANSPARENT |= {types.SimpleNamespace}  # the classes in C that hide nothing
+TRANSPARENT |= {types.SimpleNamespace, *UNCHANGING}  # the classes in C that hide nothing
 COMPILED_FUNCTIONS: tuple[type, ...] = (types.BuiltinFunctionType, np.ufunc, type(np.sum))
 WRAPPERS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
@@ -45,23 +44,18 @@ WRAPPERS: dict[type, tuple[str, ...]] = {
 }
 
 # The code of these packages reads and keeps no hidden state, but for these functions.
-TRUSTED = {
-    "minigrad",
-    "numpy",
-    "builtins",
-    "math",
-    "_operator",
-    "itertools",
-    "_functools",
-    "typing",
-}
+TRUSTED = {"minigrad", "numpy", "builtins", "math", "_operator", "itertools", "_functools"}
+TRUSTED |= {"typing", "enum", "abc"}
 UNTRUSTED = {"eval", "exec", "globals", "__import__", "input", "open", "print", "id"}
 UNTRUSTED |= {"load", "loadtxt", "genfromtxt", "fromfile", "memmap", "datetime64"}
 
 # Code that has one of these names can get at attributes that it does not name.
 FINDS_ATTRIBUTES = {"getattr", "setattr", "delattr", "vars", "__dict__", "attrgetter"}
 FINDS_ATTRIBUTES |= {"methodcaller", "modules", "parameters", "named_parameters", "state_dict"}
+FINDS_ATTRIBUTES |= {"__getattribute__"}
 CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
+SPECIAL = {x for kind in (np.ndarray, dict, int, property) for x in dir(kind) if x[:2] == "__"}
+SPECIAL |= {"__call__", "__getattr__", "__next__", "__missing__", "__enter__", "__exit__"}
 
 
 class _Hidden(Exception):
@@ -76,6 +70,7 @@ class Snapshot:
         self._changeable: list[Any] = []  # cells, containers, namespaces, tensors and arrays
         self._names: set[str] = set()  # all that occur in the users' code that has been reached
         self._namespaces: list[tuple[Mapping[str, Any], set[str]]] = []  # with the names followed
+        self._seen: set[int] = set()
         self._bytes = 0
         try:
             self._walk()
@@ -92,10 +87,14 @@ class Snapshot:
             return False
         return all(map(_are_same, self._before, map(_contents, self._changeable)))
 
+    def has(self, value: object) -> bool:
+        """Whether something was there before the step ran, or else cannot change."""
+        return type(value) in UNCHANGING or id(value) in self._seen
+
     def _walk(self) -> None:
-        seen = set()
+        seen = self._seen
         for count, value in enumerate(self._reached, 1):  # the list grows meanwhile
-            if not isinstance(value, UNCHANGING) and id(value) not in seen:
+            if type(value) not in UNCHANGING and id(value) not in seen:
                 seen.add(id(value))
                 self._visit(value)
             if count == len(self._reached) and self._names:
@@ -126,6 +125,8 @@ class Snapshot:
     def _visit(self, value: Any) -> None:
         if isinstance(value, Tensor) and not hasattr(value, "__dict__"):
             self._changeable.append(value)
+        elif isinstance(value, (Primitive, np.dtype)):
+            pass  # a user's primitive may keep any state, since it runs at every step
         elif type(value) in WRAPPERS:
             self._reached += [getattr(value, name) for name in WRAPPERS[type(value)]]
         elif isinstance(value, types.FunctionType):
@@ -141,6 +142,7 @@ class Snapshot:
                 raise _Hidden
             self._watch(vars(value))
             self._watch_classes(value, _used_unnamed(value) | CONSTRUCTORS)
+            self._watch_classes(type(value), _used_unnamed(type(value)))
         else:
             self._visit_instance(value)
 
@@ -249,16 +251,12 @@ def _users_classes(kind: type) -> list[type]:
 @functools.lru_cache(1024)
 def _used_unnamed(kind: type) -> frozenset[str]:
     """The attributes that Python, or the code of a trusted base class, may use on an instance."""
-    names = set()
+    names = set(SPECIAL)
     for base in kind.__mro__:
-        for name, member in vars(base).items():
-            function = getattr(member, "fget", member)
-            if inspect.isfunction(function):
-                if _is_trusted(base.__module__):
-                    names |= {name, *_names_in(inspect.unwrap(function).__code__)[0]}
-                elif name.startswith("__"):
-                    names.add(name)
-    return frozenset(names - CONSTRUCTORS - {"__repr__"})
+        for name, member in vars(base).items() if _is_trusted(base.__module__) else ():
+            if inspect.isfunction(function := getattr(member, "fget", member)):
+                names |= {name, *_names_in(inspect.unwrap(function).__code__)[0]}
+    return frozenset(names - CONSTRUCTORS - {"__repr__", "__getstate__", "__setstate__"})
 
 
 @functools.lru_cache(1024)
