@@ -19,6 +19,7 @@ Tracer = Callable[[Primitive, tuple[Node, ...], dict[str, Any]], Node]
 class _Mode(threading.local):
     recording = True
     tracer: Tracer | None = None  # if set, it makes each operation's node, and nothing is computed
+    refusal: str | None = None  # of the latest `Untraceable`, in case the traced code caught it
 
 
 mode = _Mode()
@@ -26,6 +27,10 @@ mode = _Mode()
 
 class Untraceable(RuntimeError):
     """A tracer was set, and something happened that is no operation on tensors."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(what)
+        mode.refusal = what
 
 
 class no_grad(Setting):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
@@ -33,6 +33,8 @@ class Run:
     state_names: tuple[str, ...] = ()  # empty for a hand-written loop
     reverse: bool = False
     lengths: np.ndarray | None = None
+    # The serials of the states that each step made, for those whose `carry` nothing reads.
+    states: dict[int, list[int]] = field(default_factory=dict)
 
 
 class Scope(NamedTuple):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable, Iterable
 
+from .graph import Node
+from .mode import mode
 from .ops import CARRY, INDEX, stack
 from .provenance import Run, Scope, here
 from .tensor import Tensor, apply
@@ -28,6 +30,8 @@ def unroll(
             here.scope = Scope(run.outer.modules, run, t)
             ys, state = body([apply(INDEX, x, key=(t,)) for x in xs], state)
             outputs.append(ys)
+            if mode.recording:
+                run.states[t] = [_made(each.node, run).serial for each in state]
             state = _hand_over(state, run.state_names)
         here.scope = run.outer
         in_order = reversed(outputs) if run.reverse else outputs
@@ -42,6 +46,11 @@ def all_steps(xs: Tensors, run: Run) -> range:
     """The positions of the sequence, in the order in which they run."""
     steps = range(len(xs[0]))
     return steps[::-1] if run.reverse else steps
+
+
+def _made(state: Node, run: Run) -> Node:
+    """With `lengths`, a state is `where(is_real, new, old)`, and the step made only `new`."""
+    return state.inputs[1] if run.lengths is not None and state.inputs else state
 
 
 def _hand_over(state: Tensors, names: Iterable[str]) -> Tensors:

@@ -42,7 +42,17 @@ def batched(var: Var, inputs: Vars) -> Var | None:
         elif not timed:
             x = operation(ops.BROADCAST_TO, x, shape=(STEPS, *x.shape))
         operands.append(x)
-    return replace(operation(primitive, *operands, **_shifted(var.params, var)), name=var.name)
+    params = _shifted(var.params, var)
+    # The layout must agree that this mixes no steps, and is otherwise the same operation.
+    shape, kept_axes = primitive.layout(*(x.shape for x in operands), **params)
+    _, before = primitive.layout(*(x.shape for x in var.inputs), **var.params)
+    for x, old, kept, kept_before in zip(operands, var.inputs, kept_axes, before):
+        added = len(x.shape) - len(old.shape)
+        expected = {(0, 0), *((axis + added, place + 1) for axis, place in kept_before.items())}
+        if x.shape[:1] == (STEPS,) and not expected <= kept.items():
+            return None
+    type = for_many_steps(var).type
+    return Var(type, primitive, tuple(operands), params, var.name) if shape == type.shape else None
 
 
 def _shifted(params: Mapping[str, Any], var: Var) -> dict[str, Any]:

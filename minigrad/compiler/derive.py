@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from ..autograd import ops
-from ..autograd.backward import sweep
+from ..autograd.backward import add_share, sweep
 from ..autograd.graph import Node
 from ..autograd.mode import mode
 from ..autograd.primitive import Primitive
@@ -57,8 +57,7 @@ def backward(step: Loop, wanted: Collection[Var], saved: Vars, ys: Numbers, live
     with Setting(mode, "tracer", write_down):
         seeds: dict[Node, Tensor] = {}
         for end, grad in ends:
-            earlier = seeds.get(nodes[end])
-            seeds[nodes[end]] = Tensor.of(grad) if earlier is None else earlier + Tensor.of(grad)
+            add_share(seeds, nodes[end], Tensor.of(grad))
         found = sweep(list(nodes.values()), seeds, targets, create_graph=True)
 
     def gradient(var: Var) -> Var:

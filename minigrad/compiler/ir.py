@@ -1,7 +1,7 @@
-"""The compiler's form of a program. It has shapes and dtypes but no values, and never changes.
+"""The compiler's form of a program. It has shapes and dtypes but no data, and never changes.
 
 The forward pass is a `Loop`, and so is the backward pass: the same passes and the same backends
-serve both. A pass is a function that returns a new program.
+serve both. A pass is a function that returns a new one.
 """
 
 from __future__ import annotations

@@ -66,7 +66,7 @@ class Program:
         step = self.step
         # A user's primitive runs even if nothing reads it, and not again for a picture. So
         # `states` could not be had later.
-        self.saved = self._calls and self._calls + step.state
+        self.saved = self._calls + step.state if self._calls else ()
         self._backwards: dict[tuple[Numbers, Numbers], Executable] = {}
         floats = (number for number, var in enumerate(step.stacked) if var.dtype.kind == "f")
         self._everything = (frozenset(floats), frozenset(self._floats))
@@ -201,7 +201,7 @@ def _has_nan(array: np.ndarray) -> bool:
 
 
 def _executable(loop: Loop, backend: str, results: int = 0) -> Executable:
-    """All the passes, in order."""
+    """The passes, in order. The backend runs the last, `schedule`, with its own preferences."""
     build = native.build if backend == "native" else numpy_backend.build
     schedule, kernel = build(with_totals(simplify(loop)))
     return Executable(schedule, kernel, results)
@@ -213,7 +213,7 @@ _lock = threading.RLock()
 
 
 def program_for(trace: Trace, backend: Backend, needs_grad: bool) -> Program:
-    """The program for a trace. No value is part of it: not a weight, a constant or the length."""
+    """The program for a trace. It does not depend on a weight, a constant or the length."""
     key = (backend, needs_grad, backend == "numpy" or native.settings(), trace.key)
     with _lock:
         for position, (known, program) in enumerate(_cache):

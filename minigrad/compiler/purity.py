@@ -15,6 +15,7 @@ import dis
 import functools
 import inspect
 import operator
+import reprlib
 import types
 from collections.abc import Mapping, Set
 from typing import Any, NamedTuple
@@ -71,7 +72,8 @@ class Snapshot:
         self._names: set[str] = set()  # all that occur in the users' code that has been reached
         self._namespaces: list[tuple[Mapping[str, Any], set[str]]] = []  # with the names followed
         self._seen: set[int] = set()
-        self._bytes = 0
+        self._bytes, self._visiting = 0, step
+        self.doubt = "changes something that it can reach"  # why it may not hold
         try:
             self._walk()
             if self._names:  # or else there is no code but minigrad's, which changes none of them
@@ -80,6 +82,7 @@ class Snapshot:
                 ]
             self._before: list[Any] | None = list(map(_contents, self._changeable))
         except _Hidden:
+            self.doubt = f"can reach {reprlib.repr(self._visiting)}, which cannot be watched"
             self._before = None
 
     def still_holds(self) -> bool:
@@ -96,6 +99,7 @@ class Snapshot:
         for count, value in enumerate(self._reached, 1):  # the list grows meanwhile
             if type(value) not in UNCHANGING and id(value) not in seen:
                 seen.add(id(value))
+                self._visiting = value
                 self._visit(value)
             if count == len(self._reached) and self._names:
                 takes_all = not self._names.isdisjoint(FINDS_ATTRIBUTES)

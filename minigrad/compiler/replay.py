@@ -20,28 +20,27 @@ from .tracing import Trace
 def replayed(trace: Trace, known: Callable[[int], dict[int, np.ndarray]]) -> Body:
     """A step that records what the trace did. `known(t)[position]` is a value not to compute."""
 
+    @np.errstate(all="ignore")
     def body(xs: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
-        nodes, step = [each.node for each in xs + state], here.scope
-        assert step.step is not None
-        move, values = _Mover(step), known(step.step)
+        nodes, scope = [each.node for each in xs + state], here.scope
+        assert scope.step is not None
+        move, values = _Mover(scope), known(scope.step)
         for node, traced in zip(nodes, trace.nodes):
             node.name = traced.name
-        with (
-            Setting(mode, "recording", True),
-            Setting(here, "scope", step),
-            np.errstate(all="ignore"),
-        ):
+        with Setting(mode, "recording", True), Setting(here, "scope", scope):
             for position, traced in enumerate(trace.nodes[len(nodes) :], len(nodes)):
                 if position not in trace.operations:  # each step makes its own constants
                     nodes.append(replace(traced) if trace.is_constant(traced) else traced)
                     continue
-                primitive, operands, params, mode.recording = trace.operations[position]
-                inputs, here.scope = tuple(nodes[each] for each in operands), move(traced.scope)
+                primitive, operands, params, recording = trace.operations[position]
+                mode.recording, here.scope = recording, move(traced.scope)
+                inputs = tuple(nodes[each] for each in operands)
                 value = values.get(position, traced.value)
                 if isinstance(value, Symbol):
                     value = np.asarray(primitive.forward(*[x.value for x in inputs], **params))
                 nodes.append(record(primitive, inputs, params, value))
                 nodes[-1].name = traced.name
+        move.renumber({traced.serial: node.serial for traced, node in zip(trace.nodes, nodes)})
         return [Tensor.of(nodes[i]) for i in trace.ys], [Tensor.of(nodes[i]) for i in trace.next]
 
     return body
@@ -56,9 +55,17 @@ class _Mover:
 
     def _copy(self, thing: Any) -> Any:
         if thing not in self.copies:
-            changes = {"outer": self(thing.outer)} if isinstance(thing, Run) else {}
+            changes: Any = (
+                {"outer": self(thing.outer), "states": {}} if isinstance(thing, Run) else {}
+            )
             self.copies[thing] = replace(thing, **changes)
         return self.copies[thing]
+
+    def renumber(self, serials: dict[int, int]) -> None:
+        """Tell each inner run which of the new nodes are its states."""
+        for old, new in self.copies.items():
+            for t, states in old.states.items() if isinstance(old, Run) else ():
+                new.states[t] = [serials.get(each, each) for each in states]
 
     def __call__(self, scope: Scope) -> Scope:
         modules, function = tuple(map(self._copy, scope.modules)), self._copy(scope.function)

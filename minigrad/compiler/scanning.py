@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
+
 from ..autograd import ops
 from ..autograd.mode import mode
 from ..autograd.provenance import Run, here
@@ -17,7 +19,8 @@ from .tracing import Trace
 def compiled_scan(
     step: object, body: Body, xs: Tensors, state: Tensors, run: Run, backend: Backend
 ) -> tuple[Tensors, Tensors]:
-    """What `unroll` gives for all the steps. `body` is the user's `step`, on flat lists.
+    """What `unroll` gives for all the steps. `body` is the user's step, on flat lists, and
+    `step` is all of the user's that it can reach.
 
     The step is traced on every call, so nothing that it reads can go stale.
     """
@@ -62,6 +65,7 @@ def _repeat(
     is_apart = len(steps) == 1 or (is_pure and all(map(before.has, used)))
     if not is_apart and not all(each.still_holds() for each in trace.code_before):
         # The step and its primitives may share state, so they must take turns as they were written.
+        _warn_if_long(steps, "runs uncompiled, since both it and a primitive of yours keep state")
         first = _as_traced(trace)
 
         def in_turn(x: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
@@ -69,17 +73,25 @@ def _repeat(
 
         return unroll(in_turn, xs, state, trace.run, steps)
     if not is_pure:
+        _warn_if_long(steps, f"is traced at every step, since it {before.doubt}")
         for t in steps[1:]:
             trace.check_repeated_by(Trace(body, trace.xs, trace.state, trace.run, t, trace))
 
     results = run_program(program, trace, steps)
-    relied_on = [before] * is_pure + trace.code_before * (not is_apart)
+    relied_on = [before] if is_pure else []
+    relied_on += [] if is_apart else trace.code_before
     if trace.callees and len(steps) > 1 and not all(each.still_holds() for each in relied_on):
         raise CompileError(
             "A primitive of yours changed something that the rest of the step can read, which a "
             f"compiled step reads only once. Pass that on as a state, or {UNCOMPILED}."
         )
     return results
+
+
+def _warn_if_long(steps: range, how: str) -> None:
+    if len(steps) > 10:
+        message = f"This compiled step is slow: it {how}. Keep that out of its reach."
+        warnings.warn(message, stacklevel=5)
 
 
 def _as_traced(trace: Trace) -> Body:

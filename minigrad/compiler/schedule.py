@@ -42,7 +42,9 @@ def schedule(loop: Loop, prefers_outside: Callable[[Var], object]) -> Schedule:
     inside = []
     for var in varying:
         if var in before or var in after:
-            many[var] = batched(var, tuple(many[x] for x in var.inputs)) or var
+            outside = batched(var, tuple(many[x] for x in var.inputs))
+            assert outside
+            many[var] = outside
         else:
             many[var] = var if var.primitive in TOTALS else for_many_steps(var)
             inside.append(var)

@@ -15,11 +15,8 @@ from ..autograd.ops.indexing import ALL, Key, is_basic
 from ..autograd.primitive import Effect, Shape
 from .ir import Level, Loop, Var, Vars, constant, operation
 
-KEEP_THE_ORDER = (
-    ops.RESHAPE,
-    ops.BROADCAST_TO,
-    ops.CONCATENATE,
-)  # of elements, if of the shape too
+# Given one operand, these change nothing if its shape stays the same.
+ONLY_SHAPE = (ops.RESHAPE, ops.BROADCAST_TO, ops.CONCATENATE)
 
 
 def simplify(loop: Loop) -> Loop:
@@ -54,7 +51,7 @@ def drop_needless(loop: Loop) -> Loop:
         if not (old.primitive and inputs):
             return None
         primitive, x = old.primitive, inputs[0]
-        may_go = primitive.effect is Effect.COPIES or primitive in KEEP_THE_ORDER
+        may_go = primitive.effect is Effect.COPIES or primitive in ONLY_SHAPE
         if may_go and len(inputs) == 1 and x.type == old.type:
             return x
         if primitive is x.primitive is ops.RESHAPE:

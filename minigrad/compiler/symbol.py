@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..autograd.mode import mode
+from ..autograd.mode import Untraceable, mode
 from .ir import Type
 
 UNCOMPILED = "run it uncompiled, with layer.compile(None) or backend=None"
@@ -29,10 +29,10 @@ class Symbol:
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         if mode.tracer:
-            raise CompileError(
-                "A compiled step cannot read a value that changes with time (as `if`, .item(), "
-                ".numpy(), print, a boolean index and mg.grad do): one trace serves every step. "
-                f"Choose between values with mg.where, or {UNCOMPILED}."
+            raise Untraceable(
+                "read a value that changes with time (as `if`, .item(), .numpy(), print, mg.grad, "
+                "a boolean index and an index into an array do): one trace serves every step. "
+                "Choose between values with mg.where, index tensors"
             )
         raise leak_error()
 

@@ -56,14 +56,16 @@ class Trace:
         inputs = [self._stand_in(x, x.value.shape[1:], x.requires_grad) for x in xs]
         before = [self._stand_in(each, each.value.shape, None) for each in state]
         self.start = next_serial()
-        scope = here.scope
+        scope, mode.refusal = here.scope, None
         try:
             here.scope, mode.tracer = Scope(run.outer.modules, run, step), self._operation
             ys, after = body(inputs, before)
         except Untraceable as error:
-            raise CompileError(f"A compiled step cannot {error}, or {UNCOMPILED}.") from None
+            raise CompileError(f"A compiled step cannot {error}, or {UNCOMPILED}.") from error
         finally:
             here.scope, mode.tracer = scope, None
+        if mode.refusal:  # the step caught the error, and went on by a path that is not its own
+            raise CompileError(f"A compiled step cannot {mode.refusal}, or {UNCOMPILED}.")
         self.ys = tuple(self._position(y.node) for y in ys)
         self.next = tuple(self._position(each.node) for each in after)
 
@@ -105,8 +107,8 @@ class Trace:
             signature += (self._symbols[position],)
             varies = varies or type(each.value) is Symbol
             requires_grad = requires_grad or each.requires_grad
-        entry: Any = (primitive, operands, params, recording)
-        self.operations[len(self.nodes)] = entry
+        operation = self.operations[len(self.nodes)] = primitive, operands, params, recording
+        entry: Any = operation
 
         if not varies:
             value = np.asarray(primitive.forward(*[each.value for each in inputs], **params))
@@ -116,7 +118,7 @@ class Trace:
             if primitive.layout:
                 symbol = _result(signature, params)
             else:  # its code and its settings are no part of the program
-                symbol = self._call(entry)
+                symbol = self._call(operation)
                 entry = (
                     primitive.name,
                     list(map(bool, primitive.rules)),

@@ -54,7 +54,9 @@ def scan(
     if backend is None or mode.tracer:  # within a compiled step, the loop is traced in full
         outputs, final = unroll(body, inputs, initial, run, all_steps(inputs, run))
     else:
-        outputs, final = compiled_scan(step, body, inputs, initial, run, backend)
+        outputs, final = compiled_scan(
+            (step, flat.xs, flat.state), body, inputs, initial, run, backend
+        )
     return rebuild(flat.output, outputs), rebuild(state, final)
 
 

@@ -20,7 +20,9 @@ Series = dict[int, Node]  # one tensor of the step, at each step
 class Loop:
     """What the graph holds of one run: only the nodes that the root was computed from."""
 
-    def __init__(self, run: Run, steps: dict[int, list[Node]], starts: list[Node]) -> None:
+    def __init__(
+        self, run: Run, steps: dict[int, list[Node]], starts: list[Node], by_serial: dict[int, Node]
+    ) -> None:
         self.run = run
         self.steps = steps  # in the order in which they ran, with the nodes of inner runs
         self.step_of = {node: step for step, nodes in steps.items() for node in nodes}
@@ -28,10 +30,10 @@ class Loop:
         self.initial = {node.params["state"]: node for node in starts}
         self.carries: dict[tuple[str, int], Node] = {}
         if run.state_names:
-            self._read_states()
+            self._read_states(by_serial)
         else:
             self._infer_initial(self._infer_states())
-        self._complete_states()
+            self._complete_states()
         self.states = {name: series for name, series in self.states.items() if series}
 
     def where_real(self, step: int, real: np.ndarray, padded: Any) -> np.ndarray:
@@ -57,17 +59,18 @@ class Loop:
     def _own(self, step: int) -> list[Node]:
         return [node for node in self.steps[step] if node.scope.run is self.run]
 
-    def _read_states(self) -> None:
-        """A scan marks its states: each is the input of a `carry`."""
+    def _read_states(self, by_serial: dict[int, Node]) -> None:
+        """A scan notes its states, and hands each on through a `carry`."""
         for step in self.steps:
             for node in self._own(step):
                 if node.primitive is ops.CARRY and node.inputs:
-                    name, state = node.params["state"], node.inputs[0]
-                    self.carries[name, step] = node
-                    state = state.inputs[1] if is_padding(state) else state
-                    # One that is only handed on needs a node apart from the step before's.
-                    is_new = self.step_of.get(state) == step and not is_padding(state)
-                    self.states[name][step] = state if is_new else node
+                    self.carries[node.params["state"], step] = node
+            for name, serial in zip(self.run.state_names, self.run.states.get(step, ())):
+                state = by_serial.get(serial)
+                if state and self.step_of.get(state) == step and not is_padding(state):
+                    self.states[name][step] = state
+                elif (name, step) in self.carries:  # it is only handed on, and needs its own node
+                    self.states[name][step] = self.carries[name, step]
 
     def _infer_states(self) -> dict[Node, str]:
         """In a hand-written loop a state is what a later step reads, a running loss aside.
@@ -116,20 +119,13 @@ class Loop:
 
     def _complete_states(self) -> None:
         """Find the states that nothing reads as states, such as those of the last step."""
-        for name, series in self.states.items():
-            role, maker = None, None
-            if series:
-                step, node = next(reversed(series.items()))
-                role, maker = self._roles(step).get(node), _maker(node)
+        for series in self.states.values():
+            step, latest = next(reversed(series.items()))
+            role = self._roles(step)[latest]
             for step in [step for step in self.steps if step not in series]:
-                roles = self._roles(step)
-                found = [node for node in roles if roles[node] == role]
-                alike = [node for node in self.steps[step] if maker in (None, _maker(node))]
-                found = found or [node for node in alike if node.name == name.partition(" (")[0]]
-                if not found and len(self.steps) == 1 and name == self.run.state_names[0]:
-                    shape = self.initial[name].value.shape if name in self.initial else None
-                    found = [n for n in roles if n.value.shape == shape and not is_padding(n)]
-                if found:
+                alike = [node for node, its in self._roles(step).items() if its == role]
+                named = [x for x in self.steps[step] if latest.name and x.name == latest.name]
+                if found := alike or [node for node in named if _maker(node) == _maker(latest)]:
                     series[step] = found[-1]
 
     def _infer_initial(self, names: dict[Node, str]) -> None:
@@ -157,7 +153,7 @@ class Loop:
         return roles
 
 
-def find_loops(order: list[Node]) -> list[Loop]:
+def find_loops(order: list[Node], by_serial: dict[int, Node]) -> list[Loop]:
     """The runs that have a step among these nodes, in the order in which they began."""
     steps: dict[Run, dict[int, list[Node]]] = {}
     starts: dict[Run, list[Node]] = {}
@@ -167,7 +163,7 @@ def find_loops(order: list[Node]) -> list[Loop]:
                 steps.setdefault(run, {}).setdefault(step, []).append(node)
             elif node.primitive is ops.CARRY:
                 starts.setdefault(run, []).append(node)
-    return [Loop(run, steps[run], starts.get(run, [])) for run in steps]
+    return [Loop(run, steps[run], starts.get(run, []), by_serial) for run in steps]
 
 
 def _maker(node: Node) -> tuple[int | None, ...]:

@@ -52,7 +52,8 @@ class Recording:
 
     @cached_property
     def loops(self) -> list[Loop]:
-        return find_loops(self.order)
+        originals = self.copies or {node: node for node in self.order}
+        return find_loops(self.order, {old.serial: new for old, new in originals.items()})
 
     @cached_property
     def _gradients(self) -> dict[Node, np.ndarray]:

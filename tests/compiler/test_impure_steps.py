@@ -8,6 +8,8 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
+from minigrad.autograd import apply
+from minigrad.autograd.primitive import Layout, Primitive
 from tests.compiler.comparing import assert_same_scan, variable
 
 
@@ -224,3 +226,41 @@ def test_an_ordinary_mistake_in_a_step_gets_its_ordinary_error(data):
 
     with pytest.raises(ValueError, match=r"add of \(2, 3\) and \(2, 2\)"):
         mg.scan(step, *data, backend="numpy")
+
+
+@pytest.mark.parametrize("attempt", [lambda h: h.max().item(), lambda h: mg.rand(1).item()])
+def test_a_step_that_catches_the_refusal_is_refused_all_the_same(attempt, data):
+    def step(x, h):
+        try:
+            scale = attempt(h)
+        except Exception:
+            scale = 1.0
+        return h, x + h * scale
+
+    with refused("cannot"):
+        mg.scan(step, *data, backend="numpy")
+
+
+def test_a_step_that_asks_whether_its_state_requires_a_gradient(data):
+    with refused("requires_grad"):
+        mg.scan(lambda x, h: (h, x + (h / 2 if h.requires_grad else h)), *data, backend="numpy")
+
+
+def test_a_step_that_must_be_traced_throughout_says_why():
+    rng, log, xs = np.random.default_rng(0), [], mg.ones(20)
+    with pytest.warns(UserWarning, match="traced at every step.*Generator"):
+        mg.scan(lambda x, h: (h, h + x * (rng.random() < 2)), xs, 0.0, backend="numpy")
+    with pytest.warns(UserWarning, match="traced at every step.*changes something") as caught:
+        mg.scan(lambda x, h: (log.append(0) or h, h + x), xs, 0.0, backend="numpy")
+    assert (caught[0].filename, len(log)) == (__file__, 20)
+
+
+@pytest.mark.parametrize("params", [{"axis": -1}, {"dim": 0}, {"dim": 1}], ids=str)
+def test_a_new_primitive_whose_axes_cannot_be_shifted_stays_in_the_loop(params, rng):
+    def layout(x, **params):
+        (axis,) = params.values()
+        return Layout(x, ({each: each for each in range(len(x)) if each != axis % len(x)},))
+
+    roll = Primitive("roll", lambda x, **params: np.roll(x, 1, *params.values()), layout=layout)
+    xs, h = variable(rng, 3, 3, 3), variable(rng, 3, 3)
+    assert_same_scan(lambda x, h: (h, h + apply(roll, x, **params)), xs, h, "numpy")

@@ -386,7 +386,6 @@ def test_a_draw_that_matters_only_on_a_later_call(name):
         total(step)
 
 
-@pytest.mark.xfail(reason="scan shows the compiler the step, and not its arguments", strict=True)
 @pytest.mark.parametrize("where", ["state", "xs"])
 def test_a_method_of_a_named_tuple_that_the_step_is_given(where):
     tick = counter()

@@ -4,23 +4,13 @@ import pytest
 
 from tests.compiler.random_cells import EdgeCell, RandomCell
 
-MIXED_UP = pytest.mark.xfail(
-    reason="history takes another tensor for a state that nothing reads",
-    raises=ValueError,
-    strict=True,
-)
 
-
-def seeds(numbers, mixed_up):
-    return [pytest.param(n, marks=[MIXED_UP] * (n in mixed_up)) for n in numbers]
-
-
-@pytest.mark.parametrize("seed", seeds(range(120), {80, 85, 106}))
+@pytest.mark.parametrize("seed", range(120))
 def test_any_cell_on_numpy(seed):
     RandomCell(seed, wild=True).check("numpy")
 
 
-@pytest.mark.parametrize("seed", seeds(range(1000, 1016), {1001, 1004}))
+@pytest.mark.parametrize("seed", range(1000, 1016))
 def test_cells_whose_rows_never_mix_run_native(seed, c_compiler):
     RandomCell(seed, wild=False).check("native")
 

@@ -249,3 +249,23 @@ def test_two_cells_that_tick_at_different_rates_each_keep_their_own_series():
     np.testing.assert_array_equal(run.values["h (2)"], hs)
     assert np.isnan(run.values["h"][1::2]).all() and np.isnan(run.values["z"][1::2]).all()
     assert np.isfinite(run.values["z (2)"]).all()
+
+
+def test_a_state_that_nothing_reads_is_never_taken_for_another(scan):
+    def step(x, s):
+        return s[2], (s[0] + x, x * 0 + 1, x * 0)
+
+    ys, last = scan(step, mg.ones(3, 1, requires_grad=True), (mg.zeros(1),) * 3)
+    (run,) = mg.history(ys.sum() + sum(last).sum())
+    np.testing.assert_array_equal(run.values["state1"].ravel(), [np.nan, np.nan, 1])
+    np.testing.assert_array_equal(run.values["state2"].ravel(), [0, 0, 0])
+
+
+def test_the_last_state_of_an_inner_run_is_found_though_only_its_outputs_are_used(scan):
+    def step(row, total):
+        ys, _ = mg.scan(lambda x, h: (h + x,) * 2, row, total)
+        return ys, ys[-1]
+
+    ys, _ = scan(step, mg.ones(2, 3, requires_grad=True), 0.0)
+    _, *inner = mg.history(ys.sum())
+    assert [run.values["h"].tolist() for run in inner] == [[1, 2, 3], [4, 5, 6]]
