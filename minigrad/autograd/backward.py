@@ -26,14 +26,18 @@ _accumulating = threading.Lock()  # two threads may add to one `.grad`
 
 
 def sweep(
-    order: list[Node], seeds: Gradients, targets: Collection[Node], create_graph: bool = False
+    order: list[Node],
+    seeds: Gradients,
+    targets: Collection[Node],
+    create_graph: bool = False,
+    wanted: Container[Node] | None = None,
 ) -> Gradients:
     """Send gradients back from `seeds` through the nodes in `order`, to the targets they reach.
 
     Gradients are arrays, which may share memory. With `create_graph` they are tensors, so the
     sweep is itself recorded and can be differentiated.
     """
-    wanted = reaching(targets, order)
+    wanted = wanted or reaching(targets, order)  # the nodes that are worth a gradient
     totals, found = dict(seeds), {}
     for node in reversed(order):  # so each node comes after everything that used it
         grad = totals.pop(node, None)
@@ -53,8 +57,7 @@ def reaching(targets: Iterable[Node], order: list[Node]) -> set[Node]:
     """The targets, and every node through which a gradient can reach one."""
     wanted = set(targets)
     for node in order:
-        has_gradient = node.requires_grad or node.value.dtype.kind not in DISCRETE
-        if has_gradient and not wanted.isdisjoint(node.inputs):
+        if not wanted.isdisjoint(node.inputs) and node.value.dtype.kind not in DISCRETE:
             wanted.add(node)
     return wanted
 
@@ -119,14 +122,14 @@ def backward(output: Tensor, grad: ArrayLike | None = None) -> None:
             "backward() found no graph: this tensor was computed under no_grad, from a gradient "
             "taken without create_graph=True, or from nothing that has requires_grad=True."
         )
-    order = topological(root)
+    order = [node for node in topological(root) if node.requires_grad]
     tensors: dict[Node, Tensor | None] = {}  # None for a tensor that no one has any more
     if retained:
         tensors = {node: retained.get(node) for node in order if node in retained}
     for node in order:
-        if isinstance(node, Version) and node.requires_grad:  # a leaf, which knows its tensor
+        if isinstance(node, Version):  # a leaf, which knows its tensor
             tensors[node] = node.lineage.tensor()
-    found = sweep(order, {root: seed}, tensors.keys())
+    found = sweep(order, {root: seed}, tensors.keys(), wanted=set(order))
     refuse_stale(found)
     with _accumulating:
         for node, share in found.items():

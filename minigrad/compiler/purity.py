@@ -15,7 +15,6 @@ import dis
 import functools
 import inspect
 import operator
-import reprlib
 import types
 from collections.abc import Mapping, Set
 from typing import Any, NamedTuple
@@ -73,22 +72,22 @@ class Snapshot:
         self._namespaces: list[tuple[Mapping[str, Any], set[str]]] = []  # with the names followed
         self._seen: set[int] = set()
         self._bytes, self._visiting = 0, step
+        self._before: list[Any] | None = []
         self.doubt = "changes something that it can reach"  # why it may not hold
         try:
             self._walk()
-            if self._names:  # or else there is no code but minigrad's, which changes none of them
-                self._changeable += [
-                    x for x, _ in self._namespaces if not _is_trusted(x.get("__name__"))
-                ]
-            self._before: list[Any] | None = list(map(_contents, self._changeable))
         except _Hidden:
-            self.doubt = f"can reach {reprlib.repr(self._visiting)}, which cannot be watched"
-            self._before = None
+            name = getattr(self._visiting, "__qualname__", type(self._visiting).__name__)
+            self._before, self.doubt = None, f"can reach {name}, which cannot be watched"
+            return
+        if self._names:  # or else there is no code but minigrad's, which changes nothing
+            spaces = (namespace for namespace, _ in self._namespaces)
+            self._changeable += [x for x in spaces if not _is_trusted(x.get("__name__"))]
+            self._before = list(map(_contents, self._changeable))
 
     def still_holds(self) -> bool:
-        if self._before is None:
-            return False
-        return all(map(_are_same, self._before, map(_contents, self._changeable)))
+        now = map(_contents, self._changeable)
+        return self._before is not None and all(map(_are_same, self._before, now))
 
     def has(self, value: object) -> bool:
         """Whether something was there before the step ran, or else cannot change."""
@@ -101,14 +100,14 @@ class Snapshot:
                 seen.add(id(value))
                 self._visiting = value
                 self._visit(value)
+                if len(self._reached) > MAX_OBJECTS or "grad" in self._names:
+                    raise _Hidden
             if count == len(self._reached) and self._names:
                 takes_all = not self._names.isdisjoint(FINDS_ATTRIBUTES)
                 for namespace, followed in self._namespaces:
                     self._follow(namespace, self._names, followed)
                     if takes_all and not _is_trusted(namespace.get("__name__")):
                         self._follow(namespace, {x for x in namespace if x[:2] != "__"}, followed)
-            if len(self._reached) > MAX_OBJECTS or "grad" in self._names:
-                raise _Hidden
 
     def _watch(self, namespace: Mapping[str, Any], always: Set[str] = frozenset()) -> None:
         """Follow these entries now, and later each one that some code turns out to name."""
@@ -124,7 +123,7 @@ class Snapshot:
     def _follow(self, namespace: Mapping[str, Any], names: Set[str], followed: set[str]) -> None:
         new = (namespace.keys() & names) - followed
         followed |= new
-        self._reached += [namespace[name] for name in new]
+        self._reached += [namespace[x] for x in new if type(namespace[x]) not in UNCHANGING]
 
     def _visit(self, value: Any) -> None:
         if isinstance(value, Tensor) and not hasattr(value, "__dict__"):
@@ -167,12 +166,10 @@ class Snapshot:
 
     def _visit_compiled_function(self, function: Any) -> None:
         owner, name = getattr(function, "__self__", None), function.__name__
-        is_trusted = vars(np).get(name) is function or _is_trusted(
-            getattr(function, "__module__", "")
-        )
+        module = "numpy" if vars(np).get(name) is function else getattr(function, "__module__", "")
         if not isinstance(owner, types.NoneType | types.ModuleType):  # a method, as `log.append` is
             self._reached.append(owner)
-        elif name in UNTRUSTED or not is_trusted:
+        elif name in UNTRUSTED or not _is_trusted(module):
             raise _Hidden
 
     def _visit_instance(self, value: Any) -> None:

@@ -76,10 +76,8 @@ class Cell(Module):
             expected = [each.shape if batched else each.shape[1:] for each in leaves(start)]
             given = given_state(self, self.state_names, state, expected, x.dtype)
             start = rebuild(start, given if batched else [each[None] for each in given])
-        own_masks, since = (
-            masks.continued(self, state) or masks.inner_masks(id(self)),
-            next_serial(),
-        )
+        own_masks = masks.continued(self, state) or masks.inner_masks(id(self))
+        since = next_serial()
         end = own_masks.step(super().__call__, x if batched else x[None], start)  # type: ignore[misc]
         end = checked_state(self, end, start)
         if not batched:
