@@ -43,14 +43,17 @@ def test_an_interrupt_leaves_nothing_set(name, rng):
         due.clear()
         raise KeyboardInterrupt
 
+    def work_until_interrupted(delay):
+        due.append(True)
+        signal.setitimer(signal.ITIMER_REAL, delay)
+        while due:
+            work()
+
     before = signal.signal(signal.SIGALRM, interrupt)
     try:
         for delay in rng.uniform(1e-6, 1e-3, 600):
             try:
-                due.append(True)
-                signal.setitimer(signal.ITIMER_REAL, delay)
-                while due:
-                    work()
+                work_until_interrupted(delay)
             except KeyboardInterrupt as error:
                 kept.append(error)  # with its frames, as a notebook keeps the last one
             node = (mg.ones(1, requires_grad=True) + mg.rand(1)).node
