@@ -15,6 +15,7 @@ from ..autograd.primitive import Primitive
 from .execute import Arrays
 from .ir import Level, Loop, Var, Vars, constant, operation, operations_behind
 from .schedule import Schedule, schedule
+from .simplify import merge_repeats
 
 SMALL = 1 << 11  # numbers
 
@@ -38,11 +39,10 @@ def _suited_to_numpy(loop: Loop) -> Loop:
             return None
         is_fixed = [loop.levels[x] == Level.FIXED for x in old.inputs]
         if old.primitive is ops.sigmoid:
-            one, power = (
-                constant(1, old.dtype),
-                operation(ops.exp, operation(ops.negative, *inputs)),
-            )
-            return operation(ops.divide, one, operation(ops.add, power, one))
+            (x,) = inputs
+            if x.primitive is ops.INDEX and len(x.inputs) == 1 and x.inputs[0].size <= 4 * SMALL:
+                return replace(x, inputs=(_sigmoid(x.inputs[0]),))  # all the gates at once
+            return _sigmoid(x)
         if old.primitive is ops.MATMUL and is_fixed[1] and len(old.shape) == 2:
             return operation(DOT, inputs[0], operation(CONTIGUOUS, inputs[1]))
         if old.primitive.elementwise:  # broadcasting a bias is slow to start
@@ -55,7 +55,12 @@ def _suited_to_numpy(loop: Loop) -> Loop:
             return replace(old, inputs=tuple(spread))
         return None
 
-    return loop.rewritten(rule)
+    return merge_repeats(loop.rewritten(rule))
+
+
+def _sigmoid(x: Var) -> Var:
+    one, power = constant(1, x.dtype), operation(ops.exp, operation(ops.negative, x))
+    return operation(ops.divide, one, operation(ops.add, power, one))
 
 
 def _prefers_outside(var: Var) -> bool:

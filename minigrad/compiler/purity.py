@@ -250,14 +250,14 @@ def _users_classes(kind: type) -> list[type]:
 
 
 @functools.lru_cache(1024)
-def _used_unnamed(kind: type) -> frozenset[str]:
+def _used_unnamed(kind: type) -> set[str]:
     """The attributes that Python, or the code of a trusted base class, may use on an instance."""
     names = set(SPECIAL)
     for base in kind.__mro__:
         for name, member in vars(base).items() if _is_trusted(base.__module__) else ():
             if inspect.isfunction(function := getattr(member, "fget", member)):
                 names |= {name, *_names_in(inspect.unwrap(function).__code__)[0]}
-    return frozenset(names - CONSTRUCTORS - {"__repr__", "__getstate__", "__setstate__"})
+    return names - CONSTRUCTORS - {"__repr__", "__getstate__", "__setstate__"}
 
 
 @functools.lru_cache(1024)
