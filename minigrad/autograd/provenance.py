@@ -23,6 +23,11 @@ class Call:
     attribute: str | None = None  # what the module that holds this one calls it
     module: int | None = None  # its identity, which is the same at every call
 
+    @property
+    def is_padding(self) -> bool:
+        """Whether it is of the function with which `scan` skips padded rows."""
+        return self.name == "padding" and self.module is None
+
 
 @dataclass(frozen=True, eq=False)
 class Run:

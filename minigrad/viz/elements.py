@@ -31,8 +31,7 @@ def has_effect(node: Node, *effects: Effect) -> bool:
 def is_padding(node: Node) -> bool:
     """Whether this is `where(real, value, otherwise)`, with which `scan` skips padded rows."""
     function = node.scope.function
-    in_padding = function is not None and function.name == "padding"
-    return in_padding and operation(node) is ops.WHERE
+    return function is not None and function.is_padding and operation(node) is ops.WHERE
 
 
 def is_copy(node: Node) -> bool:

@@ -94,7 +94,7 @@ class Operations:
 
     def _call(self, node: Node) -> object:
         function = node.scope.function
-        if function and function.name != "padding" and node.inputs:
+        if function and not function.is_padding and node.inputs:
             return function, self.home(node)
         return None
 

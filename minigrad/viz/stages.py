@@ -138,7 +138,7 @@ class Stages:
             if node in self.in_cell or node in self.weights or node not in relevant:
                 continue
             call = next((c for c in node.scope.modules if c not in opened), node.scope.function)
-            if call and call.name == "padding":
+            if call and call.is_padding:
                 call = None
             stage: Stage | None
             if not node.inputs:

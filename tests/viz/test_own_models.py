@@ -174,3 +174,14 @@ def test_a_users_primitive_is_drawn_alike_whatever_its_name(name):
     for source, expected in zip(sources(name), sources("Q" * len(name))):
         assert source.count("->") == expected.count("->")
         assert source.count(f"{name}(") >= expected.count(f"{'Q' * len(name)}(")
+
+
+def test_a_module_called_padding_is_drawn_like_any_other():
+    def source(name):
+        mg.manual_seed(0)
+        head = type(name, (nn.Module,), {"forward": lambda self, x: mg.tanh(x) * 2})()
+        _, h = nn.RNN(2, 3)(mg.randn(3, 1, 2))
+        return mg.draw(head(h).sum()).digraph.source
+
+    mine, other = source("padding"), source("pudding")
+    assert mine.count("padding") == other.count("pudding") > 0
