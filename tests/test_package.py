@@ -22,6 +22,7 @@ LEVELS = [
     {"recurrence"},
     {"nn"},
     {"optim", "serialization"},
+    {"runs"},
     {"viz"},
     {"__init__"},
     {"__main__"},

@@ -11,7 +11,7 @@ drawing, picture     `draw`, with its `choices`; running Graphviz, and saving
 """
 
 from .drawing import draw
-from .histories import RunHistory, history
-from .picture import Picture
+from .plots import RunHistory, history
+from .render.picture import Picture
 
 __all__ = ["Picture", "RunHistory", "draw", "history"]

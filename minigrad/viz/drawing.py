@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Literal, get_args
 
 from ..autograd.tensor import Tensor
-from .choices import Steps
-from .ops_view import ops_view
-from .picture import Picture
-from .recording import Recording
-from .steps_view import steps_view
+from ..runs.recording import Recording
+from .model.choices import Steps
+from .render.picture import Picture
+from .views.ops import ops_view
+from .views.steps import steps_view
 
 View = Literal["auto", "steps", "ops", "folded"]
 VIEWS = get_args(View)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .recording import norm
+from ..autograd.tensor import Tensor
+from ..runs.arrays import RunArrays
+from ..runs.recording import Recording, norm
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,21 +21,38 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 DASHES = ("-", "--", ":", "-.")  # one for each tensor of a run
 
 
-class Run(Protocol):
-    """What the plots read of a run's history."""
+def history(loss: Tensor) -> list[RunHistory]:
+    """One `RunHistory` for each scan or `timestep` loop behind `loss`, in forward order.
 
-    name: str
-    state_names: tuple[str, ...]
-    steps: list[int]
-    lengths: np.ndarray | None
+    A tensor that is not a scalar gives values but no gradients. No `.grad` changes.
+    """
+    recording = Recording(loss, "history")
+    if not recording.loops:
+        raise ValueError(
+            "history found no time steps behind this tensor. Compute it outside no_grad, with a "
+            "recurrent layer, mg.scan, or a loop whose body is under `with mg.timestep(t):`."
+        )
+    return [RunHistory(recording, loop) for loop in recording.loops]
 
-    @property
-    def values(self) -> dict[str, np.ndarray]: ...
-    @property
-    def grads(self) -> dict[str, np.ndarray]: ...
+
+class RunHistory(RunArrays):
+    """A run's arrays through time, and plots of them."""
+
+    def plot_gradients(
+        self, *names: str, ax: Axes | None = None, label: str | None = None
+    ) -> Figure:
+        """Plot gradient norms against time on a log axis; by default, those of the states.
+
+        Pass one `ax` to several runs to compare them. `label` replaces the run's name.
+        """
+        return gradients(self, names, ax, label)
+
+    def plot_gates(self, *names: str, row: int = 0, ax: Axes | None = None) -> Figure:
+        """Heat maps, unit by step, for one row of the batch; by default, of the named tensors."""
+        return gates(self, names, row, ax)
 
 
-def gradients(run: Run, names: Sequence[str], ax: Axes | None, label: str | None) -> Figure:
+def gradients(run: RunArrays, names: Sequence[str], ax: Axes | None, label: str | None) -> Figure:
     """Gradient norms against time. Norms with no place on a log axis are marks on its edges."""
     states = [name for name in run.state_names if name in run.grads]
     names = _some(names or states or list(run.grads))
@@ -71,7 +90,7 @@ def gradients(run: Run, names: Sequence[str], ax: Axes | None, label: str | None
     return _figure(ax)
 
 
-def gates(run: Run, names: Sequence[str], row: int, ax: Axes | None) -> Figure:
+def gates(run: RunArrays, names: Sequence[str], row: int, ax: Axes | None) -> Figure:
     """One heat map for each name. Values within [0, 1] get that scale; others one centred on 0."""
     others = [name for name in run.values if name not in run.state_names]
     names = _some(names or others or list(run.values))
@@ -120,7 +139,7 @@ def _some(names: Sequence[str]) -> Sequence[str]:
     return names
 
 
-def _units_by_step(run: Run, name: str, row: int) -> np.ndarray:
+def _units_by_step(run: RunArrays, name: str, row: int) -> np.ndarray:
     values = run.values[name].astype(np.float64)
     rows = values.shape[1] if values.ndim > 2 else 1
     if not (isinstance(row, int | np.integer) and -rows <= row < rows):

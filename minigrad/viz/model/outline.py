@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..autograd import ops
-from ..autograd.graph import Node
+from ...autograd import ops
+from ...autograd.graph import Node
+from ...runs.elements import Labels, compact, distinct, is_move, moved, operands
+from ...runs.loops import Loop
+from ...runs.timeline import MIXED, TIMELESS, Timeline
 from .choices import check_size, spans
-from .elements import Labels, compact, distinct, is_move, moved, operands
-from .loops import Loop
 from .stages import Stage, Stages
-from .timeline import MIXED, TIMELESS, Timeline
 
 
 @dataclass(eq=False)

@@ -1,10 +1,10 @@
-"""`history`: every state, gate and gradient of a run, as arrays through time."""
+"""Every state, gate and gradient of a run, as arrays through time."""
 
 from __future__ import annotations
 
 import operator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,27 +12,8 @@ from ..autograd.backward import Gradients, pull_back, reaching, sweep
 from ..autograd.graph import Node
 from ..autograd.tensor import Tensor
 from ..autograd.versions import owner
-from . import plots
 from .loops import Loop
 from .recording import Recording
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-
-def history(loss: Tensor) -> list[RunHistory]:
-    """One `RunHistory` for each scan or `timestep` loop behind `loss`, in forward order.
-
-    A tensor that is not a scalar gives values but no gradients. No `.grad` changes.
-    """
-    recording = Recording(loss, "history")
-    if not recording.loops:
-        raise ValueError(
-            "history found no time steps behind this tensor. Compute it outside no_grad, with a "
-            "recurrent layer, mg.scan, or a loop whose body is under `with mg.timestep(t):`."
-        )
-    return [RunHistory(recording, loop) for loop in recording.loops]
 
 
 class ByName(dict[str, np.ndarray]):
@@ -46,7 +27,7 @@ class ByName(dict[str, np.ndarray]):
         )
 
 
-class RunHistory:
+class RunArrays:
     """One layer and direction. Arrays are indexed by position in the input sequence, from 0."""
 
     def __init__(self, recording: Recording, loop: Loop) -> None:
@@ -57,6 +38,17 @@ class RunHistory:
         self.lengths = None if loop.run.lengths is None else loop.run.lengths.copy()
         self.state_names = tuple(loop.states)
         self.steps = sorted(loop.steps)  # those that the loss was computed from
+
+    @property
+    def batch_axis(self) -> int | None:
+        """The batch's axis in a step's arrays: 0, or 1 for columns as in `W @ h`, or None."""
+        return 0 if next(iter(self.values.values())).ndim > 2 else None
+
+    @property
+    def real(self) -> np.ndarray | None:
+        """(time, batch): False where a row is padding. None if there are no `lengths`."""
+        steps = np.arange(self.steps[-1] + 1)
+        return None if self.lengths is None else steps[:, None] < self.lengths
 
     def __repr__(self) -> str:
         return f"<run {self.name!r}: {len(self.steps)} step(s) of {', '.join(self._series)}>"
@@ -185,19 +177,6 @@ class RunHistory:
         for step in list(shares):
             result[step] = _sum_at(versions, outside, shares.pop(step))
         return result
-
-    def plot_gradients(
-        self, *names: str, ax: Axes | None = None, label: str | None = None
-    ) -> Figure:
-        """Plot gradient norms against time on a log axis; by default, those of the states.
-
-        Pass one `ax` to several runs to compare them. `label` replaces the run's name.
-        """
-        return plots.gradients(self, names, ax, label)
-
-    def plot_gates(self, *names: str, row: int = 0, ax: Axes | None = None) -> Figure:
-        """Heat maps, unit by step, for one row of the batch; by default, of the named tensors."""
-        return plots.gates(self, names, row, ax)
 
     def _through_time(self, name: str, rows: dict[int, np.ndarray], missing: float) -> np.ndarray:
         shapes = {row.shape for row in rows.values()}

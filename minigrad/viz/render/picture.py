@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..files import write_atomically
-from .grid import Point
+from ...files import write_atomically
 
 if TYPE_CHECKING:
     from graphviz import Digraph
+
+Point = tuple[float, float]
 
 FORMATS = ("svg", "png", "pdf", "dot")
 

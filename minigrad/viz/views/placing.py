@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from .outline import Box, Outline, Row, is_cut
+from ..model.outline import Box, Outline, Row, is_cut
 
 Neighbours = dict[Box, list[Box]]
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..autograd import ops
-from ..autograd.graph import Node
-from ..autograd.provenance import Call
-from .elements import Labels, is_lookup, is_mask, is_move, operands, operation, underlying
-from .loops import Loop
-from .timeline import MIXED, Timeline
+from ...autograd import ops
+from ...autograd.graph import Node
+from ...autograd.provenance import Call
+from ...runs.elements import Labels, is_lookup, is_mask, is_move, operands, operation, underlying
+from ...runs.loops import Loop
+from ...runs.timeline import MIXED, Timeline
 
 
 @dataclass(eq=False)

@@ -9,15 +9,15 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from . import style
-from .choices import Steps, padding_notes, spans, titles
+from ...runs.recording import Recording
+from ..model.choices import Steps, padding_notes, spans, titles
+from ..model.labels import Label, Markup, text, width as text_width
+from ..model.operations import Edge, Operation, Operations
+from ..model.outline import Box, Row
+from ..render import style
+from ..render.picture import lay_out
 from .grid import Bundle, Grid, Point, Spot, Tip, arrow, dimensions, position, rounded
-from .operations import Edge, Operation, Operations
-from .outline import Box, Row
-from .picture import lay_out
 from .placing import arrange
-from .recording import Recording
-from .style import Label, Markup
 
 if TYPE_CHECKING:
     from graphviz import Digraph
@@ -49,7 +49,7 @@ def ops_view(recording: Recording, steps: Steps) -> Digraph:
     graph.attr(rankdir="LR" if len(labels) <= LONGEST_ROW else "BT", **SPACING)
     graph.attr("node", margin="0.08,0.04", width="0.6")
     for each, label in labels.items():
-        graph.node(each.name, f"<{label.markup(TITLE_SIZE)}>", **scale.attributes(label))
+        graph.node(each.name, style.box_text(label, TITLE_SIZE), **scale.attributes(label))
     graph.edges((source.name, target.name) for source, target in operations.edges)
     return graph
 
@@ -87,7 +87,7 @@ class _Blocks:
         if not first.place or not first.node:
             return ""
         loop, step = first.place
-        return f"<B>{style.text(loop.run.name)} · step {step}</B>"
+        return f"<B>{text(loop.run.name)} · step {step}</B>"
 
     def _is_hand_over(self, edge: Edge) -> bool:
         start, end = self.block_of[edge[0]], self.block_of[edge[1]]
@@ -126,7 +126,7 @@ class _Blocks:
                 top.edge("heading", name)  # which keeps the heading on the left
 
         for each in self.members[block]:
-            size = self.labels[each].size(TITLE_SIZE)
+            size = style.box_size(self.labels[each], TITLE_SIZE)
             sketch.node(each.name, style="rounded", **dimensions(*size))
             # The first and last steps get doors that they do not use, so that all steps look alike.
             if self.operations.is_handed_in(each):
@@ -180,9 +180,9 @@ class _Blocks:
                 for each in members:
                     label = self.labels[each]
                     (centre,) = self._on_page(block, [self.layouts[block].centres[each.name]])
-                    look = dimensions(*label.size(TITLE_SIZE)) | scale.attributes(label)
+                    look = dimensions(*style.box_size(label, TITLE_SIZE)) | scale.attributes(label)
                     part.node(
-                        each.name, f"<{label.markup(TITLE_SIZE)}>", pos=position(centre), **look
+                        each.name, style.box_text(label, TITLE_SIZE), pos=position(centre), **look
                     )
         for edge in self.operations.edges:
             look = HAND_OVER if self._is_hand_over(edge) else {}
@@ -198,7 +198,7 @@ class _Blocks:
 
 
 def _heading_width(heading: Markup) -> float:
-    return 1.1 * style.width(heading, TITLE_SIZE)  # bold letters are wider
+    return 1.1 * text_width(heading, TITLE_SIZE)  # bold letters are wider
 
 
 def _sort_into_blocks(operations: Operations) -> dict[Operation, Box]:

@@ -6,14 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from ..autograd.graph import Node
+from ...autograd.graph import Node
+from ...runs.elements import is_move, operation
+from ...runs.loops import Loop
+from ...runs.recording import Recording
 from .choices import count
-from .elements import is_move, operation
-from .loops import Loop
+from .labels import Label, shape_text, summary, symbol, text
 from .outline import Box, Outline, is_cut
-from .recording import Recording
 from .stages import Stage, origin
-from .style import Label, shape_text, summary, symbol, text
 
 
 class Captions:

@@ -9,11 +9,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..autograd.graph import Node
-from ..autograd.provenance import Scope
-from ..autograd.versions import owner
-from .elements import is_mask
-from .style import Markup, symbol
+from ...autograd.graph import Node
+from ...autograd.provenance import Scope
+from ...autograd.versions import owner
+from ...runs.elements import is_mask
+from .labels import Markup, symbol
 
 T = TypeVar("T")
 

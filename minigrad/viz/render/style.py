@@ -1,24 +1,17 @@
-"""How things look in every view: text, numbers, colours, the title and the legend."""
+"""How things look in every view: fonts, colours, the title and the legend."""
 
 from __future__ import annotations
 
-import html
 import math
-import re
-import unicodedata
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .recording import norm
+from ..model.labels import Label, Markup, norm_text, text, width
 
 if TYPE_CHECKING:
     from graphviz import Digraph
-
-Markup = str  # part of a Graphviz HTML label. Users' text enters only through `text`.
 
 FONT = "DejaVu Sans,Verdana,sans-serif"
 INK, FAINT, BACKWARD, FRAME = "#3f4650", "#6b7280", "#c2410c", "#f4f5f7"
@@ -35,80 +28,15 @@ TITLE_SIZE, DETAIL_SIZE = 15, 10
 ARROW_SIZE = "0.8"
 
 
-def text(plain: str) -> Markup:
-    """Text that Graphviz shows as typed. Characters that cannot be shown are spelt out."""
-    shown = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in plain)
-    return html.escape(shown.replace("\\", "\\\\")) if shown.strip() else "&#160;"
+def box_size(label: Label, size: int = TITLE_SIZE) -> tuple[float, float]:
+    """The width and height of a box for a label."""
+    widths = [width(label.title, size), *(width(line, DETAIL_SIZE) for line in label.lines)]
+    return max(44, *widths) + 14, 2 * size + 13 * len(label.lines)
 
 
-def symbol(name: str, subscript: object = None) -> Markup:
-    return text(name) + ("" if subscript is None else f"<SUB>{text(str(subscript))}</SUB>")
-
-
-def shape_text(shape: Sequence[int]) -> str:
-    """A vector's shape is in brackets, to tell it from a scalar's value."""
-    return f"({shape[0]},)" if len(shape) == 1 else "×".join(map(str, shape)) or "scalar"
-
-
-def summary(value: np.ndarray) -> str:
-    """A scalar's value, or an array's shape."""
-    return shape_text(value.shape) if value.ndim else f"{value.item():.4g}"
-
-
-def norm_text(size: float) -> str:
-    if math.isnan(size):
-        return "NaN"
-    return "0" if size == 0 else f"{size:.1e}"
-
-
-def width(markup: Markup, size: float) -> float:
-    """About how many points wide some text is, erring on the wide side."""
-
-    def ems(character: str) -> float:
-        is_wide = unicodedata.east_asian_width(character) in "WF"
-        if is_wide or character in "WMmw@%⋯✂①②③④⑤⑥⑦⑧⑨⑩":
-            return 1.0
-        if character in " .,:iljtfr()‖":
-            return 0.36
-        return 0.76 if character.isupper() or character in "+−=×⊙^" else 0.66
-
-    def plain(part: str) -> float:
-        return sum(map(ems, html.unescape(re.sub("<.*?>", "", part))))
-
-    subscripts = "".join(re.findall("<SUB>(.*?)</SUB>", markup))
-    return size * (plain(markup) - 0.15 * plain(subscripts))
-
-
-@dataclass(eq=False)
-class Label:
-    """What a box says. The gradient is worked out only if the picture is going to be drawn."""
-
-    title: Markup
-    details: Sequence[str] = ()
-    gradient: Callable[[], np.ndarray] | None = None
-    kind: str = "value"  # or a key of FILLS
-
-    @cached_property
-    def norm(self) -> float | None:
-        return norm(self.gradient()) if self.gradient else None
-
-    @cached_property
-    def lines(self) -> list[Markup]:
-        """The lines under the title. A scalar's gradient keeps its sign."""
-        lines = [text(detail) for detail in self.details]
-        if self.gradient and self.norm is not None:
-            gradient = self.gradient()
-            signed = not gradient.ndim and not math.isnan(self.norm)
-            lines.append(f"∇ {gradient:.4g}" if signed else f"‖∇‖ {norm_text(self.norm)}")
-        return lines
-
-    def size(self, size: int = TITLE_SIZE) -> tuple[float, float]:
-        """The width and height of a box for this label."""
-        widths = [width(self.title, size), *(width(line, DETAIL_SIZE) for line in self.lines)]
-        return max(44, *widths) + 14, 2 * size + 13 * len(self.lines)
-
-    def markup(self, size: int = TITLE_SIZE) -> Markup:
-        return table([sized(self.title, size), *(sized(each, DETAIL_SIZE) for each in self.lines)])
+def box_text(label: Label, size: int = TITLE_SIZE) -> str:
+    lines = [sized(label.title, size), *(sized(each, DETAIL_SIZE) for each in label.lines)]
+    return f"<{table(lines)}>"
 
 
 def sized(markup: Markup, size: int, colour: str | None = None) -> Markup:

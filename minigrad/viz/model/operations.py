@@ -6,18 +6,18 @@ import itertools
 from dataclasses import dataclass
 from functools import partial
 
-from ..autograd import ops
-from ..autograd.graph import Node
-from ..autograd.provenance import Scope
-from . import style
+from ...autograd import ops
+from ...autograd.graph import Node
+from ...autograd.provenance import Scope
+from ...runs.elements import Labels, distinct, is_move, moved, operands, operation, underlying
+from ...runs.loops import Loop
+from ...runs.recording import Recording
+from ...runs.timeline import Timeline
+from . import labels
 from .choices import Steps, check_size, count, shown_steps, spans
-from .elements import Labels, distinct, is_move, moved, operands, operation, underlying
 from .formulas import Formulas
-from .loops import Loop
+from .labels import Label, Markup
 from .names import leaf_symbols, nameless_kind, run_words
-from .recording import Recording
-from .style import Label, Markup
-from .timeline import Timeline
 
 Place = tuple[Loop, int] | None  # a step of a run, or outside all of them
 
@@ -211,18 +211,18 @@ class Operations:
         """What formulas call a value, if it has a name."""
         place = self.home(node)
         if node in self.states:
-            return style.symbol(*self.states[node][1:])
+            return labels.symbol(*self.states[node][1:])
         if node in self.starts:
-            return style.symbol(self.starts[node], "init")
+            return labels.symbol(self.starts[node], "init")
         if node in self.leaves:
             return self.leaves[node]
         if node.name:
-            return style.symbol(node.name, place[1] if place and node.inputs else None)
+            return labels.symbol(node.name, place[1] if place and node.inputs else None)
         if place and self._is_step_input(node):
-            return style.symbol(underlying(node.inputs[0]).name or "x", place[1])
+            return labels.symbol(underlying(node.inputs[0]).name or "x", place[1])
         if operation(node) is ops.STACK:
             return self._sequence_symbol(node)
-        return style.summary(node.value) if _is_number(node) else None
+        return labels.summary(node.value) if _is_number(node) else None
 
     def _sequence_symbol(self, stack: Node) -> Markup | None:
         """For a stack of one named tensor through the steps, its name and their range."""
@@ -232,7 +232,7 @@ class Operations:
         if first and last and first[0] is last[0] and first != last and len(names) == 1:
             words = run_words([Scope(run=loop.run) for loop in self.loops])
             subscript = ",".join([f"{first[1]}…{last[1]}", *words[self.loops.index(first[0])]])
-            return (name := names.pop()) and style.symbol(name, subscript)
+            return (name := names.pop()) and labels.symbol(name, subscript)
         return None
 
     def label(self, box: Operation) -> Label:
@@ -256,7 +256,7 @@ class Operations:
         is_shown = recording.shows_gradient(node) and kind in ("value", "weight")
         return Label(
             title or ("…" if node.inputs else "data"),
-            [style.summary(node.value)],
+            [labels.summary(node.value)],
             gradient if is_shown else None,
             kind,
         )

@@ -6,17 +6,17 @@ import itertools
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from ..autograd.graph import Node
-from . import style
-from .captions import Captions
-from .choices import Steps, padding_notes, shown_steps, titles
+from ...autograd.graph import Node
+from ...runs.recording import Recording
+from ...runs.timeline import Timeline
+from ..model.captions import Captions
+from ..model.choices import Steps, padding_notes, shown_steps, titles
+from ..model.labels import Label, Markup, text, width as text_width
+from ..model.names import leaf_symbols
+from ..model.outline import Box, End, Outline, Row, is_cut
+from ..render import style
 from .grid import LEFT, RIGHT, Bundle, Grid, Point, Spot, Tip, dimensions, position, spline
-from .names import leaf_symbols
-from .outline import Box, End, Outline, Row, is_cut
 from .placing import place
-from .recording import Recording
-from .style import Label, Markup
-from .timeline import Timeline
 
 if TYPE_CHECKING:
     from graphviz import Digraph
@@ -39,7 +39,7 @@ def steps_view(recording: Recording, steps: Steps, folded: bool) -> Digraph:
 
 
 def _widest(lines: list[Markup]) -> float:
-    return max((style.width(line, WEIGHT_SIZE) for line in lines), default=0)
+    return max((text_width(line, WEIGHT_SIZE) for line in lines), default=0)
 
 
 class _Painter:
@@ -93,8 +93,8 @@ class _Painter:
 
     def _measure(self, box: Box) -> Spot:
         labels, header = self.labels[box], self.headers[box]
-        width, height = map(max, zip(*(label.size() for label in labels)))
-        width = max(width, style.width(style.text(header or ""), 11) + 8)
+        width, height = map(max, zip(*(style.box_size(label) for label in labels)))
+        width = max(width, text_width(text(header or ""), 11) + 8)
         if box.row.loop or is_cut(box):
             height = max(height, (self.lane_height + MARGIN) * self._lanes(box) - MARGIN)
         margin = MARGIN if self._is_framed(box) else 0
@@ -192,7 +192,7 @@ class _Painter:
         spot, labels, header = self.spots[box], self.labels[box], self.headers[box]
         (x, y), width, height = self.grid.centre(spot), spot.width, 2 * spot.below
         if self._is_framed(box):
-            name = f"<{style.table([style.sized(style.text(header or ''), 11)], padding=4)}>"
+            name = f"<{style.table([style.sized(text(header or ''), 11)], padding=4)}>"
             centre = x, y + (spot.above - spot.below) / 2
             size = dimensions(width, spot.above + spot.below)
             look = {"fillcolor": style.FRAME, "color": style.BORDER, "labelloc": "t"}
@@ -203,7 +203,7 @@ class _Painter:
             attributes = dimensions(width, height) | self.scale.attributes(label)
             self.graph.node(
                 self._name(End(box, lane)),
-                f"<{label.markup()}>",
+                style.box_text(label),
                 pos=position(centre),
                 **attributes,
             )

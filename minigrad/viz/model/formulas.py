@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from ..autograd import ops
-from ..autograd.graph import Node
-from .elements import is_copy, is_lookup, is_move, operands, operation
-from .style import Markup, text, width
+from ...autograd import ops
+from ...autograd.graph import Node
+from ...runs.elements import is_copy, is_lookup, is_move, operands, operation
+from .labels import Markup, text, width
 
 ATOM = 4  # the strength of what never needs brackets
 LONGEST_OPERAND = 5.6  # in ems

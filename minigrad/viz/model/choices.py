@@ -7,8 +7,8 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import SupportsIndex
 
-from .loops import Loop
-from .style import Markup, text
+from ...runs.loops import Loop
+from .labels import Markup, text
 
 MAX_BOXES = 1000
 

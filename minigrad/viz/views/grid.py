@@ -15,7 +15,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-Point = tuple[float, float]
+from ..render.picture import Point
 
 LEFT, RIGHT = -1, 1
 ABOVE_BOX, BELOW_BOX, BESIDE_BOX = 14, 34, 15  # from a box to the nearest arrow that passes it

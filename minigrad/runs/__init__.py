@@ -1,0 +1,1 @@
+"""Reading a recorded graph as runs through time. It knows no cell, and draws nothing."""
