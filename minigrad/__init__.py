@@ -27,6 +27,7 @@ from .autograd.ops.shapes import *
 from .autograd.tensor import Tensor as Tensor
 from .nn.truncation import truncated as truncated
 from .recurrence import scan as scan, timestep as timestep
+from .runs.nonfinite import explain_nan as explain_nan
 from .serialization import load as load, save as save
 from .viz import Picture as Picture, draw as draw, history as history
 

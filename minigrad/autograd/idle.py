@@ -7,6 +7,7 @@ state, though, so an endless loop would fill the memory. Its record is cut, far 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Final
 
 from .graph import Node
@@ -17,7 +18,7 @@ from .provenance import here
 from .versions import Version
 
 # What one chain of idle nodes may hold. The two limits share one budget.
-MAX_OPERATIONS = 50_000  # outside time steps
+MAX_OPERATIONS = 50_000  # outside scans and `timestep`
 MAX_BYTES = 1 << 30
 NODE_BYTES = 500  # of a node itself, without its values
 
@@ -27,6 +28,7 @@ class Idle(Node):
     budget_used: Final[float] = 0.0  # by the costliest chain that ends here; 1 is all of it
     is_cut: Final[bool] = False  # it let go of its inputs because the budget ran out
     is_unrecorded: Final[bool] = False  # it has a gradient, but no graph for that was recorded
+    came_from: Final[tuple[int, ...]] = ()  # if it kept no inputs, the serials of some ancestors
 
 
 class PartOfWeight(Idle):
@@ -52,17 +54,28 @@ def idle_node(
     is_kept = recording and (scope.step is not None or _is_worth_keeping(primitive, inputs, value))
     size = sum(each.nbytes for each in value) if value.dtype.kind == "O" else value.nbytes
     used += (size + NODE_BYTES) / MAX_BYTES
-    if scope.step is None:
+    if (scope.run.outer if scope.run and scope.run.is_call else scope).step is None:
         used += 1 / MAX_OPERATIONS
     is_view = not recording and primitive.effect is Effect.VIEWS and len(inputs) == 1
     kind = PartOfWeight if is_view and isinstance(inputs[0], (Version, PartOfWeight)) else Idle
     is_cut = is_kept and used > 1
+    came_from = _ancestors(inputs) if recording and not is_kept else ()
     if is_cut or not is_kept:
         inputs, used = (), 0.0
-    requires_grad, name = False, None
-    return kind(
-        value, primitive, inputs, params, requires_grad, scope, name, used, is_cut, is_unrecorded
-    )
+    requires_grad, name, facts = False, None, (used, is_cut, is_unrecorded, came_from)
+    return kind(value, primitive, inputs, params, requires_grad, scope, name, *facts)
+
+
+def _ancestors(inputs: tuple[Node, ...]) -> tuple[int, ...]:
+    """Numbers hold no graph alive, yet let a picture show where a fed-back `argmax` came from."""
+    serials: list[int] = []
+    while inputs and len(serials) < 16:
+        node = max(inputs, key=attrgetter("serial"))
+        if isinstance(node, Idle) and node.came_from:
+            return node.came_from
+        serials += [node.serial] if node.inputs else []
+        inputs = node.inputs
+    return tuple(serials)
 
 
 def _is_worth_keeping(primitive: Primitive, inputs: tuple[Node, ...], value: Any) -> bool:

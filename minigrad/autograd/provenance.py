@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import threading
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -31,15 +32,21 @@ class Call:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """One pass along a sequence: a `scan`, or a hand-written loop under `timestep`."""
+    """Some steps along a sequence: a `scan`, one call of a cell, or one block under `timestep`.
+
+    Those that go on from each other are joined only when someone looks; see runs/joining.py.
+    """
 
     name: str
     outer: Scope  # where the loop itself stands
-    state_names: tuple[str, ...] = ()  # empty for a hand-written loop
+    state_names: tuple[str, ...] = ()  # empty under `timestep`
     reverse: bool = False
     lengths: np.ndarray | None = None
-    # The serials of the states that each step made, for those whose `carry` nothing reads.
-    states: dict[int, list[int]] = field(default_factory=dict)
+    cell: weakref.ref[Any] | None = None  # if a later call of this cell may go on from it
+    is_call: bool = False  # of a cell by itself
+    input_layout: Any = 0  # arranged like `xs`, with each tensor's number in its place
+    # For each step, the serials of the states that it made, and then of its inputs.
+    serials: dict[int, list[int]] = field(default_factory=dict)
 
 
 class Scope(NamedTuple):

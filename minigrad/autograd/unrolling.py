@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from .graph import Node
 from .mode import mode
-from .ops import CARRY, INDEX, stack
+from .nested import leaves, rebuild
+from .ops import CARRY, INDEX, identity, stack
 from .provenance import Run, Scope, here
-from .tensor import Tensor, apply
+from .tensor import Tensor, apply, as_tensor
 
 Tensors = list[Tensor]
 Body = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]  # (x, state) -> (y, state), all flat
@@ -28,10 +30,12 @@ def unroll(
             state = _hand_over(state, run.state_names)
         for t in steps:
             here.scope = Scope(run.outer.modules, run, t)
-            ys, state = body([apply(INDEX, x, key=(t,)) for x in xs], state)
+            inputs = [apply(INDEX, x, key=(t,)) for x in xs]
+            ys, state = body(inputs, state)
             outputs.append(ys)
             if mode.recording:
-                run.states[t] = [_made(each.node, run).serial for each in state]
+                made = [_made(each.node, run).serial for each in state]
+                run.serials[t] = made + [x.node.serial for x in inputs]
             state = _hand_over(state, run.state_names)
         here.scope = run.outer
         in_order = reversed(outputs) if run.reverse else outputs
@@ -40,6 +44,25 @@ def unroll(
         here.scope = scope
         if was_collecting:
             gc.enable()
+
+
+def one_step(step: Callable[[Tensor, Any], Any], x: Tensor, state: Any, run: Run) -> Any:
+    """Call `step` as a run of one step. Each state that it takes or gives has a node to itself."""
+    scope = here.scope
+    try:
+        here.scope = Scope(scope.modules, run)
+        state = rebuild(state, _hand_over(leaves(state), run.state_names))
+        here.scope = Scope(scope.modules, run, 0)
+        x, made = identity(x), list[Tensor]()
+        state = step(x, state)
+        for each in map(as_tensor, leaves(state)):
+            is_own = each.node.scope.step == 0 and each.node.scope.run is run
+            is_shared = any(each is other for other in (x, *made))
+            made.append(each if is_own and not is_shared else identity(each))
+        run.serials[0] = [each.node.serial for each in (*made, x)]
+        return rebuild(state, made)
+    finally:
+        here.scope = scope
 
 
 def all_steps(xs: Tensors, run: Run) -> range:

@@ -56,16 +56,16 @@ class _Mover:
     def _copy(self, thing: Any) -> Any:
         if thing not in self.copies:
             changes: Any = (
-                {"outer": self(thing.outer), "states": {}} if isinstance(thing, Run) else {}
+                {"outer": self(thing.outer), "serials": {}} if isinstance(thing, Run) else {}
             )
             self.copies[thing] = replace(thing, **changes)
         return self.copies[thing]
 
     def renumber(self, serials: dict[int, int]) -> None:
-        """Tell each inner run which of the new nodes are its states."""
+        """Tell each inner run which of the new nodes are its states and inputs."""
         for old, new in self.copies.items():
-            for t, states in old.states.items() if isinstance(old, Run) else ():
-                new.states[t] = [serials.get(each, each) for each in states]
+            for t, noted in old.serials.items() if isinstance(old, Run) else ():
+                new.serials[t] = [serials.get(each, each) for each in noted]
 
     def __call__(self, scope: Scope) -> Scope:
         modules, function = tuple(map(self._copy, scope.modules)), self._copy(scope.function)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
 from ..autograd.graph import Node, next_serial
+from ..autograd.mode import mode
 from ..autograd.nested import leaves, rebuild, shapes
+from ..autograd.provenance import Run, here
 from ..autograd.tensor import NoTensor, Tensor, TensorLike, as_tensor
+from ..autograd.unrolling import one_step
 from ..recurrence import masks
 from . import checks
 from .module import Module, Parameter, parameters_in
@@ -78,8 +82,7 @@ class Cell(Module):
             start = rebuild(start, given if batched else [each[None] for each in given])
         own_masks = masks.continued(self, state) or masks.inner_masks(id(self))
         since = next_serial()
-        end = own_masks.step(super().__call__, x if batched else x[None], start)  # type: ignore[misc]
-        end = checked_state(self, end, start)
+        end = own_masks.step(_call, self, x if batched else x[None], start)
         if not batched:
             end = rebuild(end, [each[0] for each in leaves(end)])
         masks.hand_on(self, end, own_masks, since)
@@ -92,6 +95,23 @@ class Cell(Module):
 
     def extra_repr(self) -> str:
         return f"{self.input_size}, {self.hidden_size}"
+
+
+def _call(cell: Cell, x: Tensor, state: Any) -> Any:
+    """A call is a run of one step, unless it is part of a scan's or another cell's step."""
+    scope = here.scope
+
+    def step(x: Tensor, state: Any) -> Any:
+        return checked_state(cell, Module.__call__(cell, x, state), state)
+
+    if not mode.recording or any(run.state_names for run, _ in scope.places()):
+        return step(x, state)
+    run = Run(run_name(cell, cell), scope, cell.state_names, cell=weakref.ref(cell), is_call=True)
+    return one_step(step, x, state, run)
+
+
+def run_name(owner: Module, cell: Cell) -> str:
+    return owner._mg_name or type(cell).__name__.removesuffix("Cell") or "Cell"
 
 
 def cell_dtype(cell: Cell) -> np.dtype:

@@ -15,9 +15,10 @@ from ..autograd.graph import next_serial
 from ..autograd.nested import leaves, rebuild, shapes
 from ..autograd.tensor import Tensor, TensorLike, as_tensor
 from ..compiler.program import Backend
-from ..recurrence import masks, scan
+from ..recurrence import masks
+from ..recurrence.scanning import scan_cell
 from . import checks
-from .cell import Cell, HasState, PlainState, cell_dtype, given_state, starting_state
+from .cell import Cell, HasState, PlainState, cell_dtype, given_state, run_name, starting_state
 from .cells import GRUCell, LSTMCell, Nonlinearity, RNNCell, Variant
 from .layers import Dropout
 from .module import Module, Parameter, cast
@@ -135,20 +136,21 @@ class Recurrent(Module, Generic[State]):
 
     def _run(self, number: int, x: Tensor, start: Any, lengths: Any, reverse: bool) -> Any:
         cell = self.cells[number]
-        name = self._mg_name or type(cell).__name__.removesuffix("Cell") or "Cell"
+        name = run_name(self, cell)
         if self.num_layers > 1:
             name += f" layer {number // len(self._directions)}"
         if reverse:
             name += " reverse"
-        return scan(
+        return scan_cell(
+            None if self.bidirectional else cell,  # a second call would not extend both directions
             MethodType(Cell._step, cell),  # even if the cell has a `_step` of its own
             x,
             start,
             lengths,
             reverse,
             cell.state_names,
-            backend=self._mg_backend,
-            name=name,
+            self._mg_backend,
+            name,
         )
 
     def _checked_input(self, x: Any) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -40,12 +41,29 @@ def scan(
     outputs keep the order of the inputs. `state_names` and `name` label pictures and `history`.
     With a `backend` ("auto", "numpy" or "native") the loop runs compiled.
     """
+    return scan_cell(None, step, xs, state, lengths, reverse, state_names, backend, name)
+
+
+def scan_cell(
+    cell: object | None,
+    step: Callable[[Any, Any], Any],
+    xs: Any,
+    state: Any,
+    lengths: Any,
+    reverse: bool,
+    state_names: Sequence[str] | None,
+    backend: Backend | None,
+    name: str,
+) -> Any:
+    """`scan`, noting whose step it is, so that pictures can join the calls of one layer."""
     check_backend(backend)
     dtype = _float_dtype(leaves(xs) + leaves(state))
     inputs, initial = _tensors(xs, "xs", dtype), _tensors(state, "state", dtype)
     _check_steps(inputs)
     rows = None if lengths is None else padding.checked_lengths(lengths, inputs, initial)
-    run = Run(name, here.scope, _names(state_names, initial), bool(reverse), rows)
+    names, layout = _names(state_names, initial), rebuild(xs, range(len(inputs)))
+    owner = None if cell is None else weakref.ref(cell)
+    run = Run(name, here.scope, names, bool(reverse), rows, owner, input_layout=layout)
     flat = _FlatStep(step, rebuild(xs, inputs), rebuild(state, initial))
     body: Body = flat
     if rows is not None:

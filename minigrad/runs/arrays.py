@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import operator
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
 
 from ..autograd.backward import Gradients, pull_back, reaching, sweep
 from ..autograd.graph import Node
+from ..autograd.nested import leaves, rebuild
 from ..autograd.tensor import Tensor
 from ..autograd.versions import owner
-from .loops import Loop
+from .loops import INITIAL, Loop, Reading
 from .recording import Recording
 
 
@@ -33,22 +36,16 @@ class RunArrays:
     def __init__(self, recording: Recording, loop: Loop) -> None:
         self._recording, self._loop = recording, loop
         self._series = loop.states | loop.named()
-        self.name = loop.run.name
-        self.reverse = loop.run.reverse
-        self.lengths = None if loop.run.lengths is None else loop.run.lengths.copy()
+        self.name = loop.name
+        self.reverse = loop.reverse
         self.state_names = tuple(loop.states)
         self.steps = sorted(loop.steps)  # those that the loss was computed from
-
-    @property
-    def batch_axis(self) -> int | None:
-        """The batch's axis in a step's arrays: 0, or 1 for columns as in `W @ h`, or None."""
-        return 0 if next(iter(self.values.values())).ndim > 2 else None
-
-    @property
-    def real(self) -> np.ndarray | None:
-        """(time, batch): False where a row is padding. None if there are no `lengths`."""
-        steps = np.arange(self.steps[-1] + 1)
-        return None if self.lengths is None else steps[:, None] < self.lengths
+        self.batch_axis = loop.batch_axis  # in one step's arrays; None if they have none
+        self.real = self.lengths = None
+        if loop.real:
+            full = np.ones_like(next(iter(loop.real.values())))
+            self.real = np.stack([loop.real.get(t, full) for t in range(self.steps[-1] + 1)])
+            self.lengths = loop.lengths
 
     def __repr__(self) -> str:
         return f"<run {self.name!r}: {len(self.steps)} step(s) of {', '.join(self._series)}>"
@@ -84,11 +81,40 @@ class RunArrays:
         return grads
 
     @cached_property
+    def future_grads(self) -> dict[str, np.ndarray]:
+        """The part of each state's `grads` that comes back from the next step; 0 at the last."""
+        self._need_gradients("future_grads")
+        recording, loop, grads = self._recording, self._loop, ByName()
+        for name in filter(self.grads.__contains__, loop.states):
+            rows = {t: recording.future_gradient(loop, name, t) for t in loop.states[name]}
+            grads[name] = self._through_time(name, rows, 0)
+        return grads
+
+    @cached_property
     def initial_grads(self) -> dict[str, np.ndarray]:
         """The derivative of the loss by each initial state."""
         self._need_gradients("initial_grads")
-        initial = self._loop.initial
-        return ByName({name: np.array(self._recording.gradient(initial[name])) for name in initial})
+        gradient = partial(self._recording.future_gradient, self._loop, step=INITIAL)
+        return ByName({name: np.array(gradient(name)) for name in self._loop.initial})
+
+    @cached_property
+    def inputs(self) -> Any:
+        """What each step read, (time, ...); a tuple if that is several tensors. Padding is 0."""
+        return self._each_input(lambda reading: reading.node.value, np.nan)
+
+    @cached_property
+    def input_grads(self) -> Any:
+        """The derivative of the loss by `inputs`, by way of this run. For integers it is 0."""
+        self._need_gradients("input_grads")
+        return self._each_input(self._recording.through, 0)
+
+    def _each_input(self, array: Callable[[Reading], np.ndarray], missing: float) -> Any:
+        loop, arrays = self._loop, list[np.ndarray | None]()
+        for number in leaves(loop.input_layout):
+            readings = loop.inputs.get(number, {})
+            rows = {t: loop.where_real(t, array(each), 0) for t, each in readings.items()}
+            arrays.append(self._through_time("The input", rows, missing) if rows else None)
+        return rebuild(loop.input_layout, arrays)
 
     def jacobian(
         self, t: int, k: int | Literal["initial"], of: str = "h", wrt: str = "h"
@@ -96,54 +122,84 @@ class RunArrays:
         """The derivative of state `of` after step `t` by state `wrt` after step `k`.
 
         The other states at `k` are held fixed, and `k` may be "initial". The result is
-        (batch, of's units, wrt's units); rows of the batch are taken to be independent.
+        (batch, of's units, wrt's units), so the batch's sequences must not affect each other.
         """
-        loop = self._loop
-        if not loop.run.state_names:
-            raise ValueError(
-                "jacobian needs the states that mg.scan marks, and this run is a hand-written "
-                "loop. Write it with mg.scan or nn.Recurrent."
-            )
+        loop, ran = self._loop, [INITIAL, *self._loop.steps]
         for name in (of, wrt):
             if name not in loop.states:
                 raise ValueError(f"of= and wrt= name states: {self.state_names}; got {name!r}.")
-        ran = list(loop.steps)
-        end = self._position("t", t)
-        start = -1 if isinstance(k, str) and k == "initial" else self._position("k", k)
-        if start > end:
+        t = self._step("t", t)
+        k = INITIAL if isinstance(k, str) and k == "initial" else self._step("k", k)
+        if ran.index(k) > ran.index(t):
             raise ValueError(
                 f"Step k={k} comes after step t={t} in this {'reverse ' * self.reverse}run, so "
                 "it cannot affect it. Exchange them: jacobian(t, k) is ∂state[t]/∂state[k]."
             )
-        if ran[end] not in loop.states[of]:
+        if t not in loop.states[of]:
             raise ValueError(
                 f"The graph has no {of!r} after step {t}, because nothing was computed from it. "
                 "Take the history of a tensor that uses it."
             )
+        result, like = loop.states[of][t].value, next(iter(loop.states[wrt].values())).value
+        pull = self._pull(of, t, wrt, k, ran[ran.index(t) - 1])
+        if self.batch_axis is None or result.ndim < 2 or not like.ndim:
+            rows = [pull(seed) + np.zeros_like(like) for seed in _unit_arrays(result)]
+            return np.reshape(rows, result.shape + like.shape)
 
-        def carry(name: str, position: int) -> Node | None:
-            return (
-                loop.carries.get((name, ran[position])) if position >= 0 else loop.initial.get(name)
-            )
+        def by_row(seed: np.ndarray) -> np.ndarray:  # with the batch first, both ways
+            axis = self.batch_axis or 0
+            return (pull(seed.swapaxes(0, axis)) + np.zeros_like(like)).swapaxes(0, axis)
 
-        result, source = loop.states[of][ran[end]], carry(wrt, start)
-        between = [node for step in ran[start + 1 : end + 1] for node in loop.steps[step]]
-        batch = result.value.shape[:1] if result.value.ndim > 1 else ()
-        units = result.value.shape[len(batch) :]
-        wrt_units = next(iter(loop.states[wrt].values())).value.shape[len(batch) :]
-        jacobian = np.zeros(batch + units + wrt_units, result.value.dtype)
-        for unit in np.ndindex(units):  # one reverse sweep for each row of the Jacobian
-            row = (slice(None),) * len(batch) + unit
-            seed = np.zeros_like(result.value)
-            seed[row] = 1
-            if start < end:
-                seeds = {result: loop.where_real(ran[end], seed, 0)}
-                if held := carry(of, end - 1):  # a padded row's state is the one before
-                    seeds[held] = seed - seeds[result]
-                jacobian[row] = _sum_at([source] if source else [], between, seeds)
-            elif of == wrt:
-                jacobian[row] = seed
-        return jacobian
+        result = result.swapaxes(0, self.batch_axis)
+        self._need_separate_rows(by_row, result, len(like.swapaxes(0, self.batch_axis)))
+        seeds = (np.broadcast_to(each, result.shape) for each in _unit_arrays(result[0]))
+        jacobian = np.stack([by_row(seed) for seed in seeds], 1)  # one sweep for each unit
+        return jacobian.reshape(result.shape + jacobian.shape[2:])
+
+    def _pull(self, of: str, t: int, wrt: str, k: int, before: int) -> Callable[[np.ndarray], Any]:
+        """A function that takes a gradient from one state back to an earlier one."""
+        loop, order = self._loop, self._recording.order
+        if t == k:
+            return lambda seed: seed if of == wrt else 0
+        source, result = loop.handed_on(wrt, k), loop.states[of][t]
+        if source is None:
+            return lambda seed: 0
+        others = {loop.handed_on(name, k) for name in loop.states}
+        between = [
+            x for x in order[order.index(source) : order.index(result) + 1] if x not in others
+        ]
+        wanted = reaching([source], between)
+        if k == INITIAL and (own := loop.readings[wrt, k].readers):  # others may share the tensor
+            strangers = [x for x in between if source in x.inputs and x not in own]
+            wanted = reaching([source], [x for x in between if x not in strangers])
+        between = [node for node in between if node in wanted]
+
+        def pull(seed: np.ndarray) -> Any:
+            seeds = {result: loop.where_real(t, seed, 0)}
+            if t in loop.real and (held := loop.handed_on(of, before)):  # by a padded row
+                seeds[held] = seed - seeds[result]
+            return _sum_at([source], between, seeds, wanted)
+
+        return pull
+
+    def _need_separate_rows(
+        self, pull: Callable[[np.ndarray], np.ndarray], result: np.ndarray, rows: int
+    ) -> None:
+        """Any two rows differ in a bit of their number, so a few sweeps test all the pairs."""
+        noise = np.random.default_rng(0).uniform(1, 2, result.shape).astype(result.dtype)
+        numbers = np.arange(len(result))
+        halves = [
+            numbers >> bit & 1 == i for bit in range(len(result).bit_length()) for i in (0, 1)
+        ]
+        for half in halves:
+            seed = noise.copy()
+            seed[~half] = 0
+            if rows != len(result) or (np.abs(pull(seed)[~half]) > 0).any():
+                raise ValueError(
+                    f"jacobian takes axis {self.batch_axis} of the state for a batch of separate "
+                    "sequences, but in this run they affect each other. Give the state a batch "
+                    "axis in front, if only of size 1, or use mg.grad."
+                )
 
     def contributions(self, parameter: Tensor) -> np.ndarray:
         """Each step's share of a shared weight's gradient, (time, *parameter.shape).
@@ -159,23 +215,27 @@ class RunArrays:
         recording, loop = self._recording, self._loop
         itself = owner(recording.copies.get(parameter.origin, parameter.origin))
         versions = [node for node in recording.order if owner(node) is itself]
+        step_of = loop.step_of | {x: t for t in loop.steps for x in loop.beside.get(t, ())}
         # A step may use the weight through something made before the loop, such as its transpose.
-        outside = [node for node in recording.order if node.scope.run is loop.run.outer.run]
+        around = [each for each in recording.loops if next(iter(step_of)) in each.step_of]
+        others = [each for each in recording.loops if each not in around] + [loop]
+        inside = set(step_of).union(*(chain(x.step_of, x.initial.values()) for x in others))
+        outside = [node for node in recording.order if node not in inside]
         wanted = reaching(versions, outside)
         outside = [node for node in outside if node in wanted]
-        users = [node for node in loop.step_of if not wanted.isdisjoint(node.inputs)]
+        users = [node for node in step_of if not wanted.isdisjoint(node.inputs)]
         if not users:
             raise ValueError(
                 f"The steps of {self.name!r} do not use {parameter.name or 'this tensor'}. Each "
                 "layer and direction is a run with weights of its own: ask the run that has it."
             )
-        shares: dict[int, Gradients] = {loop.step_of[node]: {} for node in users}
+        shares: dict[int, Gradients] = {step_of[node]: {} for node in users}
         with np.errstate(all="ignore"):
             for node in filter(recording.shows_gradient, users):
-                pull_back(node, recording.gradient(node), wanted, shares[loop.step_of[node]])
+                pull_back(node, recording.gradient(node), wanted, shares[step_of[node]])
         result = np.zeros((self.steps[-1] + 1, *parameter.shape), parameter.dtype)
         for step in list(shares):
-            result[step] = _sum_at(versions, outside, shares.pop(step))
+            result[step] = _sum_at(versions, outside, shares.pop(step), wanted)
         return result
 
     def _through_time(self, name: str, rows: dict[int, np.ndarray], missing: float) -> np.ndarray:
@@ -189,13 +249,13 @@ class RunArrays:
         filler = np.full_like(first, missing if first.dtype.kind == "f" else 0)
         return np.stack([rows.get(step, filler) for step in range(self.steps[-1] + 1)])
 
-    def _position(self, argument: str, step: Any) -> int:
-        """How many steps ran before this one. Negative steps count from the end."""
+    def _step(self, argument: str, step: Any) -> int:
+        """A step of this run. Negative steps count from the end."""
         if hasattr(step, "__index__"):
             index = operator.index(step)
             index += (self.steps[-1] + 1) * (index < 0)
             if index in self._loop.steps:
-                return list(self._loop.steps).index(index)
+                return index
         also = ' or "initial"' * (argument == "k")
         raise ValueError(
             f"{argument} must be a step from {self.steps[0]} to {self.steps[-1]}{also}; "
@@ -212,6 +272,11 @@ class RunArrays:
 
 
 @np.errstate(all="ignore")
-def _sum_at(sources: list[Node], order: list[Node], seeds: Gradients) -> Any:
+def _sum_at(sources: list[Node], order: list[Node], seeds: Gradients, wanted: set[Node]) -> Any:
     """Send the gradients in `seeds` back, and return the sum of what reaches the sources."""
-    return sum(sweep(order, seeds, set(sources)).values())
+    return sum(sweep(order, seeds, set(sources), wanted=wanted).values())
+
+
+def _unit_arrays(like: np.ndarray) -> np.ndarray:
+    """For each element, an array of zeros with a 1 in its place."""
+    return np.eye(like.size, dtype=like.dtype).reshape(like.size, *like.shape)

@@ -6,7 +6,8 @@ was taken from, they run the same moves on labels in place of values.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from ..autograd.ops.indexing import ROWS
 from ..autograd.primitive import Effect, Primitive
 
 Labels = Any  # an int for all of a value's elements, or an array that broadcasts to its shape
+NONE = -1  # the label of an element that has none
 
 
 def operation(node: Node) -> Primitive | None:
@@ -32,6 +34,11 @@ def is_padding(node: Node) -> bool:
     """Whether this is `where(real, value, otherwise)`, with which `scan` skips padded rows."""
     function = node.scope.function
     return function is not None and function.is_padding and operation(node) is ops.WHERE
+
+
+def is_number(node: Node) -> bool:
+    """Whether this is a plain number, such as the 2 in `2 * x`."""
+    return not (node.inputs or node.name or node.requires_grad or node.value.ndim)
 
 
 def is_copy(node: Node) -> bool:
@@ -76,6 +83,29 @@ def underlying(node: Node) -> Node:
     return node
 
 
+def same_elements(node: Node, among: Container[Node]) -> Node | None:
+    """The one of some nodes whose very elements this one holds, in their order, however packed."""
+    places = np.arange(node.value.size)
+    while node not in among:
+        if not is_move(node) or not places.size:
+            return None
+        sources = operands(node)
+        if is_copy(node):
+            node = sources[0]
+            continue
+        starts = np.cumsum([0, *(each.value.size for each in sources)])
+        numbered = {
+            each: np.arange(start, start + each.value.size).reshape(each.value.shape)
+            for each, start in zip(sources, starts)
+        }
+        places = np.broadcast_to(moved(node, numbered.__getitem__), node.value.shape).flat[places]
+        first, last = np.searchsorted(starts, [places.min(), places.max()], "right") - 1
+        if first != last:
+            return None
+        node, places = sources[first], places - starts[first]
+    return node if np.array_equal(places, np.arange(node.value.size)) else None
+
+
 def moved(node: Node, labels_of: Callable[[Node], Labels]) -> Labels:
     """The labels of a move's result, given those of its operands."""
     sources = operands(node)
@@ -92,7 +122,7 @@ def compact(labels: Labels) -> Labels:
     """Shrink to size 1 each axis along which the labels do not change."""
     labels = np.asarray(labels)
     if not labels.size:
-        return -1
+        return NONE
     for axis, stride in enumerate(labels.strides):
         first = labels[(slice(None),) * axis + (slice(1),)]
         if not stride or (labels == first).all():
@@ -114,12 +144,17 @@ def kept_axes(node: Node, position: int) -> dict[int, int]:
     return node.primitive.layout(*shapes, **node.params).kept_axes[position]
 
 
-def carried(labels: np.ndarray, axes: dict[int, int], shape: tuple[int, ...]) -> Labels:
-    """The labels for a value of this shape, or None if they change along an axis that it lacks."""
-    sizes = [1] * len(shape)
-    for axis, size in enumerate(labels.shape):
-        if size > 1:
-            if axis not in axes or shape[axes[axis]] != size:
-                return None
-            sizes[axes[axis]] = size
-    return labels.reshape(sizes)
+def carried(labels: Labels, axes: dict[int, int], ndim: int) -> list[Labels]:
+    """The labels for a value that has only some of their axes, each in the place given.
+
+    There are several if the labels change along an axis that it lacks.
+    """
+    if isinstance(labels, int):
+        return [labels]
+    kept = sorted((axis for axis in axes if labels.shape[axis] > 1), key=axes.__getitem__)
+    sizes = [1] * ndim
+    for axis in kept:
+        sizes[axes[axis]] = labels.shape[axis]
+    mixed = [axis for axis in range(labels.ndim) if axis not in kept]
+    rows = labels.transpose(mixed + kept).reshape(-1, math.prod(sizes))
+    return [compact(row.reshape(sizes)) for row in {row.tobytes(): row for row in rows}.values()]

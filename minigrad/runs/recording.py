@@ -7,12 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
-from ..autograd.backward import sweep
+from ..autograd.backward import Gradients, fit, pull_back, sweep
 from ..autograd.graph import Node, topological
 from ..autograd.idle import MAX_BYTES, MAX_OPERATIONS, Idle
+from ..autograd.provenance import Call
 from ..autograd.tensor import Tensor
 from ..compiler.node import explicit_copy
-from .loops import Loop, find_loops
+from .joining import find_loops
+from .loops import Loop, Reading
 
 
 class Recording:
@@ -46,14 +48,32 @@ class Recording:
         """Save time and memory: keep only the gradients of these nodes, and of the states."""
         wanted = set(nodes)
         for loop in self.loops:
-            wanted.update(loop.initial.values(), loop.carries.values())
+            wanted.update(loop.carries.values())
+            for node, readers in loop.readings.values():
+                wanted.update([node], readers)
             wanted.update(*(series.values() for series in loop.states.values()))
         self._wanted = wanted
 
     @cached_property
-    def loops(self) -> list[Loop]:
+    def by_serial(self) -> dict[int, Node]:
+        """The nodes, by the serials that they had when they were recorded."""
         originals = self.copies or {node: node for node in self.order}
-        return find_loops(self.order, {old.serial: new for old, new in originals.items()})
+        return {old.serial: new for old, new in originals.items()}
+
+    @cached_property
+    def loops(self) -> list[Loop]:
+        return find_loops(self.order, self.by_serial)
+
+    @cached_property
+    def constants(self) -> set[Node]:
+        """The leaves that composite functions made for themselves, after their first operation."""
+        began: dict[Call, int] = {}
+        younger: list[Node] = []
+        for node in self.order:
+            if call := node.scope.function:
+                start = began.setdefault(call, node.serial)
+                younger += [each for each in node.inputs if each.serial >= start]
+        return {node for node in younger if not (node.inputs or node.name or node.requires_grad)}
 
     @cached_property
     def _gradients(self) -> dict[Node, np.ndarray]:
@@ -66,6 +86,22 @@ class Recording:
         """The derivative of the root by a node, whether or not training would work it out."""
         found = self._gradients.get(node)
         return np.zeros_like(node.value) if found is None else found
+
+    def through(self, reading: Reading) -> np.ndarray:
+        """The part of a tensor's gradient that comes by way of one step's reading of it."""
+        node, readers = reading
+        if not readers:
+            return self.gradient(node)
+        shares: Gradients = {}
+        with np.errstate(all="ignore"):
+            for reader in filter(self._gradients.__contains__, readers):
+                pull_back(reader, self._gradients[reader], [node], shares)
+            return fit(shares[node], node) if shares else np.zeros_like(node.value)
+
+    def future_gradient(self, loop: Loop, name: str, step: int) -> np.ndarray:
+        """The part of a state's gradient that comes back from the run's next step."""
+        reading = loop.readings.get((name, step))
+        return self.through(reading) if reading else np.zeros_like(loop.states[name][step].value)
 
     def state_gradient(self, loop: Loop, name: str, step: int) -> np.ndarray:
         """The total derivative by a state after a step. A padded row only hands it on."""

@@ -1,169 +1,282 @@
-"""Which time step each element of each value belongs to.
+"""Which time step each element of each value belongs to, and which runs share a sequence.
 
 Inside a step the scope says. Outside, a value such as a head's output may hold all the steps, so
-each element is labelled with a *moment*: the number of a (run, step) pair. An input takes the
-moments of the steps that read it, and every other value takes those of its operands.
+each element is labelled with a *moment*: the number of a (run, step) pair, in the order in which
+they ran. What comes after a run takes the moments of its operands, and what comes before it those
+of its readers. Moments only place a picture's boxes; its arrows come from the graph.
 """
 
 from __future__ import annotations
 
+import itertools
+from collections import defaultdict
+
 import numpy as np
 
 from ..autograd.graph import Node
-from ..autograd.provenance import Call
-from .elements import Labels, carried, compact, is_copy, is_move, kept_axes, moved, operands
+from ..autograd.primitive import Effect
+from .elements import (
+    NONE,
+    Labels,
+    carried,
+    compact,
+    distinct,
+    has_effect,
+    is_copy,
+    is_move,
+    kept_axes,
+    moved,
+    operands,
+)
 from .loops import Loop
 from .recording import Recording
 
-TIMELESS, MIXED = -1, -2  # the labels of what depends on no step, and on several
+Column = tuple[Loop, int]  # the run that a sequence began with, and a position along it
+UNREAD = np.iinfo(np.int32).max  # while the earliest reader is sought
 
 
 class Timeline:
     """The outermost runs of a graph, with the moments of all its values."""
 
     def __init__(self, recording: Recording) -> None:
-        self.loops = [loop for loop in recording.loops if loop.run.outer.run is None]
+        self.recording = recording
+        self.loops = [loop for loop in recording.loops if not loop.is_nested]
         self.nodes = _shown(recording)
-        self.constants = _constants(recording.order)
-        self.moments = [(loop, step) for loop in self.loops for step in sorted(loop.steps)]
+        self.readers: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        for node in self.nodes:
+            for operand in operands(node):
+                self.readers[operand].append(node)
+        self.place = {x: (loop, t) for loop in self.loops for x, t in loop.step_of.items()}
+        self.moments = [*dict.fromkeys(self.place[x] for x in recording.order if x in self.place)]
         self.number = {moment: number for number, moment in enumerate(self.moments)}
-        self.place = {node: place for place in self.moments for node in place[0].steps[place[1]]}
-        # Stacked layers and both directions run along one sequence, and the first speaks for all.
-        self.leader = {loop: loop for loop in self.loops}
-        # Both arrays end with the entries that the negative labels index.
-        self._led = np.array([*range(len(self.moments)), MIXED, TIMELESS])
-        self._step = np.array([*(step for _, step in self.moments), MIXED, TIMELESS])
+        self.columns: list[Column] = list(self.moments)  # of each moment
+        self.after_runs: set[Node] = set()  # the steps' nodes, and all that is made of them
+        self._speaker = np.array([*range(len(self.moments)), NONE])  # one moment for each column
+        self._read = self._trace_back()
         self._labels: dict[Node, Labels] = {}
-
-    def trace(self) -> Timeline:
-        """Work out every node's moments, and which runs share a sequence."""
-        readers = self._trace_back()
-        first_steps = {(loop, next(iter(loop.steps))) for loop in self.loops}
-        first_step_ends = {}
-        for node in self.nodes:
-            if (place := self.place.get(node)) and place in first_steps:
-                first_step_ends[place[0]] = node
-        for node in self.nodes:
-            if place := self.place.get(node):
-                self._labels[node] = self.number[place]
-                if first_step_ends.get(place[0]) is node:
-                    self._align(*place)
-            elif not node.inputs:
-                labels = compact(readers.get(node, TIMELESS))
-                self._labels[node] = TIMELESS if np.any(labels == MIXED) else labels
-            elif is_move(node):
-                self._labels[node] = moved(node, self.when)
-            else:
-                self._labels[node] = self._computed(node)
-        return self
+        first_marked: dict[object, Loop] = {}
+        for loop in self.loops:
+            if loop.marks:  # the runs of one marked loop share its columns
+                self._move(loop, first_marked.setdefault(loop.marks, loop), 0, 1)
+        self._trace()
+        if self._align_partners():
+            self._trace()
 
     @property
-    def has_one_sequence(self) -> bool:
-        return len(set(self.leader.values())) == 1
+    def sequences(self) -> dict[Loop, list[int]]:
+        """The positions along each sequence."""
+        found = defaultdict(set)
+        for leader, position in self.columns:
+            found[leader].add(position)
+        return {loop: sorted(found[loop]) for loop in self.loops if loop in found}
+
+    def column(self, loop: Loop, step: int) -> Column:
+        return self.columns[self.number[loop, step]]
 
     def when(self, node: Node) -> Labels:
-        """The moments of a node's elements, as moments of leading runs."""
-        labels = self._labels.get(node, TIMELESS)
-        return int(self._led[labels]) if isinstance(labels, int) else compact(self._led[labels])
+        """The moments of a node's elements. All those of one column are given as the same."""
+        return self._spoken(self._labels.get(node, NONE))
 
-    def _computed(self, node: Node) -> Labels:
-        """An operand that spans steps gives its moments to the result, unless they get mixed."""
-        single: dict[int, Node] = {}
-        spanning = []
-        for position, operand in enumerate(node.inputs):
-            labels = self.when(operand)
-            if not isinstance(labels, int):
-                spanning.append(carried(labels, kept_axes(node, position), node.value.shape))
-            elif labels != TIMELESS:
-                single[labels] = operand
-        if MIXED in single or any(each is None for each in spanning):
-            return MIXED
-        if spanning:  # a later run's moments count for less: it may yet prove to be parallel
-            steps = [self._step[each] for each in spanning]
-            agree = all(np.array_equal(each, steps[0]) for each in steps)
-            return min(spanning, key=np.min) if agree else MIXED
-        moments = [moment for moment in single if single[moment].inputs] or list(single)
-        return MIXED if len(moments) > 1 else next(iter(moments), TIMELESS)
+    def step_around(self, node: Node) -> tuple[Loop, int] | None:
+        """The one step that all of a node belongs to, if any."""
+        labels = self._labels.get(node, NONE)
+        return self.moments[labels] if isinstance(labels, int) and labels != NONE else None
 
-    def _align(self, loop: Loop, step: int) -> None:
-        """A run shares an earlier one's sequence if its step t reads that one's step t."""
-        starts = set(loop.initial.values())
-        read = [
-            moved(node, self.when) if is_move(node) else self.when(operand)
-            for node in loop.steps[step]
-            for operand in operands(node)
-            if operand not in loop.step_of and operand not in starts
-        ]
-        follows = [self.when(node) for node in starts if node.inputs]  # as a decoder does
-        before = {self.moments[m][0] for m in follows if isinstance(m, int) and m >= 0}
-        for moment in read:
-            if isinstance(moment, int) and moment >= 0:
-                other, its_step = self.moments[moment]
-                is_parallel = its_step == step and loop.steps.keys() <= other.steps.keys()
-                if is_parallel and other is not loop and other not in before:
-                    self.leader[loop] = other
-                    for each in loop.steps:
-                        self._led[self.number[loop, each]] = self.number[other, each]
-                    return
+    def _spoken(self, labels: Labels) -> Labels:
+        labels = self._speaker[labels]
+        return compact(labels) if labels.ndim else int(labels)
+
+    def _trace(self) -> None:
+        beside = {
+            node: self.number[loop, step]
+            for loop in reversed(self.loops)
+            for step in loop.steps
+            for node in loop.beside.get(step, ())
+        }
+        deciding = {}  # once its first two steps are known, a run can be aligned
+        for loop in self.sequences:
+            *_, second = list(loop.steps.values())[:2]
+            deciding[next(x for x in [*second[::-1], self.nodes[-1]] if x in self.readers)] = loop
+
+        for node in self.nodes:
+            if node in self.place or not self.after_runs.isdisjoint(operands(node)):
+                self.after_runs.add(node)
+            if node in self.place:
+                self._labels[node] = self.number[self.place[node]]
+            elif node in beside:
+                self._labels[node] = beside[node]
+            else:
+                self._labels[node] = self._outside(node)
+            if node in deciding:
+                self._align(deciding[node])
+
+        for node in reversed(self.nodes):  # attention on the last state belongs to the next step
+            read = self._read.get(node)
+            if node in self.after_runs and node not in beside and isinstance(read, int):
+                theirs = {tuple(distinct(self.when(each))) for each in self.readers[node]}
+                if theirs == {(self._spoken(read),)} and read > np.max(self._labels[node]):
+                    self._labels[node] = read
+
+    def _outside(self, node: Node) -> Labels:
+        """The moments of a node that is in no step. What mixes the steps has none."""
+        made, read = self._from_operands(node), self._read.get(node, NONE)
+        if made is None:
+            return NONE
+        prefers_made = node in self.after_runs or is_move(node)
+        first, second = (made, read) if prefers_made else (read, made)
+        if isinstance(first, int):
+            return second if first == NONE and node not in self.after_runs else first
+        return compact(np.where(first == NONE, second, first))
+
+    def _from_operands(self, node: Node) -> Labels | None:
+        """The moments of the operand that is furthest on, or None if the operation mixes them."""
+        if is_move(node):
+            return moved(node, self._labels.__getitem__)
+
+        def rank(position: int) -> tuple[bool, int, bool, int]:
+            operand = node.inputs[position]
+            latest = int(np.max(self._labels[operand]))
+            sequence = self.loops.index(self.columns[latest][0])
+            return operand in self.after_runs, sequence, np.ndim(self.when(operand)) > 0, latest
+
+        timed = [i for i, each in enumerate(operands(node)) if distinct(self._labels[each])]
+        if not timed:
+            return NONE
+        position = max(timed, key=rank)
+        operand = node.inputs[position]
+        if isinstance(self._labels[operand], int):
+            return self._labels[operand]
+        first, *others = carried(self.when(operand), kept_axes(node, position), node.value.ndim)
+        return None if others else first
+
+    def _align(self, loop: Loop) -> None:
+        """A run shares an earlier one's sequence if its steps read their way along that."""
+        steps = list(loop.steps)[:2]
+        reads = [self._reads(loop, step) for step in steps]
+        for leader in reversed(self.loops):
+            positions = [each[leader] for each in reads if leader in each]
+            if len(set(positions)) == len(steps) and leader is not loop:
+                stride = (positions[-1] - positions[0]) // (steps[-1] - steps[0] or 1) or 1
+                self._move(loop, leader, positions[0] - stride * steps[0], stride)
+                return
+
+    def _follows(self, loop: Loop) -> set[Loop]:
+        """The sequences that a run starts from, as a decoder does from its encoder."""
+        starts = (distinct(self.when(node)) for node in loop.initial.values())
+        return {self.columns[moment][0] for moments in starts for moment in moments}
+
+    def _reads(self, loop: Loop, step: int) -> dict[Loop, int]:
+        """The last position that a step reads in each sequence, or whose input it reads too."""
+
+        def as_read(node: Node) -> Labels:
+            return as_read(operands(node)[0]) if is_copy(node) else self._read.get(node, NONE)
+
+        found: dict[Loop, int] = {}
+        follows, own = self._follows(loop), loop.step_of.keys() | loop.initial.values()
+        for node in filter(self.readers.__contains__, loop.steps[step]):
+            for x, labels_of in itertools.product(set(operands(node)) - own, (self.when, as_read)):
+                labels = moved(node, labels_of) if is_move(node) else labels_of(x)
+                is_output = labels_of is not as_read and x in self.after_runs
+                for leader, position in (self.columns[each] for each in distinct(labels)):
+                    if is_output or leader not in follows:
+                        found[leader] = max(found.get(leader, position), position)
+        return found
+
+    def _align_partners(self) -> bool:
+        """Runs also share a sequence if their outputs are joined step by step."""
+        pairs: dict[tuple[Loop, Loop], set[tuple[int, int]]] = defaultdict(set)
+        for node in self.after_runs - self.place.keys() if len(self.sequences) > 1 else ():
+            if len(node.inputs) == 2 and self.after_runs.issuperset(node.inputs):
+                parts = [
+                    carried(self.when(each), kept_axes(node, position), node.value.ndim)
+                    for position, each in enumerate(node.inputs)
+                ]
+                for moments in (
+                    np.broadcast(*parts[0], *parts[1]) if len(parts[0] + parts[1]) == 2 else ()
+                ):
+                    (first, here), (second, there) = (self.columns[x] for x in sorted(moments))
+                    pairs[first, second] |= set() if NONE in moments else {(there, here)}
+        is_changed = False
+        for first, second in itertools.permutations(self.sequences, 2):
+            positions = self.sequences.get(second, []) if first in self.sequences else []
+            found = sorted(pairs[first, second])
+            if [there for there, _ in found] == positions and len(found) > 1:
+                strides = {(b[1] - a[1]) / (b[0] - a[0]) for a, b in itertools.pairwise(found)}
+                if strides in ({1}, {-1}) and first not in self._follows(second):
+                    stride, is_changed = int(strides.pop()), True
+                    self._move(second, first, found[0][1] - stride * found[0][0], stride)
+        return is_changed
+
+    def _move(self, loop: Loop, leader: Loop, start: int, stride: int) -> None:
+        """Lay the sequence that a run began along another."""
+        speakers: dict[Column, int] = {}
+        for moment, (owner, position) in enumerate(self.columns):
+            if owner is loop:
+                self.columns[moment] = leader, start + stride * position
+            self._speaker[moment] = speakers.setdefault(self.columns[moment], moment)
 
     def _trace_back(self) -> dict[Node, Labels]:
-        """For the values outside the steps, the moment at which each element is read."""
-        readers: dict[Node, Labels] = {}
-        # What belongs to no one step: initial states, and what several steps read whole.
-        shared = {node for loop in self.loops for node in loop.initial.values()}
-        positions: dict[Node, np.ndarray] = {}
+        """For the values outside the steps, the first moment at which each element is read.
 
-        def note(node: Node, labels: Labels, where: np.ndarray | None = None) -> None:
-            old = readers.get(node, TIMELESS)
-            if where is None and isinstance(old, int) and isinstance(labels, int):
-                is_weight = node.requires_grad and not node.inputs  # even if runs have one step
-                clash = old not in (TIMELESS, labels) and (
-                    is_weight or self._step[old] != self._step[labels]
-                )
-                readers[node] = MIXED if clash else labels
-                shared.update([node] * bool(clash))
-                return
-            if isinstance(old, int):
-                old = readers[node] = np.full(node.value.shape, old, np.int32)
-            flat, key = (old, ...) if where is None else (old.reshape(-1), where)
-            clash = (flat[key] != TIMELESS) & (self._step[flat[key]] != self._step[labels])
-            flat[key] = np.where(labels == TIMELESS, flat[key], np.where(clash, MIXED, labels))
-
+        What several steps of a run read alike, such as a weight, belongs to none of them.
+        """
+        first: dict[Node, Labels] = {}
+        spans: dict[Node, tuple[int, int]] = {}  # the first and last readers in the first run
+        places: dict[Node, np.ndarray] = {}
+        starts = {node for loop in self.loops for node in loop.initial.values()}
         for node in reversed(self.nodes):
-            outside = [e for e in operands(node) if e not in self.place and e not in shared]
-            place = self.place.get(node)
-            if not outside or not (place or node in readers):
+            if node in self.place:
+                labels = self.number[self.place[node]]
+                span = labels, labels
+            elif node in first and node not in starts:
+                labels = first[node] = compact(first[node])
+                span = spans[node]
+            else:
                 continue
-            labels: Labels = self.number[place] if place else compact(readers[node])
-            if isinstance(labels, int) and labels == TIMELESS:
-                continue
-            if is_move(node) and not is_copy(node) and len(operands(node)) == 1:
-                (source,) = outside
-                if source not in positions:
-                    positions[source] = np.arange(source.value.size).reshape(source.value.shape)
-                if node.value.size:
-                    where = np.broadcast_to(moved(node, positions.__getitem__), node.value.shape)
-                    note(source, labels, where)
-                continue
-            for position, operand in enumerate(node.inputs):
-                if operand in outside and isinstance(labels, int):
-                    note(operand, labels)
-                elif operand in outside:
-                    axes = {new: axis for axis, new in kept_axes(node, position).items()}
-                    found = carried(labels, axes, operand.value.shape)
-                    note(operand, MIXED if found is None else found)
-        return readers
+            outside = [(i, x) for i, x in enumerate(operands(node)) if x not in self.place]
+            parts = _put_back(node, labels) if outside else []
+            for position, operand in outside:
+                old, (start, end) = (
+                    first.get(operand, UNREAD),
+                    sorted([spans.get(operand, span), span]),
+                )
+                is_one_run = self.moments[start[0]][0] is self.moments[end[0]][0]
+                spans[operand] = start[0], max(start[1], end[1]) if is_one_run else start[1]
+                if parts:
+                    first[operand] = compact(np.minimum(old, parts[position]))
+                elif node.value.size:  # a slice: note its elements alone, or a loop would cost T²
+                    if operand not in places:
+                        places[operand] = np.arange(operand.value.size).reshape(operand.value.shape)
+                    if np.shape(old) != operand.value.shape or isinstance(old, int):
+                        old = np.full(operand.value.shape, old, np.int32)
+                    where = np.broadcast_to(moved(node, places.__getitem__), node.value.shape)
+                    flat = np.ascontiguousarray(old).reshape(-1)
+                    np.minimum.at(flat, where.ravel(), np.broadcast_to(labels, where.shape).ravel())
+                    first[operand] = flat.reshape(operand.value.shape)
+        read = {node: compact(np.where(x == UNREAD, NONE, x)) for node, x in first.items()}
+        return {x: at for x, at in read.items() if len(distinct(at)) > 1 or len({*spans[x]}) == 1}
 
 
-def _constants(order: list[Node]) -> set[Node]:
-    """The leaves that composite functions made for themselves, after their first operation."""
-    began: dict[Call, int] = {}
-    younger: list[Node] = []
-    for node in order:
-        if call := node.scope.function:
-            start = began.setdefault(call, node.serial)
-            younger += [each for each in node.inputs if each.serial >= start]
-    return {node for node in younger if not (node.inputs or node.name or node.requires_grad)}
+def _put_back(node: Node, labels: Labels) -> list[Labels]:
+    """The labels of a result's operands: the least of those that each element goes into.
+
+    It is empty for a slice or a reshape.
+    """
+    sources = operands(node)
+    if is_move(node) and not is_copy(node) and not has_effect(node, Effect.JOINS):
+        return []
+    if isinstance(labels, int) or is_copy(node):
+        return [labels] * len(sources)
+    assert node.primitive
+    if node.primitive.joint_rule and has_effect(node, Effect.JOINS):  # the rule parts it again
+        whole, values = np.broadcast_to(labels, node.value.shape), [x.value for x in sources]
+        return node.primitive.joint_rule(whole, node.value, *values, **node.params)
+    parts = []
+    for position, source in enumerate(sources):
+        shape = source.value.shape
+        axes = {new: old for old, new in kept_axes(node, position).items() if shape[old] > 1}
+        parts.append(np.minimum.reduce(np.broadcast_arrays(*carried(labels, axes, len(shape)))))
+    return parts
 
 
 def _shown(recording: Recording) -> list[Node]:

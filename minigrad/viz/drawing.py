@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 from ..autograd.tensor import Tensor
 from ..runs.recording import Recording
+from ..runs.timeline import Timeline
 from .model.choices import Steps
 from .render.picture import Picture
 from .views.ops import ops_view
@@ -29,14 +30,14 @@ def draw(
         raise ValueError(f"view is one of {', '.join(map(repr, VIEWS))}; got {view!r}.")
     recording = Recording(tensor, "draw", gradients)
     if view == "ops" or (view == "auto" and not recording.loops):
-        return Picture(ops_view(recording, steps))
+        return Picture(ops_view(Timeline(recording), steps))
     if not recording.loops:
         raise ValueError(
             f'The {view} view needs time steps, and this graph has none. Use view="ops", or '
-            "compute the tensor outside no_grad with a recurrent layer, mg.scan or mg.timestep."
+            "compute the tensor outside no_grad with a layer, a cell, mg.scan or mg.timestep."
         )
     if view == "folded" and steps is not None:
         raise ValueError(
             'The folded view shows all steps as one. Leave out steps=, or use view="steps".'
         )
-    return Picture(steps_view(recording, steps, folded=view == "folded"))
+    return Picture(steps_view(Timeline(recording), steps, folded=view == "folded"))

@@ -20,22 +20,59 @@ def test_gradients_are_those_of_the_plain_loop():
     assert w.grad == pytest.approx(0.108)
 
 
-def test_a_step_that_does_not_increase_starts_a_new_run():
-    steps = [0, 1, 5, 5, 6, 0]
-    scopes = [scope_at(t) for t in steps]
-    runs = [scope.run for scope in scopes]
-    assert [scope.step for scope in scopes] == steps
-    assert [runs.index(run) for run in runs] == [0, 0, 0, 3, 3, 5]
+def runs_of(*loops, chained=True):
+    """The steps of each run, in the order in which they ran."""
+    total = 0
+    for steps in loops:
+        h = leaf(1)
+        for t in steps:
+            with mg.timestep(t):
+                h = mg.tanh(h if chained else leaf(1))
+            total = total + h
+    return [run.steps[:: -1 if run.reverse else 1] for run in mg.history(total)]
+
+
+@pytest.mark.parametrize(
+    "loops",
+    [
+        [[0, 1, 5], [5, 6], [0, 1]],
+        [[0, 1, 2], [2, 1, 0], [2, 1, 0]],
+        [[0, 1, 2], [3, 2, 1, 0]],
+        [[0], [4, 2, 0], [1, 2]],
+    ],
+)
+def test_a_step_that_repeats_or_turns_round_starts_a_new_run(loops):
+    assert runs_of(*loops) == loops
+
+
+def test_steps_that_do_not_read_each_other_are_one_run_if_they_count_on():
+    assert runs_of([0, 1], [2, 3], [3, 2], chained=False) == [[0, 1, 2, 3], [3, 2]]
+
+
+def test_an_earlier_loop_has_no_say():
+    runs_of([0, 1, 2])
+    assert runs_of([3, 2, 1]) == [[3, 2, 1]]
+
+
+def test_two_directions_may_take_turns_in_one_loop():
+    forward, backward = leaf(1), leaf(2)
+    for t in range(4):
+        with mg.timestep(t):
+            forward = mg.tanh(forward)
+        with mg.timestep(3 - t):
+            backward = mg.tanh(backward)
+    runs = mg.history(forward * backward)
+    assert [(run.steps, run.reverse) for run in runs] == [([0, 1, 2, 3], x) for x in (False, True)]
 
 
 def test_an_inner_loop_does_not_break_the_outer_run():
-    outer, inner = [], []
+    h = leaf(1)
     for t in range(2):
         with mg.timestep(t):
-            inner.append(scope_at(t).run)
-            outer.append((leaf(1) * 2).node.scope.run)
-    assert outer[0] is outer[1]
-    assert len({outer[0], *inner}) == 3
+            for tick in range(3):
+                with mg.timestep(tick):
+                    h = mg.tanh(h)
+    assert [len(run.steps) for run in mg.history(h)] == [2, 3, 3]
 
 
 def test_the_label_ends_with_the_block_even_on_an_error():

@@ -98,7 +98,7 @@ def test_a_functions_own_constants_are_not_inputs(view):
 def test_weights_of_one_name_go_by_their_modules():
     seen = Seen(Normed()(mg.randn(2, 2, 3)))
     arrows = seen.arrows()
-    assert (arrows["h_0", "h_1"], arrows["h_1", "head"]) == ("W", "W_head")
+    assert (arrows["h_0", "c_1"], arrows["h_1", "head"]) == ("W", "W_head")
     assert "shared by every step: U, W, W_norm_h, b_norm_h, W_norm_c, b_norm_c" in notes(seen)
 
 
@@ -153,7 +153,7 @@ def test_attention_in_the_steps_and_folded_views():
     assert len(seen.boxes("h_2")) == 1  # a gap would be no narrower than the step that it hid
     assert "GRU: sequences of 2 to 5 steps; padded rows hold their state" in notes(seen)
     folded = Seen(attending(), "folded").graph
-    assert ["init, W_ih,dec"] in [lines(edge.attr["label"]) for edge in folded.edges()]
+    assert ["init, W_ih,decoder"] in [lines(edge.attr["label"]) for edge in folded.edges()]
 
 
 @pytest.mark.parametrize("view", VIEWS)

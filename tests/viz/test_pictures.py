@@ -117,14 +117,14 @@ def test_a_layer_called_again_goes_on_in_the_same_row():
     for _ in range(3):
         outputs, state = layer(mg.randn(1, 1, 1), state)
     seen = Seen(outputs.sum())
-    xs, ys = zip(*map(seen.at, seen.boxes("h_0")))
+    xs, ys = zip(*map(seen.at, (seen.boxes(f"h_{t}")[0] for t in range(3))))
     assert len(set(xs)) == 3 and len(set(ys)) == 1
 
 
-def test_what_mixes_the_steps_is_one_box():
+def test_what_mixes_the_steps_has_arrows_from_all_of_them():
     outputs, _ = nn.RNN(3, 4)(mg.randn(3, 3, 3))
     arrows = Seen(mg.softmax(outputs, 0).named("a")[0].sum()).arrows()
-    assert {a for a, b in arrows if b == "a"} == {"h_0", "h_1", "h_2"}
+    assert {a for a, b in arrows if b == "a_0"} == {"h_0", "h_1", "h_2"}
 
 
 @pytest.mark.parametrize("view", VIEWS)

@@ -1,81 +1,112 @@
-"""What the boxes of the steps and folded views say."""
+"""What the boxes and arrows of the steps and folded views say."""
 
 from __future__ import annotations
 
+from collections import Counter
 from functools import partial
 
 import numpy as np
 
 from ...autograd.graph import Node
-from ...runs.elements import is_move, operation
-from ...runs.loops import Loop
-from ...runs.recording import Recording
+from ...runs.elements import distinct, is_move, same_elements
+from ...runs.loops import INITIAL, Loop
+from .abridged import Abridged
 from .choices import count
-from .labels import Label, shape_text, summary, symbol, text
-from .outline import Box, Outline, is_cut
+from .labels import Label, Markup, shape_text, summary, symbol, text
+from .names import leaf_symbols, run_words
+from .outline import Box, End, Outline, is_cut
 from .stages import Stage, origin
 
 
 class Captions:
-    def __init__(self, recording: Recording, outline: Outline) -> None:
-        self.recording, self.outline = recording, outline
+    def __init__(self, outline: Outline) -> None:
+        self.outline, self.stages, self.timeline = outline, outline.stages, outline.timeline
+        self.recording, loops = self.stages.recording, self.timeline.loops
+        self.shared = list(dict.fromkeys(x for loop in loops for x in self._weights(loop)))
+        weights = [node for node in self.stages.weights if not node.inputs]
+        self.symbols = leaf_symbols(self.timeline, weights, lambda *_: "W")
+
+        names = Counter(name for loop in loops for name in loop.states)
+        for loop, words in zip(loops, run_words(loops)):
+            for name, series in loop.states.items():
+                called = symbol(name, ",".join(words) if names[name] > 1 and words else None)
+                nodes = [*series.values(), *(loop.handed_on(name, t) for t in [INITIAL, *series])]
+                self.symbols |= {
+                    node: called for node in nodes if node and node not in self.symbols
+                }
+        self.formulas = Abridged(self.timeline, self._symbol, self.stages.of)
 
     def labels(self, box: Box) -> list[Label]:
         """One label for each state of a cell, and one for any other box."""
-        outline, loop = self.outline, box.row.loop
-        if loop and box.is_start:
-            return [self._start(loop, name) for name in loop.states]
-        is_repeated = len(box.row.boxes) > 1 or len(box.stages) != 1
-        if box.column in outline.gaps and (is_repeated or np.ndim(box.stages[0].when)):
-            skipped = count(len(outline.columns[box.column]), "step")
-            return [Label("⋯", [skipped] if loop else [], kind="gap")]
-        if loop:
-            return [self._state(loop, name, box) for name in loop.states]
+        cell = box.row.cell
+        if cell and box.is_start:
+            return [self._start(cell.loop, name) for name in cell.states]
+        if box.is_gap and (cell or self._is_repeated(box)):
+            return [Label("⋯", [count(len(box.steps), "step")] if cell else [], kind="gap")]
+        if cell:
+            return [self._state(cell.loop, name, box) for name in cell.states]
         if is_cut(box):
             return [Label("✂ cut", ["detached: no", "gradient passes"], kind="cut")]
         return [self._stage(box)]
 
     def header(self, box: Box) -> str | None:
         """A run's name, over the box that it starts with."""
-        loop = box.row.loop
-        boxes = list(box.row.boxes.values())
-        if not loop or box is not next((each for each in boxes if each.is_start), boxes[0]):
+        cell, boxes = box.row.cell, list(box.row.boxes.values())
+        if not cell or box is not boxes[0] or not (cell.remembers or len(cell.loop.states) == 1):
             return None
-        weights = self.weights(loop)
+        weights = self._weights(cell.loop)
         is_frozen = weights and not any(weight.requires_grad for weight in weights)
-        return f"{loop.run.name}, frozen" if is_frozen else loop.run.name
+        if is_frozen:
+            return f"{cell.loop.title}, frozen"
+        return (
+            None if self.timeline.loops == [cell.loop] and cell.loop.is_marked else cell.loop.title
+        )
 
-    def weights(self, loop: Loop) -> list[Node]:
-        """The weights that a run's steps share."""
-        weights = self.outline.stages.weights
-        last = self.outline.stages.cells[loop, next(reversed(loop.steps))]
-        found = (w for node in last for each in node.inputs for w in weights.get(each, ()))
-        return list(dict.fromkeys(found))
+    def returning(self, source: End, target: End) -> np.ndarray | None:
+        """The gradient that a state gets back along this arrow, if it hands one on."""
+        cell, other = source.box.row.cell, target.box.row.cell
+        if not (cell and other and self.recording.has_gradients):
+            return None
+        loop, name = cell.loop, cell.states[source.lane]
+        step = INITIAL if source.box.is_start else source.box.steps[-1]
+        state = loop.handed_on(name, step)
+        if not state or state.value.dtype.kind != "f":
+            return None
+        if other is not cell:  # as a decoder starts from its encoder's state
+            loop, name, step = other.loop, other.states[target.lane], INITIAL
+            if not (target.box.is_start and same_elements(loop.initial[name], [state])):
+                return None
+        return self.recording.future_gradient(loop, name, step)
 
-    def _steps(self, box: Box) -> list[int]:
-        outline = self.outline
-        if outline.folded and box.row.loop:
-            return list(box.row.loop.steps)
-        return [outline.timeline.moments[moment][1] for moment in outline.columns[box.column]]
+    def _weights(self, loop: Loop) -> list[Node]:
+        """The weights that every step of a run uses."""
+        weights = self.stages.weights
+        uses = [
+            [w for node in nodes for x in node.inputs if x in weights for w in weights[x]]
+            for nodes in loop.steps.values()
+        ]
+        everywhere = set(uses[0]).intersection(*uses)
+        return [weight for weight in dict.fromkeys(uses[-1]) if weight in everywhere]
 
-    def _subscript(self, box: Box) -> int | str:
-        return "t" if self.outline.folded else self._steps(box)[0]
+    def _is_repeated(self, box: Box) -> bool:
+        has_many = len(box.row.boxes) > 1 or len(box.stages) > 1
+        return has_many or (np.ndim(box.stages[0].when) > 0 and box.moments != [NONE])
 
     def _start(self, loop: Loop, name: str) -> Label:
-        node = loop.initial.get(name)
+        title, node = symbol(name, "init"), loop.initial.get(name)
         if node is None:
-            return Label(symbol(name, "init"), ["not read"])
+            return Label(title, ["not read"])
         source = origin(node)
         is_learnt = source.name and source.requires_grad and not source.inputs
-        given = f"{source.name}: " if is_learnt else ""
-        gradient = partial(self.recording.gradient, node)
+        given = text(f"{source.name}: ") if is_learnt else ""
+        gradient = partial(self.recording.future_gradient, loop, name, INITIAL)
         shown = gradient if self.recording.shows_gradient(node) else None
-        return Label(symbol(name, "init"), [given + summary(node.value)], shown)
+        return Label(title, [given + summary(node.value)], shown)
 
     def _state(self, loop: Loop, name: str, box: Box) -> Label:
-        recording, folded = self.recording, self.outline.folded
-        title = symbol(name, self._subscript(box))
-        steps = [step for step in self._steps(box) if step in loop.states[name]]
+        recording, folded = self.recording, self.outline.is_folded
+        title = symbol(name, "t" if folded else box.steps[0])
+        steps = [step for step in box.steps if step in loop.states[name]]
         if not steps:
             return Label(title, ["not used"])
         node = loop.states[name][steps[0]]
@@ -86,32 +117,48 @@ class Captions:
         detail = shape_text(node.value.shape) if folded else summary(node.value)
         return Label(title, [detail], gradient if recording.shows_gradient(node) else None)
 
+    def _name(self, stage: Stage) -> str | None:
+        node = stage.result
+        if node is self.recording.root:
+            return node.name or ("loss" if node.value.size == 1 else "output")
+        if not node.inputs:
+            usual = "x" if node.value.dtype.kind != "b" else "mask"
+            return node.name or (usual if distinct(stage.when) else "input")
+        return node.name
+
+    def _symbol(self, node: Node) -> Markup | None:
+        """What formulas call a value. Those of nameless stages are written out."""
+        stage = self.stages.of.get(node)
+        name = node.name if not stage else self._name(stage)
+        if stage and stage.module:
+            name = name or stage.module.attribute or stage.module.name
+        return self.symbols.get(node) or (text(name) if name else None)
+
     def _stage(self, box: Box) -> Label:
         recording, stage = self.recording, box.stages[0]
-        node, call = stage.result, stage.call
+        node, module, name = stage.result, stage.module, self._name(stage)
         is_root, is_input = node is recording.root, not node.inputs
-        is_repeated = len(box.row.boxes) > 1 or len(box.stages) > 1 or np.ndim(stage.when) > 0
-        what = call.name if call else _operations(stage)
-        name = node.name
-        if is_input:
-            name = name or ("x" if np.any(stage.when >= 0) else "input")
-        elif is_root:
-            name = name or ("loss" if node.value.size == 1 else "output")
+        is_repeated, folded = self._is_repeated(box), self.outline.is_folded
         if name:
-            title = symbol(name, self._subscript(box) if is_repeated else None)
-            details = [what] if what else []
-        elif call and call.attribute:
-            title, details = text(call.attribute), [what]
+            step = "t" if folded else self.timeline.columns[box.moments[0]][1]
+            title = symbol(name, step if is_repeated else None)
+            if is_input or is_move(node):
+                details = []
+            elif module:
+                details = [text(module.name)]
+            else:
+                details = self.formulas.detail(node)
+        elif module:
+            title = text(module.attribute or module.name)
+            details = [text(module.name)] if module.attribute else []
         else:
-            title, details = text(what), []
+            title, details = self.formulas.heading(node)
 
-        moments = self.outline.columns[box.column]
-        value = self._part(stage, node.value, moments[:1])
-        is_all_steps = self.outline.folded and is_repeated
-        details.append(shape_text(value.shape) if is_all_steps else summary(value))
+        value = self._part(stage, node.value, np.intersect1d(stage.when, box.moments)[:1].tolist())
+        details.append(shape_text(value.shape) if folded and is_repeated else summary(value))
 
         def gradient() -> np.ndarray:
-            parts = [self._part(s, recording.gradient(s.result), moments) for s in box.stages]
+            parts = [self._part(s, recording.gradient(s.result), box.moments) for s in box.stages]
             return _joined(parts)
 
         shown = recording.shows_gradient(node) and not is_root and not is_input
@@ -127,12 +174,6 @@ class Captions:
             return array[np.broadcast_to(chosen, array.shape)]
         part = np.compress(chosen.ravel(), array, axes[0])
         return part.squeeze(axes[0]) if part.shape[axes[0]] == 1 else part
-
-
-def _operations(stage: Stage) -> str:
-    names = [made.name for node in stage.nodes if (made := operation(node)) and not is_move(node)]
-    names = [name.replace("concatenate", "concat") for name in dict.fromkeys(names)]
-    return ", ".join(names if len(names) <= 2 else ["…", names[-1]])
 
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:

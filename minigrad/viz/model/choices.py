@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from typing import SupportsIndex
 
 from ...runs.loops import Loop
+from ...runs.nonfinite import first_failures
+from ...runs.timeline import Timeline
 from .labels import Markup, text
 
 MAX_BOXES = 1000
@@ -22,32 +24,38 @@ def check_size(boxes: int, has_time: bool) -> None:
             'Show fewer steps, as in steps=[0, 1, -1], or use view="folded". Mark loops that are '
             "written by hand with mg.timestep."
             if has_time
-            else "Draw a tensor from earlier in the computation, or put a loop's body under "
-            "`with mg.timestep(t):` so that its middle can be left out."
+            else "Leave out steps=, or put a loop's body under `with mg.timestep(t):`."
         )
         raise ValueError(f"This picture would have more than {MAX_BOXES:,} boxes. {cure}")
 
 
-def shown_steps(loops: Sequence[Loop], steps: Steps, room: int) -> dict[Loop, set[int]]:
-    """Each run's steps to draw. By default, all if they fit in `room`, and else both ends."""
+def shown_steps(timeline: Timeline, steps: Steps, room: int) -> dict[Loop, set[int]]:
+    """The positions to draw along each sequence. By default, all if they fit in `room`; else both
+    ends, and where a value or a gradient first stops being finite."""
+    sequences = timeline.sequences
     if steps is None:
-        return {loop: _both_ends(sorted(loop.steps), room) for loop in loops}
-    if not loops:
-        raise ValueError("steps= picks time steps, and this graph has none. Leave it out.")
-    last = max(max(loop.steps) for loop in loops)
-    known = {step for loop in loops for step in loop.steps}
+        shown = {leader: _both_ends(positions, room) for leader, positions in sequences.items()}
+        if any(len(positions) > room for positions in sequences.values()):
+            for leader, position in first_failures(timeline):
+                shown[leader].add(position)
+        return shown
+    known = {position for positions in sequences.values() for position in positions}
     if isinstance(steps, slice):
-        shown = {loop: set(range(max(loop.steps) + 1)[steps]) for loop in loops}
+        shown = {leader: set(range(each[-1] + 1)[steps]) for leader, each in sequences.items()}
+    elif not sequences:
+        raise ValueError("steps= picks time steps, and this graph has none. Leave it out.")
     elif isinstance(steps, Iterable) and not isinstance(steps, str):
-        wanted = [_checked(step, known, last) for step in steps]
-        shown = {loop: {_from_start(step, max(loop.steps)) for step in wanted} for loop in loops}
+        wanted = [_checked(step, known, max(known)) for step in steps]
+        shown = {
+            x: {_from_start(step, each[-1]) for step in wanted} for x, each in sequences.items()
+        }
     else:
         raise TypeError(
             "steps= lists the steps to show, as in range(4) or [0, 1, -1], or slice(None) for "
             f"all; got {steps!r}."
         )
-    if not any(loop.steps.keys() & shown[loop] for loop in loops):
-        raise ValueError(f"steps={steps!r} picks none of the steps, {min(known)} to {last}.")
+    if sequences and all(shown[x].isdisjoint(positions) for x, positions in sequences.items()):
+        raise ValueError(f"steps={steps!r} picks none of the steps, {min(known)} to {max(known)}.")
     return shown
 
 
@@ -70,9 +78,9 @@ def _checked(step: object, known: set[int], last: int) -> int:
     return number
 
 
-def spans(loop: Loop, shown: set[int]) -> list[list[int]]:
-    """A run's steps from left to right: each shown step alone, and each gap as one."""
-    groups = itertools.groupby(sorted(loop.steps), lambda step: step if step in shown else None)
+def spans(positions: list[int], shown: set[int]) -> list[list[int]]:
+    """A sequence from left to right: each shown step alone, and each gap as one."""
+    groups = itertools.groupby(positions, lambda step: step if step in shown else None)
     return [list(steps) for _, steps in groups]
 
 
@@ -82,14 +90,12 @@ def count(number: int, noun: str) -> str:
 
 def padding_notes(loops: Sequence[Loop]) -> list[Markup]:
     """A line for each set of `lengths`, which names its run unless all runs have some."""
-    all_padded = all(loop.run.lengths is not None for loop in loops)
     lines = []
     for loop in loops:
-        lengths = loop.run.lengths
-        if lengths is not None and lengths.size:
+        if loop.real and (lengths := loop.lengths).size and lengths.min() < len(loop.steps):
             line = f"sequences of {lengths.min()} to {lengths.max()} steps"
             line += "; padded rows hold their state"
-            lines.append(line if all_padded else f"{loop.run.name}: {line}")
+            lines.append(line if all(each.real for each in loops) else f"{loop.title}: {line}")
     return [text(line) for line in dict.fromkeys(lines)]
 
 
@@ -97,11 +103,11 @@ def titles(loops: Sequence[Loop], verb: str) -> list[str]:
     """A line for each of the first few layers, such as "RNN(1, 16) unrolled over 50 steps"."""
     lines = []
     for loop in loops:
-        call = loop.run.outer.modules[-1] if loop.run.outer.modules else None
-        what = loop.run.name
-        if call and call.settings:
-            prefix = f"{call.attribute}: " if call.attribute else ""
-            what = f"{prefix}{call.name}({call.settings})"
+        call, what = loop.call, loop.title
+        if call and call.settings and not loop.is_marked:
+            has_letter = loop.pieces[0].name != what and not loop.reverse and loop.pieces[0].cell
+            prefix = what if has_letter else call.attribute
+            what = f"{prefix + ': ' if prefix else ''}{call.name}({call.settings})"
         lines.append(f"{what} {verb} over {count(len(loop.steps), 'step')}")
     lines = list(dict.fromkeys(lines))
     return lines if len(lines) <= 4 else [*lines[:3], f"and {len(lines) - 3} more"]

@@ -1,17 +1,16 @@
-"""The equation in each box of the ops view, such as c₁ = f₁ ⊙ c₀ + i₁ ⊙ g₁.
-
-A nameless operand is written out if it is short. Otherwise its box gets a number to go by.
-"""
+"""Operations written as equations, such as c₁ = f₁ ⊙ c₀ + i₁ ⊙ g₁."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from ...autograd import ops
 from ...autograd.graph import Node
-from ...runs.elements import is_copy, is_lookup, is_move, operands, operation
+from ...runs.elements import is_copy, is_lookup, is_move, is_number, operands, operation
 from .labels import Markup, text, width
 
 ATOM = 4  # the strength of what never needs brackets
@@ -20,12 +19,74 @@ LONGEST_OPERAND = 5.6  # in ems
 Term = tuple[Markup, int]  # some text, and how strongly its outermost operation binds
 
 
+Operand = Callable[[Node, int], Markup]  # a value's text, bracketed if it binds less than this
+
+
+def written(node: Node, constants: Container[Node], operand: Operand) -> Term:
+    """One operation; or the whole of a function such as softmax, if this node is its result."""
+    primitive, inputs, function = node.primitive, operands(node), node.scope.function
+    assert primitive
+    if function and not function.is_padding:
+        name, given = function.name, [x for x in _arguments(node) if x not in constants]
+        if name == "forward" and node.scope.modules:  # a module's name implies its weights
+            name = node.scope.modules[-1].attribute or node.scope.modules[-1].name
+            given = given[:1] + [each for each in given[1:] if each.inputs or not each.name]
+        return _function(name, given, operand)
+    if is_move(node) and len(inputs) == 1:
+        return after_move(node, operand(inputs[0], ATOM)), ATOM
+    if is_lookup(node):
+        return f"{operand(inputs[0], ATOM)}[{operand(inputs[1], 0)}]", ATOM
+    if primitive is ops.AFFINE:
+        x, weight, *bias = (operand(each, ATOM) for each in inputs)
+        return " + ".join([f"{x} {weight}ᵀ", *bias]), 1 if bias else 2
+    if primitive is ops.negative:
+        return f"−{operand(inputs[0], 2)}", 1
+    sign, strength = primitive.symbol or primitive.name, primitive.binding
+    if strength is None:
+        return _function(sign, list(inputs), operand)
+    if primitive is ops.multiply and not all(each.value.ndim for each in inputs):
+        sign = "·"
+    left = operand(inputs[0], ATOM if primitive is ops.power else strength)
+    right = operand(inputs[1], strength + 1)
+    if primitive is ops.power and right == "2":
+        return f"{left}²", strength
+    return f"{left} {text(sign)} {right}", strength
+
+
+def _function(name: str, arguments: list[Node], operand: Operand) -> Term:
+    terms = [operand(each, 0) for each in arguments[:3]]
+    return f"{text(name)}({', '.join(terms + ['…'] * (len(arguments) > 3))})", ATOM
+
+
+def _arguments(result: Node) -> list[Node]:
+    """What a composite function was given, in the order in which it used that."""
+    inside, function = {result: None}, result.scope.function
+    for node in (pending := [result]):
+        found = [x for x in operands(node) if x.inputs and x.scope.function is function]
+        pending += [each for each in found if each not in inside]
+        inside |= dict.fromkeys(found)
+    used = (each for node in sorted(inside, key=attrgetter("serial")) for each in operands(node))
+    given = [each for each in dict.fromkeys(used) if each not in inside and not is_number(each)]
+    return sorted(given, key=lambda each: each.value.dtype.kind != "f" or not each.inputs)
+
+
+def bracketed(term: Term, strength: int) -> Markup:
+    return term[0] if term[1] >= strength else f"({term[0]})"
+
+
 class Formulas:
-    """Call `write` for each box in order, and then `title`."""
+    """Those of the ops view. Call `write` for each box in order, and then `title`.
+
+    A nameless operand is written out if it is short. Otherwise its box gets a number to go by.
+    """
 
     def __init__(
-        self, symbol: Callable[[Node], Markup | None], source: Callable[[Node], Node]
+        self,
+        constants: Container[Node],
+        symbol: Callable[[Node], Markup | None],
+        source: Callable[[Node], Node],
     ) -> None:
+        self.constants = constants
         self.symbol = symbol  # a value's name, if it has one
         self.source = source  # the node that moves have only packed and unpacked again
         self.terms: dict[Node, Term] = {}
@@ -33,10 +94,9 @@ class Formulas:
         self.numbers: dict[Node, Markup] = {}
         self.counts: Counter[object] = Counter()
 
-    def write(self, node: Node, place: object, call: tuple[str, list[Node]] | None) -> None:
-        """Note a box's formula. `call` is the name and arguments of a function shown as one."""
+    def write(self, node: Node, place: object) -> None:
         self.places[node] = place
-        self.terms[node] = self._function(*call, place) if call else self._operation(node, place)
+        self.terms[node] = written(node, self.constants, partial(self._operand, place))
 
     def title(self, node: Node) -> Markup:
         name, formula = self.symbol(node), self.terms[node][0]
@@ -44,42 +104,17 @@ class Formulas:
             return f"<B>{name}</B> = {formula}"
         return f"{self.numbers[node]} = {formula}" if node in self.numbers else formula
 
-    def _operation(self, node: Node, place: object) -> Term:
-        primitive, inputs = node.primitive, operands(node)
-        assert primitive
-        if is_move(node) and len(inputs) == 1:
-            return _moved(node, self._operand(inputs[0], ATOM, place)), ATOM
-        if is_lookup(node):
-            table, ids = (self._operand(each, ATOM, place) for each in inputs)
-            return f"{table}[{ids}]", ATOM
-        if primitive is ops.AFFINE:
-            x, weight, *bias = (self._operand(each, ATOM, place) for each in inputs)
-            return " + ".join([f"{x} {weight}ᵀ", *bias]), 1 if bias else 2
-        sign, strength = primitive.symbol or primitive.name, primitive.binding
-        if strength is None:
-            return self._function(sign, list(inputs), place)
-        if primitive is ops.multiply and not all(each.value.ndim for each in inputs):
-            sign = "·"
-        left = self._operand(inputs[0], ATOM if primitive is ops.power else strength, place)
-        right = self._operand(inputs[1], strength + 1, place)
-        return f"{left} {text(sign)} {right}", strength
-
-    def _function(self, name: str, arguments: list[Node], place: object) -> Term:
-        terms = [self._operand(each, 0, place) for each in arguments[:3]]
-        return f"{text(name)}({', '.join(terms + ['…'] * (len(arguments) > 3))})", ATOM
-
-    def _operand(self, node: Node, strength: int, place: object) -> Markup:
-        """An operand's text, in brackets if it binds less strongly than `strength`."""
+    def _operand(self, place: object, node: Node, strength: int) -> Markup:
         moves, node = [], self.source(node)
         while not self.symbol(node) and node not in self.terms:
             if not is_move(node) or len(operands(node)) > 1:
                 break
             moves.append(node)
             node = operands(node)[0]
-        moves = [move for move in moves if _moved(move, "")]
+        moves = [move for move in moves if after_move(move, "")]
         term = self.symbol(node) or self._nameless(node, None if moves else strength, place)
         for move in moves[::-1] if len(moves) <= 3 else ():
-            term = _moved(move, term)
+            term = after_move(move, term)
         return term
 
     def _nameless(self, node: Node, strength: int | None, place: object) -> Markup:
@@ -88,13 +123,9 @@ class Formulas:
             return node.primitive.name if node.primitive and is_move(node) else "…"
         if self.places[node] != place:
             return "…"  # numbers start afresh in each step; the arrow shows which box is meant
-        formula, own = self.terms[node]
-        if (
-            strength is not None
-            and node not in self.numbers
-            and width(formula, 1) <= LONGEST_OPERAND
-        ):
-            return formula if own >= strength else f"({formula})"
+        is_short = node not in self.numbers and width(self.terms[node][0], 1) <= LONGEST_OPERAND
+        if strength is not None and is_short:
+            return bracketed(self.terms[node], strength)
         if node not in self.numbers:
             self.counts[place] += 1
             number = self.counts[place]
@@ -102,7 +133,7 @@ class Formulas:
         return self.numbers[node]
 
 
-def _moved(move: Node, term: Markup) -> Markup:
+def after_move(move: Node, term: Markup) -> Markup:
     """A term after a move. Changes of shape alone are not written."""
     if is_copy(move):
         return term

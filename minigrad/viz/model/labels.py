@@ -33,8 +33,11 @@ def shape_text(shape: Sequence[int]) -> str:
 
 
 def summary(value: np.ndarray) -> str:
-    """A scalar's value, or an array's shape."""
-    return shape_text(value.shape) if value.ndim else f"{value.item():.4g}"
+    """A scalar's value; or an array's shape, and whether it is finite."""
+    if not value.ndim:
+        return f"{value.item():.4g}".replace("nan", "NaN")
+    flaw = ", has NaN" if np.isnan(value).any() else ", has inf" if np.isinf(value).any() else ""
+    return shape_text(value.shape) + flaw
 
 
 def norm_text(size: float) -> str:
@@ -66,7 +69,7 @@ class Label:
     """What a box says. The gradient is worked out only if the picture is going to be drawn."""
 
     title: Markup
-    details: Sequence[str] = ()
+    details: Sequence[Markup] = ()
     gradient: Callable[[], np.ndarray] | None = None
     kind: str = "value"  # or a key of FILLS
 
@@ -77,7 +80,7 @@ class Label:
     @cached_property
     def lines(self) -> list[Markup]:
         """The lines under the title. A scalar's gradient keeps its sign."""
-        lines = [text(detail) for detail in self.details]
+        lines = list(self.details)
         if self.gradient and self.norm is not None:
             gradient = self.gradient()
             signed = not gradient.ndim and not math.isnan(self.norm)

@@ -5,26 +5,29 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
 from ...autograd.graph import Node
-from ...autograd.provenance import Scope
 from ...autograd.versions import owner
 from ...runs.elements import is_mask
+from ...runs.loops import Loop
+from ...runs.timeline import Timeline
 from .labels import Markup, symbol
 
 T = TypeVar("T")
 
 
 def leaf_symbols(
-    readers: dict[Node, Node], nameless: Callable[[Node, Node], str]
+    timeline: Timeline, leaves: Iterable[Node], nameless: Callable[[Node, Node], str]
 ) -> dict[Node, Markup]:
-    """A symbol for each leaf, given its first reader.
+    """A symbol for each leaf. `nameless` makes a name from one and its first reader.
 
     Leaves of one name get subscripts until they differ: their module, their run, or else a letter.
     """
+    readers = {leaf: timeline.readers[leaf][0] for leaf in leaves}
     first: dict[object, Node] = {}  # a tensor that was written to has had several nodes
     same = {leaf: first.setdefault(owner(leaf), leaf) for leaf in readers}
     words = {leaf: _textbook(leaf.name or nameless(leaf, readers[leaf])) for leaf in first.values()}
@@ -35,10 +38,13 @@ def leaf_symbols(
             groups[tuple(spelling)].append(leaf)
         return (group for group in groups.values() if len(group) > 1)
 
-    for clue in (_module_words, run_words):
+    def by_run(nodes: list[Node]) -> list[list[str]]:
+        return run_words([timeline.place.get(node, [None])[0] for node in nodes])
+
+    for clue in (partial(_module_words, timeline), by_run):
         for group in clashes():
-            scopes = [readers[leaf].scope if leaf.name else Scope() for leaf in group]
-            for leaf, more in zip(group, clue(scopes)):
+            named = [leaf for leaf in group if leaf.name]
+            for leaf, more in zip(named, clue([readers[leaf] for leaf in named]) if named else ()):
                 words[leaf] += more
     for group in clashes():
         for number, leaf in enumerate(group):
@@ -54,23 +60,24 @@ def _textbook(name: str) -> list[str]:
     return [name]
 
 
-def _module_words(scopes: list[Scope]) -> list[list[str]]:
-    """What tells scopes apart: their modules' attribute names, as far out as the run."""
+def _module_words(timeline: Timeline, nodes: list[Node]) -> list[list[str]]:
+    """What tells nodes apart: their modules' attribute names, as far out as the run."""
     found = []
-    for scope, calls in zip(scopes, _uncommon([each.modules for each in scopes])):
-        inside = [call for call in calls if not scope.run or call not in scope.run.outer.modules]
+    for node, calls in zip(nodes, _uncommon([node.scope.modules for node in nodes])):
+        loop, run = timeline.place.get(node, [None])[0], node.scope.run
+        depth = len(run.outer.modules) + (run.is_call and not loop.is_marked) if loop and run else 0
+        inside = [call for call in calls if call not in node.scope.modules[:depth]]
         attributes = [call.attribute for call in inside if call.attribute]
-        found.append(attributes or [call.name for call in inside[-1:] if not scope.run])
+        found.append(attributes or [call.name for call in inside[-1:] if not loop])
     return _uncommon(found)
 
 
-def run_words(scopes: list[Scope]) -> list[list[str]]:
-    """What tells scopes apart in their runs' names, in three letters if that is enough."""
-    names = [each.run.name.replace(" layer ", " L").split() if each.run else [] for each in scopes]
-    names = _uncommon(names)
-    words = {word for name in names for word in name}
-    length = 3 if len({word[:3] for word in words}) == len(words) else None
-    return [[word[:length] if word.islower() else word for word in name] for name in names]
+def run_words(loops: Sequence[Loop | None]) -> list[list[str]]:
+    """What tells runs apart in their names."""
+    titles = [loop.title if loop else "" for loop in loops]
+    return _uncommon(
+        [x.replace(" layer ", " L").replace(" reverse", " rev").split() for x in titles]
+    )
 
 
 def _uncommon(groups: Sequence[Sequence[T]]) -> list[list[T]]:

@@ -3,21 +3,31 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 
 from ...autograd import ops
 from ...autograd.graph import Node
-from ...autograd.provenance import Scope
-from ...runs.elements import Labels, distinct, is_move, moved, operands, operation, underlying
+from ...runs.elements import (
+    Labels,
+    distinct,
+    is_move,
+    is_number,
+    moved,
+    operands,
+    operation,
+    underlying,
+)
 from ...runs.loops import Loop
-from ...runs.recording import Recording
 from ...runs.timeline import Timeline
 from . import labels
 from .choices import Steps, check_size, count, shown_steps, spans
 from .formulas import Formulas
 from .labels import Label, Markup
 from .names import leaf_symbols, nameless_kind, run_words
+
+MOST_OPERATIONS, LAST_OPERATIONS = 50, 14  # without steps: to show all, and to show of more
 
 Place = tuple[Loop, int] | None  # a step of a run, or outside all of them
 
@@ -37,19 +47,17 @@ Edge = tuple[Operation, Operation]
 class Operations:
     """Boxes for the operations that compute. Those that only move values show in the formulas."""
 
-    def __init__(self, recording: Recording, steps: Steps) -> None:
-        self.recording, self.timeline = recording, Timeline(recording).trace()
-        self.loops, self.nodes = self.timeline.loops, self.timeline.nodes
-        self.home = self.timeline.place.get
-        room = 3 if self.timeline.has_one_sequence else 1
-        self.shown = shown = shown_steps(self.loops, steps, room)
-        self.gaps: dict[Place, list[int]] = {
-            (loop, step): span
-            for loop in self.loops
-            for span in spans(loop, shown[loop])
-            for step in span
-            if step not in shown[loop]
-        }
+    def __init__(self, timeline: Timeline, steps: Steps) -> None:
+        self.recording = recording = timeline.recording
+        self.timeline, self.loops, self.nodes = timeline, timeline.loops, timeline.nodes
+        self.home = _homes(timeline).get
+        shown = shown_steps(timeline, steps, 3 if len(timeline.sequences) == 1 else 1)
+        self.gaps: dict[Place, list[int]] = {}  # each step that is left out, with its neighbours
+        for loop in self.loops:
+            columns = {step: timeline.column(loop, step) for step in loop.steps}
+            kept = {step for step, (leader, at) in columns.items() if at in shown[leader]}
+            for span in spans(sorted(loop.steps), kept):
+                self.gaps |= {(loop, step): span for step in span if step not in kept}
         self.starts = {node: name for loop in self.loops for name, node in loop.initial.items()}
         self.states = {
             node: (loop, name, step)
@@ -69,9 +77,10 @@ class Operations:
                     if is_whole and operation(source := underlying(each)) is ops.STACK:
                         self.memories.add(source)
 
+        self.left_out = set() if self.loops or steps is not None else self._all_but_the_last()
         self.boxes: dict[object, Operation] = {}
         self.edges: dict[Edge, None] = {}
-        self.readers: dict[Node, Node] = {}  # the first of each leaf that has a box
+        self.boxed_leaves: set[Node] = set()
         self.makers: dict[Node, Labels] = {}  # for each element, the position of a boxed node
         for number, node in enumerate(self.nodes):
             if self._is_hidden(node):
@@ -83,12 +92,19 @@ class Operations:
                 self._add(node)
         recording.focus_on(box.node for box in self.boxes.values() if box.node)
 
-        leaves = sorted(self.readers.keys() - self.starts.keys(), key=lambda leaf: leaf.serial)
-        self.leaves = leaf_symbols({leaf: self.readers[leaf] for leaf in leaves}, nameless_kind)
-        self.formulas = Formulas(self._symbol, self._whole_source)
+        leaves = sorted(self.boxed_leaves - self.starts.keys(), key=lambda leaf: leaf.serial)
+        self.leaves = leaf_symbols(timeline, leaves, nameless_kind)
+        self.formulas = Formulas(recording.constants, self._symbol, self._whole_source)
         for box in self.in_order():
             if (own := box.node) and self._has_formula(own) and self.home(own) == box.place:
-                self.formulas.write(own, box.place, self._signature(own))
+                self.formulas.write(own, box.place)
+
+    def _all_but_the_last(self) -> set[Node]:
+        """The operations to leave out of a large graph that has no steps."""
+        boxed = dict.fromkeys(
+            self._result(x) for x in self.nodes if x.inputs and not self._is_hidden(x)
+        )
+        return set(list(boxed)[:-LAST_OPERATIONS] if len(boxed) > MOST_OPERATIONS else ())
 
     # What each node is
 
@@ -135,10 +151,11 @@ class Operations:
         """Numbers are written into formulas, and a step shows only its own part of the input."""
         if source.inputs:
             return True
-        if self.home(reader) in self.gaps or self._is_step_input(reader):
+        is_left_out = self.home(reader) in self.gaps or self._result(reader) in self.left_out
+        if is_left_out or self._is_step_input(reader):
             return False
         return source in self.starts or not (
-            source in self.timeline.constants or _is_number(source)
+            source in self.recording.constants or is_number(source)
         )
 
     # Boxes and edges
@@ -148,6 +165,8 @@ class Operations:
         shown: Node | None = self._result(node)
         if place and place in self.gaps:
             shown, place = None, (place[0], self.gaps[place][0])
+        elif shown in self.left_out:
+            shown = None
         if (shown, place) not in self.boxes:
             self.boxes[shown, place] = Operation(f"n{len(self.boxes)}", place, shown)
             check_size(len(self.boxes), has_time=bool(self.loops))
@@ -162,7 +181,7 @@ class Operations:
             if self._needs_box(source, node):
                 self._join(source, box)
                 if not source.inputs and source.primitive is not ops.detach:
-                    self.readers.setdefault(source, node)
+                    self.boxed_leaves.add(source)
 
     def _is_deep_in_gap(self, node: Node) -> bool:
         """Whether a node is left out, and reads only leaves and its own step: it adds no arrow."""
@@ -171,24 +190,6 @@ class Operations:
         return place in self.gaps and all(
             isinstance(maker, int) and self.home(self.nodes[maker]) == place for maker in makers
         )
-
-    def _signature(self, result: Node) -> tuple[str, list[Node]] | None:
-        """The name and arguments of the composite function that gave a node, if one did."""
-        if not (key := self._call(result)) or not result.scope.function:
-            return None
-        arguments = [
-            operand
-            for node in self.calls[key]
-            for operand in operands(node)
-            if self._call(operand) != key and self._needs_box(operand, node)
-        ]
-        name, modules = result.scope.function.name, result.scope.modules
-        if (
-            name == "forward" and modules
-        ):  # a module goes by its own name, which implies its weights
-            name = modules[-1].attribute or modules[-1].name
-            arguments = arguments[:1] + [each for each in arguments if each.inputs or not each.name]
-        return name, list(dict.fromkeys(arguments))
 
     def _join(self, source: Node, box: Operation) -> None:
         home, place = self.home(source), box.place
@@ -222,7 +223,7 @@ class Operations:
             return labels.symbol(underlying(node.inputs[0]).name or "x", place[1])
         if operation(node) is ops.STACK:
             return self._sequence_symbol(node)
-        return labels.summary(node.value) if _is_number(node) else None
+        return labels.summary(node.value) if is_number(node) else None
 
     def _sequence_symbol(self, stack: Node) -> Markup | None:
         """For a stack of one named tensor through the steps, its name and their range."""
@@ -230,7 +231,7 @@ class Operations:
         names = {self.states[n][1] if n in self.states else n.name for end in ends for n in end}
         first, last = (self.home(stack.inputs[end]) for end in (0, -1))
         if first and last and first[0] is last[0] and first != last and len(names) == 1:
-            words = run_words([Scope(run=loop.run) for loop in self.loops])
+            words = run_words(self.loops)
             subscript = ",".join([f"{first[1]}…{last[1]}", *words[self.loops.index(first[0])]])
             return (name := names.pop()) and labels.symbol(name, subscript)
         return None
@@ -238,9 +239,9 @@ class Operations:
     def label(self, box: Operation) -> Label:
         recording, node = self.recording, box.node
         if node is None:
-            assert box.place
-            details = [count(len(self.gaps[box.place]), "step")]
-            return Label("⋯", details, kind="gap")
+            if box.place:
+                return Label("⋯", [count(len(self.gaps[box.place]), "step")], kind="gap")
+            return Label("⋯", [count(len(self.left_out), "earlier operation")], kind="gap")
         title, kind = self._symbol(node), "value"
         if node in self.formulas.terms and (not title or self.home(node) == box.place):
             title = self.formulas.title(node)
@@ -274,6 +275,10 @@ class Operations:
             return self.home(box.node) != box.place
         return box.node in self.starts
 
+    def is_hand_over(self, edge: Edge) -> bool:
+        start, end = edge[0].place, edge[1].place
+        return bool(start and end and start != end and start[0] is end[0])
+
     def runs_before(self) -> dict[Operation, frozenset[Loop]]:
         """The runs that lead straight to each box outside them. A leaf goes with its reader."""
         before: dict[Node, frozenset[Loop]] = {}
@@ -289,8 +294,16 @@ class Operations:
         return found
 
 
-def _is_number(node: Node) -> bool:
-    return not (node.inputs or node.name or node.requires_grad or node.value.ndim)
+def _homes(timeline: Timeline) -> dict[Node, tuple[Loop, int]]:
+    """The step of each node. What is done between a run's steps, or after each, goes with them."""
+    loose = {x: timeline.step_around(x) for x in timeline.nodes if x.inputs}
+    found = {x: at for x, at in loose.items() if at and x not in timeline.place}
+    computing = {at for node, at in found.items() if not is_move(node)}
+    repeats = Counter(loop for loop, _ in computing)
+    starts = {node for loop in timeline.loops for node in loop.initial.values()}
+    found.pop(timeline.recording.root, None)
+    repeated = {x: at for x, at in found.items() if repeats[at[0]] > 1 and x not in starts}
+    return repeated | timeline.place
 
 
 def _is_initial_carry(node: Node, starts: dict[Node, str]) -> bool:

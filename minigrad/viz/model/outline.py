@@ -1,11 +1,12 @@
 """The boxes and arrows of the steps and folded views, in rows and columns.
 
-A column is a step, or a span of steps: a gap in the steps view, and all of them in the folded one.
-A row is one run's cells, or one stage across the columns.
+A column is a step, or a gap that stands for several. A row is one cell, or one stage, across the
+columns. The folded view has each row as one box.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -14,16 +15,20 @@ import numpy as np
 
 from ...autograd import ops
 from ...autograd.graph import Node
-from ...runs.elements import Labels, compact, distinct, is_move, moved, operands
-from ...runs.loops import Loop
-from ...runs.timeline import MIXED, TIMELESS, Timeline
+from ...autograd.idle import Idle
+from ...runs.elements import NONE, Labels, compact, distinct
+from ...runs.loops import INITIAL, Loop
+from ...runs.timeline import Column
+from .cells import Cell, cells_of
 from .choices import check_size, spans
 from .stages import Stage, Stages
+from .wiring import Strand, Wiring
 
 
 @dataclass(eq=False)
 class Row:
-    loop: Loop | None = None  # for a row of cells
+    cell: Cell | None = None
+    is_run: bool = False  # of steps, rather than of stages
     boxes: dict[int, Box] = field(default_factory=dict)  # by the column asked for
     level: int = 0  # from the bottom of the page
 
@@ -31,9 +36,12 @@ class Row:
 @dataclass(eq=False)
 class Box:
     row: Row
-    column: int  # -1 until a place is found for a box that belongs to no step
-    is_start: bool = False  # holds a run's initial states
-    stages: list[Stage] = field(default_factory=list)  # none for a cell
+    column: int  # NONE until a place is found for a box that belongs to no step
+    is_start: bool = False  # holds a cell's initial states
+    is_gap: bool = False
+    steps: list[int] = field(default_factory=list)  # of a cell, in the order in which they ran
+    stages: list[Stage] = field(default_factory=list)
+    moments: list[int] = field(default_factory=list)  # which part of its stages it shows
 
 
 class End(NamedTuple):
@@ -43,177 +51,181 @@ class End(NamedTuple):
     lane: int = 0
 
 
-class Outline:
-    """`links` maps each arrow's two ends to the weights that are applied along it."""
+@dataclass(eq=False)
+class Link:
+    weights: dict[Node, None] = field(default_factory=dict)  # that are applied along it
+    is_initial: bool = False  # it brings a state to start from
+    is_input: bool = False  # it brings anything else
+    delays: set[int | None] = field(default_factory=set)  # in steps; None if a gap hides it
 
-    def __init__(self, timeline: Timeline, shown: dict[Loop, set[int]] | None) -> None:
-        self.timeline, self.stages, self.shown = timeline, Stages(timeline), shown
-        self.folded = shown is None
-        self.columns: list[list[int]] = []  # the moments in each; none beside a sequence
+    @property
+    def may_be_delayed(self) -> bool:
+        return bool(self.delays) and 0 not in self.delays
+
+
+class Outline:
+    def __init__(self, stages: Stages, shown: dict[Loop, set[int]]) -> None:
+        self.stages, self.timeline = stages, stages.timeline
+        self.columns: list[list[Column]] = []  # the positions in each; none beside a sequence
         self.gaps: set[int] = set()
-        self.column_of = np.full(len(timeline.moments) + 1, -1)  # the last is for TIMELESS
-        self.rows: dict[object, Row] = {}
         self.boxes: list[Box] = []
-        self.links: dict[tuple[End, End], list[Node]] = {}
-        self.initial_links: set[tuple[End, End]] = set()  # those that bring an initial state
-        self.step_links: set[tuple[End, End]] = set()  # those that a step reads
-        self._ends: list[End] = []
-        self._numbers: dict[End, int] = {}
-        self._makers: dict[Node, Labels] = {}  # for each element, the number of an end
+        self.links: dict[tuple[End, End], Link] = {}
+        self.is_folded = False
+        self._rows: dict[object, Row] = {}
+        self._ends: dict[End, int] = {}  # their numbers, for the wiring
         self._repeats: Counter[object] = Counter()
-        self._make_columns()
+        for leader, positions in self.timeline.sequences.items():
+            self.columns += [[], []]  # for a cut, and for the initial states
+            for span in spans(positions, shown[leader]):
+                self.gaps |= set() if span[0] in shown[leader] else {len(self.columns)}
+                self.columns.append([(leader, position) for position in span])
+            self.columns += [[], []]  # the same, for runs from right to left
+        numbers = {each: number for number, column in enumerate(self.columns) for each in column}
+        self._column_of = np.array([*(numbers[each] for each in self.timeline.columns), NONE])
         self._connect()
 
-    def _make_columns(self) -> None:
-        timeline = self.timeline
-        for loop in timeline.loops:
-            if timeline.leader[loop] is loop:
-                self.columns += [[], []]  # for a cut, and for the initial states
-                everything = [sorted(loop.steps)]
-                for span in everything if self.shown is None else spans(loop, self.shown[loop]):
-                    if self.shown is not None and span[0] not in self.shown[loop]:
-                        self.gaps.add(len(self.columns))
-                    moments = [timeline.number[loop, step] for step in span]
-                    self.column_of[moments] = len(self.columns)
-                    self.columns.append(moments)
-                self.columns += [[], []]  # the same, for reverse runs
+    def runs_leftwards(self, loop: Loop) -> bool:
+        first, *_, last = [self.timeline.column(loop, step)[1] for step in [*loop.steps] * 2]
+        return last < first if len(loop.steps) > 1 else loop.reverse
 
-    def _box(self, key: object, column: int, loop: Loop | None = None) -> Box:
-        row = self.rows.setdefault(key, Row(loop))
+    def _box(self, key: object, column: int, cell: Cell | None = None) -> Box:
+        row = self._rows.setdefault(key, Row(cell, cell is not None))
         if column not in row.boxes:
-            row.boxes[column] = Box(row, column)
-            self.boxes.append(row.boxes[column])
+            row.boxes[column] = box = Box(row, column, is_gap=column in self.gaps)
+            box.moments = np.flatnonzero(self._column_of[:-1] == column).tolist() or [NONE]
+            self.boxes.append(box)
             check_size(len(self.boxes), has_time=True)
         return row.boxes[column]
 
-    def _cell_box(self, loop: Loop, step: int) -> Box:
-        timeline = self.timeline
-        column = int(self.column_of[timeline.number[timeline.leader[loop], step]])
-        return self._box(loop, column + (self.folded and loop.run.reverse), loop)
+    def _number(self, box: Box, lane: int = 0) -> int:
+        return self._ends.setdefault(End(box, lane), len(self._ends))
 
-    def _start_box(self, loop: Loop) -> Box:
-        first = self._cell_box(loop, next(iter(loop.steps)))
-        if self.folded:
-            return first
-        box = self._box(loop, first.column + (1 if loop.run.reverse else -1), loop)
-        box.is_start = True
-        return box
+    def _state(self, cell: Cell, name: str, step: int | None) -> int:
+        """The number of a state's lane after a step, or before the first."""
+        loop = cell.loop
+        moment = self.timeline.number[loop, next(iter(loop.steps)) if step is None else step]
+        column = int(self._column_of[moment])
+        if step is None:
+            box = self._box(cell, column + (1 if self.runs_leftwards(loop) else -1), cell)
+            box.is_start, box.is_gap = True, False
+        else:
+            box = self._box(cell, column, cell)
+            box.steps += [] if box.steps[-1:] == [step] else [step]
+        return self._number(box, cell.states.index(name))
 
-    def _number(self, end: End) -> int:
-        if end not in self._numbers:
-            self._numbers[end] = len(self._ends)
-            self._ends.append(end)
-        return self._numbers[end]
-
-    def _maker(self, node: Node) -> Labels:
-        return self._makers.get(node, -1)
-
-    def _sources(self, node: Node) -> list[End]:
-        return [self._ends[number] for number in distinct(self._maker(node))]
-
-    def _link(self, source: End, target: Box, weights: list[Node], lane: int = 0) -> None:
-        if source.box is target and not (self.folded and target.row.loop):
-            return
-        if source.box.row is target.row:
-            lane = source.lane
-        known = self.links.setdefault((source, End(target, lane)), [])
-        known += [weight for weight in dict.fromkeys(weights) if weight not in known]
-
-    def _connect(self) -> None:
-        """Walk forward, noting which box made each element; then join each box to its makers."""
-        timeline, stages = self.timeline, self.stages
-        lanes = {
-            node: lane
-            for loop in timeline.loops
-            for lane, (name, series) in enumerate(loop.states.items())
-            for step in series
-            for node in (series[step], loop.carries.get((name, step)))
-        }
-        carries = {  # of a scan's initial states
-            loop.initial[name]: (loop, lane)
-            for loop in timeline.loops
-            for lane, name in enumerate(loop.states)
-            if loop.run.state_names and name in loop.initial
-        }
-        boxes: dict[Stage, dict[int, Box]] = {}
-        cells: dict[tuple[Loop, int], Box] = {}
-        for node in timeline.nodes:
-            if node in stages.in_cell:
-                place = timeline.place[node]
-                if place not in cells:
-                    cells[place] = self._cell_box(*place)
-                self._makers[node] = self._number(End(cells[place], lanes.get(node, 0)))
-            elif node in carries:
-                self._makers[node] = self._number(
-                    End(self._start_box(carries[node][0]), carries[node][1])
-                )
-            elif stage := stages.stage_of.get(node):
-                if stage not in boxes:
-                    boxes[stage] = self._stage_boxes(stage)
-                self._makers[node] = self._stage_makers(stage, boxes[stage], node)
-            elif is_move(node):
-                self._makers[node] = moved(node, self._maker)
-
-        for loop in timeline.loops:
-            self._connect_cells(loop)
-        for stage, by_column in boxes.items():
-            for entry, weights in stages.entries(stage.nodes).items():
-                is_stepwise = not isinstance(stage.when, int) and np.ndim(timeline.when(entry))
-                for source in self._sources(entry):
-                    above = by_column.get(source.box.column) if is_stepwise else None
-                    for box in [above] if above else by_column.values():
-                        self._link(source, box, weights)
-
-    def _connect_cells(self, loop: Loop) -> None:
-        starts = {}
-        for lane, name in enumerate(loop.states):
-            if start := loop.initial.get(name):
-                starts[start] = End(self._start_box(loop), lane)
-                for source in self._sources(
-                    start.inputs[0] if loop.run.state_names and start.inputs else start
-                ):
-                    self._link(source, starts[start].box, [], lane)
-                    self.initial_links.add((source, starts[start]))
-        for step in loop.steps:
-            for entry, weights in self.stages.entries(self.stages.cells[loop, step]).items():
-                start = _behind_moves(entry, starts)
-                for source in [starts[start]] if start else self._sources(entry):
-                    box = self._cell_box(loop, step)
-                    self._link(source, box, weights)
-                    self.step_links.add((source, End(box)))
-            starts = {}  # a later step that reads the same tensor reads it as an input
-
-    def _stage_boxes(self, stage: Stage) -> dict[int, Box]:
+    def _stage(self, stage: Stage) -> Labels:
         """A box in each column that the stage has a part in."""
         key: object = stage
-        if np.any(stage.when == MIXED) or np.all(stage.when == TIMELESS):
-            stage.when, columns = MIXED, [-1]
-        else:
-            columns = distinct(compact(self.column_of[stage.when]))
-        if isinstance(stage.when, int) and stage.when >= 0:  # a row with its like at other steps
-            call, loop = stage.call, self.timeline.moments[stage.when][0]
-            kind = call and (call.name, call.attribute), stage.result.name, stage.result.primitive
-            self._repeats[kind, stage.when] += stage.result.primitive is not ops.detach  # one cut
-            key = kind, loop, self._repeats[kind, stage.when]
-        boxes = {column: self._box(key, column) for column in columns}
-        for box in boxes.values():
+        node, module, columns = stage.result, stage.module, compact(self._column_of[stage.when])
+        if isinstance(stage.when, int) and stage.when != NONE:  # a row with its like at other steps
+            maker = module.module if module else node.inputs and node.primitive
+            kind = maker, node.name, node.value.dtype.kind, node.primitive is ops.detach
+            self._repeats[kind, stage.when] += 0 if node.primitive is ops.detach else 1  # one cut
+            key = kind, self.timeline.columns[stage.when][0], self._repeats[kind, stage.when]
+        numbers = np.full(len(self.columns) + 1, NONE)
+        wanted = distinct(columns)
+        if not wanted or (node in self.timeline.after_runs and np.any(columns == NONE)):
+            wanted.append(NONE)  # for the elements that belong to no step
+        for column in wanted:
+            box = self._box(key if column != NONE else (stage, NONE), column)
             box.stages.append(stage)
-        return boxes
+            numbers[column] = self._number(box)
+        return compact(numbers[columns])
 
-    def _stage_makers(self, stage: Stage, boxes: dict[int, Box], node: Node) -> Labels:
-        if len(boxes) == 1 or node is not stage.result:
-            return self._number(End(next(iter(boxes.values()))))
-        numbers = np.full(len(self.columns), -1)
-        numbers[list(boxes)] = [self._number(End(box)) for box in boxes.values()]
-        return numbers[self.column_of[stage.when]]
+    def _connect(self) -> None:
+        timeline, wiring = self.timeline, Wiring(self.stages.weights)
+        lanes: dict[Node, list[tuple[Cell, str, int | None]]] = {}
+        starts: dict[Node, list[tuple[Node, Cell, str]]] = {}  # of marked loops, by their readers
+        for cell in (cell for loop in timeline.loops for cell in cells_of(loop)):
+            for name in cell.states:
+                for step, node in cell.loop.states[name].items():
+                    for each in {node, cell.loop.handed_on(name, step) or node}:
+                        lanes.setdefault(each, []).append((cell, name, step))
+                if first := cell.loop.readings.get((name, INITIAL)):
+                    for reader in first.readers:
+                        starts.setdefault(reader, []).append((first.node, cell, name))
+                    if not first.readers:
+                        lanes[first.node] = [(cell, name, None)]
+
+        for node in timeline.nodes:
+            given = {}
+            for start, cell, name in starts.get(node, ()):
+                given[start] = self._state(cell, name, None)
+                wiring.join(wiring.strands[start], given[start])
+            makers = [self._state(*lane) for lane in lanes.get(node, ())]
+            if stage := self.stages.of.get(node):
+                makers = [self._stage(stage)]
+                wiring.join(self._left_behind(node, wiring), makers[0])
+            wiring.visit(node, makers, given)
+        ends = list(self._ends)
+        for (source, target), weights in wiring.arrows.items():
+            self._link(ends[source], ends[target], weights)
+        for cell in filter(None, [row.cell for row in self._rows.values()]):
+            self._link_held_states(cell)
+
+    def _left_behind(self, leaf: Node, wiring: Wiring) -> list[Strand]:
+        """The record ends at an `argmax`, but it knows what it came from."""
+        by_serial = self.stages.recording.by_serial
+        serials = leaf.came_from if isinstance(leaf, Idle) else ()
+        found = [by_serial[each] for each in serials if by_serial.get(each) in wiring.strands]
+        strands = wiring.strands[found[0]] if found else []
+        return strands if all(isinstance(each.makers, int) for each in strands) else []
+
+    def _link_held_states(self, cell: Cell) -> None:
+        """A padded row keeps its state, whether or not the cell reads that."""
+        for before, box in itertools.pairwise(self._rows[cell].boxes.values()):
+            if not all(cell.loop.real.get(step, np.True_).all() for step in box.steps):
+                for lane in range(len(cell.states)):
+                    self._link(End(before, lane), End(box), {})
+
+    def _link(self, source: End, target: End, weights: dict[Node, None]) -> None:
+        if source.box is target.box:
+            return
+        if source.box.row is target.box.row:
+            target = End(target.box, source.lane)
+        elif not target.box.is_start:
+            target = End(target.box)
+        link = self.links.setdefault((source, target), Link())
+        link.weights |= weights
+        link.is_initial, link.is_input = target.box.is_start, not target.box.is_start
+        if NONE not in (source.box.column, target.box.column) and not target.box.is_start:
+            link.delays = self._delays(source.box, target.box)
+
+    def _delays(self, source: Box, target: Box) -> set[int | None]:
+        if source.is_start and source.row.cell:
+            return {-1 if self.runs_leftwards(source.row.cell.loop) else 1}
+        (leader, start), (its_leader, end) = (self.columns[x.column][0] for x in (source, target))
+        if leader is not its_leader:
+            return set()
+        return {None} if source.is_gap or target.is_gap else {end - start}
+
+    def fold(self) -> None:
+        """Make each row one box. A run from right to left stands beside the other."""
+        whole: dict[Box, Box] = {}
+        for row in self._rows.values():
+            boxes = list(row.boxes.values())
+            box = Box(row, NONE)
+            for each in boxes:
+                whole[each] = box
+                box.steps += each.steps
+                box.stages += [stage for stage in each.stages if stage not in box.stages[-1:]]
+                box.moments += [] if each.is_start else each.moments
+            if box.moments[0] != NONE:
+                leader = self.timeline.columns[box.moments[0]][0]
+                column = int(self._column_of[self.timeline.number[leader, min(leader.steps)]])
+                box.column = column + bool(row.cell and self.runs_leftwards(row.cell.loop))
+            row.boxes = {box.column: box}
+        links, self.links = self.links, {}
+        for (source, target), old in links.items():
+            is_repeated = all(len(whole[end.box].moments) > 1 for end in (source, target))
+            ends = source._replace(box=whole[source.box]), target._replace(box=whole[target.box])
+            link = self.links.setdefault(ends, Link())
+            link.weights |= old.weights
+            link.is_initial |= old.is_initial
+            link.is_input |= old.is_input
+            link.delays |= old.delays if is_repeated or ends[0].box is ends[1].box else set()
+        self.boxes, self.is_folded = list(dict.fromkeys(whole[box] for box in self.boxes)), True
 
 
 def is_cut(box: Box) -> bool:
     return bool(box.stages) and box.stages[0].result.primitive is ops.detach
-
-
-def _behind_moves(node: Node, wanted: dict[Node, End]) -> Node | None:
-    """The wanted node that this one is, or is a rearrangement of."""
-    while node not in wanted and is_move(node):
-        node = operands(node)[0]
-    return node if node in wanted else None

@@ -1,179 +1,149 @@
-"""Sorting a graph's nodes into what the steps view shows: cells, stages and weights.
+"""Which values get a box in the steps view, beside the states, and which are weights.
 
-A *cell* is the part of one step that the new state is computed from. A *stage* is any other box:
-an input, a call of a module or a function, a named tensor, or some operations in a row.
+A *stage* is such a box: an input, the result of a module or a function, a named tensor, or the end
+of some loose operations. All other values are passed over, and the arrows run through them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from ...autograd import ops
 from ...autograd.graph import Node
 from ...autograd.provenance import Call
-from ...runs.elements import Labels, is_lookup, is_mask, is_move, operands, operation, underlying
-from ...runs.loops import Loop
-from ...runs.timeline import MIXED, Timeline
+from ...runs.elements import (
+    NONE,
+    Labels,
+    distinct,
+    is_lookup,
+    is_mask,
+    is_move,
+    operands,
+    operation,
+    underlying,
+)
+from ...runs.timeline import Timeline
 
 
 @dataclass(eq=False)
 class Stage:
     result: Node
     when: Labels
-    call: Call | None = None
-    nodes: list[Node] = field(default_factory=list)  # in order, so the result is last
+    module: Call | None = None
 
 
 class Stages:
-    """The part that each node plays. Moves have none: the arrows pass through them."""
-
     def __init__(self, timeline: Timeline) -> None:
-        self.timeline, self.root = timeline, timeline.nodes[-1]
-        self.readers: dict[Node, list[Node]] = {node: [] for node in timeline.nodes}
-        for node in timeline.nodes:
-            for operand in operands(node):
-                self.readers[operand].append(node)
-        self.starts = {node for loop in timeline.loops for node in loop.initial.values()}
-        self.states = {
-            node
-            for loop in timeline.loops
-            for each in loop.states.values()
-            for node in each.values()
+        self.recording, self.timeline, self.readers = timeline.recording, timeline, timeline.readers
+        loops = timeline.loops
+        self.starts = {node for loop in loops for node in loop.initial.values()}
+        self.inputs = {
+            reading.node for loop in loops for x in loop.inputs.values() for reading in x.values()
         }
-        self.weights = self._find_weights()
-        self.cells = {moment: self._cell(*moment) for moment in timeline.moments}
-        self.in_cell = {node for nodes in self.cells.values() for node in nodes}
-        self.stage_of: dict[Node, Stage] = {}
-        self._group()
+        self.in_cell = {x for loop in loops for step in loop.steps for x in loop.cell(step)}
+        self.in_cell |= {x for loop in loops if not loop.is_marked for x in loop.initial.values()}
+        # A module that holds a run or a cell is not a box; the things in it are.
+        self.opened = {call for node in self.in_cell for call in node.scope.modules}
+        self.opened |= {call for loop in loops for call in loop.pieces[0].outer.modules}
+        self.weights: dict[Node, list[Node]] = {}  # and what is made of them alone: those in it
+        self.of: dict[Node, Stage] = {}  # by their results
+        self._find_weights()
+        self._find_stages()
 
-    def entries(self, nodes: Iterable[Node]) -> dict[Node, list[Node]]:
-        """What some nodes read from elsewhere, each with the first weights that multiply it."""
-        found: dict[Node, list[Node]] = {}
-        unweighed: dict[Node, list[Node]] = {}  # the entries in a node that no matrix has met yet
-        for node in nodes:
-            entries: list[Node] = []
-            weights: list[Node] = []
-            primitive = operation(node)
-            for position, operand in enumerate(operands(node)):
-                if operand in unweighed:
-                    entries += unweighed[operand]
-                elif operand not in self.weights or operand in self.starts:
-                    found.setdefault(operand, [])
-                    entries.append(operand)
-                elif primitive not in (ops.add, ops.subtract) and (primitive, position) != (
-                    ops.AFFINE,
-                    2,
-                ):
-                    weights += self.weights[operand]
-            for entry in entries if weights else ():
-                found[entry] += weights
-            is_product = weights and primitive in (ops.AFFINE, ops.MATMUL)
-            # A long sum would otherwise drag all its terms along, at a cost of T².
-            is_long = len(entries) > 32
-            # What multiplies a new state is not on the way to that state.
-            is_over = is_product or is_long or node in self.states
-            unweighed[node] = [] if is_over else list(dict.fromkeys(entries))
-        return found
-
-    def _find_weights(self) -> dict[Node, list[Node]]:
-        """The weights, and the values made of nothing else, each with the weights in it."""
-        timeline = self.timeline
+    def _find_weights(self) -> None:
+        timeline, weights = self.timeline, self.weights
         products = [node for node in timeline.nodes if operation(node) is ops.AFFINE]
         data = {underlying(node.inputs[0]) for node in products}
         matrices = {each for node in products for each in node.inputs[1:]}
-        weights: dict[Node, list[Node]] = {}
         for node in timeline.nodes:
             if not node.inputs:
                 if node in matrices or (node not in data and self._looks_like_weight(node)):
                     weights[node] = [node]
-            elif node.inputs[0] in timeline.place and node.inputs[0] not in weights:
+            elif weights.keys().isdisjoint(node.inputs) or node is self.recording.root:
                 continue  # the usual case, by far
-            elif node is not self.root and node.primitive is not ops.CARRY:
-                inside = [weight for each in operands(node) for weight in weights.get(each, ())]
-                others = [each for each in operands(node) if each not in weights]
-                only_constants = all(not each.inputs and not each.value.ndim for each in others)
-                if inside and only_constants and (is_move(node) or node not in timeline.place):
-                    weights[node] = list(dict.fromkeys(inside))
-        return weights
+            elif is_move(node) and self._is_read_as_input(node):
+                self.of[node] = Stage(node, timeline.when(node))  # a row of a table, as `E[3]`
+            elif self._only_prepares_weights(node):
+                inside = (weight for x in operands(node) for weight in weights.get(x, ()))
+                weights[node] = list(dict.fromkeys(inside))
+
+    def _only_prepares_weights(self, node: Node) -> bool:
+        is_state = node.primitive is ops.CARRY or (node in self.in_cell and not is_move(node))
+        return not is_state and all(
+            x in self.weights or self._is_constant(x) for x in operands(node)
+        )
+
+    def _is_read_as_input(self, node: Node) -> bool:
+        is_slice = operation(node) is ops.INDEX
+        return node in self.inputs or (is_slice and not self.inputs.isdisjoint(self.readers[node]))
+
+    def _is_constant(self, node: Node) -> bool:
+        return not (node.inputs or node.value.ndim or node in self.inputs or node in self.starts)
 
     def _looks_like_weight(self, leaf: Node) -> bool:
         """A weight is learnt, or named and used by the model; and no step has it to itself."""
         timeline, readers = self.timeline, self.readers[leaf]
-        if leaf.value.dtype.kind != "f" or leaf.primitive is ops.detach:
+        if leaf.value.dtype.kind != "f" or leaf.primitive is ops.detach or leaf in self.inputs:
             return False
         if any(is_lookup(each) and each.inputs[0] is leaf for each in readers):
             return True
         when = timeline.when(leaf)
-        if not isinstance(when, int) or (when >= 0 and len(timeline.moments[when][0].steps) > 1):
+        if not isinstance(when, int):  # a table's rows are read out of order, unlike a sequence's
+            changes = np.diff(when[when != NONE])
+            is_table = max(when.shape) == when.size and changes.min(initial=0) < 0 < changes.max()
+            return leaf.requires_grad and is_table
+        if when != NONE and len(timeline.moments[when][0].steps) > 1:
             return False
         in_model = any(each.scope.modules or each.scope.run for each in readers)
         return leaf.requires_grad or bool(leaf.name and in_model)
 
-    def _cell(self, loop: Loop, step: int) -> list[Node]:
-        needed = {series[step] for series in loop.states.values() if step in series}
-        needed |= {loop.carries[name, step] for name in loop.states if (name, step) in loop.carries}
-        for node in reversed(loop.steps[step]):
-            if node in needed:
-                needed.update(operands(node))
-        cell: dict[Node, None] = {}
-        for node in loop.steps[step]:
-            if node in needed and node.inputs and node in self.readers and node not in self.weights:
-                is_own = node in self.states or node.primitive is ops.CARRY or not is_move(node)
-                if is_own or any(each in cell for each in operands(node)):
-                    cell[node] = None
-        return list(cell)
-
-    def _group(self) -> None:
-        timeline = self.timeline
-        # A module that holds a loop or a cell is not a box; the things in it are.
-        opened = {call for loop in timeline.loops for call in loop.run.outer.modules}
-        opened |= {call for node in self.in_cell for call in node.scope.modules}
-        relevant = self._connected()
-        origins = {origin(node) for node in self.starts}
-        calls: dict[object, Stage] = {}
+    def _find_stages(self) -> None:
+        timeline, root, relevant = self.timeline, self.recording.root, self._connected()
+        origins = set(map(origin, self.starts))
+        part_of: dict[Node, Stage | None] = {}  # the stage into which all of a value goes, if any
         for node in reversed(timeline.nodes):
-            if node in self.in_cell or node in self.weights or node not in relevant:
+            if node in self.weights or node not in relevant or node in self.of:
                 continue
-            call = next((c for c in node.scope.modules if c not in opened), node.scope.function)
-            if call and call.is_padding:
-                call = None
-            stage: Stage | None
             if not node.inputs:
-                stage = Stage(node, timeline.when(node)) if self._is_input(node, origins) else None
-            elif call:
-                key = call, timeline.place.get(node)
-                stage = calls.setdefault(key, Stage(node, timeline.when(node), call))
-                leaks = any(self.stage_of.get(each) is not stage for each in self.readers[node])
-                if node is not stage.result and leaks and not isinstance(stage.when, int):
-                    stage.when = MIXED
-            elif node.name or node is self.root:
-                stage = Stage(node, timeline.when(node))
-            elif is_move(node):
-                stage = None
-            else:
-                stage = self._joined(node) or Stage(node, timeline.when(node))
-            if stage:
-                self.stage_of[node] = stage
-        if self.root in self.stage_of and self.root.value.size == 1:
-            self.stage_of[self.root].when = MIXED  # a loss belongs to no step
-        for node in filter(self.stage_of.__contains__, timeline.nodes):
-            self.stage_of[node].nodes.append(node)
+                if self._is_input(node, origins):
+                    self.of[node] = Stage(node, timeline.when(node))
+                continue
+            if node in self.in_cell:
+                continue
+            later = {part_of.get(reader) for reader in self.readers[node]}
+            part_of[node] = later.pop() if len(later) == 1 else None
+            if node is root or node.name or not self._is_passed_over(node, part_of[node]):
+                when = NONE if node is root and root.value.size == 1 else timeline.when(node)
+                part_of[node] = self.of[node] = Stage(node, when, self._module(node))
 
-    def _joined(self, node: Node) -> Stage | None:
-        """The stage that a loose operation is part of: its readers', unless that hides a head."""
-        stages = {self.stage_of.get(reader) for reader in self.readers[node]}
-        stage = stages.pop()
-        if stages or not stage or operation(node) is ops.CONCATENATE:
-            return None
-        is_loss = stage.result is self.root and self.root.value.size == 1
-        if stage.call and not (is_loss and not stage.result.scope.modules):
-            return None
-        is_alike = not is_loss and np.array_equal(stage.when, self.timeline.when(node))
-        has_weights = any(each in self.weights for each in node.inputs)
-        return stage if is_alike or not has_weights else None
+    def _module(self, node: Node) -> Call | None:
+        return next((call for call in node.scope.modules if call not in self.opened), None)
+
+    def _is_passed_over(self, node: Node, stage: Stage | None) -> bool:
+        """Whether a value needs no box. `stage` is the one into which all of it goes, if any."""
+        readers, function = self.readers[node], node.scope.function
+        if module := self._module(node):
+            return all(self._module(each) is module for each in readers)
+        function = None if function and function.is_padding else function
+        if all(x.scope.function is function for x in readers) if function else is_move(node):
+            return True
+        if not stage or stage.module or operation(node) is ops.CONCATENATE:
+            return False
+        when, is_head = self.timeline.when(node), self._is_head(node)
+        if not distinct(when):  # it mixes the steps, which must show if only some of it is used
+            is_sliced = any(operation(each) is ops.INDEX for each in readers)
+            return not (distinct(stage.when) or is_head or is_sliced)
+        return not function and (not is_head or np.array_equal(stage.when, when))
+
+    def _is_head(self, node: Node) -> bool:
+        """Whether it is multiplied by a weight, or is that plus a bias."""
+        others = [each for each in node.inputs if each not in self.weights]
+        if len(others) == len(node.inputs):
+            return False
+        is_sum = node.primitive in (ops.add, ops.subtract)
+        return not is_sum or any(operation(x) in (ops.MATMUL, ops.multiply) for x in others)
 
     def _connected(self) -> set[Node]:
         """All that leads to a cell, and all that is made of that. This leaves out targets."""
@@ -183,6 +153,7 @@ class Stages:
             if node in before:
                 before.update(operands(node))
         after = before - self.weights.keys()
+        after -= {node for node in after if self._is_constant(node)}
         for node in self.timeline.nodes:
             if not after.isdisjoint(node.inputs):
                 after.add(node)
@@ -191,15 +162,21 @@ class Stages:
     def _is_input(self, leaf: Node, origins: set[Node]) -> bool:
         """Whether a leaf is data, as opposed to a number, a mask or an initial state."""
         readers = self.readers[leaf]
-        if leaf in self.timeline.constants:
+        if leaf in self.recording.constants:
             return False
         if leaf.primitive is ops.detach:  # a cut, unless it only fills in for masked elements
             return not all(reader.primitive is ops.WHERE for reader in readers)
+        if leaf in self.inputs or any(map(is_lookup, readers)):
+            return True
         if leaf in origins or all(reader.primitive is ops.CARRY for reader in readers):
-            return False
+            return any(x in self.inputs for x in readers)
         if leaf.name or leaf.requires_grad:
             return True
-        return leaf.value.ndim > 0 and not all(is_mask(leaf, reader) for reader in readers)
+        places = {self.timeline.place.get(reader) for reader in readers}
+        if len(places) == 1 and None not in places and not any(map(is_move, readers)):
+            return False  # a constant that each step makes anew
+        is_given = leaf.value.ndim > 0 or any(map(is_move, readers))
+        return is_given and not all(is_mask(leaf, reader) for reader in readers)
 
 
 def origin(start: Node) -> Node:

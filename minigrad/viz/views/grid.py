@@ -90,10 +90,10 @@ class Grid:
         self,
         spots: list[Spot],
         bundles: list[Bundle],
-        room: dict[int, float],
+        room: list[tuple[Spot, Spot | None, float]],
         below_box: float = BELOW_BOX,
     ) -> None:
-        """`room` is the width that labels need to the right of each column."""
+        """`room` has the widths that labels need to the right of a spot, and what stands there."""
         self.below_box = below_box
         self.spots = {(spot.column, spot.level): spot for spot in spots}
         # By column and side: how far the tips' labels reach, and the detours beyond them.
@@ -105,8 +105,10 @@ class Grid:
         for bundle in bundles:
             bundle.detour = self._choose_detour(bundle)
         self._place_tips([bundle for bundle in bundles if bundle.exit_offset is None])
-        for spot in spots:
-            self.widths[spot.column] = max(self.widths[spot.column], spot.width)
+        *_, second, top = [-1, *sorted(spot.level for spot in spots)]
+        for spot in spots:  # a box alone on top, such as a loss, may overhang its column
+            width = min(spot.width, 90) if spot.level == top > second else spot.width
+            self.widths[spot.column] = max(self.widths[spot.column], width)
         self.x = self._space_columns(room)
         for bundle in bundles:
             self._choose_tracks(bundle)
@@ -115,9 +117,13 @@ class Grid:
     def centre(self, spot: Spot) -> Point:
         return self.x[spot.column], self.y[spot.level]
 
-    def border(self, column: int, side: int) -> float:
-        """The x at which the room for labels between two columns begins."""
-        return self.x[column] + side * self._half_width(column, side)
+    def border(self, spot: Spot, side: int) -> float:
+        """The x at which the room for labels beside a spot begins."""
+        return self.x[spot.column] + side * self._clearance(spot, side)
+
+    def _clearance(self, spot: Spot, side: int) -> float:
+        has_detours = self.detours[spot.column, side]
+        return self._half_width(spot.column, side) if has_detours else spot.width / 2 + 10
 
     def route(self, bundle: Bundle, source: Spot, target: Spot) -> list[Point]:
         """The corners of one arrow of a bundle."""
@@ -213,15 +219,21 @@ class Grid:
             return self._first_detour(column, side) + DETOUR_GAP * (tracks - 0.5)
         return self.widths[column] / 2 + 10
 
-    def _space_columns(self, room: dict[int, float]) -> dict[int, float]:
+    def _space_columns(self, room: list[tuple[Spot, Spot | None, float]]) -> dict[int, float]:
         """Leave room for the labels between boxes, and for those under them."""
         columns = sorted(self.widths)
         x = {columns[0]: 0.0}
         for left, right in itertools.pairwise(columns):
             sides = [(left, RIGHT), (right, LEFT)]
-            between = sum(self._half_width(*side) for side in sides) + room.get(left, 0)
+            between = [
+                self._clearance(spot, RIGHT) + needed + self._clearance(other, LEFT)
+                if other and other.column == right
+                else self._clearance(spot, RIGHT) + needed + self._half_width(right, LEFT)
+                for spot, other, needed in room
+                if spot.column == left
+            ]
             under = sum(max(self._half_width(*side), self._first_detour(*side)) for side in sides)
-            x[right] = x[left] + max(between, under)
+            x[right] = x[left] + max([under, *between])
         return x
 
     def _space_levels(self) -> tuple[dict[int, float], dict[int, float], dict[int, float]]:

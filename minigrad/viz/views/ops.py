@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from ...runs.recording import Recording
-from ..model.choices import Steps, padding_notes, spans, titles
+from ...runs.timeline import Timeline
+from ..model.choices import Steps, padding_notes, titles
 from ..model.labels import Label, Markup, text, width as text_width
 from ..model.operations import Edge, Operation, Operations
-from ..model.outline import Box, Row
+from ..model.outline import Box, Link, Row
 from ..render import style
 from ..render.picture import lay_out
 from .grid import Bundle, Grid, Point, Spot, Tip, arrow, dimensions, position, rounded
@@ -29,15 +29,12 @@ SPACING = {"nodesep": "0.15", "ranksep": "0.3"}
 HAND_OVER = {"style": "dashed", "color": "#0072b2"}
 
 
-def ops_view(recording: Recording, steps: Steps) -> Digraph:
-    operations = Operations(recording, steps)
+def ops_view(timeline: Timeline, steps: Steps) -> Digraph:
+    operations = Operations(timeline, steps)
     labels = {each: operations.label(each) for each in operations.boxes.values()}
     scale = style.Scale(label for label in labels.values() if label.kind == "value")
     legend = scale.legend("‖∇‖: gradient norm, log scale")
-    note = "dashed arrows hand a state on · weights are repeated in each step"
-    if legend:
-        note += ", with their gradient over all steps"
-    notes = [note, *padding_notes(operations.loops)] if operations.loops else []
+    notes = _notes(operations, labels, bool(legend))
     graph = style.page("ops", titles(operations.loops, "unrolled"), legend, notes)
     if operations.loops:
         try:
@@ -54,6 +51,21 @@ def ops_view(recording: Recording, steps: Steps) -> Digraph:
     return graph
 
 
+def _notes(operations: Operations, labels: dict[Operation, Label], has_norms: bool) -> list[Markup]:
+    if operations.left_out:
+        return [
+            "Only the last operations are shown. If this is a loop, put its body under",
+            "<B>with mg.timestep(t):</B> to see it step by step.",
+        ]
+    parts = []
+    if any(map(operations.is_hand_over, operations.edges)):
+        parts.append("dashed arrows go from one step to another")
+    if any(label.kind == "weight" and box.place for box, label in labels.items()):
+        parts.append("each step shows the weights that it uses")
+        parts[-1] += ", with their gradient over all steps" if has_norms else ""
+    return [*filter(None, [" · ".join(parts)]), *padding_notes(operations.loops)]
+
+
 class _Blocks:
     """The operations of each step, of each gap, and of what lies between the runs.
 
@@ -68,11 +80,12 @@ class _Blocks:
         for each, block in self.block_of.items():
             self.members[block].append(each)
         self.between = [(a, b) for a, b in operations.edges if self.block_of[a] != self.block_of[b]]
-        only_states: dict[tuple[Box, Box], bool] = defaultdict(lambda: True)
+        links: dict[tuple[Box, Box], Link] = defaultdict(Link)
         for source, target in self.between:
-            link = self.block_of[source], self.block_of[target]
-            only_states[link] &= operations.is_handed_in(target)
-        arrange(list(self.members), only_states)
+            start, end = self.block_of[source], self.block_of[target]
+            links[start, end].is_input |= not operations.is_handed_in(target)
+            links[start, end].delays = set() if start.column == end.column else {None}
+        arrange(list(self.members), links)
 
         self.layouts = dict(zip(self.members, lay_out(map(self._sketch, self.members))))
         self.spots = {}
@@ -80,23 +93,21 @@ class _Blocks:
             width, reach = layout.width + 2 * MARGIN, layout.height / 2 + MARGIN / 2
             self.spots[block] = Spot(block.column, block.row.level, width, reach, reach)
         self.bundles = {self._doors(edge): self._bundle(edge) for edge in self.between}
-        self.grid = Grid(list(self.spots.values()), list(self.bundles.values()), {}, below_box=12)
+        self.grid = Grid(list(self.spots.values()), list(self.bundles.values()), [], below_box=12)
 
     def _heading(self, block: Box) -> Markup:
         first = self.members[block][0]
         if not first.place or not first.node:
             return ""
         loop, step = first.place
-        return f"<B>{text(loop.run.name)} · step {step}</B>"
-
-    def _is_hand_over(self, edge: Edge) -> bool:
-        start, end = self.block_of[edge[0]], self.block_of[edge[1]]
-        return start is not end and start.row is end.row
+        return f"<B>{text(loop.title)} · step {step}</B>"
 
     def _doors(self, edge: Edge) -> tuple[str, str]:
         """The names of an arrow's exit and entrance. Arrows that carry one value share them."""
         source, target = edge
-        exit_ = f"{source.name} onward" if self._is_hand_over(edge) else f"{source.name} out"
+        exit_ = (
+            f"{source.name} onward" if self.operations.is_hand_over(edge) else f"{source.name} out"
+        )
         if self.operations.is_handed_in(target):
             return exit_, f"{target.name} in"
         if source.node:
@@ -185,7 +196,7 @@ class _Blocks:
                         each.name, style.box_text(label, TITLE_SIZE), pos=position(centre), **look
                     )
         for edge in self.operations.edges:
-            look = HAND_OVER if self._is_hand_over(edge) else {}
+            look = HAND_OVER if self.operations.is_hand_over(edge) else {}
             graph.edge(edge[0].name, edge[1].name, pos=self._arrow(edge), **look)
 
     def _paint_frame(self, cluster: Digraph, spot: Spot, heading: Markup) -> None:
@@ -203,12 +214,16 @@ def _heading_width(heading: Markup) -> float:
 
 def _sort_into_blocks(operations: Operations) -> dict[Operation, Box]:
     """A block for each step and gap, and one for what comes straight after each set of runs."""
-    columns: dict[object, int] = {}
-    blocks: dict[object, Box] = {}
+    timeline, blocks = operations.timeline, dict[object, Box]()
+    columns = [(leader, at) for leader, each in timeline.sequences.items() for at in each]
+    numbers = {column: number for number, column in enumerate(columns)}
+    places = {each.place for each in operations.boxes.values()}
     for loop in operations.loops:
-        row, leader = Row(loop), operations.timeline.leader[loop]
-        for step, *_ in spans(loop, operations.shown[loop]):
-            column = columns.setdefault((leader, step), len(columns))
+        row = Row(is_run=True)
+        for step in (step for step in loop.steps if (loop, step) in places):
+            column = min(
+                numbers[timeline.column(loop, t)] for t in operations.gaps.get((loop, step), [step])
+            )
             blocks[loop, step] = row.boxes[column] = Box(row, column)
     runs_before = operations.runs_before()
     for each in operations.boxes.values():

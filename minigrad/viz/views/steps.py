@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from ...autograd.graph import Node
-from ...runs.recording import Recording
+from ...runs.recording import norm
 from ...runs.timeline import Timeline
 from ..model.captions import Captions
 from ..model.choices import Steps, padding_notes, shown_steps, titles
-from ..model.labels import Label, Markup, text, width as text_width
-from ..model.names import leaf_symbols
+from ..model.labels import Markup, norm_text, summary, text, width as text_width
 from ..model.outline import Box, End, Outline, Row, is_cut
+from ..model.stages import Stages
 from ..render import style
 from .grid import LEFT, RIGHT, Bundle, Grid, Point, Spot, Tip, dimensions, position, spline
 from .placing import place
@@ -21,21 +20,22 @@ from .placing import place
 if TYPE_CHECKING:
     from graphviz import Digraph
 
-Link = tuple[End, End]
+Arrow = tuple[End, End]
 
 MARGIN, HEADER = 5, 17  # in a cell's frame: around each state, and the height of the run's name
 WEIGHT_SIZE = 12  # of the text on arrows
 LOOP = 30  # how far a loop of the folded view sticks out
 
 
-def steps_view(recording: Recording, steps: Steps, folded: bool) -> Digraph:
-    timeline = Timeline(recording).trace()
-    room = 7 if timeline.has_one_sequence else 5
-    shown = None if folded else shown_steps(timeline.loops, steps, room)
-    outline = Outline(timeline, shown)
+def steps_view(timeline: Timeline, steps: Steps, folded: bool) -> Digraph:
+    room = 7 if len(timeline.sequences) == 1 else 5
+    stages = Stages(timeline)
+    timeline.recording.focus_on(stages.of)
+    outline = Outline(stages, shown_steps(timeline, steps, room))
+    if folded:
+        outline.fold()
     place(outline)
-    recording.focus_on(stage.result for box in outline.boxes for stage in box.stages)
-    return _Painter(outline, Captions(recording, outline)).graph
+    return _Painter(outline, Captions(outline)).graph
 
 
 def _widest(lines: list[Markup]) -> float:
@@ -51,10 +51,6 @@ class _Painter:
         self.headers = {box: captions.header(box) for box in outline.boxes}
         self.names = {box: f"n{number}" for number, box in enumerate(outline.boxes)}
         self.scale = style.Scale(label for labels in self.labels.values() for label in labels)
-        self.shared = [each for loop in outline.timeline.loops for each in captions.weights(loop)]
-        weights = itertools.chain(self.shared, *outline.links.values())
-        readers = {weight: outline.stages.readers[weight][0] for weight in weights}
-        self.symbols = leaf_symbols(readers, lambda *_: "W")
         self.lane_height = 56 if captions.recording.has_gradients else 43
         self.spots = {box: self._measure(box) for box in outline.boxes}
         self._even_out()
@@ -63,11 +59,15 @@ class _Painter:
         sideways = [link for link in outline.links if self._is_sideways(link)]
         within_level = {*loops, *sideways}
         bundles = self._bundle([link for link in outline.links if link not in within_level])
-        room: dict[int, float] = defaultdict(float)
+        returning = {link: captions.returning(*link) for link in sideways if not outline.is_folded}
+        self.returning = {
+            x: grad for x, grad in returning.items() if grad is not None and grad.any()
+        }
+        room: list[tuple[Spot, Spot | None, float]] = []
         for link in loops + sideways:
-            column = min(end.box.column for end in link)
-            needed = _widest(self._lines(link)) + (2 * LOOP if link in loops else 0)
-            room[column] = max(room[column], needed, 26)
+            left, right = sorted((self.spots[end.box] for end in link), key=lambda x: x.column)
+            needed = max(_widest(self._lines(link)), 34 if link in self.returning else 26)
+            room.append((left, None, needed + 2 * LOOP) if link in loops else (left, right, needed))
         self.grid = Grid(list(self.spots.values()), list(bundles), room)
 
         self.graph = self._page()
@@ -83,8 +83,8 @@ class _Painter:
     # Measuring
 
     def _lanes(self, box: Box) -> int:
-        if box.row.loop:
-            return len(box.row.loop.states)
+        if box.row.cell:
+            return len(box.row.cell.states)
         lanes = (source.lane for source, _ in self.outline.links if source.box is box)
         return 1 + max(lanes, default=0) if is_cut(box) else 1
 
@@ -95,7 +95,7 @@ class _Painter:
         labels, header = self.labels[box], self.headers[box]
         width, height = map(max, zip(*(style.box_size(label) for label in labels)))
         width = max(width, text_width(text(header or ""), 11) + 8)
-        if box.row.loop or is_cut(box):
+        if box.row.cell or is_cut(box):
             height = max(height, (self.lane_height + MARGIN) * self._lanes(box) - MARGIN)
         margin = MARGIN if self._is_framed(box) else 0
         reach = height / 2 + margin
@@ -110,7 +110,7 @@ class _Painter:
             for spot in spots:
                 spot.width = max(each.width for each in spots)
 
-    def _is_sideways(self, link: Link) -> bool:
+    def _is_sideways(self, link: Arrow) -> bool:
         """Whether an arrow joins two neighbours on one level."""
         first, second = (self.spots[end.box] for end in link)
         low, high = sorted([first.column, second.column])
@@ -119,12 +119,12 @@ class _Painter:
         )
         return first is not second and first.level == second.level and not any(between)
 
-    def _bundle(self, links: list[Link]) -> dict[Bundle, list[Link]]:
+    def _bundle(self, links: list[Arrow]) -> dict[Bundle, list[Arrow]]:
         """Boxes of one row that read the same boxes of another share one tree of arrows."""
-        incoming: dict[tuple[Row, Box], list[Link]] = defaultdict(list)
+        incoming: dict[tuple[Row, Box], list[Arrow]] = defaultdict(list)
         for source, target in links:
             incoming[source.box.row, target.box].append((source, target))
-        trees: dict[tuple[frozenset[Box], Row], list[Link]] = defaultdict(list)
+        trees: dict[tuple[frozenset[Box], Row], list[Arrow]] = defaultdict(list)
         for (_, box), group in incoming.items():
             trees[frozenset(source.box for source, _ in group), box.row] += group
         bundles = {}
@@ -137,25 +137,43 @@ class _Painter:
             bundles[Bundle(list(sources), tips)] = tree
         return bundles
 
-    def _tip_label(self, links: list[Link], box: Box) -> Markup:
+    def _tip_label(self, links: list[Arrow], box: Box) -> Markup:
         """The label where a bundle's arrows enter a box."""
         entering = [link for link in links if link[1].box is box]
-        symbols = self._weights(*entering)
-        if self.outline.folded and not self.outline.initial_links.isdisjoint(entering):
-            if not symbols and not self.outline.step_links.isdisjoint(entering):
-                symbols = ["input"]
-            symbols = ["init", *symbols]
-        return ", ".join(symbols)
+        facts, symbols = [self.outline.links[link] for link in entering], self._weights(*entering)
+        if self.outline.is_folded and any(each.is_initial for each in facts):
+            is_both = any(each.is_input for each in facts)
+            symbols = ["init", *(symbols or (["input"] if is_both else []))]
+        label, cell = ", ".join(symbols), entering[0][0].box.row.cell
+        lanes = sorted({source.lane for source, _ in entering})
+        if cell and lanes != [0]:  # arrows leave by the frame's top, where its first state is
+            label = ", ".join(text(cell.states[lane]) for lane in lanes) + (label and f" · {label}")
+        delay = self._delay(entering)
+        return f"{label} {delay}" if label and delay else label or delay
 
-    def _weights(self, *links: Link) -> list[Markup]:
-        return self._listed([weight for link in links for weight in self.outline.links[link]], 3)
+    def _delay(self, links: list[Arrow]) -> Markup:
+        """In the folded view, which steps an arrow brings to step t, unless that is t alone."""
+        delays = {delay for link in links for delay in self.outline.links[link].delays} - {None}
+        if not self.outline.is_folded or delays <= {0}:
+            return ""
+        steps = [
+            f"t {'−' if d > 0 else '+'} {abs(d)}" if d else "t"
+            for d in sorted(filter(None, delays))
+        ]
+        steps = ["t"] * (0 in delays) + steps
+        return style.sized(", ".join(steps) if len(steps) < 3 else "many steps", 10, style.FAINT)
+
+    def _weights(self, *links: Arrow) -> list[Markup]:
+        return self._listed(
+            [weight for link in links for weight in self.outline.links[link].weights], 3
+        )
 
     def _listed(self, weights: list[Node], most: int) -> list[Markup]:
-        symbols = list(dict.fromkeys(self.symbols[weight] for weight in weights))
+        symbols = list(dict.fromkeys(self.captions.symbols[weight] for weight in weights))
         rest = len(symbols) - most
         return symbols if rest <= 1 else [*symbols[:most], f"{rest} more"]
 
-    def _lines(self, link: Link) -> list[Markup]:
+    def _lines(self, link: Arrow) -> list[Markup]:
         """The weights of an arrow within a row, on two lines if one would part the columns far."""
         symbols = self._weights(link)
         half = (len(symbols) + 1) // 2 if _widest([", ".join(symbols)]) > 60 else len(symbols)
@@ -165,15 +183,17 @@ class _Painter:
 
     def _page(self) -> Digraph:
         outline, loops = self.outline, self.outline.timeline.loops
-        meaning = "‖∇‖: gradient norm over all steps" if outline.folded else "‖∇‖: gradient norm"
+        meaning = "‖∇‖: gradient norm over all steps" if outline.is_folded else "‖∇‖: gradient norm"
         legend = self.scale.legend(f"{meaning}, log scale")
         notes = []
-        if legend and not outline.folded:
-            notes.append("solid arrows: the forward pass · dashed: the gradient, back through time")
-        if self.shared:
-            notes.append("shared by every step: " + ", ".join(self._listed(self.shared, 8)))
+        if self.returning:
+            notes.append("solid: the forward pass · dashed: what the next step sends back")
+        if self.captions.shared:
+            notes.append(
+                "shared by every step: " + ", ".join(self._listed(self.captions.shared, 8))
+            )
         notes += padding_notes(loops)
-        view, verb = ("folded", "folded") if outline.folded else ("steps", "unrolled")
+        view, verb = ("folded", "folded") if outline.is_folded else ("steps", "unrolled")
         graph = style.page(view, titles(loops, verb), legend, notes)
         style.fix_positions(graph)
         return graph
@@ -184,9 +204,6 @@ class _Painter:
 
     def _name(self, end: End) -> str:
         return f"{self.names[end.box]}_{min(end.lane, len(self.labels[end.box]) - 1)}"
-
-    def _label(self, end: End) -> Label:
-        return self.labels[end.box][min(end.lane, len(self.labels[end.box]) - 1)]
 
     def _paint_box(self, box: Box) -> None:
         spot, labels, header = self.spots[box], self.labels[box], self.headers[box]
@@ -209,7 +226,7 @@ class _Painter:
             )
 
     def _arrow(
-        self, link: Link, corners: list[Point], label: Markup = "", at: Point = (0, 0), **look: str
+        self, link: Arrow, corners: list[Point], label: Markup = "", at: Point = (0, 0), **look: str
     ) -> None:
         if label:
             look |= {"label": f"<{style.sized(label, WEIGHT_SIZE)}>", "lp": position(at)}
@@ -219,12 +236,12 @@ class _Painter:
         spot = self.spots[end.box]
         return self.grid.centre(spot)[0] + direction * spot.width / 2, self._lane_y(end)
 
-    def _paint_sideways(self, link: Link) -> None:
+    def _paint_sideways(self, link: Arrow) -> None:
         source, target = link
         direction = RIGHT if target.box.column > source.box.column else LEFT
         start, end = self._side(source, direction), self._side(target, -direction)
-        near = self.grid.border(source.box.column, direction)
-        middle = (near + self.grid.border(target.box.column, -direction)) / 2
+        near = self.grid.border(self.spots[source.box], direction)
+        middle = (near + self.grid.border(self.spots[target.box], -direction)) / 2
         is_straight = start[1] == end[1]
         corners = (
             [start, end] if is_straight else [start, (middle, start[1]), (middle, end[1]), end]
@@ -233,25 +250,25 @@ class _Painter:
         label = style.table(lines, padding=0) if lines else ""
         self._arrow(link, corners, label, (middle, max(start[1], end[1]) + 3 + 9 * len(lines)))
 
-        norms = [self._label(each).norm for each in link if self._label(each).kind != "gap"]
-        known = [norm for norm in norms if norm]  # a gradient of zero goes nowhere
-        if known and len(known) == len(norms) and source.box.row.loop and is_straight:
-            thickness = f"{0.7 + 1.8 * self.scale.fraction(known[0]):.2f}"
+        if link in self.returning and is_straight:
+            gradient = self.returning[link]
+            size = norm(gradient)
+            number = norm_text(size) if gradient.ndim else summary(gradient)
+            thickness = f"{0.7 + 1.8 * min(max(self.scale.fraction(size), 0), 1):.2f}"
             look = {"color": style.BACKWARD, "style": "dashed", "penwidth": thickness}
-            back = [(end[0], end[1] - 13), (start[0] + 3 * direction, start[1] - 13)]
-            self._arrow((target, source), back, "", (0, 0), arrowsize="0.7", **look)
+            back = [(end[0], end[1] - 11), (start[0] + 3 * direction, start[1] - 11)]
+            number, at = style.sized(number, 9, style.BACKWARD), (middle, end[1] - 22)
+            self._arrow((target, source), back, number, at, arrowsize="0.7", **look)
 
-    def _paint_loop(self, link: Link) -> None:
+    def _paint_loop(self, link: Arrow) -> None:
         x, y = self._side(link[0], RIGHT)
-        far = self.grid.border(link[0].box.column, RIGHT) + LOOP
-        loop = link[0].box.row.loop
-        delay = style.sized("t + 1" if loop and loop.run.reverse else "t − 1", 10, style.FAINT)
+        far = self.grid.border(self.spots[link[0].box], RIGHT) + LOOP
         lines = self._lines(link)
-        label = style.table([*lines, delay])
+        label = style.table([*lines, self._delay([link]) or "&#160;"])
         at = far + 6 + max(_widest(lines), 26) / 2, y
         self._arrow(link, [(x, y + 12), (far, y + 12), (far, y - 12), (x, y - 12)], label, at)
 
-    def _paint_bundle(self, bundle: Bundle, links: list[Link]) -> None:
+    def _paint_bundle(self, bundle: Bundle, links: list[Arrow]) -> None:
         labelled, drawn = set(), set()
         for source, target in links:
             if (source.box, target.box) in drawn:  # two states of one cell leave by one arrow

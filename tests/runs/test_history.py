@@ -164,8 +164,7 @@ def test_a_hand_written_loop_with_nameless_states_and_a_hoisted_weight():
     close(run.initial_grads["h"], dh)
     loss.backward()
     close(run.contributions(W).sum(0), W.grad)
-    with pytest.raises(ValueError, match=r"mg\.scan"):
-        run.jacobian(1, 0)
+    close(run.jacobian(1, 0), (1 - states[1] ** 2)[:, :, None] * W.numpy())
 
 
 def test_a_layer_called_one_step_at_a_time_has_the_history_of_one_call():
@@ -174,8 +173,8 @@ def test_a_layer_called_one_step_at_a_time_has_the_history_of_one_call():
         with mg.timestep(t):
             output, state = layer(x[t : t + 1], state)
         outputs.append(output)
-    loop, *inner = mg.history((mg.stack(outputs) ** 2).sum())
-    assert len(inner) == T and loop.state_names == ("h", "c")
+    (loop,) = mg.history((mg.stack(outputs) ** 2).sum())
+    assert loop.state_names == ("h", "c")
     close(loop.grads["c"], run_of(layer, x).grads["c"])
 
 
@@ -244,11 +243,12 @@ def test_two_cells_that_tick_at_different_rates_each_keep_their_own_series():
                 ks.append(k.numpy())
             h = fast(x[t] + k, h)
             hs.append(h.numpy())
-    (run,) = mg.history(h.sum())
+    run, other = mg.history(h.sum())
+    assert (run.name, run.steps, other.name) == ("GRU A", [0, 2, 4], "GRU B")
     np.testing.assert_array_equal(run.values["h"][::2], ks)
-    np.testing.assert_array_equal(run.values["h (2)"], hs)
+    np.testing.assert_array_equal(other.values["h"], hs)
     assert np.isnan(run.values["h"][1::2]).all() and np.isnan(run.values["z"][1::2]).all()
-    assert np.isfinite(run.values["z (2)"]).all()
+    assert np.isfinite(other.values["z"]).all()
 
 
 def test_a_state_that_nothing_reads_is_never_taken_for_another(scan):

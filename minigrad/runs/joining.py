@@ -1,0 +1,209 @@
+"""Finding the runs in a graph, by joining the pieces that go on from each other.
+
+A piece is a scan, one call of a cell, or one block under `timestep`.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from ..autograd import ops
+from ..autograd.graph import Node
+from ..autograd.provenance import Run
+from .elements import is_padding, same_elements, underlying
+from .loops import INITIAL, Loop, Reading
+from .marked import marked_loop
+
+
+@dataclass(eq=False)
+class Piece:
+    run: Run
+    steps: dict[int, list[Node]] = field(default_factory=dict)
+    starts: dict[str, Node] = field(default_factory=dict)  # the states that it was given
+
+    @property
+    def mark(self) -> int:
+        """For a block under `timestep`, its `t`."""
+        return next(iter(self.steps))
+
+
+Chain = list[Piece]
+
+
+def find_loops(order: list[Node], by_serial: dict[int, Node]) -> list[Loop]:
+    """The runs that have a step among these nodes, in the order in which they began."""
+    found: dict[Run, Piece] = {}
+    for node in order:
+        for run, step in node.scope.places():
+            piece = found.get(run) or found.setdefault(run, Piece(run))
+            if step is not None:
+                piece.steps.setdefault(step, []).append(node)
+            elif node.primitive is ops.CARRY:
+                piece.starts[node.params["state"]] = node
+    pieces = [piece for piece in found.values() if piece.steps]
+
+    marked = _join_marks([piece for piece in pieces if not piece.run.state_names])
+    marks = {block.run: chain[0].run for chain in marked for block in chain}
+    singles = {piece: _read(piece, by_serial) for piece in pieces if piece.run.state_names}
+    loops = []
+    for chain in _join_calls(singles, marks):
+        if len(chain) > 1 and _has_own_steps(chain):
+            loops.append(_joined([singles[piece] for piece in chain], marks))
+        else:  # one call of a cell is no run
+            loops += [singles[piece] for piece in chain if not piece.run.is_call]
+    for chain in marked:
+        cells = [loop for loop in loops if loop.marks is chain[0].run]
+        steps = {block.mark: block.steps[block.mark] for block in chain}
+        loops += marked_loop([block.run for block in chain], steps, cells)
+
+    position = {node: number for number, node in enumerate(order)}
+    loops.sort(key=lambda loop: (position[next(iter(loop.step_of))], loop.is_nested))
+    _give_titles(loops)
+    return loops
+
+
+def _read(piece: Piece, by_serial: dict[int, Node]) -> Loop:
+    """A scan or a call has noted its states and inputs. A scan hands on each by a `carry`."""
+    run, count = piece.run, len(piece.run.state_names)
+    loop = Loop(run.name, [run], piece.steps, run.reverse, input_layout=run.input_layout)
+    loop.is_nested = run.outer.run is not None
+    states: dict[str, dict[int, Node]] = {name: {} for name in run.state_names}
+    for step, nodes in piece.steps.items():
+        for node in nodes:
+            if node.primitive is ops.CARRY and node.inputs and node.scope.run is run:
+                loop.carries[node.params["state"], step] = node
+        noted = [by_serial.get(serial) for serial in run.serials.get(step, ())]
+        for name, state in zip(run.state_names, noted):
+            if state and loop.step_of.get(state) == step and not is_padding(state):
+                states[name][step] = state
+            elif (name, step) in loop.carries:  # it is only handed on, and needs its own node
+                states[name][step] = loop.carries[name, step]
+        for number, x in enumerate(noted[count:]):
+            if x:
+                loop.inputs.setdefault(number, {})[step] = Reading(x)
+        if run.lengths is not None:
+            loop.real[step] = step < run.lengths
+    last = next(reversed(piece.steps))
+    loop.states = {name: series for name, series in states.items() if series}
+    loop.readings = {(name, INITIAL): Reading(node) for name, node in piece.starts.items()}
+    loop.readings |= {key: Reading(node) for key, node in loop.carries.items() if key[1] != last}
+    return loop
+
+
+def _join_calls(singles: dict[Piece, Loop], marks: dict[Run, Run]) -> list[Chain]:
+    """A call goes on from the same cell's earlier one if it is given just what that one left."""
+    chains: list[Chain] = []
+    ends: dict[Node, tuple[Chain, Piece, str]] = {}
+    latest: dict[object, Chain] = {}
+    for piece, loop in singles.items():
+        run, around = piece.run, piece.run.outer.run
+        if not run.cell or (around and (around not in marks or around.outer.run)):
+            chains.append([piece])
+            continue
+        family = id(run.cell), around and marks[around]
+        chain = None
+        given = {name: same_elements(node, ends) for name, node in piece.starts.items()}
+        if (first := next(iter(given.values()), None)) and first in ends:
+            chain, before, _ = ends[first]
+            is_whole = all(x and ends[x][1:] == (before, name) for name, x in given.items())
+            its_family = id(before.run.cell), before.run.outer.run and marks[before.run.outer.run]
+            chain = chain if is_whole and chain[-1] is before and its_family == family else None
+        elif around and family in latest and latest[family][-1].run.outer.run is not around:
+            is_afresh = not any(underlying(node).inputs for node in piece.starts.values())
+            chain = latest[family] if is_afresh else None  # the marks count on past a cut
+        if chain is None:
+            chains.append(chain := [])
+        chain.append(piece)
+        latest[family], last = chain, next(reversed(piece.steps))
+        ends |= {
+            x: (chain, piece, name) for name in loop.states if (x := loop.handed_on(name, last))
+        }
+    return chains
+
+
+def _has_own_steps(chain: Chain) -> bool:
+    """Under `timestep`, calls that take several steps in one block are only part of that block."""
+    blocks = [piece.run.outer.run for piece in chain for _ in piece.steps]
+    return blocks[0] is None or len(set(blocks)) == len(blocks)
+
+
+def _joined(parts: list[Loop], marks: dict[Run, Run]) -> Loop:
+    """One run, whose steps count on from call to call, or as they are marked."""
+    first = parts[0].pieces[0]
+    loop = Loop(first.name, [part.pieces[0] for part in parts], {})
+    loop.states = {name: {} for name in first.state_names}
+    loop.marks = marks[first.outer.run] if first.outer.run else None
+    before = INITIAL
+    for part in parts:
+        mark = part.pieces[0].outer.step
+        shift = (before + 1 if mark is None else mark) - min(part.steps)
+        for step, nodes in part.steps.items():
+            loop.steps[step + shift] = nodes
+        if before != INITIAL:
+            loop.steps[min(part.steps) + shift][:0] = part.initial.values()
+        for name, series in part.states.items():
+            loop.states[name] |= {step + shift: node for step, node in series.items()}
+        for number, inputs in part.inputs.items():
+            loop.inputs.setdefault(number, {}).update({t + shift: x for t, x in inputs.items()})
+        for (name, step), reading in part.readings.items():
+            is_afresh = before != INITIAL and not underlying(reading.node).inputs
+            if step != INITIAL or not is_afresh:
+                loop.readings[name, before if step == INITIAL else step + shift] = reading
+        loop.carries |= {(name, step + shift): x for (name, step), x in part.carries.items()}
+        loop.real |= {step + shift: rows for step, rows in part.real.items()}
+        before = max(part.steps) + shift
+    loop.states = {name: series for name, series in loop.states.items() if series}
+    loop.reverse = before < next(iter(loop.steps))
+    return loop
+
+
+def _join_marks(blocks: list[Piece]) -> list[Chain]:
+    """A block goes on from one that it reads; failing that, from the one before it."""
+    by_place: dict[object, list[Chain]] = defaultdict(list)
+    ending_with: dict[Run, Chain] = {}
+    for block in blocks:
+        place = block.run.outer[1:3]
+        scopes = {each.scope for node in block.steps[block.mark] for each in node.inputs}
+        read = [ending_with[r] for each in scopes for r, _ in each.places() if r in ending_with]
+        read = [x for x in read if x[0].run.outer[1:3] == place and _follows(x, [block])]
+        chain = min(read, key=lambda x: (abs(x[-1].mark - block.mark), x[0].mark), default=[])
+        if chain:
+            del ending_with[chain[-1].run]
+        else:
+            by_place[place].append(chain)
+        chain.append(block)
+        ending_with[block.run] = chain
+
+    joined: list[Chain] = []
+    position = {block: number for number, block in enumerate(blocks)}
+    for first, *others in by_place.values():
+        joined.append(first)
+        for chain in others:
+            if position[joined[-1][-1]] < position[chain[0]] and _follows(joined[-1], chain):
+                joined[-1] += chain
+            else:
+                joined.append(chain)
+    return joined
+
+
+def _follows(earlier: Chain, later: Chain) -> bool:
+    """Whether the marks of both together count in one direction."""
+    marks = [block.mark for block in earlier[-2:] + later[:2]]
+    changes = [b - a for a, b in itertools.pairwise(marks)]
+    return min(changes) > 0 or max(changes) < 0
+
+
+def _give_titles(loops: list[Loop]) -> None:
+    """Runs of one name get letters. Those of cells, which no one can name, have them in history."""
+    outermost = [loop for loop in loops if not loop.is_nested]
+    totals, seen = Counter(loop.name for loop in outermost), Counter[str]()
+    for before, loop in itertools.pairwise([*outermost[:1], *outermost]):
+        number = seen[loop.name] = seen[loop.name] + 1
+        letter = chr(ord("A") + number - 1) if number <= 26 else number
+        loop.title = f"{loop.name} {letter}" if totals[loop.name] > 1 else loop.name
+        if loop.name == f"{before.name} reverse":
+            loop.title = f"{before.title} reverse"
+        if loop.pieces[0].is_call:
+            loop.name = loop.title

@@ -1,0 +1,162 @@
+"""`explain_nan`: where a value or a gradient first stopped being finite."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..autograd.graph import Node
+from ..autograd.idle import Idle
+from ..autograd.tensor import Tensor
+from .elements import NONE, distinct, is_move, operands
+from .loops import Reading
+from .recording import Recording
+from .timeline import Column, Timeline
+
+
+class Failure(NamedTuple):
+    node: Node  # the operation
+    flawed: np.ndarray  # what it made: its result, or an operand's share of the gradient
+    operand: Node | None = None  # in the backward pass, that operand
+
+
+def explain_nan(loss: Tensor) -> str | None:
+    """A sentence on the first operation to make NaN or infinity, or None if all is finite.
+
+    It looks in the forward pass, and then in the backward one. No `.grad` changes.
+    """
+    recording = Recording(loss, "explain_nan")
+    root = recording.root
+    if not root.inputs and not _is_finite(root.value):
+        is_unrecorded = isinstance(root, Idle) and root.primitive
+        cure = " Compute it outside no_grad, from a model's weights." if is_unrecorded else ""
+        return f"This tensor holds {_flaw(root.value)}, and has no graph that says why.{cure}"
+    if failure := _spoiling_the_result(recording) or _in_forward_pass(recording.order):
+        sentence = _forward_sentence(Timeline(recording), failure)
+        if _is_finite(root.value) and not _in_backward_pass(recording):
+            sentence += " It reaches neither the result nor a gradient."
+        return sentence
+    if failure := _in_backward_pass(recording):
+        node, flawed, operand = failure
+        assert operand
+        what = f"the gradient of {_operation(node)} came to {_flaw(flawed)}"
+        if _is_finite(recording.through(Reading(operand, (node,)))):
+            what = f"adding up finite gradients overflowed at an operand of {_operation(node)}"
+        where = _where(Timeline(recording), failure)
+        return (
+            f"The forward pass is finite, but in the backward pass {what}{where}{_operands(node)}."
+        )
+    return None
+
+
+def first_failures(timeline: Timeline) -> Iterator[Column]:
+    """For pictures: where the result was spoilt, and in each run a value and a gradient."""
+    recording = timeline.recording
+    if failure := _spoiling_the_result(recording):
+        yield from (timeline.columns[moment] for moment in _moments(timeline, failure)[:1])
+    for loop in timeline.loops:
+        states = [(t, x[t]) for t in loop.steps for x in loop.states.values() if t in x]
+        values = (t for t, node in states if not _is_finite(node.value))
+        shown = [(t, node) for t, node in reversed(states) if recording.shows_gradient(node)]
+        gradients = (t for t, node in shown if not _is_finite(recording.gradient(node)))
+        for steps in (values, gradients):
+            if (step := next(steps, None)) is not None:
+                yield timeline.column(loop, step)
+
+
+def _spoiling_the_result(recording: Recording) -> Failure | None:
+    """The first operation on the trail of values, none of them finite, that leads to the root."""
+    if _is_finite(recording.root.value):
+        return None
+    trail = {recording.root}
+    for node in reversed(recording.order):
+        if node in trail:
+            trail.update(each for each in node.inputs if not _is_finite(each.value))
+    nodes = [node for node in recording.order if node in trail and node.inputs]
+    # An infinity that was put in on purpose, as a mask, is no fault until it makes a NaN.
+    spoiling = (x for x in nodes if np.isnan(x.value).any() and not is_move(x))
+    first = next(spoiling, next((x for x in nodes if not is_move(x)), recording.root))
+    earlier = nodes[: nodes.index(first) + 1] if nodes else []
+    return _in_forward_pass(earlier) or Failure(first, first.value)
+
+
+def _in_forward_pass(nodes: list[Node]) -> Failure | None:
+    for node in nodes:
+        is_flawed = node.inputs and not _is_finite(node.value)
+        if is_flawed and all(_is_finite(each.value) for each in node.inputs):
+            return Failure(node, node.value)
+    return None
+
+
+def _in_backward_pass(recording: Recording) -> Failure | None:
+    """It looks only at the gradients that `backward` works out."""
+    if not recording.has_gradients:
+        return None
+    trained = [node for node in reversed(recording.order) if node.requires_grad]
+    flawed = {node for node in trained if not _is_finite(recording.gradient(node))}
+    suspects = [
+        (x, each) for x in trained if x not in flawed for each in x.inputs if each in flawed
+    ]
+    for node, operand in suspects:
+        if not _is_finite(share := recording.through(Reading(operand, (node,)))):
+            return Failure(node, share, operand)
+    return next((Failure(x, recording.gradient(each), each) for x, each in suspects), None)
+
+
+def _forward_sentence(timeline: Timeline, failure: Failure) -> str:
+    node, where = failure.node, _where(timeline, failure)
+    made = f"{_operation(node)} made {_flaw(node.value)}{where}"
+    source = node
+    while flawed := [each for each in source.inputs if not _is_finite(each.value)]:
+        source = max(flawed, key=lambda each: np.isnan(each.value).any())
+    if source is node:
+        return f"In the forward pass, {made}{_operands(node)}."
+    kind = "The weight" if source.requires_grad and source.name else "The input"
+    called = repr(source.name) if source.name else f"of shape {source.value.shape}"
+    return f"{kind} {called} held {_flaw(source.value)} from the start, and from it {made}."
+
+
+def _operation(node: Node) -> str:
+    assert node.primitive
+    function, name = node.scope.function, node.primitive.name
+    is_within = function and not function.is_padding and function.name != "forward"
+    name += f" (in {function.name})" if function and is_within else ""
+    return name + (f", which gives {node.name!r}," if node.name else "")
+
+
+def _where(timeline: Timeline, failure: Failure) -> str:
+    """Such as " in decoder.norm (LayerNorm) at step 3"."""
+    node, loops, words = failure.node, timeline.recording.loops, ""
+    if modules := node.scope.modules:
+        path = ".".join(call.attribute for call in modules if call.attribute)
+        words = f" in {path} ({modules[-1].name})" if path else f" in {modules[-1].name}"
+    steps = [(loop, loop.step_of[node]) for loop in loops if node in loop.step_of]
+    for loop, step in steps or [timeline.moments[each] for each in _moments(timeline, failure)[:1]]:
+        words += f" at step {step}" + (f" of {loop.title or loop.name!r}" if len(loops) > 1 else "")
+    return words
+
+
+def _moments(timeline: Timeline, failure: Failure) -> list[int]:
+    """Those of the elements that are not finite."""
+    node, flawed, operand = failure
+    when = timeline.when(node if isinstance(timeline.when(node), int) else operand or node)
+    return distinct(when if isinstance(when, int) else np.where(np.isfinite(flawed), NONE, when))
+
+
+def _operands(node: Node) -> str:
+    def described(value: np.ndarray) -> str:
+        low, high = (f"{each:.4g}" for each in (value.min(), value.max()))
+        return low if low == high else f"{low} to {high}"
+
+    values = [described(each.value) for each in operands(node)[:3] if each.value.size]
+    return f"; its {'operands were' if len(values) > 1 else 'operand was'} {' and '.join(values)}"
+
+
+def _is_finite(value: np.ndarray) -> bool:
+    return value.dtype.kind != "f" or bool(np.isfinite(value).all())
+
+
+def _flaw(value: np.ndarray) -> str:
+    return "NaN" if np.isnan(value).any() else "infinity"

@@ -1,0 +1,101 @@
+"""Which boxes each box is computed from.
+
+One pass through the graph notes, for each element of each value, the boxes that reach it without
+passing another. So every arrow is a real dependence, and every dependence has a path of arrows.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from ...autograd import ops
+from ...autograd.graph import Node
+from ...runs.elements import (
+    NONE,
+    Labels,
+    carried,
+    is_move,
+    kept_axes,
+    moved,
+    operands,
+    operation,
+)
+
+
+class Strand(NamedTuple):
+    """One of the boxes behind each element of a value."""
+
+    makers: Labels  # the boxes' numbers
+    weights: tuple[Node, ...] = ()  # those that have multiplied it on the way
+    is_weighed: bool = False  # a matrix has, so later weights are not this arrow's
+
+
+class Wiring:
+    """Call `visit` for each node in order. `arrows` has each pair of boxes, with its weights."""
+
+    def __init__(self, weights: dict[Node, list[Node]]) -> None:
+        self.weights = weights
+        self.strands: dict[Node, list[Strand]] = {}
+        self.arrows: dict[tuple[int, int], dict[Node, None]] = defaultdict(dict)
+
+    def visit(self, node: Node, boxes: list[Labels], given: dict[Node, Labels]) -> None:
+        """`boxes` are a node's own, if any; `given`, those that stand for some operands."""
+        incoming = [
+            [Strand(given[each])] if each in given else self.strands.get(each, [])
+            for each in operands(node)
+        ]
+        strands = self._through(node, incoming) if any(incoming) else []
+        for makers in boxes:  # several, if it is two states at once
+            self.join(strands, makers)
+        self.strands[node] = [Strand(boxes[0])] if boxes else strands
+
+    def join(self, strands: Iterable[Strand], makers: Labels) -> None:
+        """Add the arrows that bring these strands to some boxes."""
+        for sources, weights, _ in strands:
+            pairs: Iterable[tuple[int, int]] = [(sources, makers)]
+            if not (isinstance(sources, int) and isinstance(makers, int)):
+                pairs = zip(*(x.ravel().tolist() for x in np.broadcast_arrays(sources, makers)))
+            for pair in dict.fromkeys(pairs):
+                if NONE not in pair:
+                    self.arrows[pair] |= dict.fromkeys(weights)
+
+    def _through(self, node: Node, incoming: list[list[Strand]]) -> list[Strand]:
+        if is_move(node):
+            return _moved(node, incoming)
+        weights, found = self._multipliers(node), dict[object, Strand]()
+        is_product = bool(weights) and operation(node) in (ops.AFFINE, ops.MATMUL)
+        for position, strands in enumerate(incoming):
+            for strand in strands:
+                if weights and not strand.is_weighed:
+                    all_weights = tuple(dict.fromkeys(strand.weights + weights))
+                    strand = Strand(strand.makers, all_weights, is_product)
+                if isinstance(strand.makers, int):
+                    found[strand] = strand
+                    continue
+                for makers in carried(strand.makers, kept_axes(node, position), node.value.ndim):
+                    key = np.shape(makers), np.asarray(makers).tobytes(), *strand[1:]
+                    found[key] = strand._replace(makers=makers)
+        return list(found.values())
+
+    def _multipliers(self, node: Node) -> tuple[Node, ...]:
+        """The weights among a node's operands, without those that are only added."""
+        if node.primitive in (ops.add, ops.subtract):
+            return ()
+        factors = node.inputs[:2] if node.primitive is ops.AFFINE else node.inputs
+        return tuple([weight for each in factors for weight in self.weights.get(each, ())])
+
+
+def _moved(node: Node, incoming: list[list[Strand]]) -> list[Strand]:
+    """Strands with the same weights move together, one from each operand at a time."""
+    groups: dict[tuple[int, tuple[Node, ...], bool], dict[Node, Labels]] = defaultdict(dict)
+    for operand, strands in dict(zip(operands(node), incoming)).items():
+        for number, strand in enumerate(strands):
+            groups[number, strand.weights, strand.is_weighed][operand] = strand.makers
+    return [
+        Strand(moved(node, lambda each: makers.get(each, NONE)), weights, is_weighed)  # noqa: B023
+        for (_, weights, is_weighed), makers in groups.items()
+    ]
