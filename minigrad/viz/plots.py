@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -15,10 +16,12 @@ from ..runs.recording import Recording, norm
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart: one for each run on an axis.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 DASHES = ("-", "--", ":", "-.")  # one for each tensor of a run
+_OURS: WeakSet[Line2D] = WeakSet()  # the lines drawn here, as against the user's own
 
 
 def history(loss: Tensor) -> list[RunHistory]:
@@ -59,12 +62,13 @@ def gradients(run: RunArrays, names: Sequence[str], ax: Axes | None, label: str 
     curves = [np.array([norm(run.grads[name][t]) for t in run.steps]) for name in names]
     if ax is None:
         ax = _pyplot().subplots(figsize=(7, 4), layout="constrained")[1]
+    earlier_lines = len(ax.lines)
     earlier_runs = len({line.get_color() for line in ax.lines})
     colour = COLOURS[earlier_runs % len(COLOURS)]
     steps = np.array(run.steps)
     ax.set_yscale("log")
     for number, (name, norms) in enumerate(zip(names, curves)):
-        title = _plain(f"{run.name if label is None else label}: {name}")
+        title = f"{run.name if label is None else label}: {name}"
         drawable = np.isfinite(norms) & (norms > 0)
         ax.plot(
             steps,
@@ -86,8 +90,17 @@ def gradients(run: RunArrays, names: Sequence[str], ax: Axes | None, label: str 
     ax.set(xlabel="step", ylabel="norm of the loss's gradient")
     ax.locator_params(axis="x", integer=True)
     ax.grid(True, alpha=0.3)
-    ax.legend(ax.lines, [str(line.get_label()) for line in ax.lines], frameon=False)
+    _OURS.update(ax.lines[earlier_lines:])
+    _legend(ax)
     return _figure(ax)
+
+
+def _legend(ax: Axes) -> None:
+    """Names go in afterwards: Matplotlib drops those that start with _, and reads $ as maths."""
+    lines = [each for each in ax.lines if each in _OURS or str(each.get_label())[:1] != "_"]
+    legend = ax.legend(lines, [""] * len(lines), frameon=False)
+    for line, entry in zip(lines, legend.get_texts()):
+        entry.set(text=line.get_label(), parse_math=line not in _OURS)
 
 
 def gates(run: RunArrays, names: Sequence[str], row: int, ax: Axes | None) -> Figure:
@@ -100,20 +113,26 @@ def gates(run: RunArrays, names: Sequence[str], row: int, ax: Axes | None) -> Fi
             f"Choose one, as in plot_gates({names[0]!r}, ax=ax)."
         )
     maps = [_units_by_step(run, name, row) for name in names]
+    # Only the graph can tell a step that is missing from one whose values are NaN.
+    spans = [(min(run._series[name]), max(run._series[name])) for name in names]
     if ax is not None:
         axes = [ax]
     else:
         size = (7, 0.8 + 1.3 * len(names))
         figure, grid = _pyplot().subplots(
-            len(names), figsize=size, sharex=True, squeeze=False, layout="constrained"
+            len(names),
+            figsize=size,
+            sharex=len(set(spans)) == 1,
+            squeeze=False,
+            layout="constrained",
         )
-        figure.suptitle(_plain(run.name))
+        figure.suptitle(run.name, parse_math=False)
         axes = list(grid[:, 0])
-    for axis, name, values in zip(axes, names, maps):
+    for axis, name, values, (first, last) in zip(axes, names, maps, spans):
+        values = values[:, first : last + 1]
         finite = values[np.isfinite(values)]
         top = max(1.0, np.abs(finite).max(initial=0))
         is_gate = top == 1 and finite.min(initial=0) >= 0
-        first = run.steps[0]
         image = axis.imshow(
             values,
             cmap=_pyplot().get_cmap("viridis" if is_gate else "RdBu_r").with_extremes(bad="0.6"),
@@ -121,9 +140,9 @@ def gates(run: RunArrays, names: Sequence[str], row: int, ax: Axes | None) -> Fi
             vmax=top,
             aspect="auto",
             interpolation="nearest",
-            extent=(first - 0.5, first + values.shape[1] - 0.5, len(values) - 0.5, -0.5),
+            extent=(first - 0.5, last + 0.5, len(values) - 0.5, -0.5),
         )
-        axis.set_title(_plain(name), loc="left", fontweight="bold")
+        axis.set_title(name, loc="left", fontweight="bold", parse_math=False)
         axis.set_ylabel("unit")
         axis.locator_params(integer=True, min_n_ticks=1)
         axis.figure.colorbar(image, ax=axis, pad=0.02, aspect=8)
@@ -140,24 +159,31 @@ def _some(names: Sequence[str]) -> Sequence[str]:
 
 
 def _units_by_step(run: RunArrays, name: str, row: int) -> np.ndarray:
-    values = run.values[name].astype(np.float64)
-    rows = values.shape[1] if values.ndim > 2 else 1
+    values: np.ndarray = run.values[name].astype(np.float64)
+    axis, rows = 0, 1  # the batch's axis in arrays through time, and its size
+    if run.batch_axis is not None:
+        axis = run.batch_axis + 1
+        rows = next(each.shape[axis] for each in run.values.values() if each.ndim > axis)
     if not (isinstance(row, int | np.integer) and -rows <= row < rows):
         raise ValueError(f"row picks one of the batch's {rows} sequence(s), from 0; got {row!r}.")
-    if values.ndim > 2:
-        values = values[:, row]
-        if run.lengths is not None and len(run.lengths) == rows:
-            values[run.lengths[row] :] = np.nan
-    return values.reshape(len(values), math.prod(values.shape[1:]))[run.steps[0] :].T
-
-
-def _plain(text: str) -> str:
-    """Keep Matplotlib from reading a name as mathematics."""
-    return text.replace("$", r"\$")
+    axis = min(axis, values.ndim - 1)  # a loss may have one number for each row, or one in all
+    if axis and values.shape[axis] == rows:
+        values = values.take(row, axis)
+        if run.real is not None:
+            values[~run.real[:, row]] = np.nan
+    return values.reshape(len(values), -1).T
 
 
 def _figure(ax: Axes) -> Figure:
-    return ax.figure.figure  # the first may be a subfigure
+    figure: Any = ax.figure.figure  # the first may be a subfigure
+    if "inline" in _pyplot().get_backend():
+        figure._repr_mimebundle_ = partial(_close, figure)
+    return figure
+
+
+def _close(figure: Figure, **_: object) -> None:
+    """A notebook shows a cell's value and then every open figure: close one that it is showing."""
+    _pyplot().close(figure)
 
 
 def _pyplot() -> Any:
