@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,7 @@ SPECIAL = {  # norms that have no place on a log scale
 }
 TITLE_SIZE, DETAIL_SIZE = 15, 10
 ARROW_SIZE = "0.8"
+ARROW = "#717884"  # as far from black as from white, so it shows on any slide
 
 
 def box_size(label: Label, size: int = TITLE_SIZE) -> tuple[float, float]:
@@ -48,6 +50,19 @@ def table(lines: Iterable[Markup], padding: int = 1) -> Markup:
     """Lines as table rows: after a line break, Graphviz lets subscripts run into the next line."""
     rows = "".join(f"<TR><TD>{line}</TD></TR>" for line in lines)
     return f'<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="{padding}">{rows}</TABLE>'
+
+
+def _plate(markup: Markup, padding: int) -> Markup:
+    """Text on white, which can be read whatever lies behind the picture."""
+    look = f'BORDER="0" CELLSPACING="0" CELLPADDING="{padding}" BGCOLOR="white"'
+    return f"<TABLE {look}><TR><TD>{markup}</TD></TR></TABLE>"
+
+
+def for_any_background(source: str) -> str:
+    """DOT with the arrows' labels on plates, if its background has been changed."""
+    if "bgcolor=" not in source:
+        return source
+    return re.sub(r"( -> .* \[label=<)(.*?>)>", lambda m: f"{m[1]}{_plate(m[2], 1)}>", source)
 
 
 class Scale:
@@ -78,19 +93,24 @@ class Scale:
         """A colour bar, or nothing if no gradient is shown."""
         if not self.powers and not self.special:
             return []
-        cells = [f"<TD>{sized(text(meaning), 11, FAINT)}&#160;&#160;</TD>"]
+        cells = [_words(meaning, FAINT)]
         if self.powers:
-            cells.append(f"<TD>{sized(f'1e{self.low:+03} ', 11)}</TD>")
-            cells += [f'<TD WIDTH="9" BGCOLOR="{_ramp(i / 15)}"></TD>' for i in range(16)]
-            cells.append(f"<TD>{sized(f' 1e{self.high:+03}', 11)}</TD>")
+            cells.append(_words(f"1e{self.low:+03}"))
+            cells += [(9, f'BGCOLOR="{_ramp(i / 15)}"', "") for i in range(16)]
+            cells.append(_words(f"1e{self.high:+03}"))
         for name in self.special:
             look = {"color": INK, "fontcolor": INK} | SPECIAL[name]
-            cells.append(
-                f'<TD WIDTH="10"></TD><TD WIDTH="32" BORDER="2" COLOR="{look["color"]}" '
-                f'BGCOLOR="{look["fillcolor"]}">{sized(name, 11, look["fontcolor"])}</TD>'
-            )
-        row = "".join(cells)
-        return [f'<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="2"><TR>{row}</TR></TABLE>']
+            box = f'BORDER="2" COLOR="{look["color"]}" BGCOLOR="{look["fillcolor"]}"'
+            cells += [(10, "", ""), (36, box, sized(name, 11, look["fontcolor"]))]
+        row = "".join(f'<TD WIDTH="{size}" {more}>{words}</TD>' for size, more, words in cells)
+        # Graphviz stretches a table to the width of the title, unless its size is fixed.
+        fixed = f'FIXEDSIZE="TRUE" WIDTH="{sum(cell[0] for cell in cells)}" HEIGHT="22"'
+        return [f'<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="0" {fixed}><TR>{row}</TR></TABLE>']
+
+
+def _words(words: str, colour: str | None = None) -> tuple[int, str, Markup]:
+    """A cell of the legend: its width, its other attributes and its text."""
+    return round(width(text(words), 11)) + 12, "", sized(text(words), 11, colour)
 
 
 def _ramp(fraction: float) -> str:
@@ -104,11 +124,12 @@ def page(view: str, titles: Sequence[str], legend: list[Markup], notes: list[Mar
     from graphviz import Digraph
 
     heading = [sized(f"<B>{text(title)}</B>", 17) for title in titles]
-    heading += [*legend, *(sized(note, 11, FAINT) for note in notes), "&#160;"]
+    heading += [*legend, *(sized(note, 11, FAINT) for note in notes)]
+    label = table([_plate(table(heading, 2), 6), "&#160;"] if heading else ["&#160;"], 0)
     graph = Digraph(view)
-    graph.attr(label=f"<{table(heading, 2)}>", labelloc="t", fontname=FONT, pad="0.25")
+    graph.attr(label=f"<{label}>", labelloc="t", fontname=FONT, pad="0.25")
     graph.attr("node", shape="box", style="rounded,filled", color=INK, fontname=FONT)
-    graph.attr("edge", color=INK, fontname=FONT, arrowsize=ARROW_SIZE)
+    graph.attr("edge", color=ARROW, penwidth="1.2", fontname=FONT, arrowsize=ARROW_SIZE)
     return graph
 
 
