@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import base64
+import html
+import importlib.util
 import json
 import os
+import re
 import subprocess
 import sys
+import tempfile
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...files import write_atomically
+from . import style, svg, worker
 
 if TYPE_CHECKING:
     from graphviz import Digraph
@@ -20,22 +27,16 @@ Point = tuple[float, float]
 
 FORMATS = ("svg", "png", "pdf", "dot")
 
-# Graphviz is C code that writes its complaints to stderr, is not thread-safe and can crash, so it
-# runs in a process of its own. The pygraphviz wheel carries it: no `dot` program is needed.
-# Several graphs, and their outputs, are parted by zero bytes.
-RENDERER = r"""
-import sys
-format, sys.path[:] = sys.argv[1], sys.argv[2:]
-try:
-    import pygraphviz
-except ImportError as error:
-    print(error, file=sys.stderr)
-    sys.exit(3)
-graphs = [pygraphviz.AGraph(string=each.decode()) for each in sys.stdin.buffer.read().split(b"\0")]
-files = [each.draw(format=format, prog=each.graph_attr.get("layout") or "dot") for each in graphs]
-sys.stdout.buffer.write(b"\0".join(files))
-"""
-CANNOT_IMPORT = 3
+# Matplotlib's other fonts would do harm: one has a box for every character, some the wrong glyphs.
+FONTS = """<fontconfig>
+  {system}
+  <dir>{folder}</dir>
+  <cachedir prefix="xdg">fontconfig</cachedir>
+  <selectfont>
+    <rejectfont><glob>{folder}/*</glob></rejectfont>
+    <acceptfont><glob>{folder}/DejaVuSans.ttf</glob><glob>{folder}/DejaVuSans-*</glob></acceptfont>
+  </selectfont>
+</fontconfig>"""
 
 
 class Picture:
@@ -49,14 +50,42 @@ class Picture:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an .svg, .png, .pdf or .dot file. If that fails, `path` is left as it was."""
-        write_atomically(path, self._render(format_of(path)))
+        content, log = self._render(format_of(path))
+        write_atomically(path, content)
+        if missing := re.search("^No font has (.*)", log, re.MULTILINE):
+            warnings.warn(
+                f"No installed font has {missing[1]}, so {os.fspath(path)} shows boxes instead. "
+                "Install one that does (`apt install fonts-dejavu-core fonts-noto-core "
+                "fonts-noto-cjk` covers most), or save as .svg, which uses the viewer's fonts.",
+                stacklevel=2,
+            )
+        if scaled := re.search(r"too large for .* Scaling by (\S+)", log):
+            warnings.warn(
+                f"{os.fspath(path)} was shrunk to {100 * float(scaled[1]):.3g}% of its size, since "
+                "a PNG can have at most 32,767 pixels a side. Save as .svg or .pdf, draw fewer "
+                "steps, or lower the dpi.",
+                stacklevel=2,
+            )
 
     def _repr_svg_(self) -> str:
-        return self._render("svg").decode()
+        return self._render("svg")[0].decode()
 
-    def _render(self, format: str) -> bytes:
-        source = self.digraph.source
-        return source.encode() if format == "dot" else _run_graphviz([source], format)
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        """Notebooks prefer the <img>, which fits its cell and shares no ids or styles with them."""
+        image = self._repr_svg_()
+        address = f"data:image/svg+xml;base64,{base64.b64encode(image.encode()).decode()}"
+        tag = f'<img src="{address}" alt="computation graph" style="max-width: 100%">'
+        return {"text/html": tag, "image/svg+xml": image}
+
+    def _render(self, format: str) -> tuple[bytes, str]:
+        """A file's content, and what Graphviz had to say."""
+        if format == "dot":
+            return self.digraph.source.encode(), ""
+        source = style.for_any_background(self.digraph.source)
+        if format != "svg":
+            return _run_graphviz([source], format)
+        content, log = _run_graphviz([svg.mark_line_ends(source)], format)
+        return svg.join_lines(content.decode()).encode(), log
 
 
 @dataclass
@@ -71,7 +100,7 @@ class Layout:
 
 def lay_out(graphs: Iterable[Digraph]) -> list[Layout]:
     """Have Graphviz lay out each graph by itself."""
-    output = _run_graphviz([graph.source for graph in graphs], "json0")
+    output, _ = _run_graphviz([graph.source for graph in graphs], "json0")
     return [_read_layout(each) for each in output.split(b"\0")]
 
 
@@ -92,11 +121,14 @@ def _read_layout(output: bytes) -> Layout:
     return Layout(width, height, centres, curves)
 
 
-def _run_graphviz(sources: list[str], format: str) -> bytes:
-    command = [sys.executable, "-c", RENDERER, format, *map(str, sys.path)]
-    done = subprocess.run(command, input="\0".join(sources).encode(), capture_output=True)
+def _run_graphviz(sources: list[str], format: str) -> tuple[bytes, str]:
+    command = [sys.executable, worker.__file__, format, *map(str, sys.path)]
+    graphs = "\0".join(sources).encode()
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | _more_fonts(Path(folder, "more-fonts.conf"))
+        done = subprocess.run(command, input=graphs, capture_output=True, env=environment)
     lines = done.stderr.decode(errors="replace").strip().splitlines()
-    if done.returncode == CANNOT_IMPORT:
+    if done.returncode == worker.CANNOT_IMPORT:
         raise ImportError(
             f"Rendering needs pygraphviz 2, which did not load ({' '.join(lines[-1:])}). "
             'Run `pip install "pygraphviz>=2"`. On Linux it also needs system libraries and '
@@ -110,7 +142,21 @@ def _run_graphviz(sources: list[str], format: str) -> bytes:
             f"Graphviz could not render this picture ({reason}). Check any changes made to "
             ".digraph, draw fewer steps, or save it as .dot to look at its source."
         )
-    return done.stdout
+    return done.stdout, "\n".join(lines)
+
+
+def _more_fonts(settings: Path) -> dict[str, str]:
+    """An environment that adds Matplotlib's DejaVu Sans, for systems that lack it, like Colab."""
+    matplotlib = importlib.util.find_spec("matplotlib")
+    if not matplotlib or not matplotlib.origin:
+        return {}
+    folder = Path(matplotlib.origin).resolve().parent / "mpl-data" / "fonts" / "ttf"
+    chosen = html.escape(os.environ.get("FONTCONFIG_FILE", ""))
+    system = f'<include ignore_missing="yes">{chosen or "fonts.conf"}</include>'
+    if not chosen:  # where Fontconfig looks on a system that has no fonts.conf
+        system += '<dir>/usr/share/fonts</dir><dir prefix="xdg">fonts</dir>'
+    settings.write_text(FONTS.format(system=system, folder=html.escape(folder.as_posix())), "utf-8")
+    return {"FONTCONFIG_FILE": str(settings)}
 
 
 def format_of(path: str | os.PathLike[str]) -> str:
