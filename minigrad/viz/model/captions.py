@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from ...autograd.graph import Node
-from ...runs.elements import distinct, is_move, same_elements
+from ...runs.elements import NONE, distinct, is_move, same_elements
 from ...runs.loops import INITIAL, Loop
 from .abridged import Abridged
 from .choices import count
