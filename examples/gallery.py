@@ -36,7 +36,7 @@ def exploding() -> mg.Picture:
     layer = nn.RNN(1, 4, nonlinearity="identity")
     layer.weight_hh_l0.data = 3 * np.eye(4)
     with np.errstate(all="ignore"):
-        return mg.draw(last_step_loss(layer, 44), steps=[0, 2, 20, 43])
+        return mg.draw(last_step_loss(layer, 48))
 
 
 def lstm() -> mg.Picture:
@@ -85,17 +85,42 @@ def custom_cell() -> mg.Picture:
 
 
 def hand_written() -> mg.Picture:
-    U = mg.randn(3, 8, requires_grad=True, name="U")
-    W = mg.tensor(0.3 * mg.randn(8, 8), requires_grad=True, name="W")
-    V = mg.randn(8, 1, requires_grad=True, name="V")
-    x, target, h, loss = mg.randn(5, 4, 3), mg.randn(5, 4, 1), mg.zeros(4, 8), 0
-    for t in range(5):
+    """The classic character model: bare tensors, as columns."""
+    U, W, V = (
+        mg.tensor(0.3 * mg.randn(*shape), requires_grad=True, name=name)
+        for name, shape in [("U", (8, 4)), ("W", (8, 8)), ("V", (4, 8))]
+    )
+    ids = ["helo".index(character) for character in "hello"]
+    h, loss = mg.zeros(8, 1), mg.zeros()
+    for t in range(4):
         with mg.timestep(t):
-            h = mg.tanh(x[t] @ U + h @ W).named("h")
-            y = (h @ V).named("y")
-            loss = loss + F.mse_loss(y, target[t]).named("L")
-    assert isinstance(loss, mg.Tensor)
+            h = mg.tanh(U @ np.eye(4)[:, [ids[t]]] + W @ h).named("h")
+            p = mg.softmax(V @ h, 0).named("p")
+            loss = loss - mg.log(p[ids[t + 1], 0])
     return mg.draw(loss)
+
+
+def fed_back() -> mg.Picture:
+    """A plain loop over a cell, which goes on from its own forecasts."""
+    cell, head, h = nn.GRUCell(1, 8), nn.Linear(8, 1), mg.zeros(4, 8)
+    for x in mg.randn(2, 4, 1):
+        h = cell(x, h)
+    forecasts = [head(h).named("y")]
+    for _ in range(3):
+        h = cell(forecasts[-1], h)
+        forecasts.append(head(h).named("y"))
+    return mg.draw(((mg.stack(forecasts) - mg.randn(4, 4, 1)) ** 2).mean())
+
+
+def attention() -> mg.Picture:
+    model = nn.Module()
+    model.encoder, model.decoder = encoder, decoder = nn.GRU(3, 8), nn.GRUCell(8, 8)
+    memory, state = encoder(mg.randn(3, 4, 3))
+    h = state[0]
+    for _ in range(3):
+        a = mg.softmax((memory * h).sum(-1, keepdims=True), 0).named("a")
+        h = decoder((a * memory).sum(0).named("context"), h)
+    return mg.draw(F.mse_loss(h, mg.randn(4, 8)))
 
 
 class Translator(nn.Module):
@@ -152,7 +177,8 @@ PICTURES = {
     make.__name__: make
     for make in (
         vanishing, exploding, lstm, lstm_ops, gru, bidirectional, folded, truncated, custom_cell,
-        hand_written, encoder_decoder, neuron, sine_graph, gradient_plot, gate_plot,
+        hand_written, fed_back, encoder_decoder, attention, neuron, sine_graph, gradient_plot,
+        gate_plot,
     )
 }  # fmt: skip
 

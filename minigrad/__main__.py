@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
@@ -139,10 +140,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         _check_size(args)
         if args.variant and args.cell != "gru":
             raise ValueError(f"--variant is for gru, and {args.cell} has one form. Leave it out.")
-        mg.draw(_loss(args), args.view, args.show, not args.no_gradients).save(path)
+        with warnings.catch_warnings(record=True) as caught:
+            mg.draw(_loss(args), args.view, args.show, not args.no_gradients).save(path)
     except (ValueError, OSError, ImportError, RuntimeError, MemoryError) as error:
         print(f"minigrad: error: {_in_options(str(error))}", file=sys.stderr)
         return 1
+    for warning in caught:
+        print(f"minigrad: warning: {warning.message}", file=sys.stderr)
     print(f"Wrote {path}")
     return 0
 

@@ -14,7 +14,7 @@ from .graph import Node
 from .mode import mode
 from .primitive import Effect, Primitive
 from .promotion import DISCRETE
-from .provenance import here
+from .provenance import Scope, here
 from .versions import Version
 
 # What one chain of idle nodes may hold. The two limits share one budget.
@@ -51,7 +51,7 @@ def idle_node(
         elif node.requires_grad and not recording:
             is_unrecorded = True
 
-    is_kept = recording and (scope.step is not None or _is_worth_keeping(primitive, inputs, value))
+    is_kept = recording and is_worth_keeping(primitive, inputs, value, scope)
     size = sum(each.nbytes for each in value) if value.dtype.kind == "O" else value.nbytes
     used += (size + NODE_BYTES) / MAX_BYTES
     if (scope.run.outer if scope.run and scope.run.is_call else scope).step is None:
@@ -78,11 +78,15 @@ def _ancestors(inputs: tuple[Node, ...]) -> tuple[int, ...]:
     return tuple(serials)
 
 
-def _is_worth_keeping(primitive: Primitive, inputs: tuple[Node, ...], value: Any) -> bool:
-    """Whether an operation outside the time steps belongs in the picture of a model."""
+def is_worth_keeping(
+    primitive: Primitive, inputs: tuple[Node, ...], value: Any, scope: Scope
+) -> bool:
+    """Whether an operation belongs in the picture of a model."""
+    if scope.step is not None:
+        return True
     is_decision = not primitive.differentiable or value.dtype.kind in DISCRETE
     if is_decision and any(node.value.dtype.kind == "f" for node in inputs):
         return False  # or a list of predictions would keep whole training graphs alive
-    if here.scope.modules or here.scope.run:
+    if scope.modules or scope.run:
         return True
     return any(node.inputs or isinstance(node, Version) for node in inputs)

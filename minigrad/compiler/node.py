@@ -10,6 +10,7 @@ import numpy as np
 from ..autograd import several
 from ..autograd.backward import sweep
 from ..autograd.graph import Node, next_serial, topological
+from ..autograd.idle import Idle, is_worth_keeping
 from ..autograd.mode import mode
 from ..autograd.ops.indexing import Patch
 from ..autograd.primitive import Primitive, Value
@@ -152,7 +153,11 @@ def explicit_copy(root: Node) -> dict[Node, Node]:
 
     def copy(node: Node) -> None:
         if node not in copies:
-            copies[node] = replace(node, inputs=tuple([copies.get(x, x) for x in node.inputs]))
+            inputs = tuple([copies.get(x, x) for x in node.inputs])
+            if isinstance(node, Idle) and node.primitive:  # work on a constant output is dropped
+                is_kept = is_worth_keeping(node.primitive, inputs, node.value, node.scope)
+                inputs = inputs if is_kept else ()
+            copies[node] = replace(node, inputs=inputs)
 
     for node in order:
         if node.primitive is SCAN:

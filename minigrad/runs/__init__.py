@@ -4,7 +4,7 @@ recording   the explicit graph behind a tensor, and its gradients
 joining     which scans, calls of a cell and `timestep` blocks make one run
 loops       a run's steps, states and inputs; `marked` finds them in a hand-written loop
 elements    where each element of a value came from
-timeline    which step each element belongs to, and which runs share a sequence
+timeline    which step each element belongs to, with `first_reads`; which runs share a sequence
 arrays      what `history` gives
 nonfinite   `explain_nan`
 """

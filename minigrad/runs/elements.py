@@ -115,12 +115,13 @@ def moved(node: Node, labels_of: Callable[[Node], Labels]) -> Labels:
     assert node.primitive
     arrays = [np.broadcast_to(each, source.value.shape) for each, source in zip(labels, sources)]
     positions = [each.value for each in node.inputs[len(sources) :]]
-    return compact(node.primitive.forward(*arrays, *positions, **node.params))
+    return compact(np.asarray(node.primitive.forward(*arrays, *positions, **node.params)))
 
 
 def compact(labels: Labels) -> Labels:
     """Shrink to size 1 each axis along which the labels do not change."""
-    labels = np.asarray(labels)
+    if isinstance(labels, int):
+        return labels
     if not labels.size:
         return NONE
     for axis, stride in enumerate(labels.strides):

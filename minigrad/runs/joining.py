@@ -6,7 +6,7 @@ A piece is a scan, one call of a cell, or one block under `timestep`.
 from __future__ import annotations
 
 import itertools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ..autograd import ops
@@ -196,14 +196,16 @@ def _follows(earlier: Chain, later: Chain) -> bool:
 
 
 def _give_titles(loops: list[Loop]) -> None:
-    """Runs of one name get letters. Those of cells, which no one can name, have them in history."""
-    outermost = [loop for loop in loops if not loop.is_nested]
-    totals, seen = Counter(loop.name for loop in outermost), Counter[str]()
-    for before, loop in itertools.pairwise([*outermost[:1], *outermost]):
-        number = seen[loop.name] = seen[loop.name] + 1
-        letter = chr(ord("A") + number - 1) if number <= 26 else number
-        loop.title = f"{loop.name} {letter}" if totals[loop.name] > 1 else loop.name
-        if loop.name == f"{before.name} reverse":
-            loop.title = f"{before.title} reverse"
-        if loop.pieces[0].is_call:
-            loop.name = loop.title
+    """Layers, cells or loops of one name get letters. A cell's run has its in history too."""
+    families: dict[str, dict[object, list[Loop]]] = defaultdict(dict)
+    for loop in loops:
+        loop.title = loop.name
+        if not loop.is_nested:
+            owner = loop.call.module if loop.call and loop.call.settings else loop
+            families[loop.name.removesuffix(" reverse")].setdefault(owner, []).append(loop)
+    for name, owners in families.items():
+        for number, runs in enumerate(owners.values() if len(owners) > 1 else ()):
+            for loop in runs:
+                loop.letter = chr(ord("A") + number) if number < 26 else f"#{number + 1}"
+                loop.title = loop.name.replace(name, f"{name} {loop.letter}", 1)
+                loop.name = loop.title if loop.pieces[0].is_call else loop.name

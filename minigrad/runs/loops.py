@@ -45,7 +45,8 @@ class Loop:
     marks: Run | None = None  # the first block of the `timestep` loop that numbers its steps
     beside: dict[int, list[Node]] = field(default_factory=dict)  # the rest of that loop's steps
     is_nested: bool = False  # within one step of another run
-    title: str = ""  # its name, with a number if another run has that name too
+    letter: str = ""  # tells it from other layers or loops of its name
+    title: str = ""  # its name, with that letter
 
     @cached_property
     def step_of(self) -> dict[Node, int]:

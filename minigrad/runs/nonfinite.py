@@ -134,7 +134,7 @@ def _where(timeline: Timeline, failure: Failure) -> str:
         words = f" in {path} ({modules[-1].name})" if path else f" in {modules[-1].name}"
     steps = [(loop, loop.step_of[node]) for loop in loops if node in loop.step_of]
     for loop, step in steps or [timeline.moments[each] for each in _moments(timeline, failure)[:1]]:
-        words += f" at step {step}" + (f" of {loop.title or loop.name!r}" if len(loops) > 1 else "")
+        words += f" at step {step}" + (f" of {loop.title!r}" if len(loops) > 1 else "")
     return words
 
 

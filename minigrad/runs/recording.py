@@ -40,7 +40,7 @@ class Recording:
             raise RuntimeError(
                 f"{caller} needs the whole graph, and this one was cut. Where nothing requires a "
                 f"gradient, a chain is recorded for up to {MAX_OPERATIONS:,} operations outside "
-                f"time steps, or {MAX_BYTES >> 20:,} MB. Have the input require a gradient, or "
+                f"scans, or {MAX_BYTES >> 20:,} MB. Have the input require a gradient, or "
                 "start from a state that went through mg.detach."
             )
 
@@ -59,6 +59,11 @@ class Recording:
         """The nodes, by the serials that they had when they were recorded."""
         originals = self.copies or {node: node for node in self.order}
         return {old.serial: new for old, new in originals.items()}
+
+    def came_from(self, leaf: Node) -> Node | None:
+        """The record ends at an `argmax`, but it knows what that was computed from."""
+        serials = leaf.came_from if isinstance(leaf, Idle) else ()
+        return next((self.by_serial[each] for each in serials if each in self.by_serial), None)
 
     @cached_property
     def loops(self) -> list[Loop]:

@@ -14,33 +14,31 @@ from collections import defaultdict
 import numpy as np
 
 from ..autograd.graph import Node
-from ..autograd.primitive import Effect
 from .elements import (
     NONE,
     Labels,
     carried,
     compact,
     distinct,
-    has_effect,
     is_copy,
     is_move,
     kept_axes,
     moved,
     operands,
 )
+from .first_reads import first_reads
 from .loops import Loop
 from .recording import Recording
 
 Column = tuple[Loop, int]  # the run that a sequence began with, and a position along it
-UNREAD = np.iinfo(np.int32).max  # while the earliest reader is sought
 
 
 class Timeline:
-    """The outermost runs of a graph, with the moments of all its values."""
+    """Some of a graph's runs, by default the outermost, with the moments of all its values."""
 
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: Recording, loops: list[Loop] | None = None) -> None:
         self.recording = recording
-        self.loops = [loop for loop in recording.loops if not loop.is_nested]
+        self.loops = loops or [loop for loop in recording.loops if not loop.is_nested]
         self.nodes = _shown(recording)
         self.readers: dict[Node, list[Node]] = {node: [] for node in self.nodes}
         for node in self.nodes:
@@ -52,7 +50,9 @@ class Timeline:
         self.columns: list[Column] = list(self.moments)  # of each moment
         self.after_runs: set[Node] = set()  # the steps' nodes, and all that is made of them
         self._speaker = np.array([*range(len(self.moments)), NONE])  # one moment for each column
-        self._read = self._trace_back()
+        self.starts = {node for loop in self.loops for node in loop.initial.values()}
+        moment_of = {node: self.number[place] for node, place in self.place.items()}
+        self._read = first_reads(self.nodes, moment_of, [x for x, _ in self.moments], self.starts)
         self._labels: dict[Node, Labels] = {}
         first_marked: dict[object, Loop] = {}
         for loop in self.loops:
@@ -136,7 +136,7 @@ class Timeline:
         def rank(position: int) -> tuple[bool, int, bool, int]:
             operand = node.inputs[position]
             latest = int(np.max(self._labels[operand]))
-            sequence = self.loops.index(self.columns[latest][0])
+            sequence = self._began(self.columns[latest][0])
             return operand in self.after_runs, sequence, np.ndim(self.when(operand)) > 0, latest
 
         timed = [i for i, each in enumerate(operands(node)) if distinct(self._labels[each])]
@@ -153,7 +153,7 @@ class Timeline:
         """A run shares an earlier one's sequence if its steps read their way along that."""
         steps = list(loop.steps)[:2]
         reads = [self._reads(loop, step) for step in steps]
-        for leader in reversed(self.loops):
+        for leader in sorted(reads[0], key=self._began, reverse=True):
             positions = [each[leader] for each in reads if leader in each]
             if len(set(positions)) == len(steps) and leader is not loop:
                 stride = (positions[-1] - positions[0]) // (steps[-1] - steps[0] or 1) or 1
@@ -185,27 +185,35 @@ class Timeline:
     def _align_partners(self) -> bool:
         """Runs also share a sequence if their outputs are joined step by step."""
         pairs: dict[tuple[Loop, Loop], set[tuple[int, int]]] = defaultdict(set)
-        for node in self.after_runs - self.place.keys() if len(self.sequences) > 1 else ():
-            if len(node.inputs) == 2 and self.after_runs.issuperset(node.inputs):
-                parts = [
-                    carried(self.when(each), kept_axes(node, position), node.value.ndim)
-                    for position, each in enumerate(node.inputs)
-                ]
-                for moments in (
-                    np.broadcast(*parts[0], *parts[1]) if len(parts[0] + parts[1]) == 2 else ()
-                ):
-                    (first, here), (second, there) = (self.columns[x] for x in sorted(moments))
-                    pairs[first, second] |= set() if NONE in moments else {(there, here)}
+        for node in self.nodes if len(self.sequences) > 1 else ():
+            for moments in self._pairs_in(node):
+                columns = [self.columns[moment] for moment in moments]
+                (first, here), (second, there) = sorted(columns, key=lambda x: self._began(x[0]))
+                pairs[first, second].add((there, here))
         is_changed = False
-        for first, second in itertools.permutations(self.sequences, 2):
-            positions = self.sequences.get(second, []) if first in self.sequences else []
-            found = sorted(pairs[first, second])
-            if [there for there, _ in found] == positions and len(found) > 1:
+        for (first, second), joined in pairs.items():
+            found, sequences = sorted(joined), self.sequences
+            is_whole = [there for there, _ in found] == sequences.get(second) and len(found) > 1
+            if is_whole and first is not second and first in sequences:
                 strides = {(b[1] - a[1]) / (b[0] - a[0]) for a, b in itertools.pairwise(found)}
                 if strides in ({1}, {-1}) and first not in self._follows(second):
                     stride, is_changed = int(strides.pop()), True
                     self._move(second, first, found[0][1] - stride * found[0][0], stride)
         return is_changed
+
+    def _pairs_in(self, node: Node) -> list[tuple[int, int]]:
+        """The moments that an operation on the outputs of runs brings together, two by two."""
+        if node in self.place or len(node.inputs) != 2 or not self.after_runs >= {*node.inputs}:
+            return []
+        parts = [
+            part
+            for position, each in enumerate(node.inputs)
+            for part in carried(self.when(each), kept_axes(node, position), node.value.ndim)
+        ]
+        return [x for x in np.broadcast(*parts) if NONE not in x] if len(parts) == 2 else []
+
+    def _began(self, loop: Loop) -> int:
+        return self.number[loop, next(iter(loop.steps))]
 
     def _move(self, loop: Loop, leader: Loop, start: int, stride: int) -> None:
         """Lay the sequence that a run began along another."""
@@ -214,69 +222,6 @@ class Timeline:
             if owner is loop:
                 self.columns[moment] = leader, start + stride * position
             self._speaker[moment] = speakers.setdefault(self.columns[moment], moment)
-
-    def _trace_back(self) -> dict[Node, Labels]:
-        """For the values outside the steps, the first moment at which each element is read.
-
-        What several steps of a run read alike, such as a weight, belongs to none of them.
-        """
-        first: dict[Node, Labels] = {}
-        spans: dict[Node, tuple[int, int]] = {}  # the first and last readers in the first run
-        places: dict[Node, np.ndarray] = {}
-        starts = {node for loop in self.loops for node in loop.initial.values()}
-        for node in reversed(self.nodes):
-            if node in self.place:
-                labels = self.number[self.place[node]]
-                span = labels, labels
-            elif node in first and node not in starts:
-                labels = first[node] = compact(first[node])
-                span = spans[node]
-            else:
-                continue
-            outside = [(i, x) for i, x in enumerate(operands(node)) if x not in self.place]
-            parts = _put_back(node, labels) if outside else []
-            for position, operand in outside:
-                old, (start, end) = (
-                    first.get(operand, UNREAD),
-                    sorted([spans.get(operand, span), span]),
-                )
-                is_one_run = self.moments[start[0]][0] is self.moments[end[0]][0]
-                spans[operand] = start[0], max(start[1], end[1]) if is_one_run else start[1]
-                if parts:
-                    first[operand] = compact(np.minimum(old, parts[position]))
-                elif node.value.size:  # a slice: note its elements alone, or a loop would cost T²
-                    if operand not in places:
-                        places[operand] = np.arange(operand.value.size).reshape(operand.value.shape)
-                    if np.shape(old) != operand.value.shape or isinstance(old, int):
-                        old = np.full(operand.value.shape, old, np.int32)
-                    where = np.broadcast_to(moved(node, places.__getitem__), node.value.shape)
-                    flat = np.ascontiguousarray(old).reshape(-1)
-                    np.minimum.at(flat, where.ravel(), np.broadcast_to(labels, where.shape).ravel())
-                    first[operand] = flat.reshape(operand.value.shape)
-        read = {node: compact(np.where(x == UNREAD, NONE, x)) for node, x in first.items()}
-        return {x: at for x, at in read.items() if len(distinct(at)) > 1 or len({*spans[x]}) == 1}
-
-
-def _put_back(node: Node, labels: Labels) -> list[Labels]:
-    """The labels of a result's operands: the least of those that each element goes into.
-
-    It is empty for a slice or a reshape.
-    """
-    sources = operands(node)
-    if is_move(node) and not is_copy(node) and not has_effect(node, Effect.JOINS):
-        return []
-    if isinstance(labels, int) or is_copy(node):
-        return [labels] * len(sources)
-    assert node.primitive
-    if node.primitive.joint_rule and has_effect(node, Effect.JOINS):  # the rule parts it again
-        whole, values = np.broadcast_to(labels, node.value.shape), [x.value for x in sources]
-        return node.primitive.joint_rule(whole, node.value, *values, **node.params)
-    parts = []
-    for position, source in enumerate(sources):
-        shape = source.value.shape
-        axes = {new: old for old, new in kept_axes(node, position).items() if shape[old] > 1}
-        parts.append(np.minimum.reduce(np.broadcast_arrays(*carried(labels, axes, len(shape)))))
-    return parts
 
 
 def _shown(recording: Recording) -> list[Node]:

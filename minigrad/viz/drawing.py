@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 from typing import Literal, get_args
 
 from ..autograd.tensor import Tensor
 from ..runs.recording import Recording
 from ..runs.timeline import Timeline
-from .model.choices import Steps
+from .model.choices import Steps, shown_runs
 from .render.picture import Picture
 from .views.ops import ops_view
 from .views.steps import steps_view
@@ -28,7 +29,16 @@ def draw(
     """
     if view not in VIEWS:
         raise ValueError(f"view is one of {', '.join(map(repr, VIEWS))}; got {view!r}.")
-    recording = Recording(tensor, "draw", gradients)
+    was_collecting = gc.isenabled()
+    try:
+        gc.disable()  # or Python would search a long graph for cycles again and again
+        return _drawn(Recording(tensor, "draw", gradients), view, steps)
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def _drawn(recording: Recording, view: View, steps: Steps) -> Picture:
     if view == "ops" or (view == "auto" and not recording.loops):
         return Picture(ops_view(Timeline(recording), steps))
     if not recording.loops:
@@ -40,4 +50,5 @@ def draw(
         raise ValueError(
             'The folded view shows all steps as one. Leave out steps=, or use view="steps".'
         )
-    return Picture(steps_view(Timeline(recording), steps, folded=view == "folded"))
+    timeline = Timeline(recording, shown_runs(recording, steps))
+    return Picture(steps_view(timeline, steps, folded=view == "folded"))

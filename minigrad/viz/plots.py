@@ -25,7 +25,7 @@ _OURS: WeakSet[Line2D] = WeakSet()  # the lines drawn here, as against the user'
 
 
 def history(loss: Tensor) -> list[RunHistory]:
-    """One `RunHistory` for each scan or `timestep` loop behind `loss`, in forward order.
+    """One `RunHistory` for each run through time behind `loss`, in forward order.
 
     A tensor that is not a scalar gives values but no gradients. No `.grad` changes.
     """
@@ -33,7 +33,8 @@ def history(loss: Tensor) -> list[RunHistory]:
     if not recording.loops:
         raise ValueError(
             "history found no time steps behind this tensor. Compute it outside no_grad, with a "
-            "recurrent layer, mg.scan, or a loop whose body is under `with mg.timestep(t):`."
+            "recurrent layer, mg.scan, a cell that goes on from its own last state, or a loop "
+            "whose body is under `with mg.timestep(t):`."
         )
     return [RunHistory(recording, loop) for loop in recording.loops]
 

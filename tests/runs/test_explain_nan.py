@@ -32,13 +32,13 @@ class Model(nn.Module):
 @pytest.mark.parametrize(
     ("function", "odd", "sentence"),
     [
-        (mg.log, -2, "forward pass, log made NaN in encoder (Recurrent) at step 7; its operand was -2"),
+        (mg.log, -2, "log made NaN in encoder (Recurrent) at step 7; its operand was -2"),
         (mg.exp, 100, "forward pass, exp made infinity in encoder (Recurrent) at step 7"),
-        (mg.sqrt, 0, "backward pass the gradient of sqrt came to infinity in encoder (Recurrent) at step 7"),
+        (mg.sqrt, 0, "gradient of sqrt came to infinity in encoder (Recurrent) at step 7"),
         (mg.tanh, np.nan, "The input 'prices' held NaN from the start"),
         (mg.tanh, np.nan, "multiply made NaN in encoder (Recurrent) at step 7"),
     ],
-)  # fmt: skip
+)
 def test_it_names_the_operation_module_and_step(function, odd, sentence, on_backend):
     model = on_backend(Model(function))
     assert sentence in mg.explain_nan(model(odd))

@@ -11,10 +11,10 @@ B, H = 2, 3
 class RandomModel:
     """Sequences are (time, B, H) tensors."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, lengths=(2, 3, 4, 9)):
         mg.manual_seed(seed)
         self.random = np.random.default_rng(seed)
-        self.steps = self.pick(2, 3, 4, 9)
+        self.steps = self.pick(*lengths)
         self.sequences = [self.tensor(self.steps, B, H).named("x")]
         for _ in range(self.pick(1, 2, 3)):
             if self.pick(True, False):

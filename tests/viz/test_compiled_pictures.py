@@ -36,3 +36,13 @@ def test_the_same_pictures_and_history(kind, lengths):
     compiled.backward()
     weight = layer.weight_hh_l0
     assert_allclose(runs[0].contributions(weight).sum(0), weight.grad, atol=1e-12)
+
+
+@pytest.mark.parametrize("view", ["steps", "ops", "folded"])
+def test_a_constant_output_is_drawn_alike(view):
+    def source(backend):
+        w, xs = mg.ones(2, requires_grad=True), mg.ones(3, 2)
+        ys, h = mg.scan(lambda x, h: (mg.ones(2), h * w + x), xs, mg.zeros(2), backend=backend)
+        return mg.draw(h.sum() + (ys * 2).sum(), view).digraph.source
+
+    assert source("numpy") == source(None)

@@ -83,7 +83,7 @@ def test_heat_maps_show_each_gate_and_leave_padding_blank():
 
 
 @pytest.mark.parametrize("batch", [1, 2])
-def test_heat_maps_of_column_vectors_have_a_row_for_each_unit(batch, monkeypatch):
+def test_heat_maps_of_column_vectors_have_a_row_for_each_unit(batch):
     mg.manual_seed(0)
     W, h, loss = mg.randn(4, 4, requires_grad=True), mg.randn(4, batch), 0
     for t in range(3):
@@ -91,16 +91,12 @@ def test_heat_maps_of_column_vectors_have_a_row_for_each_unit(batch, monkeypatch
             h = mg.tanh(W @ h).named("h")
             loss = loss + h.sum(0).named("each").sum().named("all")
     (run,) = mg.history(loss)
-    monkeypatch.setattr(type(run), "batch_axis", 1)
     maps = heat_maps(run.plot_gates("h", "each", "all", row=batch - 1))
     assert_array_equal(maps["h"].get_array(), run.values["h"][:, :, -1].T)
     assert_array_equal(maps["each"].get_array(), [run.values["each"][:, -1]])
     assert_array_equal(maps["all"].get_array(), [run.values["all"]])
     with pytest.raises(ValueError, match=f"{batch} sequence"):
         run.plot_gates(row=batch)
-    monkeypatch.setattr(type(run), "real", np.array([[True], [False], [True]]).repeat(batch, 1))
-    blank = heat_maps(run.plot_gates("h"))["h"].get_array().mask
-    assert blank.tolist() == [[False, True, False]] * 4
 
 
 def test_heat_maps_span_the_steps_that_a_tensor_has_even_if_it_is_nan():

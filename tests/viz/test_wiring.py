@@ -7,10 +7,12 @@ import numpy as np
 import pygraphviz
 import pytest
 
+from minigrad.autograd import ops
 from minigrad.autograd.backward import fit, pull_back
 from minigrad.runs.recording import Recording
 from minigrad.runs.timeline import Timeline
 from minigrad.viz.model.choices import shown_steps
+from minigrad.viz.model.operations import Operations
 from minigrad.viz.model.outline import Outline
 from minigrad.viz.model.stages import Stages
 from minigrad.viz.views.steps import steps_view
@@ -71,3 +73,17 @@ def test_arrows_are_the_dependences(seed):
     real = direct_dependences(recording.order, shown)
     assert arrows <= real
     assert all(target in reachable(source, arrows) for source, target in real - arrows)
+
+
+@pytest.mark.parametrize("seed", range(100, 130))
+def test_so_are_those_of_the_ops_view(seed):
+    recording = Recording(RandomModel(seed, lengths=[2]).loss, "draw", gradients=False)
+    operations = Operations(Timeline(recording), slice(None))
+    arrows = {(a.node, b.node) for a, b in operations.edges if a.node is not b.node}
+    shown = {box.node: {box.node: True} for box in operations.boxes.values()}
+    real = direct_dependences(recording.order, shown)
+    for _, target in arrows - real:  # a zero, as in an initial state, lets no gradient through
+        assert not all(each.value.any() for each in target.inputs)
+    for source, target in real - arrows:
+        is_part_of_input = target.primitive is ops.INDEX and not source.inputs  # drawn as x_t
+        assert is_part_of_input or target in reachable(source, arrows)

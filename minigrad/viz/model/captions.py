@@ -41,6 +41,8 @@ class Captions:
         cell = box.row.cell
         if cell and box.is_start:
             return [self._start(cell.loop, name) for name in cell.states]
+        if box.stages and box.stages[0].heap:
+            return [Label("⋯", [f"{len(box.stages):,} more"], kind="gap")]
         if box.is_gap and (cell or self._is_repeated(box)):
             return [Label("⋯", [count(len(box.steps), "step")] if cell else [], kind="gap")]
         if cell:
@@ -135,7 +137,7 @@ class Captions:
         return self.symbols.get(node) or (text(name) if name else None)
 
     def _stage(self, box: Box) -> Label:
-        recording, stage = self.recording, box.stages[0]
+        recording, stage = self.recording, box.stages[-1]
         node, module, name = stage.result, stage.module, self._name(stage)
         is_root, is_input = node is recording.root, not node.inputs
         is_repeated, folded = self._is_repeated(box), self.outline.is_folded

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import itertools
 import operator
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import SupportsIndex
 
 from ...runs.loops import Loop
 from ...runs.nonfinite import first_failures
+from ...runs.recording import Recording
 from ...runs.timeline import Timeline
 from .labels import Markup, text
 
 MAX_BOXES = 1000
+MOST_RUNS = 4  # of one layer
+MARK_IT = "If this is a loop, put its body under <B>with mg.timestep(t):</B> to see its steps."
 
 Steps = Iterable[int] | slice | None
 
@@ -29,6 +33,17 @@ def check_size(boxes: int, has_time: bool) -> None:
         raise ValueError(f"This picture would have more than {MAX_BOXES:,} boxes. {cure}")
 
 
+def shown_runs(recording: Recording, steps: Steps) -> list[Loop]:
+    """The runs to unroll. A layer that makes many, as one for each sentence, is a box each time."""
+    families: dict[object, list[Loop]] = defaultdict(list)
+    for loop in recording.loops:
+        if not loop.is_nested:
+            families[loop.pieces[0].name, loop.call and loop.call.module].append(loop)
+    few = [each for each in families.values() if len(each) <= MOST_RUNS or is_all(steps)]
+    kept = {loop for each in few or [[x[0], x[-1]] for x in families.values()] for loop in each}
+    return [loop for loop in recording.loops if loop in kept]
+
+
 def shown_steps(timeline: Timeline, steps: Steps, room: int) -> dict[Loop, set[int]]:
     """The positions to draw along each sequence. By default, all if they fit in `room`; else both
     ends, and where a value or a gradient first stops being finite."""
@@ -40,10 +55,10 @@ def shown_steps(timeline: Timeline, steps: Steps, room: int) -> dict[Loop, set[i
                 shown[leader].add(position)
         return shown
     known = {position for positions in sequences.values() for position in positions}
+    if not sequences and not is_all(steps):
+        raise ValueError("steps= picks time steps, and this graph has none. Leave it out.")
     if isinstance(steps, slice):
         shown = {leader: set(range(each[-1] + 1)[steps]) for leader, each in sequences.items()}
-    elif not sequences:
-        raise ValueError("steps= picks time steps, and this graph has none. Leave it out.")
     elif isinstance(steps, Iterable) and not isinstance(steps, str):
         wanted = [_checked(step, known, max(known)) for step in steps]
         shown = {
@@ -57,6 +72,11 @@ def shown_steps(timeline: Timeline, steps: Steps, room: int) -> dict[Loop, set[i
     if sequences and all(shown[x].isdisjoint(positions) for x, positions in sequences.items()):
         raise ValueError(f"steps={steps!r} picks none of the steps, {min(known)} to {max(known)}.")
     return shown
+
+
+def is_all(steps: Steps) -> bool:
+    """Whether nothing is to be left out."""
+    return isinstance(steps, slice) and steps == slice(None)
 
 
 def _both_ends(steps: list[int], room: int) -> set[int]:
@@ -105,8 +125,7 @@ def titles(loops: Sequence[Loop], verb: str) -> list[str]:
     for loop in loops:
         call, what = loop.call, loop.title
         if call and call.settings and not loop.is_marked:
-            has_letter = loop.pieces[0].name != what and not loop.reverse and loop.pieces[0].cell
-            prefix = what if has_letter else call.attribute
+            prefix = " ".join(filter(None, [call.attribute, loop.letter]))
             what = f"{prefix + ': ' if prefix else ''}{call.name}({call.settings})"
         lines.append(f"{what} {verb} over {count(len(loop.steps), 'step')}")
     lines = list(dict.fromkeys(lines))

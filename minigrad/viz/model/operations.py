@@ -22,7 +22,7 @@ from ...runs.elements import (
 from ...runs.loops import Loop
 from ...runs.timeline import Timeline
 from . import labels
-from .choices import Steps, check_size, count, shown_steps, spans
+from .choices import Steps, check_size, count, is_all, shown_steps, spans
 from .formulas import Formulas
 from .labels import Label, Markup
 from .names import leaf_symbols, nameless_kind, run_words
@@ -77,7 +77,7 @@ class Operations:
                     if is_whole and operation(source := underlying(each)) is ops.STACK:
                         self.memories.add(source)
 
-        self.left_out = set() if self.loops or steps is not None else self._all_but_the_last()
+        self.left_out = set() if self.loops or is_all(steps) else self._all_but_the_last()
         self.boxes: dict[object, Operation] = {}
         self.edges: dict[Edge, None] = {}
         self.boxed_leaves: set[Node] = set()
@@ -92,7 +92,15 @@ class Operations:
                 self._add(node)
         recording.focus_on(box.node for box in self.boxes.values() if box.node)
 
-        leaves = sorted(self.boxed_leaves - self.starts.keys(), key=lambda leaf: leaf.serial)
+        self.inputs = {  # the nameless leaves that are a step's own input, with that step
+            leaf: step
+            for loop in self.loops
+            for step, reading in (loop.inputs[0].items() if loop.inputs.keys() == {0} else ())
+            if not (leaf := underlying(reading.node)).inputs and not leaf.name
+            if leaf.value.size == reading.node.value.size and leaf.primitive is not ops.detach
+        }
+        others = self.boxed_leaves - self.starts.keys() - self.inputs.keys()
+        leaves = sorted(others, key=lambda leaf: leaf.serial)
         self.leaves = leaf_symbols(timeline, leaves, nameless_kind)
         self.formulas = Formulas(recording.constants, self._symbol, self._whole_source)
         for box in self.in_order():
@@ -130,6 +138,15 @@ class Operations:
             return False
         is_step = any(type(part) is int and part == place[1] for part in node.params["key"])
         return is_step and node.inputs[0] not in self.starts
+
+    def _is_total(self, node: Node) -> bool:
+        """Whether this is a sum that goes on from step to step, such as a loss."""
+        neighbours = [*self.timeline.readers[node], *node.inputs[:1]]
+        return operation(node) in (ops.add, ops.subtract) and any(
+            operation(each) is node.primitive and self.home(each) not in (None, self.home(node))
+            for each in neighbours
+            if each not in self.states and each.value.shape == node.value.shape == ()
+        )
 
     def _has_formula(self, node: Node) -> bool:
         is_given = self._is_step_input(node) or _is_initial_carry(node, self.starts)
@@ -204,6 +221,9 @@ class Operations:
                     )
         elif source.inputs:
             edges.append((self._box(source, home), first))
+        elif (earlier := self.recording.came_from(source)) and earlier in self.makers:
+            makers = self._sources(self.makers[earlier])  # of several, it used some unknown ones
+            edges += [(self._box(x, self.home(x)), first) for x in makers if len(makers) == 1]
         self.edges |= {(a, b): None for a, b in edges if a is not b}
 
     # Text
@@ -215,12 +235,16 @@ class Operations:
             return labels.symbol(*self.states[node][1:])
         if node in self.starts:
             return labels.symbol(self.starts[node], "init")
+        if node in self.inputs and node in self.boxed_leaves:
+            return labels.symbol("x", self.inputs[node])
         if node in self.leaves:
             return self.leaves[node]
         if node.name:
             return labels.symbol(node.name, place[1] if place and node.inputs else None)
         if place and self._is_step_input(node):
             return labels.symbol(underlying(node.inputs[0]).name or "x", place[1])
+        if place and self._is_total(node):
+            return labels.symbol("total", place[1])
         if operation(node) is ops.STACK:
             return self._sequence_symbol(node)
         return labels.summary(node.value) if is_number(node) else None
@@ -300,9 +324,12 @@ def _homes(timeline: Timeline) -> dict[Node, tuple[Loop, int]]:
     found = {x: at for x, at in loose.items() if at and x not in timeline.place}
     computing = {at for node, at in found.items() if not is_move(node)}
     repeats = Counter(loop for loop, _ in computing)
-    starts = {node for loop in timeline.loops for node in loop.initial.values()}
     found.pop(timeline.recording.root, None)
-    repeated = {x: at for x, at in found.items() if repeats[at[0]] > 1 and x not in starts}
+    repeated = {x: at for x, at in found.items() if repeats[at[0]] > 1 and x not in timeline.starts}
+    for node in reversed(loose) if repeated else ():  # such as a loss's work on its targets
+        places = {repeated.get(reader) for reader in timeline.readers[node]}
+        if len(places) == 1 and (at := places.pop()) and not loose[node]:
+            repeated[node] = at
     return repeated | timeline.place
 
 

@@ -15,14 +15,13 @@ import numpy as np
 
 from ...autograd import ops
 from ...autograd.graph import Node
-from ...autograd.idle import Idle
 from ...runs.elements import NONE, Labels, compact, distinct
 from ...runs.loops import INITIAL, Loop
 from ...runs.timeline import Column
 from .cells import Cell, cells_of
 from .choices import check_size, spans
 from .stages import Stage, Stages
-from .wiring import Strand, Wiring
+from .wiring import Wiring
 
 
 @dataclass(eq=False)
@@ -115,9 +114,10 @@ class Outline:
 
     def _stage(self, stage: Stage) -> Labels:
         """A box in each column that the stage has a part in."""
-        key: object = stage
+        key: object = stage.heap or stage
         node, module, columns = stage.result, stage.module, compact(self._column_of[stage.when])
-        if isinstance(stage.when, int) and stage.when != NONE:  # a row with its like at other steps
+        if isinstance(stage.when, int) and stage.when != NONE and not stage.heap:
+            # It shares a row with its like at other steps.
             maker = module.module if module else node.inputs and node.primitive
             kind = maker, node.name, node.value.dtype.kind, node.primitive is ops.detach
             self._repeats[kind, stage.when] += 0 if node.primitive is ops.detach else 1  # one cut
@@ -127,7 +127,7 @@ class Outline:
         if not wanted or (node in self.timeline.after_runs and np.any(columns == NONE)):
             wanted.append(NONE)  # for the elements that belong to no step
         for column in wanted:
-            box = self._box(key if column != NONE else (stage, NONE), column)
+            box = self._box(key if column != NONE else (key, NONE), column)
             box.stages.append(stage)
             numbers[column] = self._number(box)
         return compact(numbers[columns])
@@ -155,21 +155,14 @@ class Outline:
             makers = [self._state(*lane) for lane in lanes.get(node, ())]
             if stage := self.stages.of.get(node):
                 makers = [self._stage(stage)]
-                wiring.join(self._left_behind(node, wiring), makers[0])
+                if earlier := timeline.recording.came_from(node):
+                    wiring.join_if_whole(earlier, makers[0])
             wiring.visit(node, makers, given)
         ends = list(self._ends)
         for (source, target), weights in wiring.arrows.items():
             self._link(ends[source], ends[target], weights)
         for cell in filter(None, [row.cell for row in self._rows.values()]):
             self._link_held_states(cell)
-
-    def _left_behind(self, leaf: Node, wiring: Wiring) -> list[Strand]:
-        """The record ends at an `argmax`, but it knows what it came from."""
-        by_serial = self.stages.recording.by_serial
-        serials = leaf.came_from if isinstance(leaf, Idle) else ()
-        found = [by_serial[each] for each in serials if by_serial.get(each) in wiring.strands]
-        strands = wiring.strands[found[0]] if found else []
-        return strands if all(isinstance(each.makers, int) for each in strands) else []
 
     def _link_held_states(self, cell: Cell) -> None:
         """A padded row keeps its state, whether or not the cell reads that."""

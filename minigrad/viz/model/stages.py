@@ -6,6 +6,7 @@ of some loose operations. All other values are passed over, and the arrows run t
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,19 +27,22 @@ from ...runs.elements import (
 )
 from ...runs.timeline import Timeline
 
+MOST_STAGES = 20  # at one step
+
 
 @dataclass(eq=False)
 class Stage:
     result: Node
     when: Labels
     module: Call | None = None
+    heap: Stage | None = None  # if it is left out, the first of those that share its one box
 
 
 class Stages:
     def __init__(self, timeline: Timeline) -> None:
         self.recording, self.timeline, self.readers = timeline.recording, timeline, timeline.readers
         loops = timeline.loops
-        self.starts = {node for loop in loops for node in loop.initial.values()}
+        self.starts = timeline.starts
         self.inputs = {
             reading.node for loop in loops for x in loop.inputs.values() for reading in x.values()
         }
@@ -51,6 +55,16 @@ class Stages:
         self.of: dict[Node, Stage] = {}  # by their results
         self._find_weights()
         self._find_stages()
+
+    def leave_out_heaps(self) -> None:
+        """Where very many stages belong to one step or to none, keep only both ends."""
+        heaps: dict[int, list[Stage]] = defaultdict(list)
+        for node in self.timeline.nodes:
+            if (stage := self.of.get(node)) and isinstance(stage.when, int):
+                heaps[stage.when].append(stage)
+        for heap in heaps.values():
+            for stage in heap[2:-3] if len(heap) > MOST_STAGES else ():
+                stage.heap = heap[2]
 
     def _find_weights(self) -> None:
         timeline, weights = self.timeline, self.weights
@@ -114,7 +128,9 @@ class Stages:
                 continue
             later = {part_of.get(reader) for reader in self.readers[node]}
             part_of[node] = later.pop() if len(later) == 1 else None
-            if node is root or node.name or not self._is_passed_over(node, part_of[node]):
+            run = node.scope.run  # a cell that is one box keeps its gates to itself
+            is_named = node.name and (node in timeline.place or not (run and run.state_names))
+            if node is root or is_named or not self._is_passed_over(node, part_of[node]):
                 when = NONE if node is root and root.value.size == 1 else timeline.when(node)
                 part_of[node] = self.of[node] = Stage(node, when, self._module(node))
 
@@ -147,8 +163,9 @@ class Stages:
 
     def _connected(self) -> set[Node]:
         """All that leads to a cell, and all that is made of that. This leaves out targets."""
-        stateless = (loop.step_of for loop in self.timeline.loops if not loop.states)
-        before = self.in_cell.union(self.starts, *stateless)
+        unrolled = {loop for loop in self.timeline.loops if loop.states}
+        others = (x.step_of for x in self.recording.loops if x not in unrolled and not x.is_nested)
+        before = self.in_cell.union(self.starts, *others) & self.readers.keys()
         for node in reversed(self.timeline.nodes):
             if node in before:
                 before.update(operands(node))

@@ -14,10 +14,12 @@ import numpy as np
 
 from ...autograd import ops
 from ...autograd.graph import Node
+from ...autograd.primitive import Effect
 from ...runs.elements import (
     NONE,
     Labels,
     carried,
+    has_effect,
     is_move,
     kept_axes,
     moved,
@@ -63,10 +65,20 @@ class Wiring:
                 if NONE not in pair:
                     self.arrows[pair] |= dict.fromkeys(weights)
 
+    def join_if_whole(self, source: Node, makers: Labels) -> None:
+        """Add the arrows from a value of which some unknown part was used, if all are alike."""
+        strands = self.strands.get(source, [])
+        self.join(strands if all(type(each.makers) is int for each in strands) else [], makers)
+
     def _through(self, node: Node, incoming: list[list[Strand]]) -> list[Strand]:
+        weights = self._multipliers(node)
+        strands = [strand for each in incoming for strand in each]
+        is_plain = all(type(strand.makers) is int for strand in strands)
+        if is_plain and not weights and not has_effect(node, Effect.JOINS):  # the usual case
+            return strands if len(incoming) == 1 else list(dict.fromkeys(strands))
         if is_move(node):
             return _moved(node, incoming)
-        weights, found = self._multipliers(node), dict[object, Strand]()
+        found: dict[object, Strand] = {}
         is_product = bool(weights) and operation(node) in (ops.AFFINE, ops.MATMUL)
         for position, strands in enumerate(incoming):
             for strand in strands:
@@ -83,7 +95,7 @@ class Wiring:
 
     def _multipliers(self, node: Node) -> tuple[Node, ...]:
         """The weights among a node's operands, without those that are only added."""
-        if node.primitive in (ops.add, ops.subtract):
+        if self.weights.keys().isdisjoint(node.inputs) or node.primitive in (ops.add, ops.subtract):
             return ()
         factors = node.inputs[:2] if node.primitive is ops.AFFINE else node.inputs
         return tuple([weight for each in factors for weight in self.weights.get(each, ())])

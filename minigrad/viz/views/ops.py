@@ -10,7 +10,7 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from ...runs.timeline import Timeline
-from ..model.choices import Steps, padding_notes, titles
+from ..model.choices import MARK_IT, Steps, padding_notes, titles
 from ..model.labels import Label, Markup, text, width as text_width
 from ..model.operations import Edge, Operation, Operations
 from ..model.outline import Box, Link, Row
@@ -53,10 +53,7 @@ def ops_view(timeline: Timeline, steps: Steps) -> Digraph:
 
 def _notes(operations: Operations, labels: dict[Operation, Label], has_norms: bool) -> list[Markup]:
     if operations.left_out:
-        return [
-            "Only the last operations are shown. If this is a loop, put its body under",
-            "<B>with mg.timestep(t):</B> to see it step by step.",
-        ]
+        return ["Only the last operations are shown.", MARK_IT]
     parts = []
     if any(map(operations.is_hand_over, operations.edges)):
         parts.append("dashed arrows go from one step to another")

@@ -9,7 +9,7 @@ from ...autograd.graph import Node
 from ...runs.recording import norm
 from ...runs.timeline import Timeline
 from ..model.captions import Captions
-from ..model.choices import Steps, padding_notes, shown_steps, titles
+from ..model.choices import MARK_IT, Steps, is_all, padding_notes, shown_steps, titles
 from ..model.labels import Markup, norm_text, summary, text, width as text_width
 from ..model.outline import Box, End, Outline, Row, is_cut
 from ..model.stages import Stages
@@ -30,6 +30,8 @@ LOOP = 30  # how far a loop of the folded view sticks out
 def steps_view(timeline: Timeline, steps: Steps, folded: bool) -> Digraph:
     room = 7 if len(timeline.sequences) == 1 else 5
     stages = Stages(timeline)
+    if not is_all(steps):
+        stages.leave_out_heaps()
     timeline.recording.focus_on(stages.of)
     outline = Outline(stages, shown_steps(timeline, steps, room))
     if folded:
@@ -193,6 +195,8 @@ class _Painter:
                 "shared by every step: " + ", ".join(self._listed(self.captions.shared, 8))
             )
         notes += padding_notes(loops)
+        if any(stage.heap for stage in outline.stages.of.values()):
+            notes.append(f"Some boxes are left out. {MARK_IT}")
         view, verb = ("folded", "folded") if outline.is_folded else ("steps", "unrolled")
         graph = style.page(view, titles(loops, verb), legend, notes)
         style.fix_positions(graph)

@@ -1,0 +1,91 @@
+"""Following time backwards, from the steps to what was made before them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..autograd.graph import Node
+from ..autograd.primitive import Effect
+from .elements import (
+    NONE,
+    Labels,
+    carried,
+    compact,
+    distinct,
+    has_effect,
+    is_copy,
+    is_move,
+    kept_axes,
+    moved,
+    operands,
+)
+from .loops import Loop
+
+UNREAD = np.iinfo(np.int32).max  # later than any moment
+
+
+def first_reads(
+    nodes: list[Node], moment_of: dict[Node, int], runs: list[Loop], starts: set[Node]
+) -> dict[Node, Labels]:
+    """For the values outside the steps, the first moment at which each element is read.
+
+    What several steps of a run read alike, such as a weight, belongs to none of them. `runs`
+    has the run of each moment, and `starts` are initial states, where the search ends.
+    """
+    first: dict[Node, Labels] = {}
+    spans: dict[Node, tuple[int, int]] = {}  # the first and last readers in the first run
+    places: dict[Node, np.ndarray] = {}  # each element's position in its tensor
+    for node in reversed(nodes):
+        outside = [(i, x) for i, x in enumerate(operands(node)) if x not in moment_of]
+        if not outside or node in starts or not (node in moment_of or node in first):
+            continue
+        labels = moment_of[node] if node in moment_of else compact(first[node])
+        span = (labels, labels) if node in moment_of else spans[node]
+        parts = _put_back(node, labels)
+        for position, operand in outside:
+            own = span
+            if has_effect(node, Effect.JOINS) and isinstance(parts[position], int):
+                own = span if isinstance(labels, int) else (parts[position], parts[position])
+            if UNREAD in own:
+                continue
+            earlier, later = sorted([spans.get(operand, own), own])
+            is_one_run = runs[earlier[0]] is runs[later[0]]
+            spans[operand] = (earlier[0], max(earlier[1], later[1])) if is_one_run else earlier
+            old = first.get(operand, UNREAD)
+            if not parts:  # a slice: note its elements alone, or a loop would cost T²
+                if operand not in places:
+                    places[operand] = np.arange(operand.value.size).reshape(operand.value.shape)
+                    first[operand] = np.full(operand.value.shape, old, np.int32)
+                where = np.broadcast_to(moved(node, places.__getitem__), node.value.shape)
+                moments = np.broadcast_to(labels, where.shape).astype(np.int32)
+                np.minimum.at(first[operand].reshape(-1), where.ravel(), moments.ravel())
+            elif operand in places:
+                np.minimum(old, parts[position], out=old, casting="unsafe")
+            elif isinstance(old, int) and isinstance(parts[position], int):
+                first[operand] = min(old, parts[position])
+            else:
+                first[operand] = compact(np.minimum(old, parts[position]))
+    read = {node: compact(np.where(x == UNREAD, NONE, x)) for node, x in first.items()}
+    return {x: at for x, at in read.items() if len(distinct(at)) > 1 or len({*spans[x]}) == 1}
+
+
+def _put_back(node: Node, labels: Labels) -> list[Labels]:
+    """The labels of a result's operands: the least of those that each element goes into.
+
+    It is empty for a slice or a reshape.
+    """
+    sources = operands(node)
+    if is_move(node) and not is_copy(node) and not has_effect(node, Effect.JOINS):
+        return []
+    if isinstance(labels, int) or is_copy(node):
+        return [labels] * len(sources)
+    assert node.primitive
+    if node.primitive.joint_rule and has_effect(node, Effect.JOINS):  # the rule parts it again
+        whole, values = np.broadcast_to(labels, node.value.shape), [x.value for x in sources]
+        return [*map(compact, node.primitive.joint_rule(whole, node.value, *values, **node.params))]
+    parts = []
+    for position, source in enumerate(sources):
+        shape = source.value.shape
+        axes = {new: old for old, new in kept_axes(node, position).items() if shape[old] > 1}
+        parts.append(np.minimum.reduce(np.broadcast_arrays(*carried(labels, axes, len(shape)))))
+    return parts
