@@ -2,11 +2,13 @@
 
 import io
 import sys
+from pathlib import Path
 
 import matplotlib
 import numpy as np
 import pytest
-from matplotlib import pyplot
+from fontTools.ttLib import TTFont
+from matplotlib import font_manager, pyplot
 from numpy.testing import assert_allclose, assert_array_equal
 
 import minigrad as mg
@@ -110,6 +112,122 @@ def test_heat_maps_span_the_steps_that_a_tensor_has_even_if_it_is_nan():
     assert maps["sometimes"].get_array().tolist() == [[1, 1], [1, 1]]
     assert maps["bad"].axes.get_xlim() == (0.5, 5.5)
     assert maps["bad"].get_array().mask.tolist() == [[True] * 5]
+
+
+def powers(w, steps):
+    """h ← w h from h = 1, with the loss on the last step but one."""
+    w = mg.tensor(np.array(w, float), requires_grad=True, name="$w^$")
+    outputs, _ = mg.scan(lambda x, h: (h * w + x,) * 2, np.zeros(steps), np.ones(w.shape))
+    return mg.history(outputs[-2].sum())[0], w
+
+
+def bars(ax):
+    return [[bar.get_height() for bar in each] for each in ax.containers]
+
+
+def test_a_small_weight_has_a_signed_bar_for_each_element():
+    run, w = powers([-0.5, 2], 5)  # each of four steps adds w³ to the derivative of w⁴
+    _, ax = pyplot.subplots()
+    assert run.plot_contributions(w, ax=ax) is ax.figure
+    assert bars(ax) == [[-0.125] * 4, [8] * 4] and ax.get_yscale() == "linear"
+    assert [round(bar.get_center()[0]) for bar in ax.containers[1]] == [0, 1, 2, 3]
+    assert [each.get_text() for each in ax.get_legend().get_texts()] == [
+        "$w^$[0]: sum -0.5",
+        "share of $w^$[0] is 0",
+        "$w^$[1]: sum 32",
+        "share of $w^$[1] is 0",
+    ]
+    ax.figure.savefig(io.BytesIO())
+
+
+@pytest.mark.parametrize("size", [1, 9])
+@pytest.mark.parametrize("factor", [-0.1, -1e-50, -1e50])
+def test_every_share_can_be_seen_over_many_powers_of_ten(size, factor):
+    w = mg.tensor(np.zeros(size), requires_grad=True)
+    _, h = mg.scan(lambda x, h: (h * np.float64(factor) + w * x,) * 2, np.ones(6), np.zeros(size))
+    (ax,) = mg.history(h.sum())[0].plot_contributions(w).axes
+    expected = factor ** np.arange(5.0, -1, -1)
+    assert_allclose(bars(ax), [expected if size == 1 else 3 * abs(expected)])
+    ax.figure.savefig(io.BytesIO())
+    tips = ax.transData.transform([(0, y) for y in bars(ax)[0]])[:, 1]
+    base = ax.transData.transform((0, 0))[1] if size == 1 else ax.bbox.y0
+    assert (ax.bbox.y0 <= tips).all() and (tips <= ax.bbox.y1).all()
+    assert (np.sign(bars(ax)[0]) * (tips - base)).min() > 5  # pixels
+
+
+def echo(values):
+    """A run whose h is `values`, (time, batch, units), and whose gradient by h is 2 h."""
+    h, loss = mg.zeros(), 0
+    for t, x in enumerate(np.array(values, float), 1):
+        with mg.timestep(t):
+            h = (0 * h + x).named("h")
+            loss = loss + (h**2).sum()
+    return mg.history(loss)[0]
+
+
+def lines(figure):
+    found = {}
+    for each in figure.axes[0].texts:
+        found[each.get_position()[1]] = found.get(each.get_position()[1], "") + each.get_text()
+    return list(found.values())
+
+
+def fills(figure):
+    return figure.axes[0].collections[0].get_facecolor()
+
+
+def test_tokens_take_the_colour_of_one_unit_or_of_the_gradient():
+    run = echo([[[9, 9], [0, -2]], [[9, 9], [0, 0]], [[9, 9], [30, 1]], [[9, 9], [0, 0.05]]])
+    figure = run.plot_text("abcd", "h", unit=1, row=1)
+    assert_allclose(fills(figure), pyplot.get_cmap("RdBu_r")([0, 0.5, 0.75, 0.5125]))
+    assert figure.axes[1].get_xlim() == (-2, 2)
+    assert [each.get_color() for each in figure.axes[0].texts[:2]] == ["white", "black"]
+
+    figure = run.plot_text(["one", "two", "three", "four"], "h", row=1)
+    expected = pyplot.get_cmap("YlOrBr")((np.log10([4, 1, 2 * 901**0.5, 0.1]) + 1) / 3)
+    expected[1] = 1  # white, for 0
+    assert_allclose(fills(figure), expected)
+    assert_allclose(figure.axes[1].get_xlim(), (0.1, 100))
+    with pytest.raises(ValueError, match=r"2 unit.*got 2"):
+        run.plot_text("abcd", "h", unit=2)
+
+
+def test_a_padded_row_takes_its_tokens_with_or_without_the_padding():
+    (run,) = mg.history(nn.GRU(2, 3)(mg.randn(6, 2, 2), lengths=[6, 4])[0].sum())
+    short, padded = (fills(run.plot_text(each, "h", row=1)) for each in ("abcd", "abcd__"))
+    assert_array_equal(short, padded[:4])
+    assert_allclose(padded[4:, :3], 0.6)
+    with pytest.raises(ValueError, match=r"5 tokens.* 6 steps, or 4 without"):
+        run.plot_text("abcde", "h", row=1)
+    with pytest.raises(ValueError, match=r"4 tokens.* 6 steps\."):
+        run.plot_text("abcd", "h")
+
+
+def test_text_stays_text_and_wraps_between_words():
+    text = "a\tb\0\n\n" + "seven77 " * 8 + "too_long_for_it " + "x" * 80
+    figure = echo(np.ones((len(text), 1, 1))).plot_text(text, "h")
+    rest = ["seven77 " * 8, "too_long_for_it " + "x" * 56, "x" * 24]
+    assert lines(figure) == ["a→b\\x00↵", "↵", *rest]
+    words = [r"$\nonsense{$", r"\$", "_"]
+    figure = echo(np.ones((3, 1, 1))).plot_text(words, "h", 0)
+    figure.savefig(io.BytesIO())
+    assert lines(figure) == ["".join(words)]
+
+
+def test_wide_characters_get_two_columns_and_any_font_that_has_them(tmp_path, monkeypatch):
+    font = TTFont(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSerif.ttf"))
+    font["cmap"].getcmap(3, 10).cmap[ord("春")] = "A"
+    for record in font["name"].names:
+        record.string = "One Kanji"
+    font.save(tmp_path / "kanji.ttf")
+    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [str(tmp_path / "kanji.ttf")])
+    monkeypatch.setattr(font_manager.fontManager, "ttflist", [*font_manager.fontManager.ttflist])
+    with pytest.warns(UserWarning) as caught:
+        figure = echo(np.ones((40, 1, 1))).plot_text("春" * 39 + "夏", "h")
+        figure.savefig(io.BytesIO())  # Matplotlib would warn of a character that its fonts lack
+    (warning,) = (each for each in caught if "font" in str(each.message))
+    assert "No installed font has 夏, so" in str(warning.message) and warning.filename == __file__
+    assert lines(figure) == ["春" * 36, "春春春□"]
 
 
 @pytest.mark.parametrize("plot", ["plot_gates", "plot_gradients"])
