@@ -12,20 +12,21 @@ import subprocess
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...files import write_atomically
-from . import style, svg, worker
+from ..model.story import Scene
+from . import page, style, svg, worker
 
 if TYPE_CHECKING:
     from graphviz import Digraph
 
 Point = tuple[float, float]
 
-FORMATS = ("svg", "png", "pdf", "dot")
+FORMATS = ("svg", "png", "pdf", "html", "dot")
 
 # Matplotlib's other fonts would do harm: one has a box for every character, some the wrong glyphs.
 FONTS = """<fontconfig>
@@ -42,14 +43,18 @@ FONTS = """<fontconfig>
 class Picture:
     """What `mg.draw` gives. It shows itself in Jupyter; `digraph` may be changed before saving."""
 
-    def __init__(self, digraph: Digraph) -> None:
+    def __init__(self, digraph: Digraph, scenes: Callable[[], list[Scene]] | None = None) -> None:
         self.digraph = digraph
+        self._scenes = scenes  # a function, since only an .html file needs them
 
     def __repr__(self) -> str:
         return f'<Picture, {self.digraph.name} view: write it to a file with .save("graph.png")>'
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write an .svg, .png, .pdf or .dot file. If that fails, `path` is left as it was."""
+        """Write an .svg, .png, .pdf, .html or .dot file. If that fails, `path` is left as it was.
+
+        An .html file is a page that steps through the forward pass and then the backward one.
+        """
         content, log = self._render(format_of(path))
         write_atomically(path, content)
         if missing := re.search("^No font has (.*)", log, re.MULTILINE):
@@ -81,6 +86,9 @@ class Picture:
         """A file's content, and what Graphviz had to say."""
         if format == "dot":
             return self.digraph.source.encode(), ""
+        if format == "html":
+            scenes = self._scenes() if self._scenes else []
+            return page.page(self._repr_svg_(), scenes).encode(), ""
         source = style.for_any_background(self.digraph.source)
         if format != "svg":
             return _run_graphviz([source], format)
@@ -164,6 +172,7 @@ def format_of(path: str | os.PathLike[str]) -> str:
     format = Path(path).suffix.lower().removeprefix(".")
     if format not in FORMATS:
         raise ValueError(
-            f"A picture's file name must end in .svg, .png, .pdf or .dot; got {os.fspath(path)!r}."
+            "A picture's file name must end in .svg, .png, .pdf, .html or .dot; "
+            f"got {os.fspath(path)!r}."
         )
     return format
