@@ -155,6 +155,7 @@ def _in_options(message: str) -> str:
     """A message of `draw`, with its arguments spelt as on the command line."""
     for argument, option in [
         ("steps=[0, 1, -1]", "--show 0 1 -1"),
+        ("steps= and labels=", "--show"),
         ("steps=", "--show"),
         ('view="folded"', "--view folded"),
         ('view="steps"', "--view steps"),

@@ -59,6 +59,7 @@ class Primitive:
 
     symbol: str | None = None  # what an equation writes in place of the name
     binding: int | None = None  # for a symbol between two operands: × binds tighter than +
+    python: str | None = None  # an elementwise one in NumPy, on {0}, unless `forward` is a ufunc
     c: str | None = None  # an elementwise one in C, on vectors {0}, {1}... of which `m` lanes count
 
     differentiable: bool = field(init=False)  # whether it has any rule

@@ -30,7 +30,7 @@ class Recording:
         self.root = self.copies.get(tensor.node, tensor.node)
         self.order = topological(self.root)
         self.has_gradients = bool(gradients) and tensor.size == 1 and tensor.dtype.kind == "f"
-        self._wanted: Iterable[Node] = self.order
+        self._wanted: set[Node] | None = None
         self._refuse_cuts(caller)
 
     def _refuse_cuts(self, caller: str) -> None:
@@ -45,14 +45,16 @@ class Recording:
             )
 
     def focus_on(self, nodes: Iterable[Node]) -> None:
-        """Save time and memory: keep only the gradients of these nodes, and of the states."""
-        wanted = set(nodes)
+        """Save time and memory: keep only the gradients of the states, and of nodes given here."""
+        wanted = {*nodes, *(self._wanted or ())}
         for loop in self.loops:
             wanted.update(loop.carries.values())
             for node, readers in loop.readings.values():
                 wanted.update([node], readers)
             wanted.update(*(series.values() for series in loop.states.values()))
-        self._wanted = wanted
+        if wanted != self._wanted:
+            self._wanted = wanted
+            vars(self).pop("_gradients", None)
 
     @cached_property
     def by_serial(self) -> dict[int, Node]:
@@ -83,7 +85,7 @@ class Recording:
     @cached_property
     def _gradients(self) -> dict[Node, np.ndarray]:
         seeds = {self.root: np.ones_like(self.root.value)}
-        targets = {node for node in self._wanted if node.value.dtype.kind == "f"}
+        targets = {node for node in self._wanted or self.order if node.value.dtype.kind == "f"}
         with np.errstate(all="ignore"):  # an overflow is something to show, not to warn of
             return sweep(self.order, seeds, targets)
 

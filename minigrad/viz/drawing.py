@@ -5,10 +5,12 @@ from __future__ import annotations
 import gc
 from typing import Literal, get_args
 
+import numpy as np
+
 from ..autograd.tensor import Tensor
 from ..runs.recording import Recording
 from ..runs.timeline import Timeline
-from .model.choices import Steps, shown_runs
+from .model.choices import Options, StepLabels, Steps, shown_runs
 from .render.picture import Picture
 from .views.ops import ops_view
 from .views.steps import steps_view
@@ -18,37 +20,59 @@ VIEWS = get_args(View)
 
 
 def draw(
-    tensor: Tensor, view: View = "auto", steps: Steps = None, gradients: bool = True
+    tensor: Tensor,
+    view: View = "auto",
+    steps: Steps = None,
+    gradients: bool = True,
+    *,
+    labels: StepLabels = None,
+    title: str | None = None,
+    scale: tuple[float, float] | None = None,
 ) -> Picture:
     """A picture of how `tensor` was computed, with its gradients if it is a scalar.
 
     `view` is "steps" (the network unrolled through time), "ops" (every operation) or "folded"
     (each recurrent layer once); "auto" is steps if the graph has time steps, and else ops.
     `steps` lists the steps to show, such as `range(4)` or `[0, 1, -1]`; by default the middle of a
-    long sequence is left out. No `.grad` changes.
+    long sequence is left out. `labels` has a string for each step, or is a dict of such lists by
+    run name. `scale=(low, high)` fixes the range of the colours. No `.grad` changes.
     """
-    if view not in VIEWS:
-        raise ValueError(f"view is one of {', '.join(map(repr, VIEWS))}; got {view!r}.")
+    options = _checked(view, Options(steps, labels, title, scale))
     was_collecting = gc.isenabled()
     try:
         gc.disable()  # or Python would search a long graph for cycles again and again
-        return _drawn(Recording(tensor, "draw", gradients), view, steps)
+        return _drawn(Recording(tensor, "draw", gradients), view, options)
     finally:
         if was_collecting:
             gc.enable()
 
 
-def _drawn(recording: Recording, view: View, steps: Steps) -> Picture:
+def _checked(view: View, options: Options) -> Options:
+    steps, labels, title, scale = options
+    if view not in VIEWS:
+        raise ValueError(f"view is one of {', '.join(map(repr, VIEWS))}; got {view!r}.")
+    if view in ("folded", "cell") and (steps is not None or labels is not None):
+        raise ValueError(
+            f"The {view} view shows all steps as one. Leave out steps= and labels=, or use "
+            'view="steps".'
+        )
+    if not isinstance(title, str | None):
+        raise TypeError(f"title= is a string; got {type(title).__name__}.")
+    if scale is not None and not (np.shape(scale) == (2,) and 0 < scale[0] < scale[1] < np.inf):
+        raise ValueError(
+            f"scale= is (low, high), two gradient norms with 0 < low < high, as in (1e-6, 1); "
+            f"got {scale!r}."
+        )
+    return options._replace(scale=None if scale is None else (scale[0], scale[1]))
+
+
+def _drawn(recording: Recording, view: View, options: Options) -> Picture:
     if view == "ops" or (view == "auto" and not recording.loops):
-        return Picture(ops_view(Timeline(recording), steps))
+        return ops_view(Timeline(recording), options)
     if not recording.loops:
         raise ValueError(
             f'The {view} view needs time steps, and this graph has none. Use view="ops", or '
             "compute the tensor outside no_grad with a layer, a cell, mg.scan or mg.timestep."
         )
-    if view == "folded" and steps is not None:
-        raise ValueError(
-            'The folded view shows all steps as one. Leave out steps=, or use view="steps".'
-        )
-    timeline = Timeline(recording, shown_runs(recording, steps))
-    return Picture(steps_view(timeline, steps, folded=view == "folded"))
+    timeline = Timeline(recording, shown_runs(recording, options.steps))
+    return steps_view(timeline, options, folded=view == "folded")

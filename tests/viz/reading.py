@@ -13,6 +13,8 @@ VIEWS = ["steps", "ops", "folded"]
 def lines(label):
     """The lines of an HTML label, with a subscript written as in h_3."""
     rows = (label or "").replace("<SUB>", "_").split("</TR>")
+    if len(parts := re.split(r" = (?=(?:−?\d[\d.e+-]*|NaN|−?inf)</FONT>)", rows[0])) == 2:
+        rows[:1] = parts  # a heading's number counts as the next line
     return [text for row in rows if (text := html.unescape(re.sub("<.*?>", "", row)).strip("<> "))]
 
 

@@ -11,7 +11,7 @@ from minigrad.autograd import ops
 from minigrad.autograd.backward import fit, pull_back
 from minigrad.runs.recording import Recording
 from minigrad.runs.timeline import Timeline
-from minigrad.viz.model.choices import shown_steps
+from minigrad.viz.model.choices import Options, shown_steps
 from minigrad.viz.model.operations import Operations
 from minigrad.viz.model.outline import Outline
 from minigrad.viz.model.stages import Stages
@@ -66,7 +66,7 @@ def test_arrows_are_the_dependences(seed):
     recording = Recording(RandomModel(seed).loss, "draw", gradients=False)
     timeline, steps = Timeline(recording), [0, 1, -1]
     boxes = Outline(Stages(timeline), shown_steps(timeline, steps, 0)).boxes
-    graph = pygraphviz.AGraph(string=steps_view(timeline, steps, folded=False).source)
+    graph = pygraphviz.AGraph(string=steps_view(timeline, Options(steps), False).digraph.source)
     arrows = {tuple(end.partition("_")[0] for end in edge) for edge in graph.edges()}
 
     shown = {f"n{number}": elements(box) for number, box in enumerate(boxes)}

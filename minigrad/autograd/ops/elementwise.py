@@ -65,13 +65,15 @@ divide = binary("divide", np.divide, lambda g, y, a, b: g / b, lambda g, y, a, b
                 symbol="/", binding=2, c="{0} / {1}")
 power = binary("power", np.power, _power_by_base, _power_by_exponent,
                symbol="^", binding=3, c="v_power({0}, {1}, m)")
-maximum = binary("maximum", np.maximum, _if_first_wins, _if_second_wins, c="v_maximum({0}, {1})")
-minimum = binary("minimum", np.minimum, _if_first_wins, _if_second_wins, c="v_minimum({0}, {1})")
+maximum = binary("maximum", np.maximum, _if_first_wins, _if_second_wins,
+                 symbol="max", c="v_maximum({0}, {1})")
+minimum = binary("minimum", np.minimum, _if_first_wins, _if_second_wins,
+                 symbol="min", c="v_minimum({0}, {1})")
 
 negative = unary("negative", np.negative, lambda g, y, x: -g, c="-{0}")
 abs = unary("abs", np.abs, lambda g, y, x: g * sign(x), c="v_abs({0})")
 relu = unary("relu", lambda x: np.maximum(x, 0), lambda g, y, x: where(y > 0, g, 0),
-             c="v_maximum({0}, splat(0))")
+             python="np.maximum({0}, 0)", c="v_maximum({0}, splat(0))")
 exp = unary("exp", np.exp, lambda g, y, x: g * y, needs_floats=True, c="v_exp({0})")
 log = unary("log", np.log, lambda g, y, x: g / x, needs_floats=True, c="LIBM(log, {0})")
 log1p = unary("log1p", np.log1p, lambda g, y, x: g / (1 + x),
@@ -82,9 +84,9 @@ cos: Unary = unary("cos", np.cos, lambda g, y, x: g * -sin(x),
                    needs_floats=True, c="LIBM(cos, {0})")
 tanh = unary("tanh", np.tanh, lambda g, y, x: g * (1 - y * y), needs_floats=True, c="v_tanh({0})")
 sigmoid = unary("sigmoid", _sigmoid, lambda g, y, x: g * (y * (1 - y)),
-                needs_floats=True, symbol="σ", c="v_sigmoid({0})")
+                needs_floats=True, symbol="σ", python="1 / (1 + np.exp(-{0}))", c="v_sigmoid({0})")
 softplus = unary("softplus", _softplus, lambda g, y, x: g * sigmoid(x),
-                 needs_floats=True, c="v_softplus({0}, m)")
+                 needs_floats=True, python="np.logaddexp(0, {0})", c="v_softplus({0}, m)")
 
 WHERE = builtin("where", np.where, None,
                 lambda g, y, condition, a, b: where(condition, g, 0),
@@ -94,14 +96,16 @@ WHERE = builtin("where", np.where, None,
 
 # These have no rule: their results are flat wherever they are continuous.
 sign: Unary = unary("sign", np.sign, c="v_sign({0})")
-equal = binary("equal", np.equal, c="TRUTH({0} == {1})")
-not_equal = binary("not_equal", np.not_equal, c="TRUTH({0} != {1})")
-less = binary("less", np.less, c="TRUTH({0} < {1})")
-less_equal = binary("less_equal", np.less_equal, c="TRUTH({0} <= {1})")
-greater = binary("greater", np.greater, c="TRUTH({0} > {1})")
-greater_equal = binary("greater_equal", np.greater_equal, c="TRUTH({0} >= {1})")
-bitwise_and = binary("bitwise_and", np.bitwise_and, c="{0} * {1}")
-bitwise_or = binary("bitwise_or", np.bitwise_or, c="v_maximum({0}, {1})")
+equal = binary("equal", np.equal, symbol="=", binding=0, c="TRUTH({0} == {1})")
+not_equal = binary("not_equal", np.not_equal, symbol="≠", binding=0, c="TRUTH({0} != {1})")
+less = binary("less", np.less, symbol="<", binding=0, c="TRUTH({0} < {1})")
+less_equal = binary("less_equal", np.less_equal, symbol="≤", binding=0, c="TRUTH({0} <= {1})")
+greater = binary("greater", np.greater, symbol=">", binding=0, c="TRUTH({0} > {1})")
+greater_equal = binary(
+    "greater_equal", np.greater_equal, symbol="≥", binding=0, c="TRUTH({0} >= {1})"
+)
+bitwise_and = binary("bitwise_and", np.bitwise_and, symbol="∧", binding=0, c="{0} * {1}")
+bitwise_or = binary("bitwise_or", np.bitwise_or, symbol="∨", binding=0, c="v_maximum({0}, {1})")
 invert = unary("invert", np.invert, c="1 - {0}")
 
 # These change no value. CARRY marks where `scan` hands a state to the next step.

@@ -13,7 +13,6 @@ from ...autograd.graph import Node
 from ...runs.elements import (
     is_copy,
     is_move,
-    is_number,
     is_padding,
     operands,
     operation,
@@ -21,11 +20,11 @@ from ...runs.elements import (
 )
 from ...runs.timeline import Timeline
 from .formulas import ATOM, Operand, Term, after_move, bracketed, written
-from .labels import Markup, summary, text, width
+from .labels import Markup, constant_text, text, width
 
 DEEPEST = 10  # operations, one within another
 LONGEST_TITLE, LONGEST_DETAIL, LONGEST_LOSS = 9, 17, 26  # in ems
-NUMBER = re.compile(r"(?<![\w#.])(-?\d[\d.]*(?:e[+-]\d+)?)")
+NUMBER = re.compile(r"(?<![\w#.])(−?\d[\d.]*(?:e[+-]\d+)?)")
 
 
 class Abridged:
@@ -84,10 +83,13 @@ class Abridged:
     def _value(self, node: Node, depth: int, inline: bool) -> Term:
         while is_copy(node) and not self.symbol(node) and node not in self.boxed:
             node = operands(node)[0]
-        if name := self.symbol(node):
+        if (name := self.symbol(node)) and not (inline and name == "L" and not node.name):
             return name, ATOM
+        is_data = not node.requires_grad and not underlying(node).inputs
+        if is_data and node.value.size == 1 and node not in self.boxed:
+            return constant_text(node.value), ATOM
         if not node.inputs:
-            return summary(node.value) if is_number(node) else "data", ATOM
+            return "data", ATOM
         if node in self.boxed and not inline:
             title = self._term(node, min(depth, 2), False)[0] if depth > 0 else "…"
             title = (

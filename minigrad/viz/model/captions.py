@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ...autograd.graph import Node
-from ...runs.elements import NONE, distinct, is_move, same_elements
+from ...runs.elements import NONE, distinct, is_copy, is_move, same_elements
 from ...runs.loops import INITIAL, Loop
 from .abridged import Abridged
-from .choices import count
-from .labels import Label, Markup, shape_text, summary, symbol, text
+from .choices import Tokens, count
+from .labels import Label, Markup, is_small, numbers_text, shape_text, symbol, text
 from .names import leaf_symbols, run_words
 from .outline import Box, End, Outline, is_cut
 from .stages import Stage, origin
 
 
 class Captions:
-    def __init__(self, outline: Outline) -> None:
+    def __init__(self, outline: Outline, tokens: Tokens) -> None:
         self.outline, self.stages, self.timeline = outline, outline.stages, outline.timeline
         self.recording, loops = self.stages.recording, self.timeline.loops
         self.shared = list(dict.fromkeys(x for loop in loops for x in self._weights(loop)))
@@ -35,9 +37,30 @@ class Captions:
                     node: called for node in nodes if node and node not in self.symbols
                 }
         self.formulas = Abridged(self.timeline, self._symbol, self.stages.of)
+        self.tokens = {
+            self._input_under(box): tokens[box.row.cell.loop, box.steps[0]]
+            for box in outline.boxes
+            if box.row.cell and not box.is_gap and not box.is_start
+            if (box.row.cell.loop, box.steps[0]) in tokens
+        }
+
+    def _input_under(self, box: Box) -> Box:
+        """The input that a step reads, or else the step itself."""
+        found = [box]
+        for each in found:
+            sources = (a.box for a, b in self.outline.links if b.box is each)
+            found += [x for x in sources if x.moments == box.moments and x not in found]
+        inputs = (x for x in found if x.stages and not x.stages[0].result.inputs and not is_cut(x))
+        return next(inputs, box)
 
     def labels(self, box: Box) -> list[Label]:
         """One label for each state of a cell, and one for any other box."""
+        first, *others = self._labels(box)
+        if box in self.tokens:
+            first = replace(first, title=f"{first.title} {self.tokens[box]}", is_name=False)
+        return [first, *others]
+
+    def _labels(self, box: Box) -> list[Label]:
         cell = box.row.cell
         if cell and box.is_start:
             return [self._start(cell.loop, name) for name in cell.states]
@@ -50,6 +73,24 @@ class Captions:
         if is_cut(box):
             return [Label("✂ cut", ["detached: no", "gradient passes"], kind="cut")]
         return [self._stage(box)]
+
+    def weight(self, weight: Node) -> Markup:
+        """A weight's symbol; in a small model, with its value if that is one number."""
+        has_value = self.stages.are_small and weight.value.size == 1 and not self.outline.is_folded
+        return self.symbols[weight] + (f" = {numbers_text(weight.value)}" if has_value else "")
+
+    def small_weights(self) -> list[Markup]:
+        """Lines with the values of a small model's weights that stand on no arrow."""
+        links = self.outline.links.values()
+        written = {x for link in links for x in link.weights if x.value.size == 1}
+        entries = [
+            f"{self.symbols[x]} = {numbers_text(x.value)}"
+            for x in self.stages.weights
+            if self.stages.are_small and not x.inputs and is_small(x.value) and x not in written
+        ]
+        return [
+            " · ".join(entries[start : start + 2]) for start in range(0, min(len(entries), 8), 2)
+        ]
 
     def header(self, box: Box) -> str | None:
         """A run's name, over the box that it starts with."""
@@ -100,10 +141,10 @@ class Captions:
             return Label(title, ["not read"])
         source = origin(node)
         is_learnt = source.name and source.requires_grad and not source.inputs
-        given = text(f"{source.name}: ") if is_learnt else ""
+        given = [text(f"{source.name}")] if is_learnt else []
         gradient = partial(self.recording.future_gradient, loop, name, INITIAL)
         shown = gradient if self.recording.shows_gradient(node) else None
-        return Label(title, [given + summary(node.value)], shown)
+        return Label(title, given, shown, value=node.value, is_name=True)
 
     def _state(self, loop: Loop, name: str, box: Box) -> Label:
         recording, folded = self.recording, self.outline.is_folded
@@ -116,8 +157,30 @@ class Captions:
         def gradient() -> np.ndarray:
             return _joined([recording.state_gradient(loop, name, step) for step in steps])
 
-        detail = shape_text(node.value.shape) if folded else summary(node.value)
-        return Label(title, [detail], gradient if recording.shows_gradient(node) else None)
+        shown = gradient if recording.shows_gradient(node) else None
+        if folded:
+            return Label(title, [shape_text(node.value.shape)], shown)
+        parts = self._parts(loop, name, steps[0]) if shown else []
+        return Label(title, [], shown, value=node.value, parts=parts, is_name=True)
+
+    def _parts(self, loop: Loop, name: str, step: int) -> list[tuple[str, np.ndarray]]:
+        total = self.recording.state_gradient(loop, name, step)
+        future = self.recording.future_gradient(loop, name, step)
+        with np.errstate(all="ignore"):
+            return [("from this step", total - future), ("from the next", future)]
+
+    def descending(self, source: End) -> np.ndarray | None:
+        """What comes down to a small state, if one arrow alone takes it out of its row."""
+        box, cell = source.box, source.box.row.cell
+        onward = [b for a, b in self.outline.links if a == source and b.box.row is not box.row]
+        if not cell or box.is_gap or len(box.steps) != 1 or len(onward) != 1:
+            return None
+        state, step = cell.loop.states[cell.states[source.lane]].get(box.steps[0]), box.steps[0]
+        if not state or not is_small(state.value) or not self.recording.shows_gradient(state):
+            return None
+        rest = [x for x in cell.loop.cell(step) if state in x.inputs and not is_copy(x)]
+        is_alone = not rest and onward[0].box.moments in (box.moments, [NONE])
+        return self._parts(cell.loop, cell.states[source.lane], step)[0][1] if is_alone else None
 
     def _name(self, stage: Stage) -> str | None:
         node = stage.result
@@ -126,7 +189,7 @@ class Captions:
         if not node.inputs:
             usual = "x" if node.value.dtype.kind != "b" else "mask"
             return node.name or (usual if distinct(stage.when) else "input")
-        return node.name
+        return node.name or ("L" if stage.is_term else None)
 
     def _symbol(self, node: Node) -> Markup | None:
         """What formulas call a value. Those of nameless stages are written out."""
@@ -156,15 +219,19 @@ class Captions:
         else:
             title, details = self.formulas.heading(node)
 
-        value = self._part(stage, node.value, np.intersect1d(stage.when, box.moments)[:1].tolist())
-        details.append(shape_text(value.shape) if folded and is_repeated else summary(value))
+        value: Any = self._part(
+            stage, node.value, np.intersect1d(stage.when, box.moments)[:1].tolist()
+        )
+        if folded and is_repeated:
+            details, value = [*details, shape_text(value.shape)], None
 
         def gradient() -> np.ndarray:
             parts = [self._part(s, recording.gradient(s.result), box.moments) for s in box.stages]
             return _joined(parts)
 
         shown = recording.shows_gradient(node) and not is_root and not is_input
-        return Label(title, details, gradient if shown else None, "input" if is_input else "value")
+        kind = "input" if is_input else "value"
+        return Label(title, details, gradient if shown else None, kind, value, is_name=bool(name))
 
     def _part(self, stage: Stage, array: np.ndarray, moments: list[int]) -> np.ndarray:
         """The elements that belong to some moments, without the time axis if that leaves one."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import SupportsIndex
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, SupportsIndex
 
 from ...runs.loops import Loop
 from ...runs.nonfinite import first_failures
@@ -19,6 +19,17 @@ MOST_RUNS = 4  # of one layer
 MARK_IT = "If this is a loop, put its body under <B>with mg.timestep(t):</B> to see its steps."
 
 Steps = Iterable[int] | slice | None
+StepLabels = Sequence[str] | Mapping[str, Sequence[str]] | None
+Tokens = dict[tuple[Loop, int], Markup]  # what to write at each step's input
+
+
+class Options(NamedTuple):
+    """The arguments of `draw` that every view takes."""
+
+    steps: Steps = None
+    labels: StepLabels = None
+    title: str | None = None
+    scale: tuple[float, float] | None = None
 
 
 def check_size(boxes: int, has_time: bool) -> None:
@@ -98,6 +109,32 @@ def _checked(step: object, known: set[int], last: int) -> int:
     return number
 
 
+def tokens(timeline: Timeline, labels: StepLabels) -> Tokens:
+    if labels is None:
+        return {}
+    runs = {name: loop for loop in timeline.loops[::-1] for name in (loop.name, loop.title)}
+    names = [loop.title for loop in timeline.loops]
+    if not isinstance(labels, Mapping):
+        if len(timeline.sequences) != 1:
+            cure = f"Give a dict of lists by run name, from {names}." if names else "Leave it out."
+            raise ValueError(
+                f"labels= needs one sequence; this has {len(timeline.sequences)}. {cure}"
+            )
+        labels = {next(iter(timeline.sequences)).title: labels}
+    found: Tokens = {}
+    for name, each in labels.items():
+        if name not in runs:
+            raise ValueError(f"labels= names the run {name!r}, and the runs are {names}.")
+        steps, words = sorted(runs[name].steps), list(each)
+        if len(words) != len(steps):
+            raise ValueError(
+                f"labels= needs one string for each of the {len(steps)} steps of {name!r}; "
+                f"got {len(words)}."
+            )
+        found |= {(runs[name], t): text(f"“{word}”") for t, word in zip(steps, words)}
+    return found
+
+
 def spans(positions: list[int], shown: set[int]) -> list[list[int]]:
     """A sequence from left to right: each shown step alone, and each gap as one."""
     groups = itertools.groupby(positions, lambda step: step if step in shown else None)
@@ -119,8 +156,10 @@ def padding_notes(loops: Sequence[Loop]) -> list[Markup]:
     return [text(line) for line in dict.fromkeys(lines)]
 
 
-def titles(loops: Sequence[Loop], verb: str) -> list[str]:
+def titles(loops: Sequence[Loop], verb: str, title: str | None) -> list[str]:
     """A line for each of the first few layers, such as "RNN(1, 16) unrolled over 50 steps"."""
+    if title is not None:
+        return title.splitlines()
     lines = []
     for loop in loops:
         call, what = loop.call, loop.title

@@ -32,12 +32,45 @@ def shape_text(shape: Sequence[int]) -> str:
     return f"({shape[0]},)" if len(shape) == 1 else "×".join(map(str, shape)) or "scalar"
 
 
+def is_small(array: np.ndarray) -> bool:
+    """Whether a picture shows its numbers, rather than its shape or its norm."""
+    return 0 < array.size <= 4
+
+
+def number_text(number: float) -> str:
+    """Three decimals, as in an exercise; none that are not needed; and enough for a tiny number."""
+    if not math.isfinite(number):
+        return str(number).replace("nan", "NaN").replace("-", "−")
+    short = f"{number + 0:.3g}"
+    if 0.01 <= abs(number) < 1000 and not math.isclose(float(short), number, rel_tol=1e-7):
+        short = f"{number:.3f}"
+    return re.sub("^-", "−", short)
+
+
+def constant_text(value: np.ndarray) -> str:
+    """A number in a formula."""
+    return re.sub("^-", "−", f"{value.item():.6g}")
+
+
+def numbers_text(array: np.ndarray) -> str:
+    """All the numbers of a small array. A semicolon parts a matrix's rows."""
+    rows = np.atleast_2d(array.squeeze())
+    show = number_text if array.dtype.kind == "f" else lambda each: str(int(each))
+    listed = "; ".join(", ".join(map(show, row)) for row in rows.tolist())
+    return listed if array.size == 1 else f"[{listed}]"
+
+
 def summary(value: np.ndarray) -> str:
-    """A scalar's value; or an array's shape, and whether it is finite."""
-    if not value.ndim:
-        return f"{value.item():.4g}".replace("nan", "NaN")
+    """A small array's numbers; or its shape, and whether it is finite."""
+    if is_small(value):
+        return numbers_text(value)
     flaw = ", has NaN" if np.isnan(value).any() else ", has inf" if np.isinf(value).any() else ""
     return shape_text(value.shape) + flaw
+
+
+def amount(array: np.ndarray) -> str:
+    """A small array's numbers, or else its norm."""
+    return numbers_text(array) if is_small(array) else f"norm {norm_text(norm(array))}"
 
 
 def norm_text(size: float) -> str:
@@ -72,17 +105,38 @@ class Label:
     details: Sequence[Markup] = ()
     gradient: Callable[[], np.ndarray] | None = None
     kind: str = "value"  # or a key of FILLS
+    value: np.ndarray | None = None
+    parts: Sequence[tuple[str, np.ndarray]] = ()  # of the gradient, by where they come from
+    is_name: bool = False  # the title is, so a single number can follow it
 
     @cached_property
     def norm(self) -> float | None:
         return norm(self.gradient()) if self.gradient else None
 
+    @property
+    def heading(self) -> Markup:
+        if self.is_name and self.value is not None and self.value.size == 1:
+            return f"{self.title} = {summary(self.value)}"
+        return self.title
+
     @cached_property
     def lines(self) -> list[Markup]:
-        """The lines under the title. A scalar's gradient keeps its sign."""
+        """The lines under the heading. A small gradient has its numbers, with their signs."""
         lines = list(self.details)
+        if self.value is not None and self.heading == self.title:
+            lines.append(summary(self.value))
         if self.gradient and self.norm is not None:
             gradient = self.gradient()
-            signed = not gradient.ndim and not math.isnan(self.norm)
-            lines.append(f"∇ {gradient:.4g}" if signed else f"‖∇‖ {norm_text(self.norm)}")
+            if not is_small(gradient) or self.value is None:
+                return [*lines, f"‖∇‖ {norm_text(self.norm)}"]
+            total, terms = (
+                numbers_text(gradient),
+                [numbers_text(x) for _, x in self.parts if x.any()],
+            )
+            if len(terms) < 2:
+                lines.append(f"∇ {total}")
+            elif gradient.size == 1:
+                lines.append(f"∇ {' + '.join(terms).replace('+ −', '− ')} = {total}")
+            else:  # the other part stands on its arrow
+                lines += [f"∇ {self.parts[0][0]} {terms[0]}", f"∇ in all {total}"]
         return lines

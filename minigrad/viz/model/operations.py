@@ -247,7 +247,7 @@ class Operations:
             return labels.symbol("total", place[1])
         if operation(node) is ops.STACK:
             return self._sequence_symbol(node)
-        return labels.summary(node.value) if is_number(node) else None
+        return labels.constant_text(node.value) if is_number(node) else None
 
     def _sequence_symbol(self, stack: Node) -> Markup | None:
         """For a stack of one named tensor through the steps, its name and their range."""
@@ -281,10 +281,17 @@ class Operations:
         is_shown = recording.shows_gradient(node) and kind in ("value", "weight")
         return Label(
             title or ("…" if node.inputs else "data"),
-            [labels.summary(node.value)],
+            [],
             gradient if is_shown else None,
             kind,
+            node.value,
         )
+
+    def parts(self, node: Node) -> list[tuple[Operation, bool]]:
+        """The box that stands for all of an operation."""
+        while self._is_hidden(node) and node in self.timeline.readers:
+            node = self.timeline.readers[node][0]
+        return [(self._box(node, self.home(node)), True)]
 
     # For laying out
 

@@ -69,6 +69,7 @@ class Outline:
         self.gaps: set[int] = set()
         self.boxes: list[Box] = []
         self.links: dict[tuple[End, End], Link] = {}
+        self.boxes_of: dict[Node, list[Box]] = {}  # for the states and the stages' results
         self.is_folded = False
         self._rows: dict[object, Row] = {}
         self._ends: dict[End, int] = {}  # their numbers, for the wiring
@@ -159,6 +160,9 @@ class Outline:
                     wiring.join_if_whole(earlier, makers[0])
             wiring.visit(node, makers, given)
         ends = list(self._ends)
+        for node in lanes.keys() | self.stages.of.keys():
+            for strand in wiring.strands.get(node, ()):
+                self.boxes_of[node] = [ends[number].box for number in distinct(strand.makers)]
         for (source, target), weights in wiring.arrows.items():
             self._link(ends[source], ends[target], weights)
         for cell in filter(None, [row.cell for row in self._rows.values()]):
@@ -217,6 +221,7 @@ class Outline:
             link.is_initial |= old.is_initial
             link.is_input |= old.is_input
             link.delays |= old.delays if is_repeated or ends[0].box is ends[1].box else set()
+        self.boxes_of = {node: [whole[each[0]]] for node, each in self.boxes_of.items() if each}
         self.boxes, self.is_folded = list(dict.fromkeys(whole[box] for box in self.boxes)), True
 
 

@@ -26,6 +26,7 @@ from ...runs.elements import (
     underlying,
 )
 from ...runs.timeline import Timeline
+from .labels import is_small
 
 MOST_STAGES = 20  # at one step
 
@@ -35,6 +36,7 @@ class Stage:
     result: Node
     when: Labels
     module: Call | None = None
+    is_term: bool = False  # of a small model's loss
     heap: Stage | None = None  # if it is left out, the first of those that share its one box
 
 
@@ -51,6 +53,8 @@ class Stages:
         # A module that holds a run or a cell is not a box; the things in it are.
         self.opened = {call for node in self.in_cell for call in node.scope.modules}
         self.opened |= {call for loop in loops for call in loop.pieces[0].outer.modules}
+        states = (node for loop in loops for x in loop.states.values() for node in x.values())
+        self.are_small = all(is_small(node.value) for node in states)  # so all numbers are shown
         self.weights: dict[Node, list[Node]] = {}  # and what is made of them alone: those in it
         self.of: dict[Node, Stage] = {}  # by their results
         self._find_weights()
@@ -117,6 +121,7 @@ class Stages:
         timeline, root, relevant = self.timeline, self.recording.root, self._connected()
         origins = set(map(origin, self.starts))
         part_of: dict[Node, Stage | None] = {}  # the stage into which all of a value goes, if any
+        terms = self._terms() if self.are_small else set()
         for node in reversed(timeline.nodes):
             if node in self.weights or node not in relevant or node in self.of:
                 continue
@@ -130,9 +135,24 @@ class Stages:
             part_of[node] = later.pop() if len(later) == 1 else None
             run = node.scope.run  # a cell that is one box keeps its gates to itself
             is_named = node.name and (node in timeline.place or not (run and run.state_names))
-            if node is root or is_named or not self._is_passed_over(node, part_of[node]):
+            if (
+                node is root
+                or node in terms
+                or is_named
+                or not self._is_passed_over(node, part_of[node])
+            ):
                 when = NONE if node is root and root.value.size == 1 else timeline.when(node)
-                part_of[node] = self.of[node] = Stage(node, when, self._module(node))
+                part_of[node] = self.of[node] = Stage(node, when, self._module(node), node in terms)
+
+    def _terms(self) -> set[Node]:
+        """The steps' own losses, if the root is their sum."""
+        found = {self.recording.root: None}
+        for node in reversed(self.timeline.nodes):
+            if node in found and operation(node) is ops.add and node.value.size == 1:
+                found |= dict.fromkeys(node.inputs)
+        terms = {x for x in found if x.inputs and x.primitive is not ops.add}
+        steps = {self.timeline.step_around(x) for x in terms} - {None}
+        return terms - self.in_cell if len(steps) == len(terms) > 1 else set()
 
     def _module(self, node: Node) -> Call | None:
         return next((call for call in node.scope.modules if call not in self.opened), None)

@@ -42,8 +42,8 @@ FONTS = """<fontconfig>
 class Picture:
     """What `mg.draw` gives. It shows itself in Jupyter; `digraph` may be changed before saving."""
 
-    def __init__(self, digraph: Digraph) -> None:
-        self.digraph = digraph
+    def __init__(self, digraph: Digraph, scenes: object = None) -> None:
+        self.digraph, self._scenes = digraph, scenes
 
     def __repr__(self) -> str:
         return f'<Picture, {self.digraph.name} view: write it to a file with .save("graph.png")>'

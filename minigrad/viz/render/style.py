@@ -32,12 +32,12 @@ ARROW = "#717884"  # as far from black as from white, so it shows on any slide
 
 def box_size(label: Label, size: int = TITLE_SIZE) -> tuple[float, float]:
     """The width and height of a box for a label."""
-    widths = [width(label.title, size), *(width(line, DETAIL_SIZE) for line in label.lines)]
+    widths = [width(label.heading, size), *(width(line, DETAIL_SIZE) for line in label.lines)]
     return max(44, *widths) + 14, 2 * size + 13 * len(label.lines)
 
 
 def box_text(label: Label, size: int = TITLE_SIZE) -> str:
-    lines = [sized(label.title, size), *(sized(each, DETAIL_SIZE) for each in label.lines)]
+    lines = [sized(label.heading, size), *(sized(each, DETAIL_SIZE) for each in label.lines)]
     return f"<{table(lines)}>"
 
 
@@ -66,19 +66,21 @@ def for_any_background(source: str) -> str:
 
 
 class Scale:
-    """A log scale of colour that spans whole powers of ten around some labels' norms."""
+    """A log scale of colour that spans whole powers of ten around some labels' norms, or
+    else the `ends` given."""
 
-    def __init__(self, labels: Iterable[Label]) -> None:
+    def __init__(self, labels: Iterable[Label], ends: tuple[float, float] | None = None) -> None:
         norms = [label.norm for label in labels if label.norm is not None]
         self.special = [name for name in SPECIAL if name in map(norm_text, norms)]
         self.powers = [math.log10(size) for size in norms if 0 < size < math.inf]
-        self.low = math.floor(min(self.powers, default=0))
-        self.high = max(math.ceil(max(self.powers, default=0)), self.low + 1)
+        low = math.floor(min(self.powers, default=0))
+        high = max(math.ceil(max(self.powers, default=0)), low + 1)
+        self.low, self.high = (math.log10(ends[0]), math.log10(ends[1])) if ends else (low, high)
 
     def fraction(self, size: float) -> float:
         if not 0 < size < math.inf:
             return 0.0 if size == 0 else 1.0
-        return (math.log10(size) - self.low) / (self.high - self.low)
+        return min(max((math.log10(size) - self.low) / (self.high - self.low), 0), 1)
 
     def attributes(self, label: Label) -> dict[str, str]:
         """The colours and border of a label's box."""
@@ -95,9 +97,9 @@ class Scale:
             return []
         cells = [_words(meaning, FAINT)]
         if self.powers:
-            cells.append(_words(f"1e{self.low:+03}"))
+            cells.append(_words(_power(self.low)))
             cells += [(9, f'BGCOLOR="{_ramp(i / 15)}"', "") for i in range(16)]
-            cells.append(_words(f"1e{self.high:+03}"))
+            cells.append(_words(_power(self.high)))
         for name in self.special:
             look = {"color": INK, "fontcolor": INK} | SPECIAL[name]
             box = f'BORDER="2" COLOR="{look["color"]}" BGCOLOR="{look["fillcolor"]}"'
@@ -106,6 +108,16 @@ class Scale:
         # Graphviz stretches a table to the width of the title, unless its size is fixed.
         fixed = f'FIXEDSIZE="TRUE" WIDTH="{sum(cell[0] for cell in cells)}" HEIGHT="22"'
         return [f'<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="0" {fixed}><TR>{row}</TR></TABLE>']
+
+
+def meaning(labels: Iterable[Label]) -> str:
+    """What the colours stand for."""
+    has_norms = any("‖∇‖" in line for label in labels for line in label.lines[-1:])
+    return "‖∇‖: gradient norm" if has_norms else "∇: the gradient · colour: its size"
+
+
+def _power(exponent: float) -> str:
+    return f"1e{round(exponent):+03}" if exponent % 1 == 0 else f"{10**exponent:.3g}"
 
 
 def _words(words: str, colour: str | None = None) -> tuple[int, str, Markup]:

@@ -91,6 +91,7 @@ class Grid:
         spots: list[Spot],
         bundles: list[Bundle],
         room: list[tuple[Spot, Spot | None, float]],
+        least_widths: dict[int, float],
         below_box: float = BELOW_BOX,
     ) -> None:
         """`room` has the widths that labels need to the right of a spot, and what stands there."""
@@ -101,7 +102,7 @@ class Grid:
         self.detours: dict[tuple[int, int], Tracks] = defaultdict(Tracks)
         self.exits: dict[int, Tracks] = defaultdict(Tracks)  # by the level under the channel
         self.entries: dict[int, Tracks] = defaultdict(Tracks)
-        self.widths: dict[int, float] = defaultdict(float)  # by column
+        self.widths: dict[int, float] = defaultdict(float, least_widths)  # by column
         for bundle in bundles:
             bundle.detour = self._choose_detour(bundle)
         self._place_tips([bundle for bundle in bundles if bundle.exit_offset is None])

@@ -7,15 +7,17 @@ the blocks stand on the steps view's grid, which routes the arrows between them.
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ...runs.timeline import Timeline
-from ..model.choices import MARK_IT, Steps, padding_notes, titles
+from ..model.choices import MARK_IT, Options, Tokens, padding_notes, titles, tokens
 from ..model.labels import Label, Markup, text, width as text_width
 from ..model.operations import Edge, Operation, Operations
 from ..model.outline import Box, Link, Row
+from ..model.scenes import operation_scenes
 from ..render import style
-from ..render.picture import lay_out
+from ..render.picture import Picture, lay_out
 from .grid import Bundle, Grid, Point, Spot, Tip, arrow, dimensions, position, rounded
 from .placing import arrange
 
@@ -29,17 +31,18 @@ SPACING = {"nodesep": "0.15", "ranksep": "0.3"}
 HAND_OVER = {"style": "dashed", "color": "#0072b2"}
 
 
-def ops_view(timeline: Timeline, steps: Steps) -> Digraph:
-    operations = Operations(timeline, steps)
+def ops_view(timeline: Timeline, options: Options) -> Picture:
+    words, operations = tokens(timeline, options.labels), Operations(timeline, options.steps)
     labels = {each: operations.label(each) for each in operations.boxes.values()}
-    scale = style.Scale(label for label in labels.values() if label.kind == "value")
-    legend = scale.legend("‖∇‖: gradient norm, log scale")
+    scale = style.Scale([x for x in labels.values() if x.kind == "value"], options.scale)
+    legend = scale.legend(f"{style.meaning(labels.values())}, log scale")
     notes = _notes(operations, labels, bool(legend))
-    graph = style.page("ops", titles(operations.loops, "unrolled"), legend, notes)
+    graph = style.page("ops", titles(operations.loops, "unrolled", options.title), legend, notes)
+    picture = Picture(graph, partial(operation_scenes, operations, labels))
     if operations.loops:
         try:
-            _Blocks(operations, labels).paint(graph, scale)
-            return graph
+            _Blocks(operations, labels, words).paint(graph, scale)
+            return picture
         except ImportError:
             pass  # without Graphviz there is still a .dot file to save, though it has no frames
 
@@ -48,7 +51,7 @@ def ops_view(timeline: Timeline, steps: Steps) -> Digraph:
     for each, label in labels.items():
         graph.node(each.name, style.box_text(label, TITLE_SIZE), **scale.attributes(label))
     graph.edges((source.name, target.name) for source, target in operations.edges)
-    return graph
+    return picture
 
 
 def _notes(operations: Operations, labels: dict[Operation, Label], has_norms: bool) -> list[Markup]:
@@ -70,8 +73,10 @@ class _Blocks:
     To Graphviz, these are nodes without a size.
     """
 
-    def __init__(self, operations: Operations, labels: dict[Operation, Label]) -> None:
-        self.operations, self.labels = operations, labels
+    def __init__(
+        self, operations: Operations, labels: dict[Operation, Label], words: Tokens
+    ) -> None:
+        self.operations, self.labels, self.words = operations, labels, words
         self.block_of = _sort_into_blocks(operations)
         self.members: dict[Box, list[Operation]] = defaultdict(list)
         for each, block in self.block_of.items():
@@ -90,14 +95,17 @@ class _Blocks:
             width, reach = layout.width + 2 * MARGIN, layout.height / 2 + MARGIN / 2
             self.spots[block] = Spot(block.column, block.row.level, width, reach, reach)
         self.bundles = {self._doors(edge): self._bundle(edge) for edge in self.between}
-        self.grid = Grid(list(self.spots.values()), list(self.bundles.values()), [], below_box=12)
+        self.grid = Grid(
+            list(self.spots.values()), list(self.bundles.values()), [], {}, below_box=12
+        )
 
     def _heading(self, block: Box) -> Markup:
         first = self.members[block][0]
         if not first.place or not first.node:
             return ""
         loop, step = first.place
-        return f"<B>{text(loop.title)} · step {step}</B>"
+        word = f" · {self.words[loop, step]}" if (loop, step) in self.words else ""
+        return f"<B>{text(loop.title)} · step {step}{word}</B>"
 
     def _doors(self, edge: Edge) -> tuple[str, str]:
         """The names of an arrow's exit and entrance. Arrows that carry one value share them."""

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from ...autograd.graph import Node
 from ...runs.recording import norm
 from ...runs.timeline import Timeline
 from ..model.captions import Captions
-from ..model.choices import MARK_IT, Steps, is_all, padding_notes, shown_steps, titles
-from ..model.labels import Markup, norm_text, summary, text, width as text_width
+from ..model.choices import MARK_IT, Options, is_all, padding_notes, shown_steps, titles, tokens
+from ..model.labels import Markup, amount, is_small, text, width as text_width
 from ..model.outline import Box, End, Outline, Row, is_cut
+from ..model.scenes import outline_scenes
 from ..model.stages import Stages
+from ..model.story import Scene
 from ..render import style
+from ..render.picture import Picture
 from .grid import LEFT, RIGHT, Bundle, Grid, Point, Spot, Tip, dimensions, position, spline
 from .placing import place
+from .table import ShareTable
 
 if TYPE_CHECKING:
     from graphviz import Digraph
@@ -27,17 +34,22 @@ WEIGHT_SIZE = 12  # of the text on arrows
 LOOP = 30  # how far a loop of the folded view sticks out
 
 
-def steps_view(timeline: Timeline, steps: Steps, folded: bool) -> Digraph:
-    room = 7 if len(timeline.sequences) == 1 else 5
+def steps_view(timeline: Timeline, options: Options, folded: bool) -> Picture:
+    room, words = 7 if len(timeline.sequences) == 1 else 5, tokens(timeline, options.labels)
     stages = Stages(timeline)
-    if not is_all(steps):
+    if not is_all(options.steps):
         stages.leave_out_heaps()
     timeline.recording.focus_on(stages.of)
-    outline = Outline(stages, shown_steps(timeline, steps, room))
+    outline = Outline(stages, shown_steps(timeline, options.steps, room))
     if folded:
         outline.fold()
     place(outline)
-    return _Painter(outline, Captions(outline)).graph
+    painter = _Painter(Captions(outline, words), options)
+    return Picture(painter.graph, painter.scenes)
+
+
+def _crossing(gradient: np.ndarray) -> Markup:
+    return amount(gradient).removeprefix("norm ")
 
 
 def _widest(lines: list[Markup]) -> float:
@@ -47,13 +59,15 @@ def _widest(lines: list[Markup]) -> float:
 class _Painter:
     """Measures the boxes, has the grid place them, and adds boxes and arrows to `graph`."""
 
-    def __init__(self, outline: Outline, captions: Captions) -> None:
-        self.outline, self.captions = outline, captions
+    def __init__(self, captions: Captions, options: Options) -> None:
+        self.outline = outline = captions.outline
+        self.captions, self.options, self.table = captions, options, ShareTable(captions)
         self.labels = {box: captions.labels(box) for box in outline.boxes}
         self.headers = {box: captions.header(box) for box in outline.boxes}
         self.names = {box: f"n{number}" for number, box in enumerate(outline.boxes)}
-        self.scale = style.Scale(label for labels in self.labels.values() for label in labels)
-        self.lane_height = 56 if captions.recording.has_gradients else 43
+        self.scale = style.Scale(itertools.chain(*self.labels.values()), options.scale)
+        lanes = (self.labels[box] for box in outline.boxes if box.row.cell)
+        self.lane_height = max([43, *(style.box_size(x)[1] for each in lanes for x in each)])
         self.spots = {box: self._measure(box) for box in outline.boxes}
         self._even_out()
 
@@ -68,9 +82,10 @@ class _Painter:
         room: list[tuple[Spot, Spot | None, float]] = []
         for link in loops + sideways:
             left, right = sorted((self.spots[end.box] for end in link), key=lambda x: x.column)
-            needed = max(_widest(self._lines(link)), 34 if link in self.returning else 26)
+            number = _crossing(self.returning[link]) if link in self.returning else ""
+            needed = max(_widest(self._lines(link)), text_width(number, 10) - 6, 26)
             room.append((left, None, needed + 2 * LOOP) if link in loops else (left, right, needed))
-        self.grid = Grid(list(self.spots.values()), list(bundles), room)
+        self.grid = Grid(list(self.spots.values()), list(bundles), room, self.table.widths)
 
         self.graph = self._page()
         for box in outline.boxes:
@@ -81,6 +96,12 @@ class _Painter:
             self._paint_sideways(link)
         for bundle, links in bundles.items():
             self._paint_bundle(bundle, links)
+        self.table.paint(self.graph, self.grid)
+
+    def scenes(self) -> list[Scene]:
+        lanes = {box: range(len(labels)) for box, labels in self.labels.items()}
+        names = {box: [self._name(End(box, lane)) for lane in lanes[box]] for box in lanes}
+        return outline_scenes(self.captions, names, self.table.names)
 
     # Measuring
 
@@ -171,7 +192,7 @@ class _Painter:
         )
 
     def _listed(self, weights: list[Node], most: int) -> list[Markup]:
-        symbols = list(dict.fromkeys(self.captions.symbols[weight] for weight in weights))
+        symbols = list(dict.fromkeys(map(self.captions.weight, weights)))
         rest = len(symbols) - most
         return symbols if rest <= 1 else [*symbols[:most], f"{rest} more"]
 
@@ -185,12 +206,14 @@ class _Painter:
 
     def _page(self) -> Digraph:
         outline, loops = self.outline, self.outline.timeline.loops
-        meaning = "‖∇‖: gradient norm over all steps" if outline.is_folded else "‖∇‖: gradient norm"
+        meaning = style.meaning(itertools.chain(*self.labels.values()))
+        meaning += " over all steps" if outline.is_folded else ""
         legend = self.scale.legend(f"{meaning}, log scale")
         notes = []
         if self.returning:
-            notes.append("solid: the forward pass · dashed: what the next step sends back")
-        if self.captions.shared:
+            notes.append("solid: the forward pass · dashed: the gradient that comes back that way")
+        notes += self.captions.small_weights()
+        if self.captions.shared and not self.table.rows:
             notes.append(
                 "shared by every step: " + ", ".join(self._listed(self.captions.shared, 8))
             )
@@ -198,7 +221,7 @@ class _Painter:
         if any(stage.heap for stage in outline.stages.of.values()):
             notes.append(f"Some boxes are left out. {MARK_IT}")
         view, verb = ("folded", "folded") if outline.is_folded else ("steps", "unrolled")
-        graph = style.page(view, titles(loops, verb), legend, notes)
+        graph = style.page(view, titles(loops, verb, self.options.title), legend, notes)
         style.fix_positions(graph)
         return graph
 
@@ -255,14 +278,9 @@ class _Painter:
         self._arrow(link, corners, label, (middle, max(start[1], end[1]) + 3 + 9 * len(lines)))
 
         if link in self.returning and is_straight:
-            gradient = self.returning[link]
-            size = norm(gradient)
-            number = norm_text(size) if gradient.ndim else summary(gradient)
-            thickness = f"{0.7 + 1.8 * min(max(self.scale.fraction(size), 0), 1):.2f}"
-            look = {"color": style.BACKWARD, "style": "dashed", "penwidth": thickness}
             back = [(end[0], end[1] - 11), (start[0] + 3 * direction, start[1] - 11)]
-            number, at = style.sized(number, 9, style.BACKWARD), (middle, end[1] - 22)
-            self._arrow((target, source), back, number, at, arrowsize="0.7", **look)
+            at = middle, end[1] - 22
+            self._paint_returning((target, source), back, self.returning[link], at)
 
     def _paint_loop(self, link: Arrow) -> None:
         x, y = self._side(link[0], RIGHT)
@@ -284,6 +302,22 @@ class _Painter:
             labelled.add(spot)
             tip = bundle.tips[spot]
             x = corners[-1][0] + tip.label_side * tip.label_width / 2
-            self._arrow(
-                (source, target), corners, label, (x, self.grid.ceilings[spot.level - 1] - 16)
+            height = self.grid.ceilings[spot.level - 1] - 16
+            self._arrow((source, target), corners, label, (x, height))
+            gradient = (
+                self.captions.descending(source)
+                if len(corners) == 2 and len(bundle.sources) == 1
+                else None
             )
+            if gradient is not None and gradient.any():
+                down = [(corner[0] - 12, corner[1]) for corner in reversed(corners)]
+                at = down[0][0] - 5 - text_width(_crossing(gradient), 10) / 2, height
+                self._paint_returning((target, source), down, gradient, at)
+
+    def _paint_returning(
+        self, link: Arrow, corners: list[Point], gradient: np.ndarray, at: Point
+    ) -> None:
+        thickness = f"{0.7 + 1.8 * self.scale.fraction(norm(gradient)):.2f}"
+        look = {"color": style.BACKWARD, "style": "dashed", "penwidth": thickness}
+        number = style.sized(_crossing(gradient), 10 if is_small(gradient) else 9, style.BACKWARD)
+        self._arrow(link, corners, number, at, arrowsize="0.7", **look)

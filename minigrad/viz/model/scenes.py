@@ -1,0 +1,128 @@
+"""The scenes of the steps, folded and ops views: each box in turn, forward and then backward."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from ...runs.elements import is_move
+from ...runs.loops import Loop
+from ...runs.recording import norm
+from .captions import Captions
+from .labels import Label, Markup, amount, symbol, text
+from .operations import Operation, Operations
+from .outline import Box, Outline
+from .shares import AnyBox, Shares, shares_in, shares_of
+from .story import Scene, Share
+
+
+def outline_scenes(
+    captions: Captions, names: dict[Box, list[str]], table: dict[tuple[Markup, int], str]
+) -> list[Scene]:
+    """`names` has each box's nodes in the DOT, and `table` those of the weights' shares."""
+    outline, recording, lines_of = captions.outline, captions.recording, cache(step_lines)
+    recording.focus_on(recording.order)
+    named = cache(Loop.named)
+    forward, backward = {}, {}
+    for box in _in_order(outline):
+        labels, cell = captions.labels(box), box.row.cell
+        title = ", ".join(label.title for label in labels)
+        if box.is_gap and box.moments and labels[0].kind == "gap":
+            first, last = (outline.columns[box.column][end][1] for end in (0, -1))
+            title = f"{text(cell.loop.title) + ', ' if cell else ''}steps {first} to {last}"
+        forward[box], backward[box] = _pair(title, names[box], labels)
+        if cell and not box.is_start:
+            forward[box].equations, backward[box].equations = lines_of(cell.loop, recording)
+        if cell and len(box.steps) == 1 and not outline.is_folded:
+            (step,) = box.steps
+            gates = [
+                (symbol(name, step), x[step]) for name, x in named(cell.loop).items() if step in x
+            ]
+            gates = [(name, node) for name, node in gates if node in outline.stages.in_cell]
+            forward[box].numbers[:0] = [(name, amount(node.value)) for name, node in gates]
+            for name, node in reversed(gates):
+                if recording.shows_gradient(node):
+                    backward[box].numbers.append((f"δ{name}", amount(recording.gradient(node))))
+    if not recording.has_gradients:
+        return list(forward.values())
+    for weight, by_box in (shares := shares_in(outline, captions.symbols)).items():
+        for box in by_box:
+            backward[box].boxes += filter(None, [table.get((weight, box.column))])
+    return [*forward.values(), *_backward(backward, shares)]
+
+
+def operation_scenes(operations: Operations, labels: dict[Operation, Label]) -> list[Scene]:
+    recording = operations.recording
+    boxes = _sources_first(operations.in_order(), list(operations.edges))
+    boxes = [box for box in boxes if labels[box].kind != "weight"]
+    forward, backward = {}, {}
+    for box in boxes:
+        used = [a.name for a, b in operations.edges if b is box and labels[a].kind == "weight"]
+        forward[box], backward[box] = _pair(labels[box].title, [box.name, *used], [labels[box]])
+    if not recording.has_gradients:
+        return list(forward.values())
+    weights = {leaf: [leaf] for leaf in operations.leaves if leaf.requires_grad}
+    for node in operations.nodes:
+        if is_move(node) and node.inputs[0] in weights and len(node.inputs) == 1:
+            weights[node] = weights[node.inputs[0]]
+    shares = shares_of(recording, weights, operations.leaves, operations.parts)
+    return [*forward.values(), *_backward(backward, shares)]
+
+
+def _pair(title: Markup, boxes: list[str], labels: Sequence[Label]) -> tuple[Scene, Scene]:
+    """A box's scenes, forward and backward."""
+    forward, backward = Scene(title, boxes), Scene(title, list(boxes), is_backward=True)
+    for label in labels:
+        name = label.title.partition(" = ")[0] if len(label.title) < 60 else "it"
+        forward.equations += [each for each in label.details if not each[:1].isdigit()]
+        if label.value is not None:
+            forward.numbers.append((name, amount(label.value)))
+        if label.gradient:
+            backward.numbers += [(f"δ{name}, {where}", amount(part)) for where, part in label.parts]
+            backward.numbers.append((f"δ{name}", amount(label.gradient())))
+    return forward, backward
+
+
+def _backward(scenes: dict[AnyBox, Scene], shares: Shares[AnyBox]) -> list[Scene]:
+    """The scenes in reverse, with the weights' gradients growing. Mere inputs have none."""
+    for weight, by_box in shares.items():
+        boxes = [box for box in reversed(scenes) if box in by_box]
+        totals = np.cumsum([by_box[box] for box in boxes], 0)
+        largest = max(map(norm, totals), default=0)
+        for box, total in zip(boxes, totals):
+            fraction = norm(total) / largest if 0 < largest < np.inf else float(largest != 0)
+            scenes[box].shares[weight] = Share(amount(by_box[box]), amount(total), fraction)
+    *others, last = scenes.values()
+    return [last, *(x for x in reversed(others) if x.numbers or x.shares or x.equations)]
+
+
+def _in_order(outline: Outline) -> list[Box]:
+    """Step by step, where the arrows allow it."""
+    boxes = sorted(outline.boxes, key=lambda box: (box.column, box.row.level))
+    root = outline.boxes_of.get(outline.timeline.recording.root, [])
+    boxes.sort(key=root.__contains__)
+    arrows = [
+        (source.box, target.box)
+        for (source, target), link in outline.links.items()
+        if source.box.column != target.box.column or source.box.row.level < target.box.row.level
+    ]
+    return _sources_first(boxes, arrows)
+
+
+def _sources_first(boxes: list[AnyBox], arrows: list[tuple[AnyBox, AnyBox]]) -> list[AnyBox]:
+    needs: dict[AnyBox, set[AnyBox]] = {box: set() for box in boxes}
+    for source, target in arrows:
+        needs[target].add(source)
+    order = []
+    while needs:  # gaps may feed each other, and then the first goes first
+        order.append(
+            next((x for x in needs if needs.keys().isdisjoint(needs[x])), next(iter(needs)))
+        )
+        del needs[order[-1]]
+    return order
+
+
+def step_lines(loop: Loop, recording: object) -> tuple[list[Markup], list[Markup]]:
+    return [], []

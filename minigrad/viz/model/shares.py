@@ -1,0 +1,60 @@
+"""Each box's share of each weight's gradient."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
+
+import numpy as np
+
+from ...autograd.backward import Gradients, pull_back, sweep
+from ...autograd.graph import Node
+from ...runs.recording import Recording
+from .labels import Markup
+from .outline import Box, Outline
+
+AnyBox = TypeVar("AnyBox", bound=Hashable)
+Shares = dict[Markup, dict[AnyBox, np.ndarray]]  # by the weight's symbol, then by the box
+
+
+@np.errstate(all="ignore")
+def shares_of(
+    recording: Recording,
+    weights: dict[Node, list[Node]],
+    symbols: dict[Node, Markup],
+    parts: Callable[[Node], Iterable[tuple[AnyBox, np.ndarray | bool]]],
+) -> Shares[AnyBox]:
+    """`weights` also has what is made of them alone. `parts` gives the boxes that stand for an
+    operation, each with a mask of its elements."""
+    users = [x for x in recording.order if x not in weights and weights.keys() & x.inputs]
+    recording.focus_on(users)
+    seeds: dict[AnyBox, Gradients] = defaultdict(dict)
+    for user in filter(recording.shows_gradient, users):
+        for box, mask in parts(user):
+            pull_back(user, np.where(mask, recording.gradient(user), 0), weights, seeds[box])
+    leaves = [node for node in weights if not node.inputs and node in symbols]
+    shares: Shares[AnyBox] = {symbols[leaf]: {} for leaf in leaves}
+    for box, each in seeds.items():
+        for leaf, share in sweep(list(weights), each, set(leaves), wanted=weights).items():
+            shares[symbols[leaf]][box] = shares[symbols[leaf]].get(box, 0) + share
+    return {symbol: by_box for symbol, by_box in shares.items() if by_box}
+
+
+def shares_in(outline: Outline, symbols: dict[Node, Markup]) -> Shares[Box]:
+    timeline = outline.timeline
+
+    def parts(user: Node) -> Iterable[tuple[Box, np.ndarray | bool]]:
+        node, when = user, timeline.when(user)
+        while node in timeline.readers and node not in outline.boxes_of:  # on to the next box
+            readers = timeline.readers[node]
+            node = next((x for x in readers if x in outline.stages.in_cell), readers[0])
+        left = np.ones(np.shape(when), bool)
+        *others, last = outline.boxes_of.get(node) or outline.boxes[-1:]
+        for box in others:
+            mask = np.isin(when, box.moments)
+            left &= ~mask
+            yield box, mask
+        yield last, left
+
+    return shares_of(timeline.recording, outline.stages.weights, symbols, parts)

@@ -1,0 +1,58 @@
+"""The table under a small model: each step's share of each weight's gradient."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..model.captions import Captions
+from ..model.labels import Markup, is_small, numbers_text, width
+from ..model.shares import shares_in
+from ..render import style
+from .grid import Grid, dimensions, position
+
+if TYPE_CHECKING:
+    from graphviz import Digraph
+
+SIZE, ROW_HEIGHT, MOST_ROWS = 12, 21, 8
+
+
+class ShareTable:
+    def __init__(self, captions: Captions) -> None:
+        self.rows: dict[Markup, dict[int, Markup]] = {}  # each entry by its column
+        self.headings: dict[Markup, Markup] = {}
+        self.names: dict[tuple[Markup, int], str] = {}
+        self.widths: dict[int, float] = defaultdict(float)
+        outline = captions.outline
+        if outline.stages.are_small and captions.recording.has_gradients and not outline.is_folded:
+            for weight, by_box in shares_in(outline, captions.symbols).items():
+                by_column: dict[int, np.ndarray] = {}
+                for box, share in by_box.items():
+                    by_column[box.column] = by_column.get(box.column, 0) + share
+                self._add(weight, dict(sorted(by_column.items())))
+
+    def _add(self, weight: Markup, shares: dict[int, np.ndarray]) -> None:
+        total = np.sum(list(shares.values()), 0)
+        if is_small(total) and len(self.rows) < MOST_ROWS:
+            self.headings[weight], self.rows[weight] = f"∂L/∂{weight} = {numbers_text(total)} =", {}
+            for number, (column, share) in enumerate(shares.items()):
+                entry = (("+ " if number else "") + numbers_text(share)).replace("+ −", "− ")
+                self.rows[weight][column] = entry
+                self.names[weight, column] = f"share{len(self.names)}"
+                self.widths[column] = max(self.widths[column], width(entry, SIZE) - 10)
+
+    def paint(self, graph: Digraph, grid: Grid) -> None:
+        def put(name: str, entry: Markup, x: float, y: float) -> None:
+            label, size = style.sized(entry, SIZE, style.BACKWARD), (width(entry, SIZE) + 8, 20)
+            look = {"color": "white", "fillcolor": "white", **dimensions(*size)}
+            graph.node(name, f"<{label}>", pos=position((x, y)), **look)
+
+        for number, (weight, entries) in enumerate(self.rows.items()):
+            first, y = min(self.widths), -46 - ROW_HEIGHT * number
+            right = grid.x[first] - self.widths[first] / 2 - 20
+            heading = self.headings[weight]
+            put(f"shares{number}", heading, right - width(heading, SIZE) / 2, y)
+            for column, entry in entries.items():
+                put(self.names[weight, column], entry, grid.x[column], y)
