@@ -256,14 +256,14 @@ def test_the_page_fits_the_screen_and_the_lit_box_can_be_read(width, height, typ
         assert view["left"] <= lit["left"] < lit["right"] <= view["right"]
         assert view["top"] <= lit["top"] < lit["bottom"] <= view["bottom"]
         assert page.box(".node.lit text")["height"] >= 16
-    was_whole = page.box("#picture svg")["width"] <= width
-    page.press("z")
-    assert was_whole == (width > 600) == (page.box("#picture svg")["width"] > width)
+    for is_whole in (width > 600, width < 600):
+        assert page.each("#picture", "x.scrollWidth <= x.clientWidth") == [is_whole]
+        page.press("z")
 
 
 def test_a_picture_without_scenes_shows_all_and_has_the_changes_to_its_graph(show):
     picture = mg.Picture(chain().digraph)
-    picture.digraph.node("added")
+    picture.digraph.node("new", "added")
     page = show(picture)
     page.press(" ", "End")
     assert "added" in page.each("text", "x.textContent")

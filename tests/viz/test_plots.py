@@ -179,12 +179,11 @@ def fills(figure):
 def test_tokens_take_the_colour_of_one_unit_or_of_the_gradient():
     run = echo([[[9, 9], [0, -2]], [[9, 9], [0, 0]], [[9, 9], [30, 1]], [[9, 9], [0, 0.05]]])
     figure = run.plot_text("abcd", "h", unit=1, row=1)
-    assert_allclose(fills(figure), pyplot.get_cmap("RdBu_r")([0, 0.5, 0.75, 0.5125]))
+    assert_allclose(fills(figure), 0.4 + 0.6 * pyplot.get_cmap("RdBu_r")([0, 0.5, 0.75, 0.5125]))
     assert figure.axes[1].get_xlim() == (-2, 2)
-    assert [each.get_color() for each in figure.axes[0].texts[:2]] == ["white", "black"]
 
     figure = run.plot_text(["one", "two", "three", "four"], "h", row=1)
-    expected = pyplot.get_cmap("YlOrBr")((np.log10([4, 1, 2 * 901**0.5, 0.1]) + 1) / 3)
+    expected = 0.4 + 0.6 * pyplot.get_cmap("YlOrBr")((np.log10([4, 1, 2 * 901**0.5, 0.1]) + 1) / 3)
     expected[1] = 1  # white, for 0
     assert_allclose(fills(figure), expected)
     assert_allclose(figure.axes[1].get_xlim(), (0.1, 100))

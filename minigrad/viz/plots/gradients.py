@@ -60,16 +60,19 @@ def gradients(run: RunArrays, names: Sequence[str], ax: Axes | None, label: str 
 def contributions(run: RunArrays, parameter: Tensor, ax: Axes | None) -> Figure:
     """A bar for each step's share. Shares that can have no bar are marks."""
     steps = np.array(run.steps)
-    shares = run.contributions(parameter)[steps].astype(np.float64)
+    shares = run.contributions(parameter)
     is_signed = parameter.size <= FEW
     name = parameter.name or "weight"
     if is_signed:
         elements = [f"{name}{list(index)}" for index in np.ndindex(parameter.shape)]
         bars = dict(
-            zip(elements if parameter.size > 1 else [name], shares.reshape(len(steps), -1).T)
+            zip(
+                elements if parameter.size > 1 else [name],
+                shares[steps].reshape(len(steps), -1).T.astype(float),
+            )
         )
     else:
-        bars = {name: np.array([norm(share) for share in shares])}
+        bars = {name: np.array([norm(shares[t]) for t in steps])}
     if ax is None:
         ax = pyplot().subplots(figsize=(7, 4), layout="constrained")[1]
     earlier_lines = len(ax.lines)

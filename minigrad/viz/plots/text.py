@@ -41,7 +41,9 @@ def coloured_text(
             f"unit picks one of {name!r}'s {len(units)} unit(s), from 0; got {unit!r}."
         )
 
-    scale = pyplot().cm.ScalarMappable(**colours)
+    pale = 0.4 + 0.6 * colours["cmap"](np.arange(256))[:, :3]  # so that black text shows on it
+    shades = pyplot().matplotlib.colors.ListedColormap(pale).with_extremes(bad=MISSING)
+    scale = pyplot().cm.ScalarMappable(colours["norm"], shades)
     fills = scale.to_rgba(np.ma.masked_invalid(numbers))
     notes = ["grey: padding, infinite or NaN"] * (not np.isfinite(numbers).all())
     if unit is None and (numbers == 0).any():
@@ -72,11 +74,10 @@ def _steps(run: RunArrays, count: int, row: int) -> list[int]:
 
 def _norm_colours(norms: np.ndarray) -> dict[str, Any]:
     """A log scale that spans whole powers of ten."""
-    colours = pyplot().get_cmap("YlOrBr").with_extremes(bad=MISSING)
     powers = np.log10(norms[np.isfinite(norms) & (norms > 0)])
     low, high = (np.floor(powers.min()), np.ceil(powers.max())) if powers.size else (0, 1)
     ends = 10.0 ** np.clip([min(low, high - 1), high], -323, 308)  # the range of float64
-    return {"cmap": colours, "norm": pyplot().matplotlib.colors.LogNorm(*ends)}
+    return {"cmap": pyplot().get_cmap("YlOrBr"), "norm": pyplot().matplotlib.colors.LogNorm(*ends)}
 
 
 def _paint(tokens: list[str], fills: np.ndarray, title: str) -> Figure:
@@ -103,9 +104,8 @@ def _paint(tokens: list[str], fills: np.ndarray, title: str) -> Figure:
     blanks = dict.fromkeys(map(ord, missing), "□")
     look = {"family": fonts, "size": SIZE, "parse_math": False, "usetex": False}
     ax.set_title(title.translate(blanks), loc="left", **look)
-    for words, middle, line, fill in zip(shown, x + widths / 2, y, fills):
-        ink = "black" if fill[:3] @ [0.3, 0.59, 0.11] > 0.45 else "white"
-        ax.text(middle, line + 0.72, words.translate(blanks), color=ink, ha="center", **look)
+    for words, middle, line in zip(shown, x + widths / 2, y):
+        ax.text(middle, line + 0.72, words.translate(blanks), color="black", ha="center", **look)
     return figure
 
 
