@@ -2,7 +2,8 @@
 
 It learns by truncated BPTT and is scored on the last 10% of the text. Stop it whenever you like:
 the same command continues from the latest checkpoint, and a larger --epochs trains on. Each text,
-size and seed has a checkpoint file of its own; delete that file to start afresh.
+size and seed has a checkpoint file of its own; delete that file to start afresh. At the end,
+it pictures the trained model as it reads some of the held-out text.
 """
 
 import argparse
@@ -27,6 +28,7 @@ from minigrad import nn, optim
 EMBEDDING, BATCH, WINDOW, RATE, MAX_NORM = 64, 32, 64, 4e-3, 1.0
 SAVE_EVERY = 50  # updates
 SHORTEST = 1000  # characters
+PASSAGE, DRAWN = 600, 6  # held-out characters in the plots, and in the drawing
 
 State = tuple[mg.Tensor, mg.Tensor] | None
 
@@ -171,6 +173,33 @@ def plot(training: Training, pair_score: float) -> Figure:
     return figure
 
 
+def look_inside(model: LanguageModel, text: str, ids: np.ndarray, out: Path) -> None:
+    """Picture the model as it reads a passage, and as it predicts the last character of that."""
+    logits, _ = model(ids[:-1, None])
+    (run,) = mg.history(F.cross_entropy(logits[-1], ids[-1:]))
+    read = text[:-1]
+    save(
+        run.plot_text(read, "h", telling_unit(run.values["h"][:, 0], read)),
+        out / "char_lm_unit.png",
+    )
+    save(run.plot_text(read, "c"), out / "char_lm_gradient.png")
+    save(run.plot_contributions(model.lstm.weight_ih_l0), out / "char_lm_shares.png")
+
+    _, state = model(ids[: -DRAWN - 1, None])
+    logits, _ = model(ids[-DRAWN - 1 : -1, None], mg.detach(state))
+    loss = F.cross_entropy(logits[-1], ids[-1:])
+    title = f"Predicting {text[-1]!r} after {read[-DRAWN:]!r}"
+    save(mg.draw(loss, labels=list(read[-DRAWN:]), title=title), out / "char_lm_graph.png")
+
+
+def telling_unit(h: np.ndarray, text: str) -> int:
+    """The unit that best tells what is inside quotes, or else the one that changes most slowly."""
+    h = (h - h.mean(0)) / (h.std(0) + 1e-6)
+    is_quoted = np.cumsum([each in '"“”「」' for each in text]) % 2
+    fit = np.abs(is_quoted @ h) if is_quoted.any() else (h[1:] * h[:-1]).sum(0)
+    return int(fit.argmax())
+
+
 def read_arguments(parser: Parser, argv: list[str] | None) -> tuple[argparse.Namespace, str]:
     add = parser.add_argument
     add("--text", type=Path, metavar="FILE", help="(default: Python's own reference text)")
@@ -224,6 +253,8 @@ def main(argv: list[str] | None = None) -> dict[str, float]:
     written = "".join(alphabet[i] for i in sample(model, prompt, args.sample, args.temperature))
     print(f"\nA sample at temperature {args.temperature}:\n{args.prompt}{written}\n")
     save(plot(training, scores["pair counts"]), args.out / "char_lm_learning.png")
+    passage = slice(cut, cut + PASSAGE)
+    look_inside(model, text[passage], ids[passage], args.out)
     return scores
 
 

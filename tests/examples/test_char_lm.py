@@ -18,8 +18,10 @@ SMALL = ["--text", "text.txt", "--units", "16", "--sample", "30"]
 
 
 @pytest.fixture
-def char_lm(example):
+def char_lm(example, monkeypatch):
+    """The script without its pictures of the model, which take longer than a small training."""
     Path("text.txt").write_text(ENGLISH, encoding="utf-8")
+    monkeypatch.setattr(example("char_lm"), "look_inside", lambda *_: None)
     return example("char_lm")
 
 
@@ -32,10 +34,17 @@ def contents(folder):
     return mg.load(path)
 
 
-def test_it_learns_the_default_text(char_lm, report):
-    scores = char_lm.main(["--units", "32", "--epochs", "2"])
+def test_it_learns_the_default_text_and_pictures_the_model(example, report):
+    scores = example("char_lm").main(["--units", "32", "--epochs", "2"])
     assert scores["LSTM"] < scores["pair counts"] < scores["character counts"]
-    assert "A sample at temperature 0.7" in report(1)
+    assert "A sample at temperature 0.7" in report(5)
+
+
+def test_it_finds_the_unit_that_follows_quotes_or_else_the_slowest(char_lm):
+    flickering, quoted, slow = [1, -1] * 4, [0, 0, -1, -1, -1, 0, 0, 0], range(8)
+    h = np.array([np.ones(8), flickering, quoted, slow]).T
+    assert char_lm.telling_unit(h, 'a "bc" d') == 2
+    assert char_lm.telling_unit(h, "abcdefgh") == 3
 
 
 def test_it_learns_japanese_and_writes_it_back(char_lm, report):
