@@ -30,6 +30,7 @@ from .recurrence import scan as scan, timestep as timestep
 from .runs.nonfinite import explain_nan as explain_nan
 from .serialization import load as load, save as save
 from .viz import Picture as Picture, draw as draw, history as history
+from .viz.equations.sheet import Equations as Equations, equations as equations
 
 # A type checker cannot read a computed list. It takes `x as x` and `*` above to mean public.
 if not _typing.TYPE_CHECKING:

@@ -150,7 +150,7 @@ def apply(primitive: Primitive, /, *args: Value, **params: Any) -> Value:
             inputs.append(node)  # the usual case: floats that no one is writing to
             values.append(node.value)
         else:
-            inputs = _promoted_nodes(primitive, args)
+            inputs = promoted_nodes(primitive, args)
             values = [each.value for each in inputs]
             break
     try:
@@ -174,7 +174,7 @@ def record(
     return idle_node(primitive, inputs, params, value)
 
 
-def _promoted_nodes(primitive: Primitive, args: tuple[Value, ...]) -> list[Node]:
+def promoted_nodes(primitive: Primitive, args: tuple[Value, ...]) -> list[Node]:
     """A node for each operand. An array is copied, since the caller may refill it."""
     dtypes = promoted(primitive, [arg.node if isinstance(arg, Tensor) else arg for arg in args])
     return [as_tensor(arg, dtype).node for arg, dtype in zip(args, dtypes)]

@@ -98,7 +98,7 @@ class Module:
     def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
         """Each parameter once, with its name. A tied one goes by its first name."""
         seen = set()
-        for name, parameter in _every_name(self):
+        for name, parameter in every_name(self):
             if id(parameter) not in seen:
                 seen.add(id(parameter))
                 yield name, parameter
@@ -165,7 +165,7 @@ class Module:
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of each parameter's values, by name."""
-        return {name: parameter.numpy() for name, parameter in _every_name(self)}
+        return {name: parameter.numpy() for name, parameter in every_name(self)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take the values of a `state_dict`. If anything in it does not fit, nothing changes."""
@@ -173,7 +173,7 @@ class Module:
             raise TypeError(
                 f"load_state_dict takes a dict, such as mg.load(path); got {type(state).__name__}."
             )
-        parameters = dict(_every_name(self))
+        parameters = dict(every_name(self))
         found = {parameters[name] for name in state if name in parameters}  # tied: by any one name
         problems = [f"{name} is missing" for name, each in parameters.items() if each not in found]
         problems += [f"{name} is not one of its parameters" for name in state.keys() - parameters]
@@ -246,14 +246,14 @@ def _inside(module: Module, found: dict[int, Parameter | Module]) -> Iterable[Pa
     return found.values()
 
 
-def _every_name(module: Module, above: tuple[int, ...] = ()) -> Iterator[tuple[str, Parameter]]:
+def every_name(module: Module, above: tuple[int, ...] = ()) -> Iterator[tuple[str, Parameter]]:
     """Every parameter under every name it has. `above` guards against links to a parent."""
     above = (*above, id(module))
     for name, member in module._mg_members():
         if isinstance(member, Parameter):
             yield name, member
         elif id(member) not in above:
-            for inner, parameter in _every_name(member, above):
+            for inner, parameter in every_name(member, above):
                 yield module._mg_qualified(name, inner), parameter
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property, partial
-from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -15,8 +15,10 @@ from ..autograd.graph import Node
 from ..autograd.nested import leaves, rebuild
 from ..autograd.tensor import Tensor
 from ..autograd.versions import owner
+from .elements import distinct, kept_axes
 from .loops import INITIAL, Loop, Reading
 from .recording import Recording
+from .timeline import Timeline
 
 
 class ByName(dict[str, np.ndarray]):
@@ -125,6 +127,8 @@ class RunArrays:
         (batch, of's units, wrt's units), so the batch's sequences must not affect each other.
         """
         loop, ran = self._loop, [INITIAL, *self._loop.steps]
+        if "h" not in loop.states and len(loop.states) == 1:
+            of, wrt = (self.state_names[0] if name == "h" else name for name in (of, wrt))
         for name in (of, wrt):
             if name not in loop.states:
                 raise ValueError(f"of= and wrt= name states: {self.state_names}; got {name!r}.")
@@ -162,23 +166,25 @@ class RunArrays:
         if t == k:
             return lambda seed: seed if of == wrt else 0
         source, result = loop.handed_on(wrt, k), loop.states[of][t]
+        if source is None and k == INITIAL and loop.is_marked:
+            raise ValueError(
+                f"The first step is unlike the second, so the graph does not show the initial "
+                f"{wrt!r}. Start from a tensor, such as mg.zeros(...), in a loop of several steps."
+            )
         if source is None:
             return lambda seed: 0
+        _, own, copies = loop.readings[wrt, k] if k == INITIAL else Reading(source)
         others = {loop.handed_on(name, k) for name in loop.states}
-        between = [
-            x for x in order[order.index(source) : order.index(result) + 1] if x not in others
-        ]
-        wanted = reaching([source], between)
-        if k == INITIAL and (own := loop.readings[wrt, k].readers):  # others may share the tensor
-            strangers = [x for x in between if source in x.inputs and x not in own]
-            wanted = reaching([source], [x for x in between if x not in strangers])
-        between = [node for node in between if node in wanted]
+        others |= {x for x in order if own and source in x.inputs and x not in own}  # they share it
+        later = order[order.index(source) : order.index(result) + 1]
+        wanted = reaching([source, *copies], [node for node in later if node not in others])
+        between = [node for node in later if node in wanted]
 
         def pull(seed: np.ndarray) -> Any:
             seeds = {result: loop.where_real(t, seed, 0)}
             if t in loop.real and (held := loop.handed_on(of, before)):  # by a padded row
                 seeds[held] = seed - seeds[result]
-            return _sum_at([source], between, seeds, wanted)
+            return _sum_at([source, *copies], between, seeds, wanted)
 
         return pull
 
@@ -201,10 +207,12 @@ class RunArrays:
                     "axis in front, if only of size 1, or use mg.grad."
                 )
 
+    @np.errstate(all="ignore")
     def contributions(self, parameter: Tensor) -> np.ndarray:
         """Each step's share of a shared weight's gradient, (time, *parameter.shape).
 
-        The shares add up to the gradient, unless the weight is also used outside this run.
+        The shares add up to the gradient, unless the weight is also used in another run, or in
+        work that belongs to none of this one's steps.
         """
         if not isinstance(parameter, Tensor):
             raise TypeError(
@@ -215,27 +223,33 @@ class RunArrays:
         recording, loop = self._recording, self._loop
         itself = owner(recording.copies.get(parameter.origin, parameter.origin))
         versions = [node for node in recording.order if owner(node) is itself]
-        step_of = loop.step_of | {x: t for t in loop.steps for x in loop.beside.get(t, ())}
-        # A step may use the weight through something made before the loop, such as its transpose.
-        around = [each for each in recording.loops if next(iter(step_of)) in each.step_of]
-        others = [each for each in recording.loops if each not in around] + [loop]
-        inside = set(step_of).union(*(chain(x.step_of, x.initial.values()) for x in others))
-        outside = [node for node in recording.order if node not in inside]
-        wanted = reaching(versions, outside)
-        outside = [node for node in outside if node in wanted]
-        users = [node for node in step_of if not wanted.isdisjoint(node.inputs)]
-        if not users:
+        timeline = Timeline(recording, [loop] if loop.is_nested else None)
+        steps = {timeline.column(loop, step): step for step in loop.steps}
+        # A step may use the weight through something that belongs to none, such as its transpose.
+        timeless = [
+            x
+            for x in recording.order
+            if x not in timeline.starts and not distinct(timeline.when(x))
+        ]
+        wanted = reaching(versions, timeless)
+        shares: dict[int, Gradients] = defaultdict(dict)
+        for node in filter(recording.shows_gradient, timeline.nodes):
+            is_others = node in timeline.place and node not in loop.step_of
+            if not (is_others or node in wanted or wanted.isdisjoint(node.inputs)):
+                when = timeline.when(node)  # a head, say, may work on all the steps at once
+                for moment in distinct(when):
+                    if (step := steps.get(timeline.columns[moment])) is not None:
+                        part, grad = _part(node, recording.gradient(node), when == moment, wanted)
+                        pull_back(part, grad, wanted, shares[step])
+        if not shares:
             raise ValueError(
                 f"The steps of {self.name!r} do not use {parameter.name or 'this tensor'}. Each "
                 "layer and direction is a run with weights of its own: ask the run that has it."
             )
-        shares: dict[int, Gradients] = {step_of[node]: {} for node in users}
-        with np.errstate(all="ignore"):
-            for node in filter(recording.shows_gradient, users):
-                pull_back(node, recording.gradient(node), wanted, shares[step_of[node]])
         result = np.zeros((self.steps[-1] + 1, *parameter.shape), parameter.dtype)
+        timeless = [node for node in timeless if node in wanted]
         for step in list(shares):
-            result[step] = _sum_at(versions, outside, shares.pop(step), wanted)
+            result[step] = _sum_at(versions, timeless, shares.pop(step), wanted)
         return result
 
     def _through_time(self, name: str, rows: dict[int, np.ndarray], missing: float) -> np.ndarray:
@@ -275,6 +289,25 @@ class RunArrays:
 def _sum_at(sources: list[Node], order: list[Node], seeds: Gradients, wanted: set[Node]) -> Any:
     """Send the gradients in `seeds` back, and return the sum of what reaches the sources."""
     return sum(sweep(order, seeds, set(sources), wanted=wanted).values())
+
+
+def _part(node: Node, grad: np.ndarray, mask: Any, wanted: set[Node]) -> tuple[Node, np.ndarray]:
+    """An operation and its gradient, on some elements. Masking alone would cost T² in all."""
+    if np.size(mask) == 1 or max(mask.shape) < mask.size:
+        return node, np.where(mask, grad, 0)
+    axis, rows, operands = int(np.argmax(mask.shape)), np.flatnonzero(mask), []
+    for position, operand in enumerate(node.inputs):
+        kept = [old for old, new in kept_axes(node, position).items() if new == axis]
+        if not kept or operand.value.shape[kept[0]] == 1:
+            operands.append(operand)
+        elif operand in wanted:
+            return node, np.where(mask, grad, 0)
+        else:
+            operands.append(Node(operand.value.take(rows, kept[0])))
+    if all(new is old for new, old in zip(operands, node.inputs)):
+        return node, np.where(mask, grad, 0)
+    part = Node(node.value.take(rows, axis), node.primitive, tuple(operands), node.params)
+    return part, grad.take(rows, axis)
 
 
 def _unit_arrays(like: np.ndarray) -> np.ndarray:

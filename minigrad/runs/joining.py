@@ -60,7 +60,7 @@ def find_loops(order: list[Node], by_serial: dict[int, Node]) -> list[Loop]:
 
     position = {node: number for number, node in enumerate(order)}
     loops.sort(key=lambda loop: (position[next(iter(loop.step_of))], loop.is_nested))
-    _give_titles(loops)
+    _give_letters(loops)
     return loops
 
 
@@ -195,11 +195,10 @@ def _follows(earlier: Chain, later: Chain) -> bool:
     return min(changes) > 0 or max(changes) < 0
 
 
-def _give_titles(loops: list[Loop]) -> None:
-    """Layers, cells or loops of one name get letters. A cell's run has its in history too."""
+def _give_letters(loops: list[Loop]) -> None:
+    """Tell apart the layers, cells or loops that have one name."""
     families: dict[str, dict[object, list[Loop]]] = defaultdict(dict)
     for loop in loops:
-        loop.title = loop.name
         if not loop.is_nested:
             owner = loop.call.module if loop.call and loop.call.settings else loop
             families[loop.name.removesuffix(" reverse")].setdefault(owner, []).append(loop)
@@ -207,5 +206,4 @@ def _give_titles(loops: list[Loop]) -> None:
         for number, runs in enumerate(owners.values() if len(owners) > 1 else ()):
             for loop in runs:
                 loop.letter = chr(ord("A") + number) if number < 26 else f"#{number + 1}"
-                loop.title = loop.name.replace(name, f"{name} {loop.letter}", 1)
-                loop.name = loop.title if loop.pieces[0].is_call else loop.name
+                loop.name = loop.name.replace(name, f"{name} {loop.letter}", 1)

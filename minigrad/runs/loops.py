@@ -25,6 +25,7 @@ class Reading(NamedTuple):
 
     node: Node
     readers: tuple[Node, ...] = ()
+    copies: tuple[Node, ...] = ()  # a NumPy array becomes a new node each time that it is used
 
 
 @dataclass(eq=False)
@@ -46,7 +47,6 @@ class Loop:
     beside: dict[int, list[Node]] = field(default_factory=dict)  # the rest of that loop's steps
     is_nested: bool = False  # within one step of another run
     letter: str = ""  # tells it from other layers or loops of its name
-    title: str = ""  # its name, with that letter
 
     @cached_property
     def step_of(self) -> dict[Node, int]:

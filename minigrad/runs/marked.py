@@ -10,8 +10,9 @@ import numpy as np
 from ..autograd import ops
 from ..autograd.graph import Node
 from ..autograd.provenance import Run
+from ..autograd.versions import Version
 from ..recurrence.masks import Mask
-from .elements import is_move, is_number, operands, operation
+from .elements import is_move, is_number, operands, operation, underlying
 from .loops import INITIAL, Loop, Reading, UniqueNames, modules_of
 
 Readers = dict[Node, list[Node]]
@@ -38,7 +39,11 @@ def marked_loop(blocks: list[Run], steps: dict[int, list[Node]], cells: list[Loo
             cell.beside = own
         return []
     _name_states(loop, passed_on)
-    _complete_states(loop)
+    weights = (node for node in readers if isinstance(node, Version))
+    shared: set[Node] = {
+        x for x in weights if len({loop.step_of[reader] for reader in readers[x]}) > 1
+    }
+    _complete_states(loop, shared)
     for step, later in itertools.pairwise(loop.steps):
         for name, series in loop.states.items():
             if (
@@ -47,7 +52,7 @@ def marked_loop(blocks: list[Run], steps: dict[int, list[Node]], cells: list[Loo
                 else []
             ):
                 loop.readings[name, step] = Reading(series[step], tuple(found))
-    _find_initial(loop)
+    _find_initial(loop, shared)
     _find_inputs(loop, readers)
     return [loop]
 
@@ -101,42 +106,53 @@ def _name_states(loop: Loop, passed_on: list[Node]) -> None:
     loop.states = dict(ranked)
 
 
-def _complete_states(loop: Loop) -> None:
+def _complete_states(loop: Loop, shared: set[Node]) -> None:
     """Find the states that nothing reads as states, such as those of the last step."""
     for series in loop.states.values():
         step, latest = next(reversed(series.items()))
-        role = _roles(loop, step)[latest]
+        role = _roles(loop, step, shared)[latest]
         for step in [step for step in loop.steps if step not in series]:
-            alike = [node for node, its in _roles(loop, step).items() if its == role]
+            alike = [node for node, its in _roles(loop, step, shared).items() if its == role]
             named = [x for x in loop.steps[step] if latest.name and x.name == latest.name]
             if found := alike or [x for x in named if modules_of(x) == modules_of(latest)]:
                 series[step] = found[-1]
 
 
-def _find_initial(loop: Loop) -> None:
-    """The first step reads the initial state where the second reads the first's result."""
+def _find_initial(loop: Loop, shared: set[Node]) -> None:
+    """The first step reads the initial state wherever the second reads the first's result.
+
+    If it does not, as when NumPy has done part of its work, the initial state stays unknown.
+    """
     if len(loop.steps) < 2:
         return
     first, second, *_ = loop.steps
-    roles, twins = _roles(loop, second), {role: x for x, role in _roles(loop, first).items()}
+    earlier, roles = _roles(loop, first, shared), _roles(loop, second, shared)
+    twins = {role: node for node, role in earlier.items()}
     for name in loop.states:
-        state, readers = loop.readings.get((name, first), (None, ()))
-        found: Readers = defaultdict(list)
-        for reader in readers:
-            if twin := twins.get(roles[reader]):
-                found[twin.inputs[reader.inputs.index(state)]].append(twin)
-        for node in [node for node in found if node not in loop.step_of][:1]:
-            loop.readings[name, INITIAL] = Reading(node, tuple(found[node]))
+        state, readers, _ = loop.readings.get((name, first), (None, (), ()))
+        if state and all(roles[reader] in twins for reader in readers):
+            own = tuple(twins[roles[reader]] for reader in readers)
+            pairs = (zip(twin.inputs, reader.inputs) for twin, reader in zip(own, readers))
+            node, *copies = dict.fromkeys(a for each in pairs for a, b in each if b is state)
+            fits = node not in loop.step_of and node.value.shape in (state.value.shape, ())
+            if fits and all(_is_same_array(node, each) for each in copies):
+                loop.readings[name, INITIAL] = Reading(node, own, tuple(copies))
 
 
-def _roles(loop: Loop, step: int) -> dict[Node, tuple[int, int]]:
+def _is_same_array(a: Node, b: Node) -> bool:
+    are_plain = not any(x.inputs or x.name or x.requires_grad for x in (a, b))
+    return are_plain and np.array_equal(a.value, b.value, equal_nan=a.value.dtype.kind == "f")
+
+
+def _roles(loop: Loop, step: int, shared: set[Node]) -> dict[Node, tuple[int, int]]:
     """A key for each node of a step, equal for the nodes that do the same in other steps."""
-    formulas: dict[Node, int] = {}
+    formulas: dict[Node, object] = {weight: weight for weight in shared}
     seen: Counter[int] = Counter()
     roles = {}
     for node in loop.steps[step]:
         inputs = tuple(formulas.get(operand) for operand in node.inputs)
-        params = repr(node.params) if any(inputs) else ""  # x[t] differs at every step
+        is_own = any(isinstance(each, int) for each in inputs)
+        params = repr(node.params) if is_own else ""  # x[t] differs at every step
         formula = formulas[node] = hash((node.primitive, inputs, params, modules_of(node)))
         seen[formula] += 1
         roles[node] = formula, seen[formula]
@@ -145,19 +161,19 @@ def _roles(loop: Loop, step: int) -> dict[Node, tuple[int, int]]:
 
 def _find_inputs(loop: Loop, readers: Readers) -> None:
     """An input is what one step has to itself, or its own slice of what the steps share."""
-    slices: Counter[object] = Counter(_slice(node, loop) for node in loop.step_of)
-    sharing = {x: {loop.step_of[reader] for reader in each} for x, each in readers.items()}
+    sharing = {x: len({loop.step_of[reader] for reader in each}) for x, each in readers.items()}
+    first = [reading for (_, step), reading in loop.readings.items() if step == INITIAL]
+    starts = {node for reading in first for node in (reading.node, *reading.copies)}
     series: dict[object, dict[int, Reading]] = defaultdict(dict)
     for step in loop.steps:
         found: dict[Node, Reading] = {}
         for node in loop.cell(step) if loop.states else loop.steps[step]:
-            if key := _slice(node, loop):
-                if slices[key] < len(sharing[node.inputs[0]]) or len(sharing[node.inputs[0]]) == 1:
-                    found[node] = Reading(node)
+            if _slice(node, loop):
+                found[node] = Reading(node, tuple(readers[node]))
                 continue
             for x in operands(node) if node.inputs else ():
-                is_own = x not in loop.step_of and len(sharing[x]) == 1 and not isinstance(x, Mask)
-                if is_own and x not in loop.initial.values() and not _is_constant(x, node):
+                is_own = x not in loop.step_of and sharing[x] == 1 and x not in starts
+                if is_own and not isinstance(x, Mask) and not _is_constant(x, node):
                     found[x] = Reading(x, tuple(readers[x]))
         seen: Counter[object] = Counter()
         for x, reading in found.items():
@@ -165,20 +181,39 @@ def _find_inputs(loop: Loop, readers: Readers) -> None:
             seen[kind] += 1
             series[kind, seen[kind]][step] = reading
 
-    def varies(readings: dict[int, Reading]) -> bool:
-        first, *others = (each.node for each in readings.values())
-        if not others:
-            return bool(first.value.ndim) and not (first.requires_grad and not first.inputs)
-        is_given = first.inputs or first.name or first.requires_grad
-        return bool(is_given) or not all(np.array_equal(first.value, x.value) for x in others)
-
-    arrays = [
-        each
-        for each in series.values()
-        if len(each) > 1 and next(iter(each.values())).node.value.ndim
-    ]
-    loop.inputs = dict(enumerate([each for each in series.values() if varies(each)] or arrays))
+    inputs: list[dict[int, Reading]] = []
+    for readings in series.values():
+        if twin := next((each for each in inputs if _are_alike(each, readings, loop)), None):
+            for step, (node, its_readers, _) in readings.items():
+                own, earlier, copies = twin[step]
+                twin[step] = Reading(own, (*dict.fromkeys(earlier + its_readers),), (*copies, node))
+        elif len(readings) > 1 or len(loop.steps) == 1:
+            inputs.append(readings)
+    steady = [each for each in inputs if not _varies(each, loop)]
+    arrays = [x for x in steady if all(_is_data(reading.node) for reading in x.values())]
+    loop.inputs = dict(enumerate([each for each in inputs if each not in steady] or arrays))
     loop.input_layout = 0 if len(loop.inputs) == 1 else tuple(loop.inputs)
+
+
+def _are_alike(first: dict[int, Reading], second: dict[int, Reading], loop: Loop) -> bool:
+    """Whether two series are at every step the same slice, or the same NumPy array."""
+    pairs = ((first[step].node, second[step].node) for step in first)
+    return first.keys() == second.keys() and all(
+        _slice(a, loop) == _slice(b, loop) if _slice(a, loop) else _is_same_array(a, b)
+        for a, b in pairs
+    )
+
+
+def _varies(readings: dict[int, Reading], loop: Loop) -> bool:
+    first, *others = (reading.node for reading in readings.values())
+    if _slice(first, loop):
+        return any(_slice(each, loop) != _slice(first, loop) for each in others)
+    return not all(_is_same_array(first, each) for each in others)
+
+
+def _is_data(node: Node) -> bool:
+    """Whether something that is the same at every step may be an input all the same."""
+    return bool(node.value.ndim) and not underlying(node).requires_grad
 
 
 def _slice(node: Node, loop: Loop) -> tuple[Node, str] | None:

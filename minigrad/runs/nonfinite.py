@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -44,9 +45,10 @@ def explain_nan(loss: Tensor) -> str | None:
         what = f"the gradient of {_operation(node)} came to {_flaw(flawed)}"
         if _is_finite(recording.through(Reading(operand, (node,)))):
             what = f"adding up finite gradients overflowed at an operand of {_operation(node)}"
-        where = _where(Timeline(recording), failure)
+        where, given = _where(Timeline(recording), failure), _span(recording.gradient(node))
         return (
-            f"The forward pass is finite, but in the backward pass {what}{where}{_operands(node)}."
+            f"The forward pass is finite, but in the backward pass {what}{where}{_operands(node)}, "
+            f"and the gradient of its result was {given}."
         )
     return None
 
@@ -56,14 +58,24 @@ def first_failures(timeline: Timeline) -> Iterator[Column]:
     recording = timeline.recording
     if failure := _spoiling_the_result(recording):
         yield from (timeline.columns[moment] for moment in _moments(timeline, failure)[:1])
+    found = []
     for loop in timeline.loops:
         states = [(t, x[t]) for t in loop.steps for x in loop.states.values() if t in x]
         values = (t for t, node in states if not _is_finite(node.value))
         shown = [(t, node) for t, node in reversed(states) if recording.shows_gradient(node)]
         gradients = (t for t, node in shown if not _is_finite(recording.gradient(node)))
-        for steps in (values, gradients):
-            if (step := next(steps, None)) is not None:
-                yield timeline.column(loop, step)
+        found += [timeline.column(loop, t) for x in (values, gradients) for t in islice(x, 1)]
+    yield from found
+    if not found and flawed_weights(recording):  # only a step's input or a weight got the NaN
+        recording.focus_on(recording.order)
+        if failure := _in_backward_pass(recording):
+            yield from (timeline.columns[moment] for moment in _moments(timeline, failure)[:1])
+
+
+def flawed_weights(recording: Recording) -> list[Node]:
+    """Those whose gradient is not finite."""
+    trained = filter(recording.shows_gradient, recording.trained)
+    return [node for node in trained if not _is_finite(recording.gradient(node))]
 
 
 def _spoiling_the_result(recording: Recording) -> Failure | None:
@@ -112,8 +124,17 @@ def _forward_sentence(timeline: Timeline, failure: Failure) -> str:
     while flawed := [each for each in source.inputs if not _is_finite(each.value)]:
         source = max(flawed, key=lambda each: np.isnan(each.value).any())
     if source is node:
-        return f"In the forward pass, {made}{_operands(node)}."
-    kind = "The weight" if source.requires_grad and source.name else "The input"
+        function = node.scope.function
+        given = (
+            x
+            for each in timeline.nodes
+            if function and each.scope.function is function
+            for x in each.inputs
+        )
+        is_masked = any(np.isneginf(x.value).all(-1).any() for x in given if x.value.ndim)
+        hint = " It was given a row that is all -inf." if is_masked else ""
+        return f"In the forward pass, {made}{_operands(node)}.{hint}"
+    kind = "The weight" if source.requires_grad and source.name else "The data"
     called = repr(source.name) if source.name else f"of shape {source.value.shape}"
     return f"{kind} {called} held {_flaw(source.value)} from the start, and from it {made}."
 
@@ -134,7 +155,7 @@ def _where(timeline: Timeline, failure: Failure) -> str:
         words = f" in {path} ({modules[-1].name})" if path else f" in {modules[-1].name}"
     steps = [(loop, loop.step_of[node]) for loop in loops if node in loop.step_of]
     for loop, step in steps or [timeline.moments[each] for each in _moments(timeline, failure)[:1]]:
-        words += f" at step {step}" + (f" of {loop.title!r}" if len(loops) > 1 else "")
+        words += f" at step {step}" + (f" of {loop.name!r}" if len(loops) > 1 else "")
     return words
 
 
@@ -145,13 +166,19 @@ def _moments(timeline: Timeline, failure: Failure) -> list[int]:
     return distinct(when if isinstance(when, int) else np.where(np.isfinite(flawed), NONE, when))
 
 
-def _operands(node: Node) -> str:
-    def described(value: np.ndarray) -> str:
-        low, high = (f"{each:.4g}" for each in (value.min(), value.max()))
-        return low if low == high else f"{low} to {high}"
+def _span(value: np.ndarray) -> str:
+    low, high = (f"{each:.4g}" for each in (value.min(), value.max()))
+    return low if low == high else f"[{low}, {high}]"
 
-    values = [described(each.value) for each in operands(node)[:3] if each.value.size]
-    return f"; its {'operands were' if len(values) > 1 else 'operand was'} {' and '.join(values)}"
+
+def _operands(node: Node) -> str:
+    """Their values, or the ranges of those."""
+    *others, last = [_span(each.value) for each in operands(node) if each.value.size][:3] or [
+        "empty"
+    ]
+    if others:
+        return f"; its operands were {', '.join(others)} and {last}"
+    return f"; its operand was {last}"
 
 
 def _is_finite(value: np.ndarray) -> bool:

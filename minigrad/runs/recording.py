@@ -45,11 +45,12 @@ class Recording:
             )
 
     def focus_on(self, nodes: Iterable[Node]) -> None:
-        """Save time and memory: keep only the gradients of the states, and of nodes given here."""
+        """Save time and memory: keep only the gradients of states, weights and these nodes."""
         wanted = {*nodes, *(self._wanted or ())}
+        wanted.update(self.trained)
         for loop in self.loops:
             wanted.update(loop.carries.values())
-            for node, readers in loop.readings.values():
+            for node, readers, _ in loop.readings.values():
                 wanted.update([node], readers)
             wanted.update(*(series.values() for series in loop.states.values()))
         if wanted != self._wanted:
@@ -70,6 +71,10 @@ class Recording:
     @cached_property
     def loops(self) -> list[Loop]:
         return find_loops(self.order, self.by_serial)
+
+    @cached_property
+    def trained(self) -> list[Node]:
+        return [node for node in self.order if node.requires_grad and not node.inputs]
 
     @cached_property
     def constants(self) -> set[Node]:
@@ -96,14 +101,14 @@ class Recording:
 
     def through(self, reading: Reading) -> np.ndarray:
         """The part of a tensor's gradient that comes by way of one step's reading of it."""
-        node, readers = reading
+        node, readers, copies = reading
         if not readers:
             return self.gradient(node)
         shares: Gradients = {}
         with np.errstate(all="ignore"):
             for reader in filter(self._gradients.__contains__, readers):
-                pull_back(reader, self._gradients[reader], [node], shares)
-            return fit(shares[node], node) if shares else np.zeros_like(node.value)
+                pull_back(reader, self._gradients[reader], [node, *copies], shares)
+            return sum((fit(shares[each], each) for each in shares), np.zeros_like(node.value))
 
     def future_gradient(self, loop: Loop, name: str, step: int) -> np.ndarray:
         """The part of a state's gradient that comes back from the run's next step."""

@@ -51,7 +51,13 @@ class Timeline:
         self.after_runs: set[Node] = set()  # the steps' nodes, and all that is made of them
         self._speaker = np.array([*range(len(self.moments)), NONE])  # one moment for each column
         self.starts = {node for loop in self.loops for node in loop.initial.values()}
-        moment_of = {node: self.number[place] for node, place in self.place.items()}
+        self._beside = {  # the rest of a marked step, around its cells
+            node: self.number[loop, step]
+            for loop in reversed(self.loops)
+            for step in loop.steps
+            for node in loop.beside.get(step, ())
+        }
+        moment_of = self._beside | {node: self.number[at] for node, at in self.place.items()}
         self._read = first_reads(self.nodes, moment_of, [x for x, _ in self.moments], self.starts)
         self._labels: dict[Node, Labels] = {}
         first_marked: dict[object, Loop] = {}
@@ -87,13 +93,10 @@ class Timeline:
         return compact(labels) if labels.ndim else int(labels)
 
     def _trace(self) -> None:
-        beside = {
-            node: self.number[loop, step]
-            for loop in reversed(self.loops)
-            for step in loop.steps
-            for node in loop.beside.get(step, ())
-        }
-        deciding = {}  # once its first two steps are known, a run can be aligned
+        beside, deciding = (
+            self._beside,
+            {},
+        )  # once its first two steps are known, a run can be aligned
         for loop in self.sequences:
             *_, second = list(loop.steps.values())[:2]
             deciding[next(x for x in [*second[::-1], self.nodes[-1]] if x in self.readers)] = loop
@@ -124,9 +127,22 @@ class Timeline:
             return NONE
         prefers_made = node in self.after_runs or is_move(node)
         first, second = (made, read) if prefers_made else (read, made)
+        if (
+            np.ndim(read)
+            and isinstance(made, int)
+            and not is_move(node)
+            and self._keeps_steps(node)
+        ):
+            return read  # as when an encoder's summary is joined to each of a decoder's inputs
         if isinstance(first, int):
             return second if first == NONE and node not in self.after_runs else first
         return compact(np.where(first == NONE, second, first))
+
+    def _keeps_steps(self, node: Node) -> bool:
+        return all(
+            len(carried(self.when(operand), kept_axes(node, position), node.value.ndim)) == 1
+            for position, operand in enumerate(node.inputs)
+        )
 
     def _from_operands(self, node: Node) -> Labels | None:
         """The moments of the operand that is furthest on, or None if the operation mixes them."""

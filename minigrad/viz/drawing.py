@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import gc
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from ..autograd.tensor import Tensor
+from ..nn.cell import Cell
+from ..nn.recurrent import Recurrent
 from ..runs.recording import Recording
 from ..runs.timeline import Timeline
+from .equations.step import step_of_cell, step_of_loop
 from .model.choices import Options, StepLabels, Steps, shown_runs
 from .render.picture import Picture
+from .views.cell import cell_view
 from .views.ops import ops_view
 from .views.steps import steps_view
 
-View = Literal["auto", "steps", "ops", "folded"]
+View = Literal["auto", "steps", "ops", "folded", "cell"]
 VIEWS = get_args(View)
 
 
 def draw(
-    tensor: Tensor,
+    tensor: Tensor | Cell | Recurrent[Any],
     view: View = "auto",
     steps: Steps = None,
     gradients: bool = True,
@@ -31,13 +35,22 @@ def draw(
 ) -> Picture:
     """A picture of how `tensor` was computed, with its gradients if it is a scalar.
 
-    `view` is "steps" (the network unrolled through time), "ops" (every operation) or "folded"
-    (each recurrent layer once); "auto" is steps if the graph has time steps, and else ops.
+    `view` is "steps" (the network unrolled through time), "ops" (every operation), "folded"
+    (each recurrent layer once) or "cell" (one step as a circuit). "auto" is steps if the graph has
+    time steps, and else ops. A cell or a layer in place of `tensor` is drawn as its circuit.
     `steps` lists the steps to show, such as `range(4)` or `[0, 1, -1]`; by default the middle of a
     long sequence is left out. `labels` has a string for each step, or is a dict of such lists by
     run name. `scale=(low, high)` fixes the range of the colours. No `.grad` changes.
     """
-    options = _checked(view, Options(steps, labels, title, scale))
+    is_cell = isinstance(tensor, Cell | Recurrent)
+    options = _checked(
+        "cell" if is_cell and view == "auto" else view, Options(steps, labels, title, scale)
+    )
+    if isinstance(tensor, Cell | Recurrent):
+        if view not in ("auto", "cell"):
+            raise ValueError(f"The {view} view needs data. Run the model, and draw its loss.")
+        cell = tensor if isinstance(tensor, Cell) else tensor.cells[0]
+        return cell_view([step_of_cell(cell)], title)
     was_collecting = gc.isenabled()
     try:
         gc.disable()  # or Python would search a long graph for cycles again and again
@@ -74,5 +87,10 @@ def _drawn(recording: Recording, view: View, options: Options) -> Picture:
             f'The {view} view needs time steps, and this graph has none. Use view="ops", or '
             "compute the tensor outside no_grad with a layer, a cell, mg.scan or mg.timestep."
         )
+    if view == "cell":
+        loops = [loop for loop in recording.loops if loop.states and not loop.is_nested]
+        if not loops:
+            raise ValueError('No step here reads a state, so there is no cell. Use view="ops".')
+        return cell_view([step_of_loop(loop) for loop in loops], options.title)
     timeline = Timeline(recording, shown_runs(recording, options.steps))
     return steps_view(timeline, options, folded=view == "folded")

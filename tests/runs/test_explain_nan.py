@@ -35,7 +35,7 @@ class Model(nn.Module):
         (mg.log, -2, "log made NaN in encoder (Recurrent) at step 7; its operand was -2"),
         (mg.exp, 100, "forward pass, exp made infinity in encoder (Recurrent) at step 7"),
         (mg.sqrt, 0, "gradient of sqrt came to infinity in encoder (Recurrent) at step 7"),
-        (mg.tanh, np.nan, "The input 'prices' held NaN from the start"),
+        (mg.tanh, np.nan, "The data 'prices' held NaN from the start"),
         (mg.tanh, np.nan, "multiply made NaN in encoder (Recurrent) at step 7"),
     ],
 )

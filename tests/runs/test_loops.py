@@ -228,3 +228,55 @@ def test_jacobian_refuses_rows_that_affect_each_other():
     _, h = mg.scan(lambda x, h: (h, h - h.mean(0) + x), data(T, 3, H), mg.tensor(data(3, H)))
     with pytest.raises(ValueError, match="affect each other"):
         mg.history((h**2).sum())[0].jacobian(2, 1)
+
+
+@pytest.mark.parametrize("shape", [(), (1,)], ids=["vectors", "columns"])
+def test_numpy_arrays_that_several_gates_read_are_one_input_and_one_initial_state(shape):
+    layer, x = nn.LSTM(I, H, bias=False).double(), data(T, I, *shape)
+    Us, Ws = (mg.split(each, 4) for each in layer.parameters())
+    h = c = np.zeros((H, *shape))
+    outputs = []
+    for t in range(T):
+        with mg.timestep(t):
+            i, f, g, o = (U @ x[t] + W @ h for U, W in zip(Us, Ws))
+            c = (mg.sigmoid(f) * c + mg.sigmoid(i) * mg.tanh(g)).named("c")
+            outputs.append(h := (mg.sigmoid(o) * mg.tanh(c)).named("h"))
+    (run,), (expected,) = history_of(mg.stack(outputs)), history_of(layer(x.reshape(T, I))[0])
+    close(run.inputs, x)
+    close(run.input_grads.ravel(), expected.input_grads.ravel())
+    for name in "hc":
+        close(run.initial_grads[name].ravel(), expected.initial_grads[name].ravel())
+        got, wanted = (each.jacobian(2, "initial", wrt=name) for each in (run, expected))
+        close(got.ravel(), wanted.ravel())
+    source = mg.draw(mg.stack(outputs).sum()).digraph.source
+    assert source.count(">x<SUB>") == T and "x′" not in source
+
+
+def test_an_initial_state_that_the_graph_does_not_show_is_refused():
+    W, h = mg.tensor(data(H, H), requires_grad=True), data(B, H)
+    for t, x in enumerate(data(T, B, H)):
+        with mg.timestep(t):
+            h = 0.5 * h + mg.tanh(h @ W + x)  # NumPy works out the first 0.5 * h
+    (run,) = history_of(h)
+    assert not run.initial_grads and run.inputs.shape == (T, B, H)
+    with pytest.raises(ValueError, match="Start from a tensor"):
+        run.jacobian(1, "initial")
+
+
+@pytest.mark.parametrize("way", ["plain", "marked", "layer"])
+def test_work_around_a_cell_has_its_share_at_each_step(way):
+    layer, before, x = nn.GRU(H, H).double(), nn.Linear(I, H).double(), data(T, B, I)
+    if way == "layer":
+        e = before(x)
+        loss = ((layer(e)[0] + e) ** 2).sum()
+    else:
+        h, loss = None, 0
+        for t in range(T):
+            with MARKINGS[way == "marked"](t):
+                e = before(x[t])
+                h = layer.cells[0](e, h)
+                loss = loss + ((h + e) ** 2).sum()
+    (run,) = mg.history(loss)
+    by_e = run.input_grads + 2 * (run.values["h"] + run.inputs)
+    close(run.contributions(before.weight), by_e.swapaxes(1, 2) @ x)
+    close(run.contributions(before.bias), by_e.sum(1))

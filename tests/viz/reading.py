@@ -1,6 +1,7 @@
 """Reading a picture back from its DOT."""
 
 import html
+import math
 import re
 
 import pygraphviz
@@ -41,4 +42,6 @@ class Seen:
         }
 
     def norm(self, title):
-        return float(self.text[self.boxes(title)[0]][-1].split()[-1])
+        """Of a box's gradient, whether that is shown as its norm or as its numbers."""
+        line = self.text[self.boxes(title)[0]][-1].replace("−", "-").split(" = ")[-1]
+        return math.hypot(*map(float, re.findall(r"-?\d[\d.]*(?:e[+-]\d+)?", line)))

@@ -43,13 +43,13 @@ def characters(steps, mark):
 
 @pytest.mark.parametrize("w", [0, 0.5])
 def test_a_dashed_arrow_shows_what_crosses_it(w):
-    layer = nn.RNN(1, 4, nonlinearity="identity", bias=False)
-    layer.weight_hh_l0.data = w * np.eye(4)
+    layer = nn.RNN(1, 16, nonlinearity="identity", bias=False)
+    layer.weight_hh_l0.data = w * np.eye(16)
     seen = Seen(layer(np.ones((3, 1, 1)))[0].sum())
-    crossing = {("h_2", "h_1"): "1.0e+00", ("h_1", "h_0"): "1.5e+00", ("h_0", "h_init"): "1.8e+00"}
+    crossing = {("h_2", "h_1"): "2.0e+00", ("h_1", "h_0"): "3.0e+00", ("h_0", "h_init"): "3.5e+00"}
     assert seen.arrows(dashed=True) == (crossing if w else {})
     assert ("dashed" in heading(seen)) == bool(w)
-    assert seen.norm("h_1") == 2 * (1 + w)
+    assert seen.norm("h_1") == 4 * (1 + w)
 
 
 @pytest.mark.parametrize("mark", MARKINGS)
@@ -145,7 +145,7 @@ def test_an_arrow_says_which_state_it_carries_if_not_the_first():
 def test_a_loss_has_its_formula(loss_of, formula):
     y = nn.Linear(2, 1)(nn.RNN(1, 2)(mg.randn(3, 1, 1))[0]).named("y")
     seen = Seen(loss_of(y, np.ones((3, 1, 1))))
-    assert seen.text[seen.boxes("loss")[0]][1] == formula
+    assert seen.text[seen.boxes("loss")[0]][-1] == formula
 
 
 def test_a_loss_too_long_to_write_has_only_its_name():
@@ -167,7 +167,7 @@ def test_a_character_model_on_columns():
     loss = characters(20, mg.timestep)
     seen = Seen(loss)
     assert seen.arrows()["x_19", "h_19"] == "U" and seen.arrows()["h_19", "p_19"] == "V"
-    assert seen.text[seen.boxes("loss")[0]][1] == "Σ (−log(p[…]))"
+    assert seen.text[seen.boxes("loss")[0]][-1] == "Σ (−log(p[…]))"
     (run,) = mg.history(loss)
     assert run.state_names == ("h",) and run.inputs.shape == (20, 5, 1)
     assert run.plot_gates("h").axes[0].images[0].get_array().shape == (4, 20)
@@ -214,3 +214,38 @@ def test_the_step_at_which_a_value_or_a_gradient_stops_being_finite_is_shown(vie
     assert shown(x, 1e4) == {29}  # ten steps from the end it is 1e40
     x[17] = np.nan
     assert shown(x, 1) == {17}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_nan_that_reaches_only_a_weights_gradient_is_pointed_out():
+    U, x = weight("U", 1), np.ones((30, 1))
+    x[12] = 0
+    seen = Seen(mg.scan(lambda x, h: (h, h + mg.sqrt((U * x) ** 2)), x, mg.zeros(1))[1].sum())
+    assert "The gradient of U" in heading(seen) and seen.boxes("h_12")
+
+
+def test_a_mask_that_each_step_is_given_anew_is_no_input():
+    memory, cell, h = nn.GRU(1, 4)(mg.randn(2, 3, 1))[0], nn.GRUCell(4, 4), mg.zeros(3, 4)
+    for t in range(3):
+        with mg.timestep(t):
+            scores = (memory * h).sum(-1, keepdims=True) + np.where(np.eye(2, 3), 0, -9)[..., None]
+            h = cell((mg.softmax(scores, 0) * memory).sum(0), h)
+    assert sorted(title for title in Seen(h.sum()).titles if title[0] == "x") == ["x_0", "x_1"]
+
+
+def test_a_summary_that_is_joined_to_each_input_keeps_the_steps_apart():
+    z = nn.GRU(1, 2)(mg.randn(2, 3, 1, name="source"))[1].broadcast_to((3, 3, 2))
+    joined = mg.concatenate([mg.randn(3, 3, 1, name="token"), z], -1).named("u")
+    arrows = Seen(nn.GRU(3, 2)(joined)[0].sum()).arrows()
+    assert [{a for a, b in arrows if b == f"u_{t}"} for t in range(3)] == [
+        {f"token_{t}", "h_1"} for t in range(3)
+    ]
+
+
+def test_stacked_states_of_one_name_are_written_as_layers():
+    W, states = weight("W", 5, 5), [mg.zeros(5), mg.zeros(5)]
+    for t, h in enumerate(mg.randn(2, 5)):
+        with mg.timestep(t):
+            for layer in range(2):
+                states[layer] = h = mg.tanh(h + states[layer] @ W).named("h")
+    assert ("h⁽¹⁾_1", "h⁽²⁾_1") in Seen(h.sum()).arrows()

@@ -63,7 +63,7 @@ def test_zero_infinite_and_nan_gradients_each_have_their_own_look():
     outputs, _ = mg.scan(lambda x, h: (h * x,) * 2, np.array([1, np.nan, np.inf, 1, 1]), np.ones(1))
     seen = Seen(outputs[3].sum())
     boxes = [seen.boxes(f"h_{t}")[0] for t in (0, 1, 3, 4)]
-    assert [seen.text[box][-1].split()[-1] for box in boxes] == ["NaN", "inf", "1.0e+00", "0"]
+    assert [seen.text[box][-1].split()[-1] for box in boxes] == ["NaN", "inf", "1", "0"]
     assert len({box.attr["fillcolor"] for box in boxes}) == 4
     assert ("h_4", "h_3") not in seen.arrows(dashed=True)
 
@@ -144,10 +144,10 @@ def test_a_decoder_of_the_same_length_comes_after_its_encoder():
 
 def test_a_hand_written_loop_has_its_own_weights_on_its_arrows():
     U, W, V = (mg.randn(2, 2, requires_grad=True, name=name) for name in "UWV")
-    h, loss = mg.zeros(1, 2), 0
+    h, loss = mg.zeros(3, 2), 0
     for t in range(2):
         with mg.timestep(t):
-            h = mg.tanh(np.ones((1, 2)) @ U + h @ W.T)
+            h = mg.tanh(np.ones((3, 2)) @ U + h @ W.T)
             loss = loss + ((h @ V).named("y") ** 2).sum()
     assert Seen(loss).arrows() == {
         ("h_init", "h_0"): "W",
@@ -182,10 +182,10 @@ def test_the_ops_view_spells_out_the_lstm(lengths):
 def test_a_graph_without_time_shows_values_and_signed_gradients():
     a, b = (mg.tensor(v, requires_grad=True, name=name) for name, v in [("a", 2.0), ("b", 5.0)])
     assert sorted(Seen(3 * (a - b)).text.values()) == [
-        ["3 · (a − b)", "-9", "∇ 1"],
+        ["3 · (a − b)", "−9", "∇ 1"],
         ["a", "2", "∇ 3"],
-        ["a − b", "-3", "∇ 3"],
-        ["b", "5", "∇ -3"],
+        ["a − b", "−3", "∇ 3"],
+        ["b", "5", "∇ −3"],
     ]
     assert a.grad is None
 
@@ -250,7 +250,7 @@ def test_names_are_shown_as_typed(view):
     _, final = mg.scan(step, mg.ones(2, 1), states, state_names=names, name="\\G\n\0")
     svg = ElementTree.fromstring(mg.draw(sum(final).sum(), view)._repr_svg_())
     texts = {each.text for each in svg.iter("{http://www.w3.org/2000/svg}text")}
-    assert texts >= {*names, "<W>"}
+    assert texts >= {*names} and any("<W>" in text for text in texts)
     assert any(text.startswith(r"\G\n\x00") for text in texts)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..deferred import Deferred
 from ..primitive import Layout, Shape, Value
-from ..tensor import NoTensor, Tensor, TensorLike, apply
+from ..tensor import NoTensor, Tensor, TensorLike, apply, promoted_nodes
 from .declaring import broadcast, builtin, unchanged
 from .shapes import concatenate, expand_dims, reshape, squeeze, swapaxes
 
@@ -108,6 +108,8 @@ def matmul(a: Value, b: Value) -> Value:
             f"Cannot multiply shapes {left} @ {right}: the last axis on the left must match "
             "the rows on the right."
         )
+    if 1 in (len(left), len(right)) and isinstance(a, Tensor) != isinstance(b, Tensor):
+        a, b = map(Tensor.of, promoted_nodes(MATMUL, (a, b)))  # so the graph has the vector itself
     if len(right) == 1:
         return squeeze(matmul(a, expand_dims(b, 1)), -1)
     if len(left) == 1:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from ...autograd import ops
 from ...autograd.graph import Node
 from ...runs.elements import NONE, distinct, is_copy, is_move, same_elements
 from ...runs.loops import INITIAL, Loop
@@ -31,7 +33,9 @@ class Captions:
         names = Counter(name for loop in loops for name in loop.states)
         for loop, words in zip(loops, run_words(loops)):
             for name, series in loop.states.items():
-                called = symbol(name, ",".join(words) if names[name] > 1 and words else None)
+                called = symbol(
+                    _shown(name, loop), ",".join(words) if names[name] > 1 and words else None
+                )
                 nodes = [*series.values(), *(loop.handed_on(name, t) for t in [INITIAL, *series])]
                 self.symbols |= {
                     node: called for node in nodes if node and node not in self.symbols
@@ -100,9 +104,9 @@ class Captions:
         weights = self._weights(cell.loop)
         is_frozen = weights and not any(weight.requires_grad for weight in weights)
         if is_frozen:
-            return f"{cell.loop.title}, frozen"
+            return f"{cell.loop.name}, frozen"
         return (
-            None if self.timeline.loops == [cell.loop] and cell.loop.is_marked else cell.loop.title
+            None if self.timeline.loops == [cell.loop] and cell.loop.is_marked else cell.loop.name
         )
 
     def returning(self, source: End, target: End) -> np.ndarray | None:
@@ -136,7 +140,7 @@ class Captions:
         return has_many or (np.ndim(box.stages[0].when) > 0 and box.moments != [NONE])
 
     def _start(self, loop: Loop, name: str) -> Label:
-        title, node = symbol(name, "init"), loop.initial.get(name)
+        title, node = symbol(_shown(name, loop), "init"), loop.initial.get(name)
         if node is None:
             return Label(title, ["not read"])
         source = origin(node)
@@ -148,7 +152,7 @@ class Captions:
 
     def _state(self, loop: Loop, name: str, box: Box) -> Label:
         recording, folded = self.recording, self.outline.is_folded
-        title = symbol(name, "t" if folded else box.steps[0])
+        title = symbol(_shown(name, loop), "t" if folded else box.steps[0])
         steps = [step for step in box.steps if step in loop.states[name]]
         if not steps:
             return Label(title, ["not used"])
@@ -182,13 +186,27 @@ class Captions:
         is_alone = not rest and onward[0].box.moments in (box.moments, [NONE])
         return self._parts(cell.loop, cell.states[source.lane], step)[0][1] if is_alone else None
 
+    @cached_property
+    def _input_names(self) -> dict[Stage, str]:
+        """Nameless inputs are x, x′ and so on, a row at a time."""
+        names, seen = dict[Stage, str](), Counter[str]()
+        for row in dict.fromkeys(box.row for box in self.outline.boxes):
+            stages = [stage for box in row.boxes.values() for stage in box.stages]
+            if leaves := [x for x in stages if not x.result.inputs and not x.result.name]:
+                name = "x" if distinct(leaves[0].when) else "input"
+                name = "mask" if leaves[0].result.value.dtype == bool else name
+                number = seen[name] = seen[name] + (leaves[0].result.primitive is not ops.detach)
+                names |= dict.fromkeys(
+                    leaves, name + ("′" * (number - 1) if number < 5 else str(number))
+                )
+        return names
+
     def _name(self, stage: Stage) -> str | None:
         node = stage.result
         if node is self.recording.root:
             return node.name or ("loss" if node.value.size == 1 else "output")
         if not node.inputs:
-            usual = "x" if node.value.dtype.kind != "b" else "mask"
-            return node.name or (usual if distinct(stage.when) else "input")
+            return node.name or self._input_names[stage]
         return node.name or ("L" if stage.is_term else None)
 
     def _symbol(self, node: Node) -> Markup | None:
@@ -208,7 +226,7 @@ class Captions:
             step = "t" if folded else self.timeline.columns[box.moments[0]][1]
             title = symbol(name, step if is_repeated else None)
             if is_input or is_move(node):
-                details = []
+                details = ["no gradient"] if recording.came_from(node) else []
             elif module:
                 details = [text(module.name)]
             else:
@@ -243,6 +261,14 @@ class Captions:
             return array[np.broadcast_to(chosen, array.shape)]
         part = np.compress(chosen.ravel(), array, axes[0])
         return part.squeeze(axes[0]) if part.shape[axes[0]] == 1 else part
+
+
+def _shown(name: str, loop: Loop) -> str:
+    """States of one name, "h" and "h (2)", are written as layers are: h⁽¹⁾ and h⁽²⁾."""
+    if f"{name} (2)" in loop.states:
+        return f"{name}⁽¹⁾"
+    raised = str.maketrans("(0123456789)", "⁽⁰¹²³⁴⁵⁶⁷⁸⁹⁾")
+    return re.sub(r" (\(\d+\))$", lambda found: found[1].translate(raised), name)
 
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:

@@ -112,15 +112,15 @@ def _checked(step: object, known: set[int], last: int) -> int:
 def tokens(timeline: Timeline, labels: StepLabels) -> Tokens:
     if labels is None:
         return {}
-    runs = {name: loop for loop in timeline.loops[::-1] for name in (loop.name, loop.title)}
-    names = [loop.title for loop in timeline.loops]
+    runs = {loop.name: loop for loop in reversed(timeline.loops)}
+    names = [loop.name for loop in timeline.loops]
     if not isinstance(labels, Mapping):
         if len(timeline.sequences) != 1:
             cure = f"Give a dict of lists by run name, from {names}." if names else "Leave it out."
             raise ValueError(
                 f"labels= needs one sequence; this has {len(timeline.sequences)}. {cure}"
             )
-        labels = {next(iter(timeline.sequences)).title: labels}
+        labels = {next(iter(timeline.sequences)).name: labels}
     found: Tokens = {}
     for name, each in labels.items():
         if name not in runs:
@@ -152,7 +152,7 @@ def padding_notes(loops: Sequence[Loop]) -> list[Markup]:
         if loop.real and (lengths := loop.lengths).size and lengths.min() < len(loop.steps):
             line = f"sequences of {lengths.min()} to {lengths.max()} steps"
             line += "; padded rows hold their state"
-            lines.append(line if all(each.real for each in loops) else f"{loop.title}: {line}")
+            lines.append(line if all(each.real for each in loops) else f"{loop.name}: {line}")
     return [text(line) for line in dict.fromkeys(lines)]
 
 
@@ -160,12 +160,15 @@ def titles(loops: Sequence[Loop], verb: str, title: str | None) -> list[str]:
     """A line for each of the first few layers, such as "RNN(1, 16) unrolled over 50 steps"."""
     if title is not None:
         return title.splitlines()
-    lines = []
+    counts: dict[str, dict[object, int]] = defaultdict(dict)
     for loop in loops:
-        call, what = loop.call, loop.title
+        call, what = loop.call, loop.name
         if call and call.settings and not loop.is_marked:
             prefix = " ".join(filter(None, [call.attribute, loop.letter]))
             what = f"{prefix + ': ' if prefix else ''}{call.name}({call.settings})"
-        lines.append(f"{what} {verb} over {count(len(loop.steps), 'step')}")
-    lines = list(dict.fromkeys(lines))
+        counts[what][call or loop] = len(loop.steps)  # a layer's runs are all in one call
+    lines = []
+    for what, (*others, last) in ((what, each.values()) for what, each in counts.items()):
+        steps = " + ".join([*map(str, others), count(last, "step")])
+        lines.append(f"{what} {verb} over {steps}")
     return lines if len(lines) <= 4 else [*lines[:3], f"and {len(lines) - 3} more"]

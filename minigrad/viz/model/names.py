@@ -30,7 +30,7 @@ def leaf_symbols(
     readers = {leaf: timeline.readers[leaf][0] for leaf in leaves}
     first: dict[object, Node] = {}  # a tensor that was written to has had several nodes
     same = {leaf: first.setdefault(owner(leaf), leaf) for leaf in readers}
-    words = {leaf: _textbook(leaf.name or nameless(leaf, readers[leaf])) for leaf in first.values()}
+    words = {leaf: textbook(leaf.name or nameless(leaf, readers[leaf])) for leaf in first.values()}
 
     def clashes() -> Iterable[list[Node]]:
         groups = defaultdict(list)
@@ -53,7 +53,7 @@ def leaf_symbols(
     return {leaf: symbols[same[leaf]] for leaf in readers}
 
 
-def _textbook(name: str) -> list[str]:
+def textbook(name: str) -> list[str]:
     """The usual names as textbooks write them: `weight_hh` is W with the subscript hh."""
     if match := re.fullmatch(r"(weight|bias)(?:_(\w{1,2}))?", name):
         return ["W" if match[1] == "weight" else "b", *filter(None, [match[2]])]
@@ -74,7 +74,7 @@ def _module_words(timeline: Timeline, nodes: list[Node]) -> list[list[str]]:
 
 def run_words(loops: Sequence[Loop | None]) -> list[list[str]]:
     """What tells runs apart in their names."""
-    titles = [loop.title if loop else "" for loop in loops]
+    titles = [loop.name if loop else "" for loop in loops]
     return _uncommon(
         [x.replace(" layer ", " L").replace(" reverse", " rev").split() for x in titles]
     )

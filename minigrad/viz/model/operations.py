@@ -19,7 +19,7 @@ from ...runs.elements import (
     operation,
     underlying,
 )
-from ...runs.loops import Loop
+from ...runs.loops import INITIAL, Loop
 from ...runs.timeline import Timeline
 from . import labels
 from .choices import Steps, check_size, count, is_all, shown_steps, spans
@@ -58,7 +58,12 @@ class Operations:
             kept = {step for step, (leader, at) in columns.items() if at in shown[leader]}
             for span in spans(sorted(loop.steps), kept):
                 self.gaps |= {(loop, step): span for step in span if step not in kept}
-        self.starts = {node: name for loop in self.loops for name, node in loop.initial.items()}
+        self.starts = {
+            node: name
+            for loop in self.loops
+            for name in loop.initial
+            for node in (loop.initial[name], *loop.readings[name, INITIAL].copies)
+        }
         self.states = {
             node: (loop, name, step)
             for loop in self.loops

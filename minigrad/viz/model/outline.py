@@ -119,7 +119,7 @@ class Outline:
         node, module, columns = stage.result, stage.module, compact(self._column_of[stage.when])
         if isinstance(stage.when, int) and stage.when != NONE and not stage.heap:
             # It shares a row with its like at other steps.
-            maker = module.module if module else node.inputs and node.primitive
+            maker = module.module if module else node.primitive if node.inputs else node.value.shape
             kind = maker, node.name, node.value.dtype.kind, node.primitive is ops.detach
             self._repeats[kind, stage.when] += 0 if node.primitive is ops.detach else 1  # one cut
             key = kind, self.timeline.columns[stage.when][0], self._repeats[kind, stage.when]
@@ -143,8 +143,10 @@ class Outline:
                     for each in {node, cell.loop.handed_on(name, step) or node}:
                         lanes.setdefault(each, []).append((cell, name, step))
                 if first := cell.loop.readings.get((name, INITIAL)):
-                    for reader in first.readers:
-                        starts.setdefault(reader, []).append((first.node, cell, name))
+                    for reader, start in itertools.product(
+                        first.readers, [first.node, *first.copies]
+                    ):
+                        starts.setdefault(reader, []).append((start, cell, name))
                     if not first.readers:
                         lanes[first.node] = [(cell, name, None)]
 
@@ -152,7 +154,11 @@ class Outline:
             given = {}
             for start, cell, name in starts.get(node, ()):
                 given[start] = self._state(cell, name, None)
-                wiring.join(wiring.strands[start], given[start])
+                wiring.join(wiring.strands.get(start, []), given[start])
+            original = self.stages.originals.get(node)
+            if original and original in wiring.strands and not node.inputs:
+                wiring.strands[node] = wiring.strands[original]
+                continue
             makers = [self._state(*lane) for lane in lanes.get(node, ())]
             if stage := self.stages.of.get(node):
                 makers = [self._stage(stage)]

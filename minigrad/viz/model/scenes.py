@@ -10,7 +10,11 @@ import numpy as np
 from ...runs.elements import is_move
 from ...runs.loops import Loop
 from ...runs.recording import norm
+from ..equations import notation
+from ..equations.derivation import Derivation, Line
+from ..equations.step import Step, Unwritable, step_of_loop
 from .captions import Captions
+from .circuit import Circuit, Part
 from .labels import Label, Markup, amount, symbol, text
 from .operations import Operation, Operations
 from .outline import Box, Outline
@@ -22,7 +26,7 @@ def outline_scenes(
     captions: Captions, names: dict[Box, list[str]], table: dict[tuple[Markup, int], str]
 ) -> list[Scene]:
     """`names` has each box's nodes in the DOT, and `table` those of the weights' shares."""
-    outline, recording, lines_of = captions.outline, captions.recording, cache(step_lines)
+    outline, recording, lines_of = captions.outline, captions.recording, cache(_equations_of)
     recording.focus_on(recording.order)
     named = cache(Loop.named)
     forward, backward = {}, {}
@@ -31,10 +35,10 @@ def outline_scenes(
         title = ", ".join(label.title for label in labels)
         if box.is_gap and box.moments and labels[0].kind == "gap":
             first, last = (outline.columns[box.column][end][1] for end in (0, -1))
-            title = f"{text(cell.loop.title) + ', ' if cell else ''}steps {first} to {last}"
+            title = f"{text(cell.loop.name) + ', ' if cell else ''}steps {first} to {last}"
         forward[box], backward[box] = _pair(title, names[box], labels)
         if cell and not box.is_start:
-            forward[box].equations, backward[box].equations = lines_of(cell.loop, recording)
+            forward[box].equations, backward[box].equations = lines_of(cell.loop)
         if cell and len(box.steps) == 1 and not outline.is_folded:
             (step,) = box.steps
             gates = [
@@ -69,6 +73,25 @@ def operation_scenes(operations: Operations, labels: dict[Operation, Label]) -> 
             weights[node] = weights[node.inputs[0]]
     shares = shares_of(recording, weights, operations.leaves, operations.parts)
     return [*forward.values(), *_backward(backward, shares)]
+
+
+def circuit_scenes(circuits: list[tuple[Step, Circuit]], names: dict[Part, str]) -> list[Scene]:
+    """One scene for each line of the equations. There are no numbers."""
+    passes: tuple[list[Scene], list[Scene]] = [], []
+    for step, circuit in circuits:
+        forward = Derivation(step, backward=False).forward
+        for is_backward, lines in [(False, forward), (True, _written(step)[1])]:
+            for line in lines:
+                own = line.symbol.detail
+                letters = [own[:2], (own.tag, "")]  # δa_f belongs to f
+                boxes = [
+                    names[x]
+                    for x in circuit.parts
+                    if x.symbol and x.kind != "before" and x.symbol.detail[:2] in letters
+                ]
+                title = notation.Label().write(line.symbol)
+                passes[is_backward].append(Scene(title, boxes, is_backward, _markup([line])))
+    return passes[0] + passes[1]
 
 
 def _pair(title: Markup, boxes: list[str], labels: Sequence[Label]) -> tuple[Scene, Scene]:
@@ -124,5 +147,19 @@ def _sources_first(boxes: list[AnyBox], arrows: list[tuple[AnyBox, AnyBox]]) -> 
     return order
 
 
-def step_lines(loop: Loop, recording: object) -> tuple[list[Markup], list[Markup]]:
-    return [], []
+def _written(step: Step) -> tuple[list[Line], list[Line]]:
+    """A step's lines, forward and backward. The backward ones only if they can be written."""
+    try:
+        derivation = Derivation(step)
+    except Unwritable:
+        return Derivation(step, backward=False).forward, []
+    return derivation.forward, derivation.through_time()
+
+
+def _markup(lines: list[Line]) -> list[Markup]:
+    return [" = ".join(map(notation.Label().write, line)) for line in lines]
+
+
+def _equations_of(loop: Loop) -> tuple[list[Markup], list[Markup]]:
+    forward, backward = _written(step_of_loop(loop))
+    return _markup(forward), _markup(backward)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -45,9 +46,10 @@ class Stages:
         self.recording, self.timeline, self.readers = timeline.recording, timeline, timeline.readers
         loops = timeline.loops
         self.starts = timeline.starts
-        self.inputs = {
-            reading.node for loop in loops for x in loop.inputs.values() for reading in x.values()
-        }
+        readings = [each for loop in loops for x in loop.inputs.values() for each in x.values()]
+        self.inputs = {reading.node for reading in readings}
+        readings += [each for loop in loops for each in loop.readings.values()]
+        self.originals = {copy: each.node for each in readings for copy in each.copies}
         self.in_cell = {x for loop in loops for step in loop.steps for x in loop.cell(step)}
         self.in_cell |= {x for loop in loops if not loop.is_marked for x in loop.initial.values()}
         # A module that holds a run or a cell is not a box; the things in it are.
@@ -196,10 +198,25 @@ class Stages:
                 after.add(node)
         return before | after
 
+    @cached_property
+    def _steady(self) -> set[Node]:
+        """The NumPy arrays that loose operations use alike at every step, such as a mask."""
+        alike: dict[object, list[Node]] = defaultdict(list)
+        for leaf, (reader, *_) in ((x, each) for x, each in self.readers.items() if each):
+            is_plain = not (leaf.inputs or leaf.name or leaf.requires_grad or leaf in self.inputs)
+            if (
+                is_plain
+                and reader.primitive
+                and reader.primitive.elementwise
+                and not is_move(reader)
+            ):
+                alike[reader.primitive, leaf.value.shape, leaf.value.tobytes()].append(leaf)
+        return {leaf for leaves in alike.values() if len(leaves) > 1 for leaf in leaves}
+
     def _is_input(self, leaf: Node, origins: set[Node]) -> bool:
         """Whether a leaf is data, as opposed to a number, a mask or an initial state."""
         readers = self.readers[leaf]
-        if leaf in self.recording.constants:
+        if leaf in self.recording.constants or leaf in self.originals or leaf in self._steady:
             return False
         if leaf.primitive is ops.detach:  # a cut, unless it only fills in for masked elements
             return not all(reader.primitive is ops.WHERE for reader in readers)

@@ -75,6 +75,8 @@ class Scale:
         self.powers = [math.log10(size) for size in norms if 0 < size < math.inf]
         low = math.floor(min(self.powers, default=0))
         high = max(math.ceil(max(self.powers, default=0)), low + 1)
+        self.low: float
+        self.high: float
         self.low, self.high = (math.log10(ends[0]), math.log10(ends[1])) if ends else (low, high)
 
     def fraction(self, size: float) -> float:

@@ -105,7 +105,7 @@ class _Blocks:
             return ""
         loop, step = first.place
         word = f" · {self.words[loop, step]}" if (loop, step) in self.words else ""
-        return f"<B>{text(loop.title)} · step {step}{word}</B>"
+        return f"<B>{text(loop.name)} · step {step}{word}</B>"
 
     def _doors(self, edge: Edge) -> tuple[str, str]:
         """The names of an arrow's exit and entrance. Arrows that carry one value share them."""

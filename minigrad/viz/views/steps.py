@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...autograd.graph import Node
+from ...runs.nonfinite import flawed_weights
 from ...runs.recording import norm
 from ...runs.timeline import Timeline
 from ..model.captions import Captions
@@ -218,6 +219,10 @@ class _Painter:
                 "shared by every step: " + ", ".join(self._listed(self.captions.shared, 8))
             )
         notes += padding_notes(loops)
+        flawed = [x for x in flawed_weights(self.captions.recording) if x in self.captions.symbols]
+        if flawed:
+            names = ", ".join(self._listed(flawed, 4))
+            notes.append(f"The gradient of {names} is not finite: mg.explain_nan says why.")
         if any(stage.heap for stage in outline.stages.of.values()):
             notes.append(f"Some boxes are left out. {MARK_IT}")
         view, verb = ("folded", "folded") if outline.is_folded else ("steps", "unrolled")

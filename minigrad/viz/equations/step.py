@@ -1,0 +1,129 @@
+"""One step as a graph: traced from a cell, or read from a run."""
+
+from __future__ import annotations
+
+import itertools
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ...autograd import ops
+from ...autograd.creation import get_rng_state, set_rng_state
+from ...autograd.graph import Node
+from ...autograd.mode import mode
+from ...autograd.nested import leaves, rebuild
+from ...autograd.provenance import Run, Scope
+from ...autograd.setting import Setting
+from ...autograd.unrolling import Tensors
+from ...autograd.versions import Version
+from ...compiler.purity import Snapshot
+from ...compiler.symbol import UNCOMPILED, CompileError
+from ...compiler.tracing import Trace
+from ...nn.cell import Cell, cell_dtype, checked_state, starting_state
+from ...nn.layers import Dropout
+from ...nn.module import every_name, modules_in
+from ...recurrence.masks import Masks
+from ...runs.elements import is_move, operands as operands_of, underlying
+from ...runs.loops import INITIAL, Loop
+
+
+class Unwritable(ValueError):
+    """A step cannot be written as equations."""
+
+
+@dataclass(eq=False)
+class Step:
+    title: str
+    operands: dict[Node, tuple[Node, ...]]  # of each of its operations, in order
+    inputs: dict[str, Node]
+    before: dict[str, Node]  # the states that it is given
+    after: dict[str, Node]
+    weights: dict[Node, list[str]]  # each with its keys in `state_dict`, or else its name
+    batch_axis: int | None = 0
+    delay: int = -1  # when the states that it is given were made, from this step
+    detached: set[Node] = field(default_factory=set)  # made under no_grad
+    has_dropout: bool = False  # which is left out
+
+
+def step_of_cell(cell: Cell) -> Step:
+    """What a cell does to one sequence, when it is not training."""
+    start, modules = starting_state(cell, 1, cell_dtype(cell)), modules_in(cell)
+    x, state = Node(np.ones((2, 1, cell.input_size), cell_dtype(cell))), leaves(start)
+    run, masks = Run("cell", Scope(), cell.state_names), Masks()
+
+    def body(xs: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
+        given = rebuild(start, state)
+        return [], leaves(checked_state(cell, masks.step(cell.forward, xs[0], given), given))
+
+    generator = get_rng_state()
+    try:
+        with ExitStack() as settings:
+            settings.enter_context(Setting(mode, "recording", True))
+            for module in modules:
+                settings.enter_context(Setting(module, "training", False))
+            before = Snapshot(cell)
+            trace = Trace(body, [x], [each.node for each in state], run, 0)
+            if not before.still_holds():
+                trace.check_repeated_by(Trace(body, trace.xs, trace.state, run, 1, trace))
+    except CompileError as error:
+        reason = str(error).replace("compiled step", "cell with equations")
+        raise Unwritable(reason.replace(UNCOMPILED, "draw its run with mg.draw")) from error
+    finally:
+        set_rng_state(generator)
+
+    weights: dict[Node, list[str]] = {}
+    for name, parameter in every_name(cell):
+        weights.setdefault(parameter.node, []).append(name)
+    made = {trace.nodes[at]: recorded for at, (*_, recorded) in trace.operations.items()}
+    operands = {trace.nodes[at]: each[1] for at, each in trace.operations.items()}
+    return Step(
+        f"{type(cell).__name__}({cell.extra_repr()})",
+        {node: tuple(trace.nodes[at] for at in operands[node]) for node in made},
+        {"x": trace.nodes[0]},
+        dict(zip(cell.state_names, trace.nodes[1:])),
+        {name: trace.nodes[at] for name, at in zip(cell.state_names, trace.next)},
+        weights,
+        detached={node for node, is_recorded in made.items() if not is_recorded},
+        has_dropout=any(isinstance(each, Dropout) and each.p for each in modules),
+    )
+
+
+def step_of_loop(loop: Loop) -> Step:
+    """The last of a run's steps that gives as many of its states as any does."""
+    steps = list(loop.steps)
+    step = max(reversed(steps), key=lambda t: sum(t in each for each in loop.states.values()))
+    earlier = ([INITIAL, *steps])[steps.index(step)]
+    readings = {name: loop.readings.get((name, earlier)) for name in loop.states}
+    before = {name: reading.node for name, reading in readings.items() if reading}
+    read = [each[step].node for each in loop.inputs.values() if step in each]
+    usual = [f"x_{number}" for number in range(len(read))] if len(read) > 1 else ["x"]
+    inputs = {underlying(node).name or name: node for name, node in zip(usual, read)}
+    after = {name: series[step] for name, series in loop.states.items() if step in series}
+
+    given, cell = {*before.values(), *read}, [x for x in loop.steps[step] if x.primitive]
+    operands = {node: operands_of(node) for node in cell if node.inputs and node not in given}
+    for node in cell:  # `detach` lets go of its operand, but gives the very same array
+        if node.primitive is ops.detach:
+            sources = (x for x in (*given, *operands) if x.value is node.value)
+            operands |= {node: (source,) for source in itertools.islice(sources, 1)}
+    operands = {node: operands[node] for node in cell if node in operands}
+
+    weights: dict[Node, list[str]] = {}
+    for node, its in list(operands.items()):
+        for each in its:
+            moves: list[Node] = []  # a weight may be transposed or sliced before the loop
+            while (
+                each not in operands
+                and each not in given
+                and is_move(each)
+                and len(each.inputs) == 1
+            ):
+                moves, each = [each, *moves], each.inputs[0]
+            if isinstance(each, Version) and each not in given:
+                outer = node.scope.run.outer.modules if node.scope.run else ()
+                path = [call.attribute for call in node.scope.modules[len(outer) :]]
+                weights.setdefault(each, [".".join([*filter(None, path), each.name or "W"])])
+                operands = {move: move.inputs for move in moves} | operands
+    delay = 1 if loop.reverse else -1
+    return Step(loop.name, operands, inputs, before, after, weights, loop.batch_axis, delay)
