@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import select
 import shutil
 import subprocess
@@ -232,22 +231,19 @@ def test_users_text_stays_text(name, show):
     assert page.each("img") == [] and page.each("sup") == ["2"]
 
 
-def lstm(steps):
-    """A picture of an LSTM, with a wordy scene for each of its boxes."""
-    graph = mg.draw(nn.LSTM(2, 3)(mg.randn(steps, 1, 2))[0].sum()).digraph
-    equations = ["i<SUB>3</SUB> = σ(W<SUB>ih</SUB> x<SUB>3</SUB> + W<SUB>hh</SUB> h + b)"] * 6
-    boxes = re.findall(r"^\t(n\d+_0) \[", graph.source, re.MULTILINE)
-    scenes = [Scene("h", [box], False, equations, [("h", "[0.1, 0.2]")]) for box in boxes]
-    return mg.Picture(graph, lambda: scenes)
-
-
 @pytest.mark.parametrize(
-    ("width", "height", "type"), [(1280, 720, 18), (1920, 1080, 27), (390, 740, 14)]
+    ("layer", "width", "height", "type"),
+    [
+        (nn.RNN, 1280, 720, 18),
+        (nn.LSTM, 1280, 720, 14),
+        (nn.LSTM, 1920, 1080, 21),
+        (nn.RNN, 390, 740, 13),
+    ],
 )
-def test_the_page_fits_the_screen_and_the_lit_box_can_be_read(width, height, type, show):
-    page = show(lstm(30), width, height)
-    for key in ["Home", *" " * 9, "End"]:
-        page.press(key)
+def test_every_scene_fits_the_screen_and_can_be_read(layer, width, height, type, show):
+    mg.manual_seed(0)
+    page = show(mg.draw(layer(2, 8)(mg.randn(30, 4, 2))[0].sum()), width, height)
+    for _ in range(int(page.each("#slider", "x.max")[0]) + 1):
         assert page.each("html", "[x.scrollWidth, x.scrollHeight]") == [[width, height]]
         assert page.each("#panel", "x.scrollHeight - x.clientHeight") == [0]
         assert page.each("#panel", "parseFloat(getComputedStyle(x).fontSize)")[0] >= type
@@ -255,10 +251,12 @@ def test_the_page_fits_the_screen_and_the_lit_box_can_be_read(width, height, typ
         lit, view = page.box(".node.lit"), page.box("#picture")
         assert view["left"] <= lit["left"] < lit["right"] <= view["right"]
         assert view["top"] <= lit["top"] < lit["bottom"] <= view["bottom"]
-        assert page.box(".node.lit text")["height"] >= 16
-    for is_whole in (width > 600, width < 600):
-        assert page.each("#picture", "x.scrollWidth <= x.clientWidth") == [is_whole]
-        page.press("z")
+        assert page.box(".node.lit text")["height"] >= height / 65
+        page.press(" ")
+    scrolls = "x.scrollWidth > x.clientWidth || x.scrollHeight > x.clientHeight"
+    before = page.each("#picture", scrolls)
+    page.press("z")
+    assert page.each("#picture", scrolls) != before
 
 
 def test_a_picture_without_scenes_shows_all_and_has_the_changes_to_its_graph(show):

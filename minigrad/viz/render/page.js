@@ -8,7 +8,6 @@ const [picture, panel, slider] = ["picture", "panel", "slider"].map(get);
 const svg = picture.querySelector("svg");
 const [width, height] = [svg.width.baseVal.value, svg.height.baseVal.value];
 const last = scenes.length - 1;
-const SMALLEST = 0.55; // of the picture's own size, below which its words cannot be read
 let now = 0;
 let isZoomed = null; // until the viewer chooses
 
@@ -84,20 +83,21 @@ function light({ boxes, isBackward }) {
       unreached: !isReached(isReturning ? head : tail),
       hidden: isReturning && !isReached(head),
     });
+    if (element.matches(".lit")) element.parentNode.append(element); // over those that share its way
   }
 }
 
 const row = (cells, tag = "td") => `<tr>${cells.map((x) => `<${tag}>${x}</${tag}>`).join("")}</tr>`;
 
 // A row for each weight: its gradient so far, and how this scene changed it.
-function shareRows() {
+function shareRows(at) {
   const rows = new Map();
   scenes.forEach((scene, index) => {
     for (const [symbol, added, total, fraction] of scene.shares) {
       if (!rows.has(symbol)) rows.set(symbol, { added: "", total: "0", before: 0, after: 0 });
       const share = rows.get(symbol);
-      if (index < now) Object.assign(share, { total, before: fraction, after: fraction });
-      if (index === now) Object.assign(share, { added, total, after: fraction });
+      if (index < at) Object.assign(share, { total, before: fraction, after: fraction });
+      if (index === at) Object.assign(share, { added, total, after: fraction });
     }
   });
   const part = (kind, size) => (size ? `<i class="${kind}" style="width: ${100 * size}%"></i>` : "");
@@ -109,29 +109,32 @@ function shareRows() {
   return rows.size ? row(["", "gradient", "added", "so far"], "th") + lines.join("") : "";
 }
 
+// Fills the panel in the largest type that fits, and gives its size. If none fits, it scrolls.
 function describe(scene) {
   get("pass").textContent = scene.isBackward ? "backward" : "forward";
   get("title").innerHTML = scene.title;
   get("equations").innerHTML = scene.equations.map((each) => `<div>${each}</div>`).join("");
   get("numbers").innerHTML = scene.numbers.map((each) => row(each)).join("");
-  get("shares").innerHTML = scene.isBackward ? shareRows() : "";
-  // The largest type that fits. If none does, the panel scrolls.
-  for (const size of [1.1, 1, 0.9, 0.8, 0.7]) {
-    panel.style.fontSize = `max(13px, ${size}rem)`;
-    if (panel.scrollHeight <= panel.clientHeight) break;
-  }
+  get("shares").innerHTML = scene.isBackward ? shareRows(scenes.indexOf(scene)) : "";
   panel.scrollTop = 0;
+  return [1, 0.9, 0.8, 0.75, 0.7, 0.65].find((size) => {
+    panel.style.fontSize = `max(13px, ${size}rem)`;
+    return panel.scrollHeight <= panel.clientHeight && panel.scrollWidth <= panel.clientWidth;
+  });
 }
 
+// Moves the picture no further than it must to show the lit boxes and what lies around them.
 function scrollToLit(behavior) {
   const boxes = all(".node.lit", svg).map((each) => each.getBoundingClientRect());
   if (!boxes.length) return;
   const view = picture.getBoundingClientRect();
-  const offset = (from, to) => {
-    const [low, high] = [Math.min(...boxes.map((x) => x[from])), Math.max(...boxes.map((x) => x[to]))];
-    const fits = high - low < view[to] - view[from];
-    return ((fits ? low + high : boxes[0][from] + boxes[0][to]) - view[from] - view[to]) / 2;
-  };
+  function offset(from, to) {
+    const room = view[to] - view[from];
+    let [low, high] = [Math.min(...boxes.map((x) => x[from])), Math.max(...boxes.map((x) => x[to]))];
+    if (high - low > room) [low, high] = [boxes[0][from], boxes[0][to]];
+    const margin = (room - (high - low)) / 3;
+    return Math.min(low - margin - view[from], Math.max(0, high + margin - view[to]));
+  }
   picture.scrollBy({ left: offset("left", "right"), top: offset("top", "bottom"), behavior });
 }
 
@@ -148,17 +151,38 @@ function show(index) {
 
 // Fitting the window
 
-function wholeScale(beside) {
+// The scale below which the picture's words cannot be read. A large screen is seen from afar.
+const smallest = () => Math.max(0.5, innerHeight / 1500);
+
+// Puts the panel beside or under the picture, and gives the scale at which all of that fits.
+function arrange([beside, percent]) {
   mark(document.body, { beside });
+  document.body.style.setProperty("--panel", `${percent}%`);
   return Math.min((picture.offsetWidth - 2) / width, (picture.offsetHeight - 2) / height);
 }
 
-// The panel goes where it leaves the picture larger. One that is still too small is scrolled.
+// One arrangement serves all scenes, so that the picture stays put. The wordiest ones decide it.
+function bestArrangement() {
+  const length = (scene) => JSON.stringify(scene).length;
+  const wordiest = [...scenes].sort((a, b) => length(b) - length(a)).slice(0, 3);
+  const choices = [22, 30, 38, 44, 50].map((percent) => [false, percent]);
+  if (innerWidth > Math.max(innerHeight, 600)) choices.push([true, 32], [true, 40], [true, 48]);
+  const merits = choices.map((choice) => {
+    const whole = Math.min(arrange(choice), innerHeight / 700); // larger is no better
+    const room = Math.min(picture.offsetWidth, picture.offsetHeight) / innerHeight;
+    const overflowing = 0.3 + choice[1] / 500; // worse than any type, though more room helps
+    const type = Math.min(...wordiest.map((scene) => describe(scene) ?? overflowing));
+    const isWhole = whole >= smallest() || isZoomed === false;
+    return type * (isWhole ? whole : smallest() * room);
+  });
+  return choices[merits.indexOf(Math.max(...merits))];
+}
+
+// A picture that would be too small as a whole is shown from close by, and scrolls.
 function fit() {
-  const hasRoom = scenes.length > 0 && innerWidth > Math.max(innerHeight, 600);
-  const whole = wholeScale(hasRoom && wholeScale(true) > wholeScale(false));
-  const close = Math.max(0.9, innerHeight / 800, 1.5 * whole);
-  const scale = (isZoomed ?? whole < SMALLEST) ? close : Math.min(whole, 2.5);
+  const whole = arrange(scenes.length ? bestArrangement() : [false, 0]);
+  const close = Math.max(0.8, innerHeight / 1000, 1.4 * whole);
+  const scale = (isZoomed ?? whole < smallest()) ? close : Math.min(whole, 2.5);
   svg.style.width = `${scale * width}px`;
   svg.style.height = `${scale * height}px`;
   get("zoom").textContent = scale === close ? "Whole" : "Zoom";
