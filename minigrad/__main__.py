@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import io
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import minigrad as mg
 import minigrad.nn.functional as F
@@ -20,6 +21,9 @@ GATES = {"rnn": 1, "lstm": 4, "gru": 3}
 EXAMPLES = """examples:
   minigrad draw rnn --steps 50                  watch the gradient vanish
   minigrad draw lstm --steps 2 --view ops       trace the LSTM's equations
+  minigrad draw lstm --view cell                see one step as a circuit
+  minigrad draw rnn -o rnn.html                 step through both passes in a browser
+  minigrad equations lstm                       write out its BPTT
   minigrad draw gru --layers 2 --bidirectional --loss all -o gru.svg
 
 To draw a model of your own, call mg.draw(loss).save("graph.png") in Python."""
@@ -41,41 +45,60 @@ def _whole_number(least: int, most: int) -> Callable[[str], int]:
     return parse
 
 
+def _add_number(
+    add: Callable[..., object], option: str, least: int, most: int, default: int, meaning: str
+) -> None:
+    described = f"{meaning} (default: {default})"
+    add(option, type=_whole_number(least, most), default=default, metavar="N", help=described)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="minigrad",
-        description="Pictures of backpropagation through time.",
+        description="Pictures and equations of backpropagation through time.",
         epilog=EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    draw = parser.add_subparsers(dest="command", title="commands").add_parser(
+    commands = parser.add_subparsers(dest="command", title="commands")
+    equations = commands.add_parser(
+        "equations",
+        help="write out a cell's forward pass and its BPTT",
+        description="Print a cell's equations: forward, back through time, and for its weights.",
+    )
+    equations.add_argument(
+        "--format",
+        choices=("text", "latex", "code"),
+        default="text",
+        help="plain text, LaTeX, or NumPy source (default: text)",
+    )
+    equations.set_defaults(layers=1, bidirectional=False, steps=1, batch_size=1)
+    draw = commands.add_parser(
         "draw",
         help="draw a recurrent network and its gradients",
         description="Run an untrained network on random data, and draw it with its gradients.",
         epilog=EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    add = draw.add_argument
-    add("cell", type=str.lower, choices=LAYERS, help="the kind of layer")
-    add("-o", "--output", metavar="FILE", help=".png, .svg, .pdf or .dot (default: CELL.png)")
+    for add in (equations.add_argument, draw.add_argument):
+        add("cell", type=str.lower, choices=LAYERS, help="the kind of layer")
+        add("--variant", choices=("pytorch", "textbook"), help="the GRU's form (default: pytorch)")
+        _add_number(add, "--input-size", 1, 100_000, 3, "features of the input")
+        _add_number(add, "--hidden-size", 1, 4096, 8, "units in each layer")
+    add(
+        "-o", "--output", metavar="FILE", help=".png, .svg, .pdf, .html or .dot (default: CELL.png)"
+    )
     add(
         "--view",
-        choices=("steps", "ops", "folded"),
+        choices=("steps", "ops", "folded", "cell"),
         default="steps",
-        help="unrolled through time, every operation, or each layer once (default: steps)",
+        help="unrolled through time, every operation, each layer once, or one step as a circuit "
+        "(default: steps)",
     )
-    for option, least, most, default, meaning in [
-        ("--steps", 1, 20_000, 4, "length of the sequence"),
-        ("--layers", 1, 100, 1, "stacked layers"),
-        ("--input-size", 1, 100_000, 3, "features of the input"),
-        ("--hidden-size", 1, 4096, 8, "units in each layer"),
-        ("--batch-size", 1, 100_000, 2, "sequences in the batch"),
-        ("--seed", 0, 2**64 - 1, 0, "for the weights and the data"),
-    ]:
-        described = f"{meaning} (default: {default})"
-        add(option, type=_whole_number(least, most), default=default, metavar="N", help=described)
+    _add_number(add, "--steps", 1, 20_000, 4, "length of the sequence")
+    _add_number(add, "--layers", 1, 100, 1, "stacked layers")
+    _add_number(add, "--batch-size", 1, 100_000, 2, "sequences in the batch")
+    _add_number(add, "--seed", 0, 2**64 - 1, 0, "for the weights and the data")
     add("--bidirectional", action="store_true", help="run each layer in both directions")
-    add("--variant", choices=("pytorch", "textbook"), help="the GRU's form (default: pytorch)")
     add(
         "--loss",
         choices=("last", "all"),
@@ -112,18 +135,43 @@ def _check_size(args: argparse.Namespace) -> None:
             )
 
 
-def _loss(args: argparse.Namespace) -> mg.Tensor:
-    mg.manual_seed(args.seed)
+def _layer(args: argparse.Namespace) -> nn.Recurrent[Any]:
+    _check_size(args)
+    if args.variant and args.cell != "gru":
+        raise ValueError(f"--variant is for gru, and {args.cell} has one form. Leave it out.")
     options = {"variant": args.variant} if args.variant else {}
-    layer = LAYERS[args.cell](
+    return LAYERS[args.cell](
         args.input_size, args.hidden_size, args.layers, bidirectional=args.bidirectional, **options
     )
+
+
+def _loss(args: argparse.Namespace) -> mg.Tensor:
+    mg.manual_seed(args.seed)
+    layer = _layer(args)
     features, state = layer(mg.randn(args.steps, args.batch_size, args.input_size))
     if args.loss == "last":
         h = state[0] if isinstance(state, tuple) else state
         features = mg.concatenate([h[-2], h[-1]], -1) if args.bidirectional else h[-1]
     predictions = nn.Linear(features.shape[-1], 1)(features)
     return F.mse_loss(predictions, mg.randn(predictions.shape))
+
+
+def _draw(args: argparse.Namespace) -> str:
+    path = f"{args.cell}.png" if args.output is None else args.output
+    format_of(path)
+    checked_target(path)
+    with warnings.catch_warnings(record=True) as caught:
+        mg.draw(_loss(args), args.view, args.show, not args.no_gradients).save(path)
+    for warning in caught:
+        print(f"minigrad: warning: {warning.message}", file=sys.stderr)
+    return f"Wrote {path}"
+
+
+def _equations(args: argparse.Namespace) -> str:
+    equations = mg.equations(_layer(args))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # δ and ⊙ are in few other encodings
+        sys.stdout.reconfigure(encoding="utf-8")
+    return str(equations) if args.format == "text" else getattr(equations, args.format).rstrip()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -133,21 +181,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.command is None:
         parser.print_help()
         return 0
-    path = f"{args.cell}.png" if args.output is None else args.output
     try:
-        format_of(path)
-        checked_target(path)
-        _check_size(args)
-        if args.variant and args.cell != "gru":
-            raise ValueError(f"--variant is for gru, and {args.cell} has one form. Leave it out.")
-        with warnings.catch_warnings(record=True) as caught:
-            mg.draw(_loss(args), args.view, args.show, not args.no_gradients).save(path)
+        print(_draw(args) if args.command == "draw" else _equations(args))
     except (ValueError, OSError, ImportError, RuntimeError, MemoryError) as error:
         print(f"minigrad: error: {_in_options(str(error))}", file=sys.stderr)
         return 1
-    for warning in caught:
-        print(f"minigrad: warning: {warning.message}", file=sys.stderr)
-    print(f"Wrote {path}")
     return 0
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+import itertools
+from collections.abc import Container, Iterator
 
 from ...autograd import ops
 from ...autograd.graph import Node
 from ...autograd.primitive import Effect
 from . import terms
-from .columns import Columns, is_number
+from .columns import Columns
+from .matrices import is_number
 from .terms import Name, Term, add, filled, multiply, negative, number
 
 REDUCTIONS = {ops.SUM: "sum", ops.MAX: "max", ops.MIN: "min"}
@@ -102,7 +104,7 @@ class Algebra:
         return _placed(full[0], shape, *node.params["keys"])
 
     def _elementwise(self, node: Node, operands: list[Term]) -> Term:
-        """A function's guards against infinity and against a sum of 0 are no part of its formula."""
+        """A function's guards against infinity and a sum of 0 are no part of its formula."""
         assert node.primitive
         if node in self.columns.inside and node.primitive in (ops.less, ops.equal):
             is_guard = operands[1] == number(float("inf") if node.primitive is ops.less else 0)
@@ -127,49 +129,46 @@ def _span(key: tuple[slice, ...], shape: terms.Shape) -> tuple[int, int, int]:
 def _slice(term: Term, shape: terms.Shape, key: tuple[slice, ...]) -> Term:
     span = axis, start, stop = _span(key, term.shape)
     if term.kind == "concat" and term.detail == axis:
-        at = 0
-        for part in term.parts:
+        for at, part in _starts(term):
             if (at, at + part.shape[axis]) == (start, stop):
                 return part
-            at += part.shape[axis]
     return term if shape == term.shape else Term("slice", shape, (term,), span)
 
 
 def _placed(term: Term, shape: terms.Shape, key: tuple[slice, ...]) -> Term:
     """The gradient of a slice, between zeros."""
-    axis, start, stop = _span(key, shape)
-    before, after = (
-        [(size, shape[1]) if axis == 0 else (shape[0], size)]
-        for size in (start, shape[axis] - stop)
-    )
-    zeros = [
-        [filled(number(0), each) for each in side if 0 not in each] for side in (before, after)
-    ]
-    return Term("concat", shape, (*zeros[0], term, *zeros[1]), axis)
+    axis, start, _ = _span(key, shape)
+    return _between_zeros([(start, term)], shape, axis)
+
+
+def _between_zeros(placed: list[tuple[int, Term]], shape: terms.Shape, axis: int) -> Term:
+    """A concatenation of parts that each start where they say, in order."""
+
+    def zeros(count: int) -> list[Term]:
+        size = (count, shape[1]) if axis == 0 else (shape[0], count)
+        return [filled(number(0), size)] if count else []
+
+    parts, end = [], 0
+    for start, part in placed:
+        parts += [*zeros(start - end), part]
+        end = start + part.shape[axis]
+    return Term("concat", shape, (*parts, *zeros(shape[axis] - end)), axis)
+
+
+def _starts(joined: Term) -> Iterator[tuple[int, Term]]:
+    """The parts of a concatenation, each with its first position."""
+    sizes = (part.shape[joined.detail] for part in joined.parts)
+    return zip(itertools.accumulate(sizes, initial=0), joined.parts)
 
 
 def _joined(total: Term) -> Term:
     """[a; 0] + [0; b] is [a; b]."""
-    if total.kind != "sum" or any(each.kind != "concat" for each in total.parts):
+    forms = {(each.kind, each.shape, each.detail) for each in total.parts}
+    if total.kind != "sum" or len(forms) > 1 or total.parts[0].kind != "concat":
         return total
-    axis, placed = total.parts[0].detail, []
-    for each in total.parts:
-        at = 0
-        for part in each.parts:
-            placed += (
-                []
-                if number(0) in (part, *part.parts[:1]) and part.kind in ("number", "repeat")
-                else [(at, part)]
-            )
-            at += part.shape[axis]
-        if (each.detail, each.shape) != (axis, total.shape):
-            return total
-    parts, at = [], 0
-    for start, part in [*sorted(placed, key=lambda pair: pair[0]), (total.shape[axis], None)]:
-        if start < at:
-            return total
-        gap = (start - at, total.shape[1]) if axis == 0 else (total.shape[0], start - at)
-        parts += [filled(number(0), gap)] if start > at else []
-        parts += [part] if part else []
-        at = start + (part.shape[axis] if part else 0)
-    return Term("concat", total.shape, tuple(parts), axis)
+    axis = total.parts[0].detail
+    placed = [pair for each in total.parts for pair in _starts(each)]
+    placed = [(start, x) for start, x in placed if x != filled(number(0), x.shape)]
+    placed.sort(key=lambda pair: pair[0])
+    overlap = any(a + x.shape[axis] > b for (a, x), (b, _) in itertools.pairwise(placed))
+    return total if overlap else _between_zeros(placed, total.shape, axis)

@@ -76,11 +76,9 @@ class Code:
     def _forward(self) -> list[str]:
         derivation, step = self.derivation, self.derivation.step
         columns, symbols = derivation.columns, derivation.symbols
-        x = step.inputs["x"].value.shape[1:]
+        x = self._identifier(symbols[columns.inputs["x"]].detail)
         lines = ["# Forward. Each value is kept for each step; the states start at step -1."]
-        lines.append(
-            f"{self._identifier(symbols[columns.inputs['x']].detail)} = xs{'[:, 0]' if x == (1,) else ''}"
-        )
+        lines.append(f"{x} = xs{_squeezed_steps(step.inputs['x'].value.shape[1:])}")
         for number, (name, node) in enumerate(columns.before.items()):
             start = f"state[{number}]{_squeezed(step.before[name].value.shape[1:])}"
             lines.append(f"{self._identifier(symbols[node].detail)} = {{-1: {start}}}")
@@ -103,7 +101,7 @@ class Code:
         ]
         outside = derivation.symbols[derivation.from_outside]
         output = next(iter(derivation.step.after.values())).value.shape[1:]
-        given = "output_grads" + (_squeezed(output).replace("[", "[:, "))
+        given = "output_grads" + _squeezed_steps(output)
         lines += [
             f"{self._identifier(outside.detail)} = {given}",
             "for t in reversed(range(len(xs))):",
@@ -274,3 +272,8 @@ def index_text(ranges: tuple[range, ...], shape: tuple[int, ...]) -> str:
 
 def _squeezed(shape: tuple[int, ...]) -> str:
     return index_text(tuple(map(range, shape)), shape)
+
+
+def _squeezed_steps(shape: tuple[int, ...]) -> str:
+    """The same for a sequence of such arrays."""
+    return _squeezed(shape).replace("[", "[:, ")

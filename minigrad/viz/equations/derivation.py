@@ -14,7 +14,8 @@ from ...autograd.setting import Setting
 from ...autograd.tensor import Tensor
 from ...compiler.symbol import symbol_for
 from .algebra import Algebra
-from .columns import Columns, is_number
+from .columns import columns_of
+from .matrices import is_number
 from .step import Step, Unwritable
 from .symbols import Symbols
 from .terms import Name, Term, add, filled, later, length
@@ -33,7 +34,7 @@ class Derivation:
     """With `backward=False` it has only `forward`, for any step, with every function left whole."""
 
     def __init__(self, step: Step, backward: bool = True) -> None:
-        self.step, self.columns = step, Columns.of(step)
+        self.step, self.columns = step, columns_of(step)
         columns = self.columns
         self.symbols = Symbols(columns)
         self.whole = {  # the functions that are not spelt out
@@ -139,7 +140,7 @@ class Derivation:
         columns, symbols, gradients = self.columns, self.symbols, self.gradients
         hidden = {x for x, result in columns.inside.items() if result in self.whole} - {*self.whole}
         values = [x for x in columns.order if x.inputs and x not in symbols and x not in hidden]
-        values = [node for node in values if not self._is_part_of_a_mean(node)]
+        values = list(filter(self._may_have_a_line, values))
         # Of a function and its argument, it is the function that gets the line.
         limits = {node: SHORT for node in values if not self._function_of(node)}
         limits |= {x: 0 for x in limits if symbols.readers[x][0].primitive is ops.INDEX}
@@ -165,10 +166,12 @@ class Derivation:
                 symbols.put(gradient, name._replace(time=0, is_gradient=True))
         return Algebra(columns, symbols, self.whole)
 
-    def _is_part_of_a_mean(self, node: Node) -> bool:
-        reader = self.symbols.readers[node][0]
+    def _may_have_a_line(self, node: Node) -> bool:
+        """A condition, a row and the sum within a mean read better where they are used."""
+        (rows, columns), reader = node.value.shape, self.symbols.readers[node][0]
         is_divided = reader.primitive is ops.divide and is_number(reader.inputs[1])
-        return node.primitive is ops.SUM and is_divided
+        is_in_mean = node.primitive is ops.SUM and is_divided
+        return not (node.value.dtype == bool or rows == 1 < columns or is_in_mean)
 
     def _function_of(self, node: Node) -> Node | None:
         """The function of one argument, such as tanh, that alone reads a value."""

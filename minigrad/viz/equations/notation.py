@@ -148,9 +148,10 @@ class Text:
         ), ATOM
 
     def _repeat(self, term: Term, part: Term) -> tuple[str, int]:
+        size = self.sign("×").join(str(each) for each in term.shape[: 1 + (term.shape[1] > 1)])
         if part.kind == "number" and not part.detail:
-            return "0", ATOM
-        return self._call("repeat", part)
+            return self.lowered("0", size), ATOM
+        return self.function("repeat") + self.brackets(f"{self.write(part)}, {size}"), ATOM
 
     def _truth(self, term: Term, part: Term) -> tuple[str, int]:
         return self.brackets(self.write(part), "⟦⟧"), ATOM
@@ -217,7 +218,7 @@ GREEK = [
 ]
 SIGNS = {
     "∞": r"\infty", "≠": r"\neq", "≤": r"\leq", "≥": r"\geq", "∧": r"\wedge", "∨": r"\vee",
-    "∂": r"\partial", "…": r"\ldots", "−": "-", "⟦": r"[\![", "⟧": r"]\!]", " ": r"\ ",
+    "×": r"\times", "…": r"\ldots", "−": "-", "⟦": r"[\![", "⟧": r"]\!]", " ": r"\ ",
     "\\": r"\backslash", "^": r"\hat{\ }", "~": r"\sim", "'": r"\prime", "<": "<", ">": ">",
     **{each: f"\\{each}" for each in "#$%&_{}"},
 }  # fmt: skip

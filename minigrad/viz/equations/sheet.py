@@ -15,7 +15,7 @@ from ...nn.recurrent import Recurrent
 from ..model.names import textbook
 from .code import Code, index_text
 from .derivation import Derivation
-from .notation import Latex, Text
+from .notation import SUM, Latex, Text
 from .step import step_of_cell
 from .terms import Term
 
@@ -82,10 +82,13 @@ class Equations:
 
     def _sections(self, notation: Text) -> Iterator[tuple[str, list[Row]]]:
         derivation, write = self._derivation, notation.write
-        yield "Forward, for t = 0, …, T − 1", [(write(a), write(b)) for a, b in derivation.forward]
+        yield (
+            "Forward, for t = 0, …, T − 1",
+            [(write(a), write(b, SUM)) for a, b in derivation.forward],
+        )
         yield (
             "Backward, for t = T − 1, …, 0",
-            [(write(a), write(b)) for a, b in derivation.through_time()],
+            [(write(a), write(b, SUM)) for a, b in derivation.through_time()],
         )
         weights = defaultdict(list)  # two biases that are added have one gradient
         for weight, share in derivation.shares:

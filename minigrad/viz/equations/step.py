@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
@@ -96,34 +95,38 @@ def step_of_loop(loop: Loop) -> Step:
     earlier = ([INITIAL, *steps])[steps.index(step)]
     readings = {name: loop.readings.get((name, earlier)) for name in loop.states}
     before = {name: reading.node for name, reading in readings.items() if reading}
-    read = [each[step].node for each in loop.inputs.values() if step in each]
+    read = [each[step] for each in loop.inputs.values() if step in each]
     usual = [f"x_{number}" for number in range(len(read))] if len(read) > 1 else ["x"]
-    inputs = {underlying(node).name or name: node for name, node in zip(usual, read)}
+    inputs = {underlying(x.node).name or name: x.node for name, x in zip(usual, read)}
     after = {name: series[step] for name, series in loop.states.items() if step in series}
+    given = {
+        x: each.node
+        for each in (*read, *readings.values())
+        if each
+        for x in (each.node, *each.copies)
+    }
 
-    given, cell = {*before.values(), *read}, [x for x in loop.steps[step] if x.primitive]
-    operands = {node: operands_of(node) for node in cell if node.inputs and node not in given}
-    for node in cell:  # `detach` lets go of its operand, but gives the very same array
-        if node.primitive is ops.detach:
-            sources = (x for x in (*given, *operands) if x.value is node.value)
-            operands |= {node: (source,) for source in itertools.islice(sources, 1)}
-    operands = {node: operands[node] for node in cell if node in operands}
-
+    operands: dict[Node, tuple[Node, ...]] = {}
     weights: dict[Node, list[str]] = {}
-    for node, its in list(operands.items()):
-        for each in its:
+    for node in (each for each in loop.steps[step] if each not in given):
+        sources = operands_of(node)
+        if node.primitive is ops.detach:  # it lets go of its operand, but gives the very same array
+            sources = tuple(x for x in (*given, *operands) if x.value is node.value)[:1]
+        for source in sources:
             moves: list[Node] = []  # a weight may be transposed or sliced before the loop
-            while (
-                each not in operands
-                and each not in given
-                and is_move(each)
-                and len(each.inputs) == 1
-            ):
-                moves, each = [each, *moves], each.inputs[0]
-            if isinstance(each, Version) and each not in given:
-                outer = node.scope.run.outer.modules if node.scope.run else ()
-                path = [call.attribute for call in node.scope.modules[len(outer) :]]
-                weights.setdefault(each, [".".join([*filter(None, path), each.name or "W"])])
-                operands = {move: move.inputs for move in moves} | operands
+            while source not in loop.step_of and len(source.inputs) == 1 and is_move(source):
+                moves, source = [source, *moves], source.inputs[0]
+            if isinstance(source, Version) and given.keys().isdisjoint([source, *moves]):
+                weights.setdefault(source, [_path(source, node)])
+                operands |= {move: move.inputs for move in moves}
+        if sources:
+            operands[node] = tuple(given.get(each, each) for each in sources)
     delay = 1 if loop.reverse else -1
     return Step(loop.name, operands, inputs, before, after, weights, loop.batch_axis, delay)
+
+
+def _path(weight: Node, reader: Node) -> str:
+    """A weight's name, after those of the modules within the cell that hold it."""
+    run, modules = reader.scope.run, reader.scope.modules
+    inside = modules[len(run.outer.modules) + run.is_call :] if run else ()
+    return ".".join([*filter(None, (call.attribute for call in inside)), weight.name or "W"])

@@ -13,6 +13,11 @@ from ...autograd.primitive import Primitive
 
 Shape = tuple[int, int]
 SCALAR = (1, 1)
+OPPOSITES = [
+    (ops.equal, ops.not_equal),
+    (ops.less, ops.greater_equal),
+    (ops.greater, ops.less_equal),
+]
 
 
 class Name(NamedTuple):
@@ -269,8 +274,15 @@ def truth(condition: Term) -> Term:
     if condition.kind == "number":
         return number(float(condition.detail))
     if condition.kind == "apply" and condition.detail is ops.invert:
-        return add(number(1), negative(truth(condition.parts[0])))
+        return untruth(condition.parts[0])
     return Term("truth", condition.shape, (condition,))
+
+
+def untruth(condition: Term) -> Term:
+    for a, b in OPPOSITES if condition.kind == "apply" else ():
+        if condition.detail in (a, b):
+            return truth(condition._replace(detail=b if condition.detail is a else a))
+    return add(number(1), negative(truth(condition)))
 
 
 def where(condition: Term, a: Term, b: Term) -> Term:
@@ -279,10 +291,10 @@ def where(condition: Term, a: Term, b: Term) -> Term:
     if b == number(0):
         return multiply(a, truth(condition))
     if a == number(0):
-        return multiply(b, add(number(1), negative(truth(condition))))
-    if condition.kind == "apply" and condition.parts == (b, a):  # as `clip` has it
-        if extreme := {ops.less: ops.maximum, ops.greater: ops.minimum}.get(condition.detail):
-            return apply(extreme, b, a)
+        return multiply(b, untruth(condition))
+    is_bound = condition.kind == "apply" and condition.parts == (b, a)  # as `clip` has it
+    if is_bound and condition.detail in (ops.less, ops.greater):
+        return apply(ops.maximum if condition.detail is ops.less else ops.minimum, b, a)
     (first, mine), (second, theirs) = factors_of(a), factors_of(b)
     common = {x: n for x, n in mine.items() if theirs.get(x) == n}
     a, b = (

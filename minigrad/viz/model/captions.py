@@ -171,7 +171,9 @@ class Captions:
         total = self.recording.state_gradient(loop, name, step)
         future = self.recording.future_gradient(loop, name, step)
         with np.errstate(all="ignore"):
-            return [("from this step", total - future), ("from the next", future)]
+            is_rounding = np.abs(total - future) <= 8 * np.finfo(total.dtype).eps * np.abs(future)
+            here = np.where(is_rounding, 0, total - future)
+        return [("from this step", here), ("from the next", future)]
 
     def descending(self, source: End) -> np.ndarray | None:
         """What comes down to a small state, if one arrow alone takes it out of its row."""

@@ -55,6 +55,8 @@ def constant_text(value: np.ndarray) -> str:
 def numbers_text(array: np.ndarray) -> str:
     """All the numbers of a small array. A semicolon parts a matrix's rows."""
     rows = np.atleast_2d(array.squeeze())
+    if array.dtype.kind == "f" and np.abs(rows).max() >= 0.01:  # beside it, tiny ones are rounded
+        rows = np.where(np.abs(rows) < 0.01, np.clip(rows, -1, 1).astype(np.float64).round(3), rows)
     show = number_text if array.dtype.kind == "f" else lambda each: str(int(each))
     listed = "; ".join(", ".join(map(show, row)) for row in rows.tolist())
     return listed if array.size == 1 else f"[{listed}]"

@@ -1,0 +1,246 @@
+"""The equations' code and their text each give the gradients that the engine does."""
+
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import minigrad as mg
+from minigrad import nn
+from tests.reference import gru, lstm
+from tests.viz.equations.cells import CELLS, a_problem, bptt_of, cell, engines_gradients
+from tests.viz.equations.random_steps import random_cell
+from tests.viz.equations.reading_text import gradients_as_printed
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    mg.manual_seed(0)
+
+
+def close(got, expected):
+    assert_allclose(got, expected, rtol=1e-8, atol=1e-10)
+
+
+def assert_code_is_right(cell):
+    problem = a_problem(cell)
+    grads = bptt_of(cell)(cell.state_dict(), *problem)
+    assert grads.keys() == cell.state_dict().keys()
+    for name, expected in engines_gradients(cell, *problem).items():
+        close(grads[name], expected)
+
+
+def assert_text_says_the_same(cell):
+    """The code tells which numbers each weight's symbol stands for; the rest is from the text."""
+    equations, (xs, state, output_grads) = mg.equations(cell), a_problem(cell)
+    names = {}
+    exec(equations.code.replace("return grads", "return locals()"), names)
+    values = names["bptt"](cell.state_dict(), xs, state, output_grads)
+    given = re.findall(r"(\w+) = (?:parameters\[|np\.array)", equations.code)
+    weights, start = {name: values[name] for name in given}, dict(zip(cell.state_names, state))
+    shapes = {name.rstrip("_"): np.shape(each) for name, each in values.items() if name[0] == "d"}
+    printed = gradients_as_printed(str(equations), weights, xs, start, output_grads, shapes)
+    assert printed.keys() == {name for name in weights if f"d{name}" in values}
+    for name, grad in printed.items():
+        close(np.squeeze(grad), values[f"d{name}"])
+
+
+@pytest.mark.parametrize("check", [assert_code_is_right, assert_text_says_the_same])
+@pytest.mark.parametrize("name", CELLS)
+def test_cells_of_many_kinds(name, check):
+    check(CELLS[name]())
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_random_cells(seed):
+    assert_code_is_right(random_cell(seed))
+    assert_text_says_the_same(random_cell(seed))
+
+
+@pytest.mark.parametrize("name", ["concatenated", "normed", "attending", "delta rule"])
+def test_the_code_agrees_with_finite_differences(name):
+    cell = CELLS[name]()
+    xs, state, output_grads = a_problem(cell, steps=3)
+
+    def loss():
+        now, total = tuple(each[None] for each in state), 0
+        for x, grad in zip(xs, output_grads):
+            now = cell(x[None], now if len(state) > 1 else now[0])
+            now = now if len(state) > 1 else (now,)
+            total += (now[0].numpy() * grad).sum()
+        return total
+
+    grads = bptt_of(cell)(cell.state_dict(), xs, state, output_grads)
+    for key, parameter in cell.named_parameters():
+        start, direction = parameter.numpy(), mg.randn(*parameter.shape).numpy()
+        parameter.data = start + 1e-6 * direction.astype(float)
+        up = loss()
+        parameter.data = start - 1e-6 * direction.astype(float)
+        assert (grads[key] * direction).sum() == pytest.approx((up - loss()) / 2e-6, rel=1e-5)
+        parameter.data = start
+
+
+@pytest.mark.parametrize(
+    ("name", "by_hand"),
+    [("lstm", lstm.bptt), ("gru", gru.pytorch_bptt), ("textbook", gru.textbook_bptt)],
+)
+def test_the_code_agrees_with_the_derivations_by_hand(name, by_hand):
+    cell = CELLS[name]()
+    xs, state, output_grads = a_problem(cell)
+    nothing = tuple(0 * each for each in state)
+    expected = by_hand(cell.state_dict(), xs, state, output_grads, nothing)[2]
+    for key, grad in bptt_of(cell)(cell.state_dict(), xs, state, output_grads).items():
+        close(grad, expected[key])
+
+
+def test_an_lstm_reads_like_the_textbook_and_fits_on_a_page():
+    text = str(mg.equations(nn.LSTM(3, 8)))
+    lines = [" ".join(line.split()) for line in text.splitlines()]
+    assert {
+        "f_t = σ(W_if x_t + b_if + W_hf h_{t−1} + b_hf)",
+        "c_t = f_t ⊙ c_{t−1} + i_t ⊙ g_t",
+        "δh_t = e_t + W_hiᵀ δa_{i,t+1} + W_hfᵀ δa_{f,t+1} + W_hgᵀ δa_{g,t+1} + W_hoᵀ δa_{o,t+1}",
+        "δc_t = δh_t ⊙ o_t ⊙ (1 − tanh(c_t)²) + δc_{t+1} ⊙ f_{t+1}",
+        "δf_t = δc_t ⊙ c_{t−1}",
+        "δa_{f,t} = δf_t ⊙ f_t ⊙ (1 − f_t)",
+        "δa_{g,t} = δg_t ⊙ (1 − g_t²)",
+        "∂L/∂W_hf = Σ_t δa_{f,t} h_{t−1}ᵀ",
+        "∂L/∂b_if = ∂L/∂b_hf = Σ_t δa_{f,t}",
+        "weight_hh = [W_hi; W_hf; W_hg; W_ho]",
+    } <= set(lines)
+    assert len(lines) <= 50 and max(map(len, text.splitlines())) <= 100
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("rnn", "δu_t = δh_t ⊙ (1 − h_t²)"),
+        ("textbook", "∂L/∂W_hn = Σ_t δa_{n,t} (r_t ⊙ h_{t−1})ᵀ"),
+        ("gru", "δn_t = δh_t ⊙ (1 − z_t)"),
+        ("concatenated", "f_t = σ(W_xf x_t + W_hf h_{t−1} + b_f)"),
+        ("attending", "δa_{p,t} = p_t ⊙ (δp_t − δp_tᵀ p_t)"),
+        ("normed", "δv_{1,t} = δv_{2,t} − mean(δv_{2,t})"),
+        ("delta rule", "δq_t = S_tᵀ δy_t"),
+    ],
+)
+def test_other_cells_have_their_textbook_lines(name, line):
+    assert line in [" ".join(each.split()) for each in str(mg.equations(CELLS[name]())).split("\n")]
+
+
+def test_each_delta_is_the_gradient_that_history_gives():
+    layer, (xs, _, output_grads) = nn.GRU(3, 4).double(), a_problem(CELLS["gru"](), steps=1)
+    (run,) = mg.history((layer(xs)[0] * output_grads).sum())
+    names = {}
+    exec(mg.equations(layer).code.replace("return grads", "return locals()"), names)
+    values = names["bptt"](layer.cells[0].state_dict(), xs, (np.zeros(4),), output_grads)
+    for name in "hrzn":
+        close(values[f"d{name}"], run.grads[name][0, 0])
+    close(values["dx"], run.input_grads[0, 0])
+
+
+def test_tied_frozen_overlapping_and_unused_weights():
+    def step(self, x, h):
+        return mg.tanh(x @ self.W[:3] + h @ self.W + h @ self.same.T + self.frozen)
+
+    own = cell(step, W=(4, 4), frozen=(4,), unused=(2,))
+    own.same = own.W
+    problem = a_problem(own)
+    expected = engines_gradients(own, *problem)
+    own.frozen.requires_grad = False
+    grads = bptt_of(own)(own.state_dict(), *problem)
+    for name in ("W", "same", "frozen", "unused"):
+        close(grads[name], expected.get(name, expected["W"]))
+
+
+def test_it_changes_nothing_and_leaves_dropout_out():
+    lstm, before = nn.LSTMCell(2, 3, recurrent_dropout=0.5), repr(mg.get_rng_state())
+    with mg.no_grad():
+        text = str(mg.equations(lstm))
+    assert text == str(mg.equations(nn.LSTMCell(2, 3))) + "\nDropout is left out, as after eval()."
+    assert lstm.training and lstm.drop.training and lstm.weight_hh.grad is None
+    mg.set_rng_state(eval(before))
+    mg.equations(lstm)
+    assert repr(mg.get_rng_state()) == before
+
+
+NAMES = [
+    "np",
+    "for",
+    "t",
+    "x",
+    "h",
+    "e",
+    "a",
+    "dh",
+    "2",
+    "_",
+    "a b",
+    '"""\n1/0',
+    "$\\{%",
+    "θ",
+    "ﬁ",
+    "fi",
+]
+
+
+def oddly_named():
+    def step(self, x, h):
+        for name in NAMES:
+            h = mg.sigmoid(h + x @ self.U).named(name)
+        return mg.softmax(h @ getattr(self, "a'\"]; b"), -1)
+
+    return cell(step, U=(3, 4), **{"a'\"]; b": (4, 4)})
+
+
+def test_any_names_stay_text_and_stay_apart():
+    assert_code_is_right(oddly_named())
+    forward = str(mg.equations(oddly_named())).split("\n\n")[1].splitlines()[1:]
+    assert len({line.split(" = ")[0].strip() for line in forward}) == len(forward) > len(NAMES)
+
+
+def test_latex():
+    equations = mg.equations(nn.RNNCell(3, 4))
+    assert r"\delta h_{t} &= e_{t} + W_{hh}^{\top}\, \delta u_{t+1} \\" in equations.latex
+    assert equations.latex.splitlines()[1:-1] == equations._repr_latex_().splitlines()[1:-1]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_latex_compiles(tmp_path):
+    cells = [make() for make in CELLS.values()]
+    cells.append(cell(lambda self, x, h: mg.tanh(h).named("$\\{%_^~#& θ") * 2))
+    body = "\n".join(mg.equations(each).latex for each in cells)
+    source = (
+        rf"\documentclass{{article}}\usepackage{{amsmath}}\begin{{document}}{body}\end{{document}}"
+    )
+    (tmp_path / "a.tex").write_text(source, encoding="utf-8")
+    command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "a.tex"]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+
+
+twice = mg.primitive("twice", lambda x: 2 * x, lambda g, y, x: 2 * g)
+
+
+@pytest.mark.parametrize(
+    ("step", "words"),
+    [
+        (lambda self, x, h: mg.cumsum(h, -1), r"uses cumsum on \(4,\)"),
+        (lambda self, x, h: twice(h), "uses twice"),
+        (lambda self, x, h: h.reshape(-1, 2, 2).swapaxes(1, 2).reshape(-1, 4), "uses reshape"),
+        (lambda self, x, h: h if h.sum() > 0 else -h, "cannot read a value"),
+        (lambda self, x, h: h + mg.randn(4), "random numbers"),
+    ],
+)
+def test_what_cannot_be_written_is_refused(step, words):
+    with pytest.raises(ValueError, match=words):
+        mg.equations(cell(step))
+
+
+@pytest.mark.parametrize(
+    ("given", "words"), [(nn.GRUCell, "the class GRUCell"), (mg.ones(1), "Tensor")]
+)
+def test_it_takes_a_cell(given, words):
+    with pytest.raises(TypeError, match=words):
+        mg.equations(given)
