@@ -47,10 +47,6 @@ def lstm_ops() -> mg.Picture:
     return mg.draw(last_step_loss(nn.LSTM(3, 4), 2), view="ops")
 
 
-def gru() -> mg.Picture:
-    return mg.draw(last_step_loss(nn.GRU(3, 4, variant="textbook"), 2), view="ops")
-
-
 def bidirectional() -> mg.Picture:
     return mg.draw(every_step_loss(nn.GRU(3, 8, 2, bidirectional=True), 5))
 
@@ -97,7 +93,7 @@ def hand_written() -> mg.Picture:
             h = mg.tanh(U @ np.eye(4)[:, [ids[t]]] + W @ h).named("h")
             p = mg.softmax(V @ h, 0).named("p")
             loss = loss - mg.log(p[ids[t + 1], 0])
-    return mg.draw(loss)
+    return mg.draw(loss, labels="hell")
 
 
 def fed_back() -> mg.Picture:
@@ -141,6 +137,27 @@ def encoder_decoder() -> mg.Picture:
     return mg.draw(F.cross_entropy(logits, expected))
 
 
+def numbers() -> mg.Picture:
+    U, W, V = (
+        mg.tensor(value, requires_grad=True, name=name)
+        for name, value in [("U", 0.5), ("W", 0.8), ("V", 1.5)]
+    )
+    h, loss = mg.zeros(), mg.zeros()
+    for t, (x, target) in enumerate([(1, 0.5), (2, 1), (-1, 0)]):
+        with mg.timestep(t):
+            h = mg.tanh((U * x + W * h).named("u"))
+            loss = loss + 0.5 * ((V * h).named("y") - target) ** 2
+    return mg.draw(loss, title="One unit over three steps: every number of BPTT")
+
+
+def lstm_cell() -> mg.Picture:
+    return mg.draw(nn.LSTMCell(3, 8))
+
+
+def gru_cell() -> mg.Picture:
+    return mg.draw(nn.GRUCell(3, 8, variant="textbook"))
+
+
 def neuron() -> mg.Picture:
     x, w, b = (
         mg.tensor(value, requires_grad=True, name=name)
@@ -176,9 +193,9 @@ def gate_plot() -> Figure:
 PICTURES = {
     make.__name__: make
     for make in (
-        vanishing, exploding, lstm, lstm_ops, gru, bidirectional, folded, truncated, custom_cell,
+        vanishing, exploding, lstm, lstm_ops, bidirectional, folded, truncated, custom_cell,
         hand_written, fed_back, encoder_decoder, attention, neuron, sine_graph, gradient_plot,
-        gate_plot,
+        gate_plot, numbers, lstm_cell, gru_cell,
     )
 }  # fmt: skip
 

@@ -136,7 +136,6 @@ def _check_size(args: argparse.Namespace) -> None:
 
 
 def _layer(args: argparse.Namespace) -> nn.Recurrent[Any]:
-    _check_size(args)
     if args.variant and args.cell != "gru":
         raise ValueError(f"--variant is for gru, and {args.cell} has one form. Leave it out.")
     options = {"variant": args.variant} if args.variant else {}
@@ -182,6 +181,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.print_help()
         return 0
     try:
+        _check_size(args)
         print(_draw(args) if args.command == "draw" else _equations(args))
     except (ValueError, OSError, ImportError, RuntimeError, MemoryError) as error:
         print(f"minigrad: error: {_in_options(str(error))}", file=sys.stderr)

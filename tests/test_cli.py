@@ -86,3 +86,20 @@ def test_what_cannot_work_is_refused_before_computing(
 def test_no_arguments_give_help_with_examples(capsys):
     assert main([]) == 0
     assert "minigrad draw rnn" in capsys.readouterr().out
+
+
+def test_equations_in_each_format(capsys):
+    def printed(*words):
+        assert main(["equations", *words]) == 0
+        return capsys.readouterr().out
+
+    assert "c_t = f_t ⊙ c_{t−1} + i_t ⊙ g_t" in printed("lstm")
+    assert r"W_{hn}\, (r_{t} \odot h_{t-1})" in printed(
+        "gru", "--variant", "textbook", "--format", "latex"
+    )
+    assert "np.zeros((5, 3))" in printed("rnn", "--hidden-size", "5", "--format", "code")
+
+
+def test_the_circuit_and_the_page(tmp_path):
+    assert main(["draw", "lstm", "--view", "cell", "-o", str(tmp_path / "a.html")]) == 0
+    assert "One step of LSTM" in (tmp_path / "a.html").read_text(encoding="utf-8")

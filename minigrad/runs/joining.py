@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from ..autograd import ops
 from ..autograd.graph import Node
+from ..autograd.nested import leaves
 from ..autograd.provenance import Run
 from .elements import is_padding, same_elements, underlying
 from .loops import INITIAL, Loop, Reading
@@ -80,7 +81,7 @@ def _read(piece: Piece, by_serial: dict[int, Node]) -> Loop:
                 states[name][step] = state
             elif (name, step) in loop.carries:  # it is only handed on, and needs its own node
                 states[name][step] = loop.carries[name, step]
-        for number, x in enumerate(noted[count:]):
+        for number, x in zip(leaves(run.input_layout), noted[count:]):
             if x:
                 loop.inputs.setdefault(number, {})[step] = Reading(x)
         if run.lengths is not None:

@@ -59,11 +59,11 @@ class Text:
     def total(self, share: Term) -> str:
         return f"{self.lowered('Σ', 't')} {self.write(share, PRODUCT)}"
 
+    def time(self, offset: int) -> str:
+        return f"t{'+' if offset > 0 else self.minus}{abs(offset)}" if offset else "t"
+
     def name(self, name: Name) -> str:
-        time = "" if name.time is None else "t"
-        time += (
-            f"{'+' if name.time > 0 else self.minus}{abs(name.time)}" if time and name.time else ""
-        )
+        time = "" if name.time is None else self.time(name.time)
         subscript = ",".join(filter(None, [name.tag and self.word(name.tag), time]))
         base = (self.sign("δ") if name.is_gradient else "") + self.word(name.base)
         return self.lowered(base, subscript) if subscript else base
@@ -178,6 +178,17 @@ class Label(Text):
 
     def lowered(self, base: str, subscript: str) -> str:
         return f"{base}<SUB>{subscript}</SUB>"
+
+
+class AtStep(Label):
+    """With a step's number in place of t."""
+
+    def __init__(self, steps: Container[int], step: int) -> None:
+        super().__init__()
+        self.steps, self.step = steps, step
+
+    def time(self, offset: int) -> str:
+        return str(self.step + offset) if self.step + offset in self.steps else "init"
 
 
 GREEK = [

@@ -94,7 +94,8 @@ def step_of_loop(loop: Loop) -> Step:
     step = max(reversed(steps), key=lambda t: sum(t in each for each in loop.states.values()))
     earlier = ([INITIAL, *steps])[steps.index(step)]
     readings = {name: loop.readings.get((name, earlier)) for name in loop.states}
-    before = {name: reading.node for name, reading in readings.items() if reading}
+    before = {name: series[earlier] for name, series in loop.states.items() if earlier in series}
+    before |= {name: reading.node for name, reading in readings.items() if reading}
     read = [each[step] for each in loop.inputs.values() if step in each]
     usual = [f"x_{number}" for number in range(len(read))] if len(read) > 1 else ["x"]
     inputs = {underlying(x.node).name or name: x.node for name, x in zip(usual, read)}
@@ -111,7 +112,9 @@ def step_of_loop(loop: Loop) -> Step:
     for node in (each for each in loop.steps[step] if each not in given):
         sources = operands_of(node)
         if node.primitive is ops.detach:  # it lets go of its operand, but gives the very same array
-            sources = tuple(x for x in (*given, *operands) if x.value is node.value)[:1]
+            sources = tuple(
+                x for x in (*given, *before.values(), *operands) if x.value is node.value
+            )[:1]
         for source in sources:
             moves: list[Node] = []  # a weight may be transposed or sliced before the loop
             while source not in loop.step_of and len(source.inputs) == 1 and is_move(source):

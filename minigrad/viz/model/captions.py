@@ -54,7 +54,9 @@ class Captions:
         for each in found:
             sources = (a.box for a, b in self.outline.links if b.box is each)
             found += [x for x in sources if x.moments == box.moments and x not in found]
-        inputs = (x for x in found if x.stages and not x.stages[0].result.inputs and not is_cut(x))
+        fed = {target.box for _, target in self.outline.links}
+        ends = (x for x in found if x.stages and (x not in fed or not x.stages[0].result.inputs))
+        inputs = (each for each in ends if not is_cut(each))
         return next(inputs, box)
 
     def labels(self, box: Box) -> list[Label]:

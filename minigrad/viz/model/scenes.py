@@ -18,7 +18,7 @@ from .circuit import Circuit, Part
 from .labels import Label, Markup, amount, symbol, text
 from .operations import Operation, Operations
 from .outline import Box, Outline
-from .shares import AnyBox, Shares, shares_in, shares_of
+from .shares import HEADING, AnyBox, Shares, shares_in, shares_of
 from .story import Scene, Share
 
 
@@ -35,7 +35,9 @@ def outline_scenes(
         title = ", ".join(label.title for label in labels)
         if box.is_gap and box.moments and labels[0].kind == "gap":
             first, last = (outline.columns[box.column][end][1] for end in (0, -1))
-            title = f"{text(cell.loop.name) + ', ' if cell else ''}steps {first} to {last}"
+            like = [captions.labels(x)[0].title for x in box.row.boxes.values() if not x.is_gap]
+            what = text(cell.loop.name) if cell else "".join(like[:1]).partition("<SUB>")[0]
+            title = f"{what}, steps {first} to {last}".removeprefix(", ")
         forward[box], backward[box] = _pair(title, names[box], labels)
         if cell and not box.is_start:
             forward[box].equations, backward[box].equations = lines_of(cell.loop)
@@ -53,7 +55,9 @@ def outline_scenes(
         return list(forward.values())
     for weight, by_box in (shares := shares_in(outline, captions.symbols)).items():
         for box in by_box:
-            backward[box].boxes += filter(None, [table.get((weight, box.column))])
+            backward[box].boxes += filter(
+                None, [table.get((weight, x)) for x in (box.column, HEADING)]
+            )
     return [*forward.values(), *_backward(backward, shares)]
 
 

@@ -4,15 +4,24 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from typing import TypeVar
 
 import numpy as np
 
 from ...autograd.backward import Gradients, pull_back, sweep
 from ...autograd.graph import Node
+from ...runs.loops import Loop
 from ...runs.recording import Recording
+from ..equations.derivation import Derivation
+from ..equations.notation import AtStep, Label
+from ..equations.step import Unwritable, step_of_loop
+from ..equations.terms import Term
+from .captions import Captions
 from .labels import Markup
 from .outline import Box, Outline
+
+HEADING = -2  # in the table of shares, the column of the weights' names
 
 AnyBox = TypeVar("AnyBox", bound=Hashable)
 Shares = dict[Markup, dict[AnyBox, np.ndarray]]  # by the weight's symbol, then by the box
@@ -58,3 +67,37 @@ def shares_in(outline: Outline, symbols: dict[Node, Markup]) -> Shares[Box]:
         yield last, left
 
     return shares_of(timeline.recording, outline.stages.weights, symbols, parts)
+
+
+class ShareFormulas:
+    """How a step's share of a single number's gradient comes about, such as δu₁ h₀."""
+
+    def __init__(self, captions: Captions) -> None:
+        self._shares: dict[tuple[Loop, Markup], Term] = {}
+        self._lines: dict[tuple[Loop, Term], Term] = {}
+        self._used: dict[tuple[Loop, Term], None] = {}
+        for loop in (each for each in captions.timeline.loops if len(each.states) == 1):
+            with suppress(Unwritable):
+                self._read(loop, Derivation(step_of_loop(loop)), captions)
+
+    def _read(self, loop: Loop, derivation: Derivation, captions: Captions) -> None:
+        shares, symbols = dict(derivation.shares), derivation.symbols
+        for node, (weight, _) in derivation.columns.pieces.items():
+            term = shares.get(symbols[node]) if node in symbols else None
+            if term and weight.value.size == 1 and len(term.symbols()) <= 2:
+                self._shares[loop, captions.symbols.get(weight, "")] = term
+        self._lines |= {(loop, symbol): term for symbol, term in derivation.backward[1:]}
+
+    def of(self, weight: Markup, box: Box) -> Markup:
+        cell = box.row.cell
+        if not cell or len(box.steps) != 1 or (cell.loop, weight) not in self._shares:
+            return ""
+        term = self._shares[cell.loop, weight]
+        self._used |= {(cell.loop, symbol): None for symbol in term.symbols()}
+        return AtStep(cell.loop.steps, box.steps[0]).write(term)
+
+    def notes(self) -> list[Markup]:
+        """The lines for the gradients that those formulas use and no box shows."""
+        write = Label().write
+        lines = [f"{write(x[1])} = {write(self._lines[x])}" for x in self._used if x in self._lines]
+        return [", ".join([*dict.fromkeys(lines), "where δ is a box's ∇"])] if lines else []

@@ -142,7 +142,8 @@ def page(view: str, titles: Sequence[str], legend: list[Markup], notes: list[Mar
     label = table([_plate(table(heading, 2), 6), "&#160;"] if heading else ["&#160;"], 0)
     graph = Digraph(view)
     graph.attr(label=f"<{label}>", labelloc="t", fontname=FONT, pad="0.25")
-    graph.attr("node", shape="box", style="rounded,filled", color=INK, fontname=FONT)
+    graph.attr("node", label=r"\N", shape="box", style="rounded,filled", color=INK, fontname=FONT)
+    graph.attr("node", fillcolor=PLAIN)
     graph.attr("edge", color=ARROW, penwidth="1.2", fontname=FONT, arrowsize=ARROW_SIZE)
     return graph
 

@@ -32,12 +32,15 @@ LOOKS = {
 def cell_view(steps: list[Step], title: str | None) -> Picture:
     """One circuit for each step that is unlike the others."""
     circuits: dict[object, tuple[Step, Circuit]] = {}
+    alike: dict[Step, dict[str, None]] = {}
     for step in steps:
         circuit = Circuit(Derivation(step, backward=False))
         texts = tuple(part.text for part in circuit.parts if part.kind in ("gate", "operation"))
-        circuits.setdefault(texts, (step, circuit))
+        first, _ = circuits.setdefault(texts, (step, circuit))
+        alike.setdefault(first, {})[step.title] = None
     shown = list(circuits.values())[:MOST_CIRCUITS]
-    titles = [f"One step of {', then of '.join(step.title for step, _ in shown)}"]
+    what = (" or ".join([*alike[step]][:3]) for step, _ in shown)
+    titles = [f"One step of {'; below it, of '.join(what)}"]
     parts = [part for _, circuit in shown for part in circuit.parts]
     notes = [f"{HOLE} is what an arrow brings"] if any(HOLE in x.text for x in parts) else []
     if len(circuits) > len(shown):
@@ -93,7 +96,7 @@ def _paint_line(graph: Digraph, tops: dict[int, str]) -> dict[int, str]:
         rank: f"{tops[0]}_at{rank}" for rank in range(max(tops, default=0)) if rank not in tops
     }
     for name in points.values():
-        graph.node(name, shape="point", width="0.03", fillcolor=style.INK, group=tops[0])
+        graph.node(name, "", shape="point", width="0.03", fillcolor=style.INK, group=tops[0])
     tops = dict(sorted((tops | points).items()))
     for start, end in itertools.pairwise(tops.values()):
         head = "none" if end in points.values() else "normal"

@@ -213,7 +213,7 @@ class _Painter:
         notes = []
         if self.returning:
             notes.append("solid: the forward pass · dashed: the gradient that comes back that way")
-        notes += self.captions.small_weights()
+        notes += self.captions.small_weights() + self.table.notes
         if self.captions.shared and not self.table.rows:
             notes.append(
                 "shared by every step: " + ", ".join(self._listed(self.captions.shared, 8))

@@ -9,7 +9,8 @@ import numpy as np
 
 from ..model.captions import Captions
 from ..model.labels import Markup, is_small, numbers_text, width
-from ..model.shares import shares_in
+from ..model.outline import Box
+from ..model.shares import HEADING, ShareFormulas, shares_in
 from ..render import style
 from .grid import Grid, dimensions, position
 
@@ -25,23 +26,27 @@ class ShareTable:
         self.headings: dict[Markup, Markup] = {}
         self.names: dict[tuple[Markup, int], str] = {}
         self.widths: dict[int, float] = defaultdict(float)
+        self.notes: list[Markup] = []
         outline = captions.outline
         if outline.stages.are_small and captions.recording.has_gradients and not outline.is_folded:
+            formulas = ShareFormulas(captions)
             for weight, by_box in shares_in(outline, captions.symbols).items():
-                by_column: dict[int, np.ndarray] = {}
-                for box, share in by_box.items():
-                    by_column[box.column] = by_column.get(box.column, 0) + share
-                self._add(weight, dict(sorted(by_column.items())))
+                if is_small(next(iter(by_box.values()))) and len(self.rows) < MOST_ROWS:
+                    self._add(weight, by_box, formulas)
+            self.notes = formulas.notes()
 
-    def _add(self, weight: Markup, shares: dict[int, np.ndarray]) -> None:
-        total = np.sum(list(shares.values()), 0)
-        if is_small(total) and len(self.rows) < MOST_ROWS:
-            self.headings[weight], self.rows[weight] = f"∂L/∂{weight} = {numbers_text(total)} =", {}
-            for number, (column, share) in enumerate(shares.items()):
-                entry = (("+ " if number else "") + numbers_text(share)).replace("+ −", "− ")
-                self.rows[weight][column] = entry
-                self.names[weight, column] = f"share{len(self.names)}"
-                self.widths[column] = max(self.widths[column], width(entry, SIZE) - 10)
+    def _add(self, weight: Markup, shares: dict[Box, np.ndarray], formulas: ShareFormulas) -> None:
+        self.headings[weight] = f"∂L/∂{weight} = {numbers_text(np.sum([*shares.values()], 0))} ="
+        self.rows[weight], self.names[weight, HEADING] = {}, f"share{len(self.names)}"
+        for number, column in enumerate(sorted({box.column for box in shares})):
+            boxes = [box for box in shares if box.column == column]
+            entry = numbers_text(np.sum([shares[box] for box in boxes], 0))
+            if formula := len(boxes) == 1 and formulas.of(weight, boxes[0]):
+                entry = f"({formula} = {entry})"
+            entry = f"+ {entry}".replace("+ −", "− ") if number else entry
+            self.rows[weight][column] = entry
+            self.names[weight, column] = f"share{len(self.names)}"
+            self.widths[column] = max(self.widths[column], width(entry, SIZE) - 10)
 
     def paint(self, graph: Digraph, grid: Grid) -> None:
         def put(name: str, entry: Markup, x: float, y: float) -> None:
@@ -53,6 +58,6 @@ class ShareTable:
             first, y = min(self.widths), -46 - ROW_HEIGHT * number
             right = grid.x[first] - self.widths[first] / 2 - 20
             heading = self.headings[weight]
-            put(f"shares{number}", heading, right - width(heading, SIZE) / 2, y)
+            put(self.names[weight, HEADING], heading, right - width(heading, SIZE) / 2, y)
             for column, entry in entries.items():
                 put(self.names[weight, column], entry, grid.x[column], y)

@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -244,3 +245,14 @@ def test_what_cannot_be_written_is_refused(step, words):
 def test_it_takes_a_cell(given, words):
     with pytest.raises(TypeError, match=words):
         mg.equations(given)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/bptt.md", "docs/equations.md"])
+def test_the_manual_quotes_the_equations_as_they_are(page):
+    source = (Path(__file__).parents[3] / page).read_text(encoding="utf-8")
+    names = {"cell": nn.LSTMCell(3, 4)}
+    if page.endswith("equations.md"):
+        exec(re.search(r"```python\n(.*?)```", source, re.S)[1], names)
+    (quoted,) = [each for each in re.findall(r"```text\n(.*?)```", source, re.S) if "δa_" in each]
+    printed = {" ".join(line.split()) for line in str(mg.equations(names["cell"])).splitlines()}
+    assert {" ".join(line.split()) for line in quoted.splitlines()} <= printed
