@@ -36,7 +36,9 @@ class Symbols(dict[Node, Term]):
                 self.name(node, *name.split("_", 1))
         self._name_weights()
         for node in filter(columns.constants.__contains__, columns.order):
-            self.name(node, *(columns.constants[node].name or self.letter("KMC")).split("_", 1))
+            own = columns.constants[node]  # a run's graph ends at `detach`
+            usual = "detach(…)" if own.primitive is ops.detach else self.letter("KMC")
+            self.name(node, *(own.name or usual).split("_", 1))
 
     def put(self, node: Node, name: Name) -> None:
         self[node] = Term("symbol", node.value.shape, (), name)
