@@ -50,10 +50,15 @@ def test_the_states_line_is_straight_and_on_top(name):
     assert len(line) >= 3 and {heights[node] for node in line} == {max(heights.values())}
 
 
-@pytest.mark.parametrize("name", CELLS)
+@pytest.mark.parametrize("name", [name for name in CELLS if name != "spiking"])
 def test_a_run_with_a_batch_gives_the_circuit_that_its_cell_does_alone(name):
     own = CELLS[name]()
     assert sorted(Seen(run(own, rows=5), "cell").titles) == sorted(Seen(own).titles)
+
+
+def test_what_a_run_has_let_go_of_is_marked():
+    titles = Seen(run(CELLS["spiking"]()), "cell").titles
+    assert "0.9 v + Uᵀ x − detach(s)" in titles and any("detach(…)" in each for each in titles)
 
 
 def test_layers_that_are_alike_share_a_circuit(on_backend):
