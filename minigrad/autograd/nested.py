@@ -1,4 +1,4 @@
-"""States, inputs and outputs are each a tensor or a tuple of them. These treat both alike."""
+"""States, inputs and outputs are a tensor, or tuples and dicts of them. These treat all alike."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ import numpy as np
 from . import ops
 from .tensor import Tensor, as_tensor
 
-State = TypeVar("State", bound=tuple[Any, ...] | list[Any] | None)
+State = TypeVar("State", bound=tuple[Any, ...] | list[Any] | dict[Any, Any] | None)
 
 
 def leaves(value: Any) -> list[Any]:
-    """The members of a tuple, however deep; a lone value as a list of one; nothing for None."""
-    if isinstance(value, tuple):
+    """The members, however deep; a lone value as a list of one; nothing for None."""
+    if isinstance(value, (tuple, dict)):
         found: list[Any] = []
-        for member in value:
+        for member in value.values() if isinstance(value, dict) else value:
             found += [member] if isinstance(member, Tensor) else leaves(member)
         return found
     return [] if value is None else [value]
@@ -26,6 +26,8 @@ def leaves(value: Any) -> list[Any]:
 def rebuild(like: Any, members: Iterable[Any]) -> Any:
     """The reverse of `leaves`: arrange `members` as the leaves of `like` are arranged."""
     members = iter(members)
+    if isinstance(like, dict):
+        return {key: rebuild(member, members) for key, member in like.items()}
     if not isinstance(like, tuple):
         return None if like is None else next(members)
     parts = []
@@ -34,10 +36,19 @@ def rebuild(like: Any, members: Iterable[Any]) -> Any:
     return _like(like, parts)
 
 
+def in_order(value: Any, like: Any) -> Any:
+    """`value`, which has the `shapes` of `like`, with its dicts in the order of those in `like`."""
+    if isinstance(like, dict):
+        return {key: in_order(value[key], member) for key, member in like.items()}
+    return tuple(map(in_order, value, like)) if isinstance(like, tuple) else value
+
+
 def shapes(value: Any) -> Any:
     """The arrangement and shapes of `value`, to compare with another's or to show in a message."""
     if isinstance(value, tuple):
         return list(map(shapes, value))
+    if isinstance(value, dict):
+        return {key: shapes(member) for key, member in value.items()}
     try:
         return value.shape
     except AttributeError:
@@ -49,7 +60,9 @@ def detach(state: Tensor | np.ndarray) -> Tensor: ...
 @overload
 def detach(state: State) -> State: ...
 def detach(state: Any) -> Any:
-    """The same values, cut off from their graph. Takes a tensor, a tuple of them, or None."""
+    """The same values, cut off from their graph. Takes a tensor, tuples and dicts, or None."""
+    if isinstance(state, dict):
+        return {key: detach(member) for key, member in state.items()}
     if isinstance(state, list):
         return [detach(member) for member in state]
     if isinstance(state, tuple):

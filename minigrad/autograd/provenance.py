@@ -26,7 +26,7 @@ class Call:
 
     @property
     def is_padding(self) -> bool:
-        """Whether it is of the function with which `scan` skips padded rows."""
+        """Whether it is of the function with which `scan` skips or restarts rows."""
         return self.name == "padding" and self.module is None
 
 
@@ -41,7 +41,8 @@ class Run:
     outer: Scope  # where the loop itself stands
     state_names: tuple[str, ...] = ()  # empty under `timestep`
     reverse: bool = False
-    lengths: np.ndarray | None = None
+    mask: np.ndarray | None = None  # (time, batch): False where a row sits the step out
+    restarts: np.ndarray | None = None  # the same shape: True where a row starts afresh
     cell: weakref.ref[Any] | None = None  # if a later call of this cell may go on from it
     is_call: bool = False  # of a cell by itself
     input_layout: Any = 0  # arranged like `xs`, with each tensor's number in its place

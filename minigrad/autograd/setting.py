@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
+import itertools
 from typing import Any
 
 
@@ -20,7 +21,8 @@ class Setting(io.IOBase):
         self.owner, self.name, self.value = owner, name, value
         self.earlier: list[object] = []
         # close() is setattr(owner, name, self.earlier.pop()), made of pieces that are all in C.
-        set_back = map(functools.partial(setattr, owner, name), iter(self.earlier.pop, object()))
+        popped = map(self.earlier.pop, itertools.repeat(-1))
+        set_back = map(functools.partial(setattr, owner, name), popped)
         vars(self)["close"] = set_back.__next__
 
     def __enter__(self) -> Any:

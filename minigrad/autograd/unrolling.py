@@ -72,8 +72,8 @@ def all_steps(xs: Tensors, run: Run) -> range:
 
 
 def _made(state: Node, run: Run) -> Node:
-    """With `lengths`, a state is `where(is_real, new, old)`, and the step made only `new`."""
-    return state.inputs[1] if run.lengths is not None and state.inputs else state
+    """With a mask, a state is `where(is_real, new, old)`, and the step made only `new`."""
+    return state.inputs[1] if run.mask is not None and state.inputs else state
 
 
 def _hand_over(state: Tensors, names: Iterable[str]) -> Tensors:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
+from ..autograd.creation import get_rng_state, set_rng_state
 from ..autograd.graph import Node, next_serial
-from ..autograd.mode import mode
-from ..autograd.nested import leaves, rebuild, shapes
+from ..autograd.mode import mode, no_grad
+from ..autograd.nested import in_order, leaves, rebuild, shapes
 from ..autograd.provenance import Run, here
 from ..autograd.tensor import NoTensor, Tensor, TensorLike, as_tensor
 from ..autograd.unrolling import one_step
@@ -18,7 +21,7 @@ from . import checks
 from .module import Module, Parameter, parameters_in
 
 State = TypeVar("State", covariant=True)
-PlainState = NoTensor | tuple[TensorLike, ...] | None  # what may be given in place of a State
+PlainState = NoTensor | tuple[TensorLike, ...] | dict[str, Any] | None  # in place of a State
 
 
 class HasState(Protocol[State]):
@@ -42,7 +45,8 @@ class Cell(Module):
     """One step of a recurrence. Write `forward(x, state) -> state` as the cell's equations.
 
     `x` is (batch, input_size). With one name in `state_names` the state is a tensor; with several
-    it is a tuple, whose first member is the output. `nn.Recurrent` makes a layer of any cell.
+    it is a tuple; or it is a dict by those names, if `initial_state` gives one. `nn.Recurrent`
+    makes a layer of any cell.
     """
 
     state_names: tuple[str, ...] = ("h",)
@@ -62,6 +66,10 @@ class Cell(Module):
         zeros = np.zeros((batch_size, self.hidden_size), cell_dtype(self))
         state: Any = tuple([Tensor.of(Node(zeros)) for _ in self.state_names])
         return state if len(state) > 1 else state[0]
+
+    def step_output(self, x: Tensor, state: Any) -> Tensor:
+        """What a layer puts out, given a step's input and its new state: by default the first."""
+        return leaves(state)[0]
 
     def __call__(self: HasState[State], x: TensorLike, state: State | PlainState = None) -> State:
         """One step, from `initial_state` by default. `x` may lack the batch axis."""
@@ -90,8 +98,8 @@ class Cell(Module):
 
     def _step(self, x: Tensor, state: Any) -> tuple[Tensor, Any]:
         """The cell as a step for `scan`."""
-        state = checked_state(self, self.forward(x, state), state)
-        return state[0] if isinstance(state, tuple) else state, state
+        state = checked_step(self, self.forward, x, state)
+        return checked_output(self, x, state), state
 
     def extra_repr(self) -> str:
         return f"{self.input_size}, {self.hidden_size}"
@@ -102,7 +110,7 @@ def _call(cell: Cell, x: Tensor, state: Any) -> Any:
     scope = here.scope
 
     def step(x: Tensor, state: Any) -> Any:
-        return checked_state(cell, Module.__call__(cell, x, state), state)
+        return checked_step(cell, partial(Module.__call__, cell), x, state)
 
     if not mode.recording or any(run.state_names for run, _ in scope.places()):
         return step(x, state)
@@ -125,9 +133,11 @@ def cell_dtype(cell: Cell) -> np.dtype:
 def starting_state(cell: Cell, batch_size: int, dtype: np.dtype) -> Any:
     """The cell's own initial state, checked and cast."""
     state, count = cell.initial_state(batch_size), len(cell.state_names)
+    if is_named := isinstance(state, dict) and state.keys() == {*cell.state_names}:
+        state = {name: state[name] for name in cell.state_names}
     members = leaves(state)
     if (
-        isinstance(state, tuple) != (count > 1)
+        not (is_named or (isinstance(state, tuple) == (count > 1) and not isinstance(state, dict)))
         or len(members) != count
         or any(getattr(each, "shape", ())[:1] != (batch_size,) for each in members)
     ):
@@ -143,8 +153,9 @@ def given_state(
 ) -> list[Tensor]:
     """The members of a state that the caller gave, checked and cast."""
     several = len(names) > 1
+    state = by_position(state, names)
     members = state if isinstance(state, tuple | list) and several else [state]
-    if len(members) != len(names) or (isinstance(state, tuple) and not several):
+    if len(members) != len(names) or (isinstance(state, tuple | dict) and not several):
         raise ValueError(
             f"{type(owner).__name__} expects as its state {_arrangement(names)}; "
             f"got {shapes(state)}."
@@ -159,15 +170,45 @@ def given_state(
     return tensors
 
 
-def checked_state(cell: Cell, new: Any, old: Any) -> Any:
-    """What a cell's forward returned, if it is a state like the old one."""
-    if shapes(new) != shapes(old):
+def by_position(state: Any, names: tuple[str, ...]) -> Any:
+    """A dict by these names as a tuple, or as its one member. Any other state is left as it is."""
+    if not isinstance(state, dict) or state.keys() != {*names}:
+        return state
+    return tuple(state[name] for name in names) if len(names) > 1 else state[names[0]]
+
+
+def checked_step(cell: Cell, forward: Callable[[Tensor, Any], Any], x: Tensor, old: Any) -> Any:
+    """What a cell's forward returns, if it is a state like the old one."""
+    expected = shapes(old)  # the step may change a dict in place
+    new = forward(x, old)
+    if shapes(new) != expected:
         raise ValueError(
             f"{type(cell).__name__}.forward must return the new state: "
-            f"{_arrangement(cell.state_names)}, shaped {shapes(old)}; got {shapes(new)}."
+            f"{_arrangement(cell.state_names)}, shaped {expected}; got {shapes(new)}."
         )
-    return new
+    return in_order(new, dict.fromkeys(cell.state_names)) if isinstance(new, dict) else new
+
+
+def checked_output(cell: Cell, x: Tensor, state: Any) -> Tensor:
+    output = cell.step_output(x, state)
+    if not isinstance(output, Tensor | np.ndarray) or output.shape[:1] != x.shape[:1]:
+        raise ValueError(
+            f"{type(cell).__name__}.step_output must return one tensor, with the batch of "
+            f"{len(x)} on axis 0; got {shapes(output)}."
+        )
+    return output
+
+
+def output_size(cell: Cell, dtype: np.dtype) -> int:
+    """The features that a cell puts out. Only a trial can tell, and it leaves no trace."""
+    x, state = Tensor(np.ones((1, cell.input_size), dtype)), starting_state(cell, 1, dtype)
+    generator = get_rng_state()
+    with no_grad(), np.errstate(all="ignore"):
+        output = masks.Masks().step(checked_output, cell, x, state)
+    set_rng_state(generator)
+    return output.shape[-1]
 
 
 def _arrangement(names: tuple[str, ...]) -> str:
-    return f"a tuple ({', '.join(names)})" if len(names) > 1 else f"one tensor, {names[0]}"
+    plain = f"a tuple ({', '.join(names)})" if len(names) > 1 else f"one tensor, {names[0]}"
+    return f"{plain} (or a dict, if initial_state gives one)"

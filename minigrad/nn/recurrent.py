@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from ..autograd import ops
@@ -15,10 +16,20 @@ from ..autograd.graph import next_serial
 from ..autograd.nested import leaves, rebuild, shapes
 from ..autograd.tensor import Tensor, TensorLike, as_tensor
 from ..compiler.program import Backend
-from ..recurrence import masks
-from ..recurrence.scanning import scan_cell
+from ..recurrence import masks, padding
+from ..recurrence.scanning import Plan, run_steps
 from . import checks
-from .cell import Cell, HasState, PlainState, cell_dtype, given_state, run_name, starting_state
+from .cell import (
+    Cell,
+    HasState,
+    PlainState,
+    by_position,
+    cell_dtype,
+    given_state,
+    output_size,
+    run_name,
+    starting_state,
+)
 from .cells import GRUCell, LSTMCell, Nonlinearity, RNNCell, Variant
 from .layers import Dropout
 from .module import Module, Parameter, cast
@@ -83,8 +94,7 @@ class Recurrent(Module, Generic[State]):
                     for _ in self._directions
                 ]
                 self.cells += cells
-                outputs = [leaves(starting_state(cell, 1, dtype))[0] for cell in cells]
-                input_size = sum(output.shape[-1] for output in outputs)
+                input_size = sum(output_size(cell, dtype) for cell in cells)
         finally:
             checks.default_dtype.reset(token)
 
@@ -93,20 +103,39 @@ class Recurrent(Module, Generic[State]):
         return (False, True) if self.bidirectional else (False,)
 
     def forward(
-        self, x: TensorLike, state: State | PlainState = None, lengths: TensorLike | None = None
+        self,
+        x: TensorLike,
+        state: State | PlainState = None,
+        lengths: TensorLike | None = None,
+        *,
+        mask: TensorLike | None = None,
+        reset: TensorLike | None = None,
     ) -> tuple[Tensor, State]:
         """Return the last layer's output at every step, and every cell's final state.
 
         `x` is (time, batch, features), (batch, time, features) if `batch_first`, or unbatched
         (time, features). Each member of the state is (layers × directions, batch, ...), or a
         tuple with a tensor for each cell if their shapes differ.
+
+        `mask` and `reset` are booleans, shaped like `x` without its features. Where `mask` is
+        false a row holds its state and puts out 0. Where `reset` is true, a new sequence starts.
         """
+        x = self._checked_input(x)
+        mask, reset = self._by_time("mask", mask, x), self._by_time("reset", reset, x)
         own_masks, since = masks.continued(self, state) or masks.Masks(), next_serial()
-        outputs, final = own_masks.step(self._run_layers, self._checked_input(x), state, lengths)
+        outputs, final = own_masks.step(self._run_layers, x, state, lengths, mask, reset)
         masks.hand_on(self, final, own_masks, since)
         return outputs, final
 
-    def _run_layers(self, x: Tensor, state: Any, lengths: Any) -> tuple[Tensor, Any]:
+    def _by_time(self, name: str, flags: Any, x: Tensor) -> np.ndarray | None:
+        """`mask` or `reset` as (time, batch)."""
+        if flags is None:
+            return None
+        axes = "(batch, time)" if self.batch_first else "(time, batch)"
+        array = padding.flags(name, flags, x.shape[:-1], axes if x.ndim == 3 else "(time,)")
+        return array[:, None] if x.ndim == 2 else array.T if self.batch_first else array
+
+    def _run_layers(self, x: Tensor, state: Any, lengths: Any, mask: Any, reset: Any) -> Any:
         if (log := observed.get()) is not None:
             log.append((self, x.shape))
         batched = x.ndim == 3
@@ -115,14 +144,21 @@ class Recurrent(Module, Generic[State]):
         elif self.batch_first:
             x = x.swapaxes(0, 1)
 
-        starts = self._initial_states(x, state, batched)
+        fresh = [starting_state(cell, x.shape[1], x.dtype) for cell in self.cells]
+        starts = fresh if state is None else self._given_states(state, fresh, batched)
         finals: list[list[Tensor]] = []
         for layer in range(self.num_layers):
             if layer and self.training and self.dropout:
                 x = Dropout(self.dropout)(x)
             outputs = []
             for reverse in self._directions:
-                output, final = self._run(len(finals), x, starts[len(finals)], lengths, reverse)
+                number, name = len(finals), self._run_name(layer, reverse)
+                cell, backend = self.cells[number], self._mg_backend
+                plan = Plan(name, cell.state_names, reverse, backend, lengths, mask, reset)
+                # A second call would not go on from both ends of a bidirectional layer.
+                plan = plan._replace(fresh=fresh[number], cell=None if self.bidirectional else cell)
+                step = MethodType(Cell._step, cell)  # even if the cell has a `_step` of its own
+                output, final = run_steps(step, x, starts[number], plan)
                 outputs.append(output)
                 finals.append(leaves(final))
             x = ops.concatenate(outputs, -1) if self.bidirectional else outputs[0]
@@ -134,24 +170,9 @@ class Recurrent(Module, Generic[State]):
             x = x.swapaxes(0, 1)
         return x, rebuild(starts[0], members)
 
-    def _run(self, number: int, x: Tensor, start: Any, lengths: Any, reverse: bool) -> Any:
-        cell = self.cells[number]
-        name = run_name(self, cell)
-        if self.num_layers > 1:
-            name += f" layer {number // len(self._directions)}"
-        if reverse:
-            name += " reverse"
-        return scan_cell(
-            None if self.bidirectional else cell,  # a second call would not extend both directions
-            MethodType(Cell._step, cell),  # even if the cell has a `_step` of its own
-            x,
-            start,
-            lengths,
-            reverse,
-            cell.state_names,
-            self._mg_backend,
-            name,
-        )
+    def _run_name(self, layer: int, reverse: bool) -> str:
+        name = run_name(self, self.cells[0]) + (f" layer {layer}" if self.num_layers > 1 else "")
+        return f"{name} reverse" if reverse else name
 
     def _checked_input(self, x: Any) -> Tensor:
         x = checks.layer_input(self, x, cell_dtype(self.cells[0]))
@@ -164,12 +185,10 @@ class Recurrent(Module, Generic[State]):
         checks.features(self, x, self.input_size)
         return x
 
-    def _initial_states(self, x: Tensor, state: Any, batched: bool) -> list[Any]:
-        """A state for each cell: its share of the given one, or else its own."""
-        own = [starting_state(cell, x.shape[1], x.dtype) for cell in self.cells]
-        if state is None:
-            return own
+    def _given_states(self, state: Any, own: list[Any], batched: bool) -> list[Any]:
+        """Each cell's share of the given state, arranged like its `own`."""
         names = self.cells[0].state_names
+        state = by_position(state, names)
         members = state if len(names) > 1 else (state,)
         if not isinstance(members, tuple | list) or len(members) != len(names):
             raise ValueError(

@@ -32,7 +32,7 @@ class truncated(Generic[Outputs, State]):
     def __init__(
         self,
         model: Callable[[Any, Any], tuple[Outputs, State]],
-        x: TensorLike | tuple[Any, ...],
+        x: TensorLike | tuple[Any, ...] | dict[Any, Any],
         every: int,
         depth: int | None = None,
         state: Any = None,

@@ -1,18 +1,22 @@
-"""Gradient clipping, and padding sequences into a batch."""
+"""Gradient clipping, padding sequences into a batch, and calling a module with other weights."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..autograd import ops
-from ..autograd.tensor import Tensor, as_tensor
+from ..autograd.setting import Setting
+from ..autograd.tensor import Tensor, TensorLike, as_tensor
 from ..signals import uninterrupted
+from .module import Module, Parameter, every_name
 
-__all__ = ["clip_grad_norm_", "pad_sequence"]
+__all__ = ["clip_grad_norm_", "functional_call", "pad_sequence"]
 
 
 def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float) -> float:
@@ -85,3 +89,31 @@ def _dtype_that_holds(padding: float, own: np.dtype) -> np.dtype:
         f"Sequences of {own} cannot be padded with {padding}. Choose another padding_value, or "
         "convert them with .astype('float64')."
     )
+
+
+def functional_call(
+    module: Module,
+    parameters: Mapping[str, TensorLike],
+    args: Any,
+    kwargs: Mapping[str, Any] | None = None,
+) -> Any:
+    """Call a module with these tensors in place of the parameters of their names.
+
+    They may be computed, and the gradient goes on through them. `args` is a tuple, or else the one
+    argument. Meanwhile the module's parameters stand for them, so no other thread may use it.
+    """
+    own, given = dict(every_name(module)), dict[Parameter, str]()
+    nodes = {}
+    for name, value in parameters.items():
+        if name not in own:
+            raise ValueError(f"{type(module).__name__} has no {name!r}; it has {list(own)}.")
+        if parameters[given.setdefault(own[name], name)] is not value:
+            raise ValueError(f"{name} is tied to {given[own[name]]}. Give only one of them.")
+        nodes[own[name]] = node = as_tensor(value, own[name].dtype).node
+        if node.value.shape != own[name].node.value.shape:
+            raise ValueError(f"{name} has shape {own[name].shape}; got {node.value.shape}.")
+    with ExitStack() as settings:
+        for parameter, node in nodes.items():
+            settings.enter_context(Setting(parameter, "_buffer", None))
+            settings.enter_context(Setting(parameter, "_node", node))
+        return module(*(args if isinstance(args, tuple) else (args,)), **(kwargs or {}))

@@ -1,4 +1,4 @@
-"""Batches of sequences that differ in length."""
+"""Rows of a batch that sit a step out, or that start afresh at it."""
 
 from __future__ import annotations
 
@@ -12,22 +12,43 @@ from ..autograd.tensor import Tensor
 from ..autograd.unrolling import Body, Tensors
 
 
-def checked_lengths(lengths: Any, inputs: Tensors, state: Tensors) -> np.ndarray:
-    """`lengths` as an array of one whole number for each row of the batch."""
+def real_steps(lengths: Any, mask: Any, inputs: Tensors, state: Tensors) -> np.ndarray | None:
+    """(time, batch): True at the steps that are within `lengths` and allowed by `mask`."""
+    if lengths is None and mask is None:
+        return None
     batch = {x.shape[1:2] for x in inputs} | {each.shape[:1] for each in state}
     if len(batch) != 1 or () in batch:
         raise ValueError(
-            "With lengths, inputs are (time, batch, ...) and states are (batch, ...); got inputs "
-            f"{[x.shape for x in inputs]} and states {[each.shape for each in state]}."
+            "With lengths or a mask, inputs are (time, batch, ...) and states are (batch, ...); "
+            f"got inputs {[x.shape for x in inputs]} and states {[each.shape for each in state]}."
         )
-    steps, rows = inputs[0].shape[:2]
+    shape = inputs[0].shape[:2]
+    real = np.ones(shape, bool) if mask is None else flags("mask", mask, shape, "(time, batch)")
+    if lengths is not None:
+        real &= np.arange(shape[0])[:, None] < _checked_lengths(lengths, *shape)
+    return real
+
+
+def flags(name: str, given: Any, shape: tuple[int, ...], axes: str) -> np.ndarray:
+    """A copy of `given` as booleans, one for each step of each sequence."""
+    array = given.numpy() if isinstance(given, Tensor) else np.asarray(given)
+    if array.shape != shape:
+        raise ValueError(f"{name} needs the input's {axes}, {shape}; got shape {array.shape}.")
+    if array.dtype.kind not in "biuf" or not np.isin(array, (0, 1)).all():
+        raise ValueError(f"{name} must hold booleans, or only 0 and 1; it is not a weight.")
+    return array.astype(bool)
+
+
+def _checked_lengths(lengths: Any, steps: int, rows: int) -> np.ndarray:
     array = np.array(lengths)
     if array.shape != (rows,):
         raise ValueError(
             f"lengths needs one number for each of the {rows} sequence(s); got shape {array.shape}."
         )
     if array.dtype.kind not in "iuf":
-        raise TypeError(f"lengths must be whole numbers; got {array.dtype}.")
+        raise TypeError(
+            f"lengths must be whole numbers; got {array.dtype}. Pass booleans as mask=."
+        )
     for wrong, reason in [
         (array != np.floor(array), "is not a whole number"),
         (array < 0, "is negative"),
@@ -36,31 +57,31 @@ def checked_lengths(lengths: Any, inputs: Tensors, state: Tensors) -> np.ndarray
         if wrong.any():
             row = wrong.argmax()
             raise ValueError(f"lengths[{row}] = {array[row]} {reason}.")
-    return array.astype(np.intp)
+    return array
 
 
 def skip_padding(body: Body, inputs: Tensors, initial: Tensors, run: Run) -> tuple[Body, Tensors]:
-    """A step, and inputs for it, under which padded rows keep their state and output zeros.
+    """A step, and inputs for it, under which masked rows keep their state and output zeros.
 
     The step still computes on those rows, and 0 × NaN is NaN, so it needs harmless values there.
     Zeros would not do for a step that takes a log. It gets the row's first real step again.
     """
-    lengths = run.lengths
-    assert lengths is not None
-    real = Tensor(np.arange(len(inputs[0]))[:, None, None] < lengths[:, None])  # (time, batch, 1)
-    rows = np.where(lengths > 0, np.arange(len(lengths)), lengths.argmax() if len(lengths) else 0)
-    first = lengths[rows] - 1 if run.reverse else 0
+    mask = run.mask
+    assert mask is not None
+    real, is_used = Tensor(mask[:, :, None]), mask.sum(0) > 0
+    rows = np.where(is_used, np.arange(len(is_used)), is_used.argmax() if is_used.size else 0)
+    first = len(mask) - 1 - mask[::-1, rows].argmax(0) if run.reverse else mask[:, rows].argmax(0)
     spare_state = [Tensor(each.node.value[rows]) for each in initial]
-    spare_inputs = [x.node.value[first, rows] if lengths.any() else x.dtype.type(0) for x in inputs]
+    spare_inputs = [x.node.value[first, rows] if is_used.any() else x.dtype.type(0) for x in inputs]
     harmless = [padding(real, x, spare, batch_axis=1) for x, spare in zip(inputs, spare_inputs)]
 
     def masked_body(x: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
         *x, is_real = x
         ys, new_state = body(x, [padding(is_real, *pair) for pair in zip(state, spare_state)])
-        if any(y.shape[:1] != lengths.shape for y in ys):
+        if any(y.shape[:1] != is_used.shape for y in ys):
             raise ValueError(
-                f"With lengths, a step's outputs are (batch, ...) with batch {len(lengths)}; "
-                f"got {[y.shape for y in ys]}."
+                "With lengths or a mask, a step's outputs are (batch, ...) with batch "
+                f"{len(is_used)}; got {[y.shape for y in ys]}."
             )
         return (
             [padding(is_real, y, y.dtype.type(0)) for y in ys],
@@ -70,9 +91,35 @@ def skip_padding(body: Body, inputs: Tensors, initial: Tensors, run: Run) -> tup
     return masked_body, [*harmless, real]
 
 
+def restarts(reset: np.ndarray, mask: np.ndarray | None, reverse: bool) -> tuple[np.ndarray, ...]:
+    """The real steps before which a row starts afresh; and the rows that do so after their last.
+
+    A reverse run meets each sequence at its end, which is one step before the next one's start.
+    """
+    real = np.ones_like(reset) if mask is None else mask
+    if reverse:
+        begins = np.concatenate([np.zeros_like(reset[:1]), reset[:0:-1]])
+        before, after = restarts(begins, real[::-1], reverse=False)
+        return before[::-1], after
+    sequence = reset.cumsum(0)  # the number of the one that each step is in
+    latest = np.maximum.accumulate(np.where(real, sequence, 0), 0)  # of the latest real step
+    return np.diff(latest, axis=0, prepend=0) > 0, sequence[-1] > latest[-1]
+
+
+def start_afresh(body: Body, inputs: Tensors, fresh: Tensors, run: Run) -> tuple[Body, Tensors]:
+    """A step, and inputs for it, under which a row takes its state from `fresh` at a restart."""
+    assert run.restarts is not None
+
+    def restarting_body(x: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
+        *x, goes_on = x
+        return body(x, [padding(goes_on, *pair) for pair in zip(state, fresh)])
+
+    return restarting_body, [*inputs, Tensor(~run.restarts[:, :, None])]
+
+
 @composite
 def padding(real: Tensor, value: Tensor, otherwise: Any, batch_axis: int = 0) -> Tensor:
-    """`value` in the rows that are real, and `otherwise` in the padded ones."""
+    """`value` in the rows that are real, and `otherwise` in the others."""
     if real.ndim != value.ndim:
         real = real.reshape(real.shape[: batch_axis + 1] + (1,) * (value.ndim - batch_axis - 1))
     return ops.where(real, value, otherwise)

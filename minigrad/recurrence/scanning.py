@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..autograd.mode import mode
-from ..autograd.nested import leaves, rebuild, shapes
+from ..autograd.nested import in_order, leaves, rebuild, shapes
 from ..autograd.provenance import Run, here
 from ..autograd.tensor import Tensor, as_tensor
 from ..autograd.unrolling import Body, Tensors, all_steps, unroll
@@ -25,56 +25,70 @@ State = TypeVar("State")
 
 def scan(
     step: Callable[[Any, Any], tuple[Outputs, State]],
-    xs: ArrayLike | tuple[Any, ...],
+    xs: ArrayLike | tuple[Any, ...] | dict[Any, Any],
     state: Any,
     lengths: ArrayLike | None = None,
     reverse: bool = False,
     state_names: Sequence[str] | None = None,
     *,
+    mask: ArrayLike | None = None,
     backend: Backend | None = None,
     name: str = "scan",
 ) -> tuple[Outputs, State]:
     """Run `y, state = step(x, state)` along axis 0 of `xs`; return the stacked `y` and last state.
 
-    `xs`, `y` and `state` are each a tensor or a tuple of tensors. With `lengths`, axis 1 of `xs`
-    is the batch, and each row stops after its own number of steps. `reverse` runs from the end;
-    outputs keep the order of the inputs. `state_names` and `name` label pictures and `history`.
+    `xs`, `y` and `state` are each a tensor, or tuples and dicts of them. With a `mask` of
+    (time, batch) booleans, a row holds its state and puts out 0 where that is false; `lengths`
+    masks each row after its own number of steps. `reverse` runs from the end; outputs keep the
+    order of the inputs. `state_names` and `name` label pictures and `history`.
     With a `backend` ("auto", "numpy" or "native") the loop runs compiled.
     """
-    return scan_cell(None, step, xs, state, lengths, reverse, state_names, backend, name)
+    return run_steps(step, xs, state, Plan(name, state_names, reverse, backend, lengths, mask))
 
 
-def scan_cell(
-    cell: object | None,
-    step: Callable[[Any, Any], Any],
-    xs: Any,
-    state: Any,
-    lengths: Any,
-    reverse: bool,
-    state_names: Sequence[str] | None,
-    backend: Backend | None,
-    name: str,
-) -> Any:
-    """`scan`, noting whose step it is, so that pictures can join the calls of one layer."""
+class Plan(NamedTuple):
+    """How to run a scan. The last three are for layers."""
+
+    name: str
+    state_names: Sequence[str] | None
+    reverse: bool
+    backend: Backend | None
+    lengths: Any
+    mask: Any
+    reset: np.ndarray | None = None  # (time, batch): True where a new sequence starts
+    fresh: Any = None  # the state from which it does
+    cell: object | None = None  # so that pictures can join the calls of one layer
+
+
+def run_steps(step: Callable[[Any, Any], Any], xs: Any, state: Any, plan: Plan) -> Any:
+    backend, reverse = plan.backend, bool(plan.reverse)
     check_backend(backend)
     dtype = _float_dtype(leaves(xs) + leaves(state))
     inputs, initial = _tensors(xs, "xs", dtype), _tensors(state, "state", dtype)
     _check_steps(inputs)
-    rows = None if lengths is None else padding.checked_lengths(lengths, inputs, initial)
-    names, layout = _names(state_names, initial), rebuild(xs, range(len(inputs)))
-    owner = None if cell is None else weakref.ref(cell)
-    run = Run(name, here.scope, names, bool(reverse), rows, owner, input_layout=layout)
+    mask = padding.real_steps(plan.lengths, plan.mask, inputs, initial)
+    restarts = ends_afresh = None
+    if plan.reset is not None:
+        restarts, ends_afresh = padding.restarts(plan.reset, mask, reverse)
+    names, layout = _names(plan.state_names, state), rebuild(xs, range(len(inputs)))
+    cell = None if plan.cell is None else weakref.ref(plan.cell)
+    run = Run(plan.name, here.scope, names, reverse, mask, restarts, cell, input_layout=layout)
+
     flat = _FlatStep(step, rebuild(xs, inputs), rebuild(state, initial))
     body: Body = flat
-    if rows is not None:
-        body, inputs = padding.skip_padding(flat, inputs, initial, run)
-
+    if restarts is not None:
+        body, inputs = padding.start_afresh(body, inputs, leaves(plan.fresh), run)
+    if mask is not None:
+        body, inputs = padding.skip_padding(body, inputs, initial, run)
     if backend is None or mode.tracer:  # within a compiled step, the loop is traced in full
         outputs, final = unroll(body, inputs, initial, run, all_steps(inputs, run))
     else:
         outputs, final = compiled_scan(
             (step, flat.xs, flat.state), body, inputs, initial, run, backend
         )
+    if ends_afresh is not None and ends_afresh.any():  # their last sequence has no real step
+        goes_on = Tensor(~ends_afresh)
+        final = [padding.padding(goes_on, *pair) for pair in zip(final, leaves(plan.fresh))]
     return rebuild(flat.output, outputs), rebuild(state, final)
 
 
@@ -97,12 +111,13 @@ class _FlatStep:
                 f"{self.state_shapes}; got {shapes(new_state)}."
             )
         if self.output is ...:
-            self.output, self.output_shapes = y, shapes(y)
+            self.output, self.output_shapes = rebuild(y, leaves(y)), shapes(y)
         elif shapes(y) != self.output_shapes:
             raise ValueError(
                 f"Every step must give outputs of the same shapes: the first gave "
                 f"{self.output_shapes}, and step {here.scope.step} gave {shapes(y)}."
             )
+        y, new_state = in_order(y, self.output), in_order(new_state, self.state)
         return _tensors(y, "y"), _tensors(new_state, "state")
 
 
@@ -144,7 +159,10 @@ def _check_steps(inputs: Tensors) -> None:
         raise ValueError(f"A sequence needs at least one step; got shape {inputs[0].shape}.")
 
 
-def _names(names: Sequence[str] | None, state: Tensors) -> tuple[str, ...]:
+def _names(names: Sequence[str] | None, arranged: Any) -> tuple[str, ...]:
+    state = leaves(arranged)
+    if names is None and isinstance(arranged, dict):
+        names = list(_paths(arranged))
     if names is None:
         return ("h",) if len(state) == 1 else tuple(f"state{i}" for i in range(len(state)))
     names = (names,) if isinstance(names, str) else tuple(names)
@@ -154,3 +172,12 @@ def _names(names: Sequence[str] | None, state: Tensors) -> tuple[str, ...]:
             f"tensor(s); got {names}."
         )
     return names
+
+
+def _paths(state: Any, above: str = "") -> Iterator[str]:
+    """The keys that lead to each tensor of a dict, as in "lower.h"."""
+    if isinstance(state, dict | tuple):
+        for key, member in state.items() if isinstance(state, dict) else enumerate(state):
+            yield from _paths(member, f"{above}.{key}" if above else str(key))
+    elif state is not None:
+        yield above

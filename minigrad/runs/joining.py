@@ -84,8 +84,10 @@ def _read(piece: Piece, by_serial: dict[int, Node]) -> Loop:
         for number, x in zip(leaves(run.input_layout), noted[count:]):
             if x:
                 loop.inputs.setdefault(number, {})[step] = Reading(x)
-        if run.lengths is not None:
-            loop.real[step] = step < run.lengths
+        if run.mask is not None:
+            loop.real[step] = run.mask[step]
+        if run.restarts is not None and run.restarts[step].any():
+            loop.restarts.append(step)
     last = next(reversed(piece.steps))
     loop.states = {name: series for name, series in states.items() if series}
     loop.readings = {(name, INITIAL): Reading(node) for name, node in piece.starts.items()}
@@ -154,6 +156,7 @@ def _joined(parts: list[Loop], marks: dict[Run, Run]) -> Loop:
                 loop.readings[name, before if step == INITIAL else step + shift] = reading
         loop.carries |= {(name, step + shift): x for (name, step), x in part.carries.items()}
         loop.real |= {step + shift: rows for step, rows in part.real.items()}
+        loop.restarts += [step + shift for step in part.restarts]
         before = max(part.steps) + shift
     loop.states = {name: series for name, series in loop.states.items() if series}
     loop.reverse = before < next(iter(loop.steps))

@@ -43,6 +43,7 @@ class Loop:
     inputs: dict[int, dict[int, Reading]] = field(default_factory=dict)  # by number, then by step
     input_layout: Any = 0
     real: dict[int, np.ndarray] = field(default_factory=dict)  # the rows that are not padding
+    restarts: list[int] = field(default_factory=list)  # the steps at which some row starts afresh
     marks: Run | None = None  # the first block of the `timestep` loop that numbers its steps
     beside: dict[int, list[Node]] = field(default_factory=dict)  # the rest of that loop's steps
     is_nested: bool = False  # within one step of another run
@@ -64,8 +65,8 @@ class Loop:
     @property
     def lengths(self) -> np.ndarray:
         """How many real steps each row has, in a run with padding."""
-        if len(self.pieces) == 1:  # its last steps may be missing from the graph
-            return np.array(self.pieces[0].lengths)
+        if len(self.pieces) == 1 and (mask := self.pieces[0].mask) is not None:
+            return mask.sum(0)  # its last steps may be missing from the graph
         return np.sum([*self.real.values()], 0) + len(self.steps) - len(self.real)
 
     @property

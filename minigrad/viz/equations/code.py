@@ -100,7 +100,8 @@ class Code:
             f"{self._total(weight)} = {_zeros(weight.shape)}" for weight, _ in derivation.shares
         ]
         outside = derivation.symbols[derivation.from_outside]
-        output = next(iter(derivation.step.after.values())).value.shape[1:]
+        assert derivation.step.output
+        output = derivation.step.output.value.shape[1:]
         given = "output_grads" + _squeezed_steps(output)
         lines += [
             f"{self._identifier(outside.detail)} = {given}",

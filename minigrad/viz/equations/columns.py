@@ -57,12 +57,12 @@ class Columns(Matrices):
                 self.names.setdefault(new, node.name)
         self.after: dict[str, Node] = {}
         for name, node in step.after.items():
-            new = self._of(node)
-            if not new.inputs or new in self.after.values():  # it needs a node to itself
-                new = Node(symbol_for(new.value.shape, new.value.dtype), ops.identity, (new,))
-            self.after[name] = new
+            self.after[name] = self._own(node)
 
-        self.order = topological(*self.after.values())
+        output = step.output or next(iter(step.after.values()))
+        as_state = (self.after[name] for name, node in step.after.items() if node is output)
+        self.output = next(as_state, None) or self._own(output)
+        self.order = topological(*self.after.values(), self.output)
         self.calls = {node: self.calls[node] for node in self.order if node in self.calls}
 
     def _shape(self, node: Node) -> Shape:
@@ -76,6 +76,13 @@ class Columns(Matrices):
         if node not in self._new:
             self._new[node] = self._given(node)
         return self._new[node]
+
+    def _own(self, result: Node) -> Node:
+        """A state or an output needs a node to itself, even if it is only handed on."""
+        new = self._of(result)
+        if new.inputs and new not in self.after.values():
+            return new
+        return Node(symbol_for(new.value.shape, new.value.dtype), ops.identity, (new,))
 
     def _given(self, node: Node) -> Node:
         """A weight, a number, or some other array that the step did not compute."""

@@ -84,7 +84,7 @@ class Derivation:
                 "operations, products, sums, slices and concatenations. Write the cell with "
                 'those, or see it with mg.draw(cell) and mg.draw(loss, view="ops").'
             )
-        output = next(iter(columns.after.values()))
+        output = columns.output
         self.from_outside = self._given(
             output, symbols.fresh(symbols.letter("egη"))._replace(time=0)
         )

@@ -128,7 +128,7 @@ class Equations:
             derivation.forward + derivation.backward + derivation.handed_back + derivation.shares
         )
         terms = [each for line in lines for each in line.term.walk()]
-        output = symbols[next(iter(derivation.columns.after.values()))]
+        output = symbols[derivation.columns.output]
         gradient = output._replace(detail=output.detail._replace(is_gradient=True))
         outside = symbols[derivation.from_outside]
         yield [

@@ -19,7 +19,7 @@ from ...autograd.versions import Version
 from ...compiler.purity import Snapshot
 from ...compiler.symbol import UNCOMPILED, CompileError
 from ...compiler.tracing import Trace
-from ...nn.cell import Cell, cell_dtype, checked_state, starting_state
+from ...nn.cell import Cell, cell_dtype, starting_state
 from ...nn.layers import Dropout
 from ...nn.module import every_name, modules_in
 from ...recurrence.masks import Masks
@@ -41,6 +41,7 @@ class Step:
     weights: dict[Node, list[str]]  # each with its keys in `state_dict`, or else its name
     batch_axis: int | None = 0
     delay: int = -1  # when the states that it is given were made, from this step
+    output: Node | None = None  # by default, the first state
     detached: set[Node] = field(default_factory=set)  # made under no_grad
     has_dropout: bool = False  # which is left out
 
@@ -52,8 +53,8 @@ def step_of_cell(cell: Cell) -> Step:
     run, masks = Run("cell", Scope(), cell.state_names), Masks()
 
     def body(xs: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
-        given = rebuild(start, state)
-        return [], leaves(checked_state(cell, masks.step(cell.forward, xs[0], given), given))
+        output, new = masks.step(Cell._step, cell, xs[0], rebuild(start, state))
+        return [output], leaves(new)
 
     generator = get_rng_state()
     try:
@@ -83,6 +84,7 @@ def step_of_cell(cell: Cell) -> Step:
         dict(zip(cell.state_names, trace.nodes[1:])),
         {name: trace.nodes[at] for name, at in zip(cell.state_names, trace.next)},
         weights,
+        output=trace.nodes[trace.ys[0]],
         detached={node for node, is_recorded in made.items() if not is_recorded},
         has_dropout=any(isinstance(each, Dropout) and each.p for each in modules),
     )

@@ -20,6 +20,7 @@ class Symbols(dict[Node, Term]):
         self.columns, self.taken = columns, set[tuple[str, str]]()
         self.readers: dict[Node, list[Node]] = defaultdict(list)
         self.varying = {*columns.inputs.values(), *columns.before.values(), *columns.after.values()}
+        self.varying.add(columns.output)
         for node in columns.order:
             for operand in node.inputs:
                 self.readers[operand].append(node)
@@ -34,6 +35,8 @@ class Symbols(dict[Node, Term]):
         for name, node in [*columns.inputs.items(), *named]:
             if node not in self:
                 self.name(node, *name.split("_", 1))
+        if columns.output not in self:
+            self.name(columns.output, self.letter("yoq"))
         self._name_weights()
         for node in filter(columns.constants.__contains__, columns.order):
             own = columns.constants[node]  # a run's graph ends at `detach`

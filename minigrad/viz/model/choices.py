@@ -146,13 +146,20 @@ def count(number: int, noun: str) -> str:
 
 
 def padding_notes(loops: Sequence[Loop]) -> list[Markup]:
-    """A line for each set of `lengths`, which names its run unless all runs have some."""
-    lines = []
+    """A line for each run's mask and resets. It names the run, unless all runs have the like."""
+    notes: dict[Loop, list[str]] = {loop: [] for loop in loops}
     for loop in loops:
         if loop.real and (lengths := loop.lengths).size and lengths.min() < len(loop.steps):
             line = f"sequences of {lengths.min()} to {lengths.max()} steps"
-            line += "; padded rows hold their state"
-            lines.append(line if all(each.real for each in loops) else f"{loop.name}: {line}")
+            notes[loop].append(f"{line}; padded rows hold their state")
+        if steps := [*map(str, sorted(loop.restarts))]:
+            listed = ", ".join(steps if len(steps) <= 6 else [*steps[:5], "…"])
+            notes[loop].append(f"some rows start afresh at step {listed}")
+    lines = [
+        line if all(line in each for each in notes.values()) else f"{loop.name}: {line}"
+        for loop, own in notes.items()
+        for line in own
+    ]
     return [text(line) for line in dict.fromkeys(lines)]
 
 

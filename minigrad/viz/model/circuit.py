@@ -35,7 +35,7 @@ class Circuit:
 
         ends = {}
         for self._line, term in derivation.forward:
-            if self._line in self._states:
+            if self._line in self._states or self._line == symbols[columns.output]:
                 self._of[self._line] = self._wired(term)
                 ends[self._line] = Part(
                     "after", timed.write(self._line), [self._of[self._line]], self._line

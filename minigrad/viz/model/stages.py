@@ -15,6 +15,7 @@ import numpy as np
 from ...autograd import ops
 from ...autograd.graph import Node
 from ...autograd.provenance import Call
+from ...recurrence.masks import Mask
 from ...runs.elements import (
     NONE,
     Labels,
@@ -100,6 +101,8 @@ class Stages:
         return node in self.inputs or (is_slice and not self.inputs.isdisjoint(self.readers[node]))
 
     def _is_constant(self, node: Node) -> bool:
+        if isinstance(node, Mask):  # as with weights that are dropped out
+            return True
         return not (node.inputs or node.value.ndim or node in self.inputs or node in self.starts)
 
     def _looks_like_weight(self, leaf: Node) -> bool:

@@ -93,6 +93,25 @@ def forward_algorithm(self, x, alpha):
     return mg.logsumexp(alpha[:, :, None] + self.A, 1) + x @ self.U
 
 
+class FastWeights(nn.Cell):
+    """Its state is a dict, and its output is no state."""
+
+    state_names = ("S",)
+
+    def __init__(self, input_size, hidden_size):
+        super().__init__(input_size, hidden_size)
+        self.key, self.value, self.query = (nn.Linear(input_size, hidden_size) for _ in range(3))
+
+    def initial_state(self, batch_size):
+        return {"S": mg.zeros(batch_size, self.hidden_size, self.hidden_size)}
+
+    def forward(self, x, state):
+        return {"S": 0.9 * state["S"] + self.value(x)[:, :, None] * self.key(x)[:, None, :]}
+
+    def step_output(self, x, state):
+        return (state["S"] @ self.query(x)[:, :, None])[:, :, 0]
+
+
 CELLS = {
     "rnn": lambda: nn.RNNCell(3, 4).double(),
     "relu": lambda: nn.RNNCell(1, 4, nonlinearity="relu").double(),

@@ -12,7 +12,14 @@ from numpy.testing import assert_allclose
 import minigrad as mg
 from minigrad import nn
 from tests.reference import gru, lstm
-from tests.viz.equations.cells import CELLS, a_problem, bptt_of, cell, engines_gradients
+from tests.viz.equations.cells import (
+    CELLS,
+    FastWeights,
+    a_problem,
+    bptt_of,
+    cell,
+    engines_gradients,
+)
 from tests.viz.equations.random_steps import random_cell
 from tests.viz.equations.reading_text import gradients_as_printed
 
@@ -140,6 +147,16 @@ def test_each_delta_is_the_gradient_that_history_gives():
     for name in "hrzn":
         close(values[f"d{name}"], run.grads[name][0, 0])
     close(values["dx"], run.input_grads[0, 0])
+
+
+def test_an_output_that_is_no_state_gets_the_gradient_from_outside():
+    layer, xs, output_grads = nn.Recurrent(FastWeights, 2, 3).double(), np.eye(4, 2), np.eye(4, 3)
+    (layer(xs)[0] * output_grads).sum().backward()
+    (own,) = layer.cells
+    assert "δy_t = e_t" in " ".join(str(mg.equations(own)).split())
+    grads = bptt_of(own)(own.state_dict(), xs, (np.zeros((3, 3)),), output_grads)
+    for name, parameter in own.named_parameters():
+        close(grads[name], parameter.grad)
 
 
 def test_tied_frozen_overlapping_and_unused_weights():
