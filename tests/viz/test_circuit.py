@@ -82,3 +82,13 @@ def test_refusals():
         mg.draw(nn.GRUCell(1, 2), "steps")
     with pytest.raises(ValueError, match="needs time steps"):
         mg.draw(mg.ones(2).sum(), "cell")
+
+
+def test_a_nameless_gate_has_the_symbol_that_the_equations_give_it():
+    def step(self, x, h):
+        gate = mg.sigmoid(3 * h + mg.tanh(h) * h)
+        return gate * h + (1 - gate) * mg.tanh(h)
+
+    (gate,) = [title for title in Seen(cell(step)).titles if "σ" in title]
+    assert gate.startswith("v_1 = σ(")
+    assert "v_{1,t} = σ(" in str(mg.equations(cell(step)))

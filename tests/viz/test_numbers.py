@@ -141,3 +141,22 @@ def test_a_fixed_scale_gives_one_norm_one_colour_in_any_picture():
 def test_refusals(options, error, words):
     with pytest.raises(error, match=words):
         mg.draw(reading()[1], **options)
+
+
+@pytest.mark.parametrize(("count", "rows"), [(12, 12), (30, 24)])
+def test_no_weight_is_left_out_of_the_table_without_a_word(count, rows):
+    weights = [mg.tensor(0.1, requires_grad=True, name=f"w{k}") for k in range(count)]
+    h = mg.tensor(1.0)
+    for t in range(2):
+        with mg.timestep(t):
+            h = mg.tanh(sum(w * h for w in weights))
+    assert len(table(Seen(h))) == rows
+    assert (f"{rows} of the {count} weights" in mg.draw(h).digraph.source) == (rows < count)
+
+
+@pytest.mark.parametrize("way", ["marked", None])
+def test_the_page_has_the_gradient_before_the_activation(way, tmp_path):
+    mg.draw(exercise(way)).save(tmp_path / "a.html")
+    page = (tmp_path / "a.html").read_text(encoding="utf-8")
+    deltas = re.findall(r'"δ[au][^"=]*", "([\d.]+)"', page)
+    assert list(map(float, deltas)) == pytest.approx([0.432, 0.375 / 2, 0.346], abs=1e-3)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter, defaultdict
+from contextlib import suppress
 from typing import NamedTuple
 
 from ...autograd import ops
@@ -31,7 +32,10 @@ class Line(NamedTuple):
 
 
 class Derivation:
-    """With `backward=False` it has only `forward`, for any step, with every function left whole."""
+    """With `backward=False` it has only `forward`, for any step, with every function left whole.
+
+    A nameless value has the same symbol either way.
+    """
 
     def __init__(self, step: Step, backward: bool = True) -> None:
         self.step, self.columns = step, columns_of(step)
@@ -46,8 +50,12 @@ class Derivation:
         self.gradients: dict[Node, Node] = {}  # from the last value to the first
         self.arguments: dict[Name, Name] = {}  # of the gates' activations, each with its gate
         self._futures: dict[Node, Node] = {}  # what each old state's gradient is to the step before
+        self._counts, self._known = Counter[bool](), dict[Node, Name]()  # of nameless values
         if backward:
             self._differentiate()
+        else:
+            with suppress(Unwritable):
+                self._agree_with(Derivation(step))
         algebra, symbols, gradients = self._choose_lines(), self.symbols, self.gradients
 
         def line(symbol: Node, node: Node) -> Line:
@@ -74,6 +82,13 @@ class Derivation:
             )
 
         return [Line(symbol, spelt(term)) for symbol, term in self.backward]
+
+    def _agree_with(self, full: Derivation) -> None:
+        pairs = zip(self.columns.order, full.columns.order, strict=True)
+        self._known = {
+            own: full.symbols[same].detail for own, same in pairs if same in full.symbols
+        }
+        self._counts = full._counts
 
     def _differentiate(self) -> None:
         columns, symbols = self.columns, self.symbols
@@ -149,21 +164,25 @@ class Derivation:
         chosen = self._worth_a_line(limits)
 
         letters = {False: symbols.letter("vuwqp"), True: symbols.letter("smkλ")}
-        argument, counts = symbols.letter("auzα"), Counter[bool]()
+        argument = symbols.letter("auzα")
         has_arrays = any(node.value.size > 1 for node in values)
-        for node in values:
-            gradient, function = gradients.get(node), self._function_of(node)
-            if gradient in chosen and function and function in symbols:
-                gate = symbols[function].detail
+        functions = {x: self._function_of(x) for x in values if gradients.get(x) in chosen}
+        gates = {x: f for x, f in functions.items() if f and (f in symbols or f in chosen)}
+        for node in (x for x in values if (x in chosen or x in functions) and x not in gates):
+            is_scalar = has_arrays and node.value.size == 1
+            if node in self._known:
+                symbols.put(node, self._known[node])
+            else:
+                self._counts[is_scalar] += 1
+                symbols.name(node, letters[is_scalar], str(self._counts[is_scalar]))
+        for node in functions:
+            if node in gates:
+                gate = symbols[gates[node]].detail
                 name = symbols.fresh(argument, gate.base + gate.tag)
                 self.arguments[name] = gate._replace(time=None)
-            elif node in chosen or gradient in chosen:
-                is_scalar = has_arrays and node.value.size == 1
-                counts[is_scalar] += 1
-                symbols.name(node, letters[is_scalar], str(counts[is_scalar]))
+            else:
                 name = symbols[node].detail
-            if gradient and gradient in chosen:
-                symbols.put(gradient, name._replace(time=0, is_gradient=True))
+            symbols.put(gradients[node], name._replace(time=0, is_gradient=True))
         return Algebra(columns, symbols, self.whole)
 
     def _may_have_a_line(self, node: Node) -> bool:

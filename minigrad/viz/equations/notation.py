@@ -11,6 +11,7 @@ from ..model import labels
 from .terms import SCALAR, Factors, Name, Term, factors_of, negative
 
 CONDITION, SUM, PRODUCT, DOT, ATOM = range(5)  # how strongly each binds
+ROW_LENGTH = 85  # a sum of this many characters of plain text fits across a typeset page
 
 
 class Text:
@@ -58,6 +59,10 @@ class Text:
 
     def total(self, share: Term) -> str:
         return f"{self.lowered('Σ', 't')} {self.write(share, PRODUCT)}"
+
+    def side(self, term: Term) -> str:
+        """The right side of an equation."""
+        return self.write(term, SUM)
 
     def time(self, offset: int) -> str:
         return f"t{'+' if offset > 0 else self.minus}{abs(offset)}" if offset else "t"
@@ -192,41 +197,10 @@ class AtStep(Label):
 
 
 GREEK = [
-    "alpha",
-    "beta",
-    "gamma",
-    "delta",
-    "epsilon",
-    "zeta",
-    "eta",
-    "theta",
-    "iota",
-    "kappa",
-    "lambda",
-    "mu",
-    "nu",
-    "xi",
-    "pi",
-    "rho",
-    "sigma",
-    "tau",
-    "upsilon",
-    "phi",
-    "chi",
-    "psi",
-    "omega",
-    "Gamma",
-    "Delta",
-    "Theta",
-    "Lambda",
-    "Xi",
-    "Pi",
-    "Sigma",
-    "Upsilon",
-    "Phi",
-    "Psi",
-    "Omega",
-]
+    "alpha", "beta", "gamma", "delta", "epsilon", "zeta", "eta", "theta", "iota", "kappa", "lambda",
+    "mu", "nu", "xi", "pi", "rho", "sigma", "tau", "upsilon", "phi", "chi", "psi", "omega", "Gamma",
+    "Delta", "Theta", "Lambda", "Xi", "Pi", "Sigma", "Upsilon", "Phi", "Psi", "Omega",
+]  # fmt: skip
 SIGNS = {
     "∞": r"\infty", "≠": r"\neq", "≤": r"\leq", "≥": r"\geq", "∧": r"\wedge", "∨": r"\vee",
     "×": r"\times", "…": r"\ldots", "−": "-", "⟦": r"[\![", "⟧": r"]\!]", " ": r"\ ",
@@ -282,6 +256,21 @@ class Latex(Text):
 
     def beside(self, parts: list[str]) -> str:
         return r"\, ".join(parts)
+
+    def side(self, term: Term) -> str:
+        """A long sum goes on in the next row."""
+        if term.kind != "sum":
+            return super().side(term)
+        rows: list[Term] = []
+        for part in term.parts:
+            longer = rows and term._replace(parts=(*rows[-1].parts, part))
+            if longer and len(Text().write(longer)) <= ROW_LENGTH:
+                rows[-1] = longer
+            else:
+                rows.append(term._replace(parts=(part,)))
+        first, *others = map(self.write, rows)
+        signed = (row if row.startswith(self.minus) else f"+ {row}" for row in others)
+        return " \\\\\n&\\quad ".join([first, *signed])
 
     def derivative(self, weight: Term) -> str:
         return rf"\partial L / \partial {self.write(weight)}"

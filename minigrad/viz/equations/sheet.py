@@ -15,9 +15,9 @@ from ...nn.recurrent import Recurrent
 from ..model.names import textbook
 from .code import Code, index_text
 from .derivation import Derivation
-from .notation import SUM, Latex, Text
+from .notation import Latex, Text
 from .step import step_of_cell
-from .terms import Term
+from .terms import SCALAR, Term
 
 Row = tuple[str, str]  # the two sides of an equation
 Note = list[str | Term]
@@ -48,11 +48,23 @@ class Equations:
 
     @property
     def latex(self) -> str:
-        """An `align*` environment, for a document that uses amsmath."""
-        return f"\\begin{{align*}}\n{self._latex_rows()}\n\\end{{align*}}"
+        """An `align*` environment and then its notes, for a document that uses amsmath."""
+        rows = " \\\\\n".join(self._latex_rows())
+        notes = (
+            "".join(x if isinstance(x, str) else f"${Latex().write(x)}$" for x in note)
+            for note in self._notes()
+        )
+        table = f"{{\\allowdisplaybreaks\n\\begin{{align*}}\n{rows}\n\\end{{align*}}}}%"
+        return "\n".join([table, *notes])
 
     def _repr_latex_(self) -> str:
-        return f"$$\\begin{{aligned}}\n{self._latex_rows()}\n\\end{{aligned}}$$"
+        notes = (
+            "&"
+            + "".join(rf"\text{{{x}}}" if isinstance(x, str) else Latex().write(x) for x in note)
+            for note in self._notes()
+        )
+        rows = " \\\\\n".join([*self._latex_rows(), *notes])
+        return f"$$\\begin{{aligned}}\n{rows}\n\\end{{aligned}}$$"
 
     def __repr__(self) -> str:
         text = Text()
@@ -66,29 +78,24 @@ class Equations:
         )
         return "\n\n".join([*parts, "\n".join(notes)])
 
-    def _latex_rows(self) -> str:
+    def _latex_rows(self) -> list[str]:
         latex, rows = Latex(), []
         for heading, its_rows in self._sections(latex):
             words, _, steps = heading.partition("t = ")
             steps = steps and "t = " + "".join(latex.sign(c) for c in steps if c != " ")
             rows.append(rf"&\textbf{{{words}}} {steps}")
             rows += [f"{left} &= {right}" for left, right in its_rows]
-        for note in self._notes():
-            rows.append(
-                "&"
-                + "".join(rf"\text{{{x}}}" if isinstance(x, str) else latex.write(x) for x in note)
-            )
-        return " \\\\\n".join(rows)
+        return rows
 
     def _sections(self, notation: Text) -> Iterator[tuple[str, list[Row]]]:
         derivation, write = self._derivation, notation.write
         yield (
             "Forward, for t = 0, …, T − 1",
-            [(write(a), write(b, SUM)) for a, b in derivation.forward],
+            [(write(a), notation.side(b)) for a, b in derivation.forward],
         )
         yield (
             "Backward, for t = T − 1, …, 0",
-            [(write(a), write(b, SUM)) for a, b in derivation.through_time()],
+            [(write(a), notation.side(b)) for a, b in derivation.through_time()],
         )
         weights = defaultdict(list)  # two biases that are added have one gradient
         for weight, share in derivation.shares:
@@ -107,8 +114,8 @@ class Equations:
         pieces: dict[Node, list[Node]] = defaultdict(list)
         for node in filter(columns.pieces.__contains__, symbols):
             pieces[columns.pieces[node].weight].append(node)
-        for weight, nodes in pieces.items():
-            name = columns.step.weights[weight][0]
+        for weight in filter(pieces.__contains__, columns.step.weights):
+            name, nodes = columns.step.weights[weight][0], pieces[weight]
             sizes = [math.prod(map(len, columns.pieces[node].ranges)) for node in nodes]
             if len(nodes) == 1 and sizes == [weight.value.size]:
                 if Text().write(symbols[nodes[0]]) != "_".join(textbook(name)):
@@ -154,8 +161,13 @@ class Equations:
             yield [*_listed(names), verb, *_listed(gates), "."]
         if constants := [symbols[node] for node in symbols if node in derivation.columns.constants]:
             yield ["Fixed, and not among the parameters: ", *_listed(constants), "."]
+        numbers = [symbol for symbol, _ in derivation.forward if symbol.shape == SCALAR]
+        if 0 < len(numbers) < len(derivation.forward):
+            yield ["Single numbers: ", *_listed(numbers), "."]
         if any(each.kind == "truth" for each in terms):
             yield ["A condition in double brackets is 1 where it holds, and 0 elsewhere."]
+        if any(each.kind == "apply" and each.detail is ops.WHERE for each in terms):
+            yield ["where(condition, a, b) is a where the condition holds, and b elsewhere."]
         if any(each.kind == "apply" and each.detail is ops.detach for each in terms):
             yield ["No gradient passes detach."]
         if any(_meets_a_vector(each) for each in terms):

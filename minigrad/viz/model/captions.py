@@ -21,6 +21,8 @@ from .names import leaf_symbols, run_words
 from .outline import Box, End, Outline, is_cut
 from .stages import Stage, origin
 
+MOST_WEIGHTS = 24  # whose numbers are written out
+
 
 class Captions:
     def __init__(self, outline: Outline, tokens: Tokens) -> None:
@@ -94,9 +96,9 @@ class Captions:
             for x in self.stages.weights
             if self.stages.are_small and not x.inputs and is_small(x.value) and x not in written
         ]
-        return [
-            " · ".join(entries[start : start + 2]) for start in range(0, min(len(entries), 8), 2)
-        ]
+        if len(entries) > MOST_WEIGHTS:
+            entries[MOST_WEIGHTS:] = [f"and {len(entries) - MOST_WEIGHTS} more"]
+        return [",  ".join(entries[start : start + 3]) for start in range(0, len(entries), 3)]
 
     def header(self, box: Box) -> str | None:
         """A run's name, over the box that it starts with."""

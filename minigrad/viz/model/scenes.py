@@ -7,13 +7,15 @@ from functools import cache
 
 import numpy as np
 
-from ...runs.elements import is_move
+from ...autograd.graph import Node
+from ...runs.elements import is_move, underlying
 from ...runs.loops import Loop
 from ...runs.recording import norm
 from ..equations import notation
 from ..equations.derivation import Derivation, Line
 from ..equations.step import Step, Unwritable, step_of_loop
 from .captions import Captions
+from .cells import Cell
 from .circuit import Circuit, Part
 from .labels import Label, Markup, amount, symbol, text
 from .operations import Operation, Operations
@@ -26,9 +28,9 @@ def outline_scenes(
     captions: Captions, names: dict[Box, list[str]], table: dict[tuple[Markup, int], str]
 ) -> list[Scene]:
     """`names` has each box's nodes in the DOT, and `table` those of the weights' shares."""
-    outline, recording, lines_of = captions.outline, captions.recording, cache(_equations_of)
+    outline, recording = captions.outline, captions.recording
     recording.focus_on(recording.order)
-    named = cache(Loop.named)
+    named, derived = cache(Loop.named), cache(lambda loop: _derived(step_of_loop(loop)))
     forward, backward = {}, {}
     for box in _in_order(outline):
         labels, cell = captions.labels(box), box.row.cell
@@ -40,17 +42,17 @@ def outline_scenes(
             title = f"{what}, steps {first} to {last}".removeprefix(", ")
         forward[box], backward[box] = _pair(title, names[box], labels)
         if cell and not box.is_start:
-            forward[box].equations, backward[box].equations = lines_of(cell.loop)
+            forward[box].equations, backward[box].equations = _equations_of(derived(cell.loop))
         if cell and len(box.steps) == 1 and not outline.is_folded:
             (step,) = box.steps
-            gates = [
-                (symbol(name, step), x[step]) for name, x in named(cell.loop).items() if step in x
+            gates = {name: x[step] for name, x in named(cell.loop).items() if step in x}
+            gates = {name: x for name, x in gates.items() if x in outline.stages.in_cell}
+            forward[box].numbers[:0] = [
+                (symbol(n, step), amount(x.value)) for n, x in gates.items()
             ]
-            gates = [(name, node) for name, node in gates if node in outline.stages.in_cell]
-            forward[box].numbers[:0] = [(name, amount(node.value)) for name, node in gates]
-            for name, node in reversed(gates):
+            for name, node in _with_arguments(derived(cell.loop), cell, step, gates).items():
                 if recording.shows_gradient(node):
-                    backward[box].numbers.append((f"δ{name}", amount(recording.gradient(node))))
+                    backward[box].numbers.append((name, amount(recording.gradient(node))))
     if not recording.has_gradients:
         return list(forward.values())
     for weight, by_box in (shares := shares_in(outline, captions.symbols)).items():
@@ -83,8 +85,9 @@ def circuit_scenes(circuits: list[tuple[Step, Circuit]], names: dict[Part, str])
     """One scene for each line of the equations. There are no numbers."""
     passes: tuple[list[Scene], list[Scene]] = [], []
     for step, circuit in circuits:
-        forward = Derivation(step, backward=False).forward
-        for is_backward, lines in [(False, forward), (True, _written(step)[1])]:
+        forward, full = Derivation(step, backward=False).forward, _derived(step)
+        unseen = [line for line in full.forward if line.symbol not in dict(forward)]
+        for is_backward, lines in [(False, forward), (True, full.through_time())]:
             for line in lines:
                 own = line.symbol.detail
                 letters = [own[:2], (own.tag, "")]  # δa_f belongs to f
@@ -94,7 +97,11 @@ def circuit_scenes(circuits: list[tuple[Step, Circuit]], names: dict[Part, str])
                     if x.symbol and x.kind != "before" and x.symbol.detail[:2] in letters
                 ]
                 title = notation.Label().write(line.symbol)
-                passes[is_backward].append(Scene(title, boxes, is_backward, _markup([line])))
+                used = {each.detail[:2] for each in (line.symbol, *line.term.symbols())}
+                needed = [x for x in unseen if is_backward and x.symbol.detail[:2] in used]
+                passes[is_backward].append(
+                    Scene(title, boxes, is_backward, _markup([line, *needed]))
+                )
     return passes[0] + passes[1]
 
 
@@ -151,19 +158,41 @@ def _sources_first(boxes: list[AnyBox], arrows: list[tuple[AnyBox, AnyBox]]) -> 
     return order
 
 
-def _written(step: Step) -> tuple[list[Line], list[Line]]:
-    """A step's lines, forward and backward. The backward ones only if they can be written."""
+def _derived(step: Step) -> Derivation:
+    """It has backward lines only if they can be written."""
     try:
-        derivation = Derivation(step)
+        return Derivation(step)
     except Unwritable:
-        return Derivation(step, backward=False).forward, []
-    return derivation.forward, derivation.through_time()
+        return Derivation(step, backward=False)
+
+
+def _with_arguments(
+    derivation: Derivation, cell: Cell, step: int, gates: dict[str, Node]
+) -> dict[Markup, Node]:
+    """A step's gates and the arguments of its activations, in the order of their gradients."""
+    states = {name: cell.loop.states[name].get(step) for name in cell.states}
+    found, written = {}, notation.AtStep(cell.loop.steps, step).write
+    for line in derivation.backward:
+        own = line.symbol.detail._replace(time=None, is_gradient=False)
+        name = "_".join(filter(None, derivation.arguments.get(own, own)[:2]))
+        node = gates.get(name) or states.get(name)
+        if own in derivation.arguments and node:
+            result = underlying(node)
+            if len(result.inputs) == 1 and not result.scope.function:
+                found[written(line.symbol)] = result.inputs[0]
+        elif name in gates:
+            found[written(line.symbol)] = gates[name]
+    rest = (name for name, node in reversed(gates.items()) if node not in found.values())
+    return found | {f"δ{symbol(name, step)}": gates[name] for name in rest}
 
 
 def _markup(lines: list[Line]) -> list[Markup]:
     return [" = ".join(map(notation.Label().write, line)) for line in lines]
 
 
-def _equations_of(loop: Loop) -> tuple[list[Markup], list[Markup]]:
-    forward, backward = _written(step_of_loop(loop))
-    return _markup(forward), _markup(backward)
+def _equations_of(derivation: Derivation) -> tuple[list[Markup], list[Markup]]:
+    backward = _markup(derivation.through_time())
+    if backward:
+        outside = notation.Label().write(derivation.symbols[derivation.from_outside])
+        backward.append(f"{outside} is what comes from outside the cell at this step")
+    return _markup(derivation.forward), backward

@@ -13,10 +13,10 @@ from ...autograd.backward import Gradients, pull_back, sweep
 from ...autograd.graph import Node
 from ...runs.loops import Loop
 from ...runs.recording import Recording
-from ..equations.derivation import Derivation
+from ..equations.derivation import Derivation, Line
 from ..equations.notation import AtStep, Label
 from ..equations.step import Unwritable, step_of_loop
-from ..equations.terms import Term
+from ..equations.terms import Name, Term
 from .captions import Captions
 from .labels import Markup
 from .outline import Box, Outline
@@ -75,6 +75,8 @@ class ShareFormulas:
     def __init__(self, captions: Captions) -> None:
         self._shares: dict[tuple[Loop, Markup], Term] = {}
         self._lines: dict[tuple[Loop, Term], Term] = {}
+        self._meanings: dict[Name, Markup] = {}
+        self._forward: list[Line] = []
         self._used: dict[tuple[Loop, Term], None] = {}
         for loop in (each for each in captions.timeline.loops if len(each.states) == 1):
             with suppress(Unwritable):
@@ -86,6 +88,11 @@ class ShareFormulas:
             term = shares.get(symbols[node]) if node in symbols else None
             if term and weight.value.size == 1 and len(term.symbols()) <= 2:
                 self._shares[loop, captions.symbols.get(weight, "")] = term
+        for argument, gate in derivation.arguments.items():
+            self._meanings[argument] = (
+                f"{Label().name(argument)} is what goes into {Label().name(gate)}'s activation"
+            )
+        self._forward += derivation.forward if len(captions.timeline.loops) == 1 else []
         self._lines |= {(loop, symbol): term for symbol, term in derivation.backward[1:]}
 
     def of(self, weight: Markup, box: Box) -> Markup:
@@ -97,7 +104,13 @@ class ShareFormulas:
         return AtStep(cell.loop.steps, box.steps[0]).write(term)
 
     def notes(self) -> list[Markup]:
-        """The lines for the gradients that those formulas use and no box shows."""
+        """A short cell's equations, and the gradients that formulas use and no box shows."""
         write = Label().write
         lines = [f"{write(x[1])} = {write(self._lines[x])}" for x in self._used if x in self._lines]
-        return [", ".join([*dict.fromkeys(lines), "where δ is a box's ∇"])] if lines else []
+        forward = [f"{write(symbol)} = {write(term)}" for symbol, term in self._forward]
+        used = dict.fromkeys(
+            symbol.detail._replace(is_gradient=False, time=None) for _, symbol in self._used
+        )
+        meaning = ["δ is a gradient", *(self._meanings[x] for x in used if x in self._meanings)]
+        lines += [", and ".join(meaning)] if lines else []
+        return [*(forward if len(forward) < 5 else []), *dict.fromkeys(lines)]

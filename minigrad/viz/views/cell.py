@@ -43,6 +43,8 @@ def cell_view(steps: list[Step], title: str | None) -> Picture:
     titles = [f"One step of {'; below it, of '.join(what)}"]
     parts = [part for _, circuit in shown for part in circuit.parts]
     notes = [f"{HOLE} is what an arrow brings"] if any(HOLE in x.text for x in parts) else []
+    if any(part.kind == "junction" for part in parts):
+        notes.append("all that enters a dot goes to each gate behind it")
     if len(circuits) > len(shown):
         notes.append(f"left out: {count(len(circuits) - len(shown), 'other cell')}")
     graph = style.page("cell", titles if title is None else title.splitlines(), [], notes)

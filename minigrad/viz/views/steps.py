@@ -200,7 +200,9 @@ class _Painter:
     def _lines(self, link: Arrow) -> list[Markup]:
         """The weights of an arrow within a row, on two lines if one would part the columns far."""
         symbols = self._weights(link)
-        half = (len(symbols) + 1) // 2 if _widest([", ".join(symbols)]) > 60 else len(symbols)
+        has_room = link[0].lane == link[1].lane == 0 or link[0].box is link[1].box
+        is_parted = has_room and _widest([", ".join(symbols)]) > 60
+        half = (len(symbols) + 1) // 2 if is_parted else len(symbols)
         return [", ".join(part) for part in (symbols[:half], symbols[half:]) if part]
 
     # Painting

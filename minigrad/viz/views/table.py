@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..model.captions import Captions
+from ..model.captions import MOST_WEIGHTS, Captions
 from ..model.labels import Markup, is_small, numbers_text, width
 from ..model.outline import Box
 from ..model.shares import HEADING, ShareFormulas, shares_in
@@ -17,7 +17,7 @@ from .grid import Grid, dimensions, position
 if TYPE_CHECKING:
     from graphviz import Digraph
 
-SIZE, ROW_HEIGHT, MOST_ROWS = 12, 21, 8
+SIZE, ROW_HEIGHT = 12, 21
 
 
 class ShareTable:
@@ -30,10 +30,13 @@ class ShareTable:
         outline = captions.outline
         if outline.stages.are_small and captions.recording.has_gradients and not outline.is_folded:
             formulas = ShareFormulas(captions)
-            for weight, by_box in shares_in(outline, captions.symbols).items():
-                if is_small(next(iter(by_box.values()))) and len(self.rows) < MOST_ROWS:
-                    self._add(weight, by_box, formulas)
-            self.notes = formulas.notes()
+            shares = shares_in(outline, captions.symbols)
+            small = [x for x, by_box in shares.items() if is_small(next(iter(by_box.values())))]
+            for weight in small[:MOST_WEIGHTS]:
+                self._add(weight, shares[weight], formulas)
+            self.notes = formulas.notes() if self.rows else []
+            if self.rows and len(shares) > len(self.rows):
+                self.notes.append(f"the table has {len(self.rows)} of the {len(shares)} weights")
 
     def _add(self, weight: Markup, shares: dict[Box, np.ndarray], formulas: ShareFormulas) -> None:
         self.headings[weight] = f"∂L/∂{weight} = {numbers_text(np.sum([*shares.values()], 0))} ="

@@ -222,7 +222,8 @@ def test_any_names_stay_text_and_stay_apart():
 def test_latex():
     equations = mg.equations(nn.RNNCell(3, 4))
     assert r"\delta h_{t} &= e_{t} + W_{hh}^{\top}\, \delta u_{t+1} \\" in equations.latex
-    assert equations.latex.splitlines()[1:-1] == equations._repr_latex_().splitlines()[1:-1]
+    rows = [row.removesuffix(r" \\") for row in equations.latex.splitlines() if "&" in row]
+    assert all(row in equations._repr_latex_() for row in rows)
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
@@ -235,7 +236,8 @@ def test_the_latex_compiles(tmp_path):
     )
     (tmp_path / "a.tex").write_text(source, encoding="utf-8")
     command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "a.tex"]
-    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    log = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True).stdout
+    assert b"Overfull \\vbox" not in log  # nothing falls off the foot of a page
 
 
 twice = mg.primitive("twice", lambda x: 2 * x, lambda g, y, x: 2 * g)
