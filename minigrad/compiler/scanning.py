@@ -91,7 +91,7 @@ def _repeat(
 def _warn_if_long(steps: range, how: str) -> None:
     if len(steps) > 10:
         message = f"This compiled step is slow: it {how}. Keep that out of its reach."
-        warnings.warn(message, stacklevel=5)
+        warnings.warn(message, stacklevel=6)
 
 
 def _as_traced(trace: Trace) -> Body:
