@@ -48,7 +48,8 @@ class Program:
         self._wanted = [var for var in self.step.sequences + self.step.fixed if var in requiring]
 
         self.backend: Literal["numpy", "native"] = "numpy" if backend == "numpy" else "native"
-        self.reason = "a C compiler works" if backend == "auto" else "asked for"
+        self._is_auto = backend == "auto"
+        self.reason = "a C compiler works" if self._is_auto else "asked for"
         if not all(var.size for var in variables):
             self.backend, self.reason = "numpy", "some of the step's values are empty"
         try:
@@ -165,7 +166,10 @@ class Program:
                 loop = self._backward(
                     ys, live, self.backend if live == self._everything[1] else "numpy"
                 )
+                if self._is_auto:  # the forward loop may have been built while the compiler worked
+                    loop.kernel.prepare()
             except native.Unavailable:
+                self._backwards.pop((ys, live), None)
                 loop = self._backward(ys, live, "numpy")
             start = done if reverse else steps - done - count
             part = [x[start : start + count] for x in sequences] if count < steps else sequences

@@ -53,7 +53,7 @@ def builds(c_compiler, cache, tmp_path, monkeypatch):
     log.touch()
     text = f'echo "$@" >> {shlex.quote(str(log))}\nexec {shlex.join(c_compiler)} "$@" -O0'
     monkeypatch.setenv("CC", script(tmp_path / "my tools" / "cc", text))
-    return lambda: log.read_text().splitlines()
+    return lambda: [call for call in log.read_text().splitlines() if "probe.c" not in call]
 
 
 def assert_falls_back(reason):
@@ -106,6 +106,35 @@ WRITES_RUBBISH = 'while [ "$1" != -o ]; do shift; done; echo rubbish > "$2"'
 def test_a_failing_compiler(text, reason, cache, tmp_path, monkeypatch):
     monkeypatch.setenv("CC", script(tmp_path / "cc", text))
     assert_falls_back(reason)
+
+
+def test_a_compiler_that_builds_nothing_is_tried_once(cache, tmp_path, monkeypatch):
+    text = f"echo >> {shlex.quote(str(tmp_path))}/calls; echo 'no developer tools' >&2; exit 1"
+    monkeypatch.setenv("CC", script(tmp_path / "cc", text))
+    assert_falls_back("no developer tools")
+    outputs, _ = make("gru").compile()(mg.ones(3, 2, INPUTS))
+    assert "no developer tools" in program_of(outputs).reason
+    assert (tmp_path / "calls").read_text() == "\n"
+
+
+def test_one_program_that_fails_is_not_held_against_the_compiler(builds, tmp_path, monkeypatch):
+    text = f'case "$FAIL $*" in *probe.c*) ;; yes*) exit 1;; esac\nexec {os.environ["CC"]} "$@"'
+    monkeypatch.setenv("CC", script(tmp_path / "moody-cc", text))
+    monkeypatch.setenv("FAIL", "yes")
+    assert running_sum("auto").backend == "numpy"
+    monkeypatch.delenv("FAIL")
+    assert running_sum("native").backend == "native"
+
+
+def test_auto_goes_on_if_only_the_backward_loop_fails(builds, tmp_path, monkeypatch):
+    text = f'test "$FAIL" && exit 1\nexec {os.environ["CC"]} "$@"'
+    monkeypatch.setenv("CC", script(tmp_path / "moody-cc", text))
+    xs = mg.ones(3, 1, 1, requires_grad=True)
+    _, h = mg.scan(lambda x, h: ((), 2 * h + x), xs, mg.ones(1, 1), backend="auto")
+    assert program_of(h).backend == "native"
+    monkeypatch.setenv("FAIL", "yes")
+    h.sum().backward()
+    assert xs.grad.ravel().tolist() == [4, 2, 1]
 
 
 def test_a_compiler_that_hides_symbols_does_not_break_auto(builds, monkeypatch):
@@ -241,7 +270,7 @@ def test_the_default_folder_is_in_the_home_and_its_oldest_entries_go(builds, tmp
     assert len(list(used.iterdir())) == CACHE_FILES
 
 
-def test_the_numpy_backend_calls_no_compiler_and_writes_no_file(builds, cache):
+def test_the_numpy_backend_calls_no_compiler_and_writes_no_file(builds, cache, tmp_path):
     xs = mg.tensor(np.ones((3, 2, INPUTS)), requires_grad=True)
     make("rnn").compile("numpy")(xs)[0].sum().backward()
-    assert not builds() and not cache.exists()
+    assert not (tmp_path / "calls").read_text() and not cache.exists()

@@ -65,6 +65,8 @@ class NativeKernel:
         self.function: Callable[..., None] | None = None
 
     def prepare(self) -> None:
+        if self.function:
+            return
         header = (
             f"#define BITS {8 * self.dtype.itemsize}\n"
             f"#define OBJECT_HEADER {object.__basicsize__}\n{_text('vector.h')}\n"
@@ -110,8 +112,7 @@ class NativeKernel:
             totals.append(np.zeros((copies, var.size // width, padded(width)), dtype))
         arrays += totals
 
-        if self.function is None:
-            self.prepare()
+        self.prepare()
         if threads == 1:
             self._run(arrays, steps, reverse, 1, 0)
         else:

@@ -23,6 +23,7 @@ from .threads import side_by_side
 # No -ffast-math: it would drop NaNs, and switch off denormal numbers for the whole process.
 FLAGS = ["-O2", "-shared", "-fPIC", "-fno-math-errno", "-ffp-contract=fast"]
 CACHE_FILES = 1000  # the oldest go first; a file is about 20 kB
+PROBE = "typedef float vec __attribute__((vector_size(16)));\nvec twice(vec x) { return x + x; }\n"
 
 # How a compiler shows that it, or a program that it ran, got SIGHUP, SIGINT, SIGKILL or SIGTERM.
 STOPPED_STATUSES = (-1, -2, -9, -15, 129, 130, 137, 143)
@@ -38,23 +39,39 @@ def settings() -> tuple[str | None, ...]:
 
 def load(*sources: str) -> list[ctypes.CDLL]:
     """Each source as a loaded library: from this process, from the cache, or newly built."""
-    command = _compiler()
-    if not any(word.startswith(("-march", "-mcpu")) for word in command):
+    compiler = _compiler()
+    if not any(word.startswith(("-march", "-mcpu")) for word in compiler):
         is_x86 = platform.machine().lower() in ("x86_64", "amd64")
         with contextlib.suppress(Unavailable):  # the compiler may not know this processor
-            return _load([*command, "-march=native" if is_x86 else "-mcpu=native", *FLAGS], sources)
-    return _load([*command, *FLAGS], sources)
+            return _load(compiler, ["-march=native" if is_x86 else "-mcpu=native", *FLAGS], sources)
+    return _load(compiler, FLAGS, sources)
 
 
-def _load(command: list[str], sources: tuple[str, ...]) -> list[ctypes.CDLL]:
+def _load(compiler: list[str], flags: list[str], sources: tuple[str, ...]) -> list[ctypes.CDLL]:
     """Every flag is in the key, so a build for no processor in particular hides no better one."""
-    program = os.stat(command[0])
+    command, program = compiler + flags, os.stat(compiler[0])
     identity = repr((command, program.st_size, program.st_mtime_ns, _processor()))
     keys = [_digest(f"{identity}\n{source}".encode()) for source in sources]
-    missing = {key: source for key, source in zip(keys, sources) if key not in _loaded}
-    found = side_by_side(lambda key: _cached(key) or _build(command, missing[key], key), missing)
-    _loaded.update(zip(missing, found))
+    _loaded.update({key: found for key in keys if key not in _loaded and (found := _cached(key))})
+    if missing := {key: source for key, source in zip(keys, sources) if key not in _loaded}:
+        if fault := _fault(*compiler):
+            raise Unavailable(fault)
+        built = side_by_side(lambda key: _build(command, missing[key], key), missing)
+        _loaded.update(zip(missing, built))
     return [_loaded[key] for key in keys]
+
+
+@functools.cache
+def _fault(*compiler: str) -> str | None:
+    """Why a compiler can build nothing, if so. It is asked once: on a Mac, that opens a dialog."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="minigrad-") as scratch:
+            _compile([*compiler, *FLAGS], PROBE, Path(scratch, "probe.so"))
+    except Unavailable as error:
+        return str(error)
+    except OSError as error:
+        return f"building with {compiler[0]} failed ({error})"
+    return None
 
 
 def _compiler() -> list[str]:
@@ -75,7 +92,7 @@ def _compiler() -> list[str]:
 def _processor() -> str:
     """What tells processors apart, since machines may share a home folder."""
     try:
-        with open("/proc/cpuinfo") as file:
+        with open("/proc/cpuinfo", encoding="utf-8") as file:
             lines = file.read(8192).split("\n\n")[0].splitlines()
         if found := [x for x in lines if x.startswith(("model", "flags", "Features", "CPU part"))]:
             return "\n".join(found)
@@ -90,6 +107,8 @@ def _digest(content: bytes) -> str:
 
 def cache_folder() -> Path | None:
     """The user's own folder for built code. None if there is none that only they can write to."""
+    if sys.platform == "win32":
+        return None
     with contextlib.suppress(OSError, RuntimeError):
         base = Path(os.environ.get("XDG_CACHE_HOME", ""))
         if not base.is_absolute():
