@@ -7,11 +7,10 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
+from minigrad.compiler.native.threads import thread_limit
 from tests.compiler.comparing import assert_close, outcome, variable
 from tests.compiler.processes import finish, start
 from tests.nn.models import LayerNormLSTMCell
-
-pytestmark = pytest.mark.usefixtures("c_compiler")
 
 SETTINGS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
@@ -37,6 +36,8 @@ def results(backend, steps=24):
 PROLOGUE = """
 import os, sys, threading, numpy
 os.sched_getaffinity = lambda pid: range(8)
+from minigrad.compiler.native import threads
+threads.CGROUP /= "none"
 workers = set()
 threading.setprofile(lambda *event: workers.add(threading.get_ident()))
 from tests.compiler.test_threads import results
@@ -50,7 +51,7 @@ def work():
 
 
 @pytest.fixture(scope="module")
-def expected():
+def expected(c_compiler):
     return results(None)
 
 
@@ -98,3 +99,26 @@ def test_in_a_thread_that_outlives_the_main_one(helpers):
     """Python's pools take no more work once the main thread has ended."""
     code = "threading.Thread(target=lambda: (threading.main_thread().join(), work())).start()"
     helpers(code, OMP_NUM_THREADS="2")
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({}, 8),
+        ({"cpu.max": "max 100000"}, 8),
+        ({"cpu.max": "250000 100000"}, 3),
+        ({"cpu.max": "10000 100000"}, 1),
+        ({"cpu.max": "1600000 100000"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "100000", "cpu/cpu.cfs_period_us": "50000"}, 2),
+    ],
+)
+def test_a_containers_quota_limits_the_threads(files, cores, tmp_path, monkeypatch):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(f"{text}\n")
+    for name in SETTINGS:
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("minigrad.compiler.native.threads.CGROUP", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(8), raising=False)
+    assert thread_limit() == cores

@@ -2,21 +2,37 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import os
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
 LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+CGROUP = Path("/sys/fs/cgroup")  # where a container sees its own limits
 
 
 def thread_limit() -> int:
     """The cores that this process may use, or fewer if one of the usual settings says so."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     settings = [os.environ.get(name, "").split(",")[0].strip() for name in LIMITS]
-    return min([cores or 1, *(int(text) for text in settings if text.isdecimal() and int(text))])
+    limits = [cores or 1, _quota(CGROUP), *(int(text) for text in settings if text.isdecimal())]
+    return min(limit for limit in limits if limit > 0)
+
+
+@functools.cache
+def _quota(cgroup: Path) -> int:
+    """A container's share of processor time in cores, rounded up, or 0 if it has no limit."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # v2, v1
+        with suppress(OSError, ValueError):  # no limit is "max" in v2, and -1 in v1
+            quota, period = b" ".join((cgroup / name).read_bytes() for name in names).split()
+            return math.ceil(int(quota) / int(period))
+    return 0
 
 
 def side_by_side(function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
