@@ -4,9 +4,11 @@ import html
 import math
 import re
 
-import pygraphviz
+import pytest
 
 import minigrad as mg
+
+pygraphviz = pytest.importorskip("pygraphviz", reason="reading a picture back needs pygraphviz")
 
 VIEWS = ["steps", "ops", "folded"]
 

@@ -1,12 +1,11 @@
 """The cell view: one step as a circuit."""
 
-import pygraphviz
 import pytest
 
 import minigrad as mg
 from minigrad import nn
 from tests.viz.equations.cells import CELLS, cell
-from tests.viz.reading import Seen
+from tests.viz.reading import Seen, pygraphviz
 
 
 def wires(seen):

@@ -4,13 +4,12 @@ import itertools
 import re
 
 import numpy as np
-import pygraphviz
 import pytest
 
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
-from tests.viz.reading import Seen, lines
+from tests.viz.reading import Seen, lines, pygraphviz
 from tests.viz.test_own_models import Normed, Tagger, attending
 
 MODELS = [attending]

@@ -274,13 +274,14 @@ def test_a_failed_render_leaves_the_old_file(tmp_path):
 
 
 @pytest.mark.parametrize("view", VIEWS)
-def test_without_pygraphviz_only_dot_is_saved(view, tmp_path, monkeypatch):
+def test_without_any_graphviz_only_dot_is_saved(view, tmp_path, monkeypatch):
     expected = Seen(halving(2), view).arrows()
     (tmp_path / "pygraphviz.py").write_text("raise ImportError('no libglib')")
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
+    monkeypatch.setenv("PATH", str(tmp_path))
     assert expected.items() <= Seen(halving(2), view).arrows().items()
     picture = mg.draw(halving(2), view)
-    with pytest.raises(ImportError, match=r"no libglib.*apt install"):
+    with pytest.raises(ImportError, match=r"no libglib.*winget.*brew.*apt install"):
         picture.save(tmp_path / "a.png")
     picture.save(tmp_path / "a.dot")
     assert (tmp_path / "a.dot").exists() and not (tmp_path / "a.png").exists()

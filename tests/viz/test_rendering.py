@@ -83,7 +83,7 @@ def test_a_browser_fits_pictures_to_the_cell_and_centres_lines_in_another_font(t
     )
     flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
     command = [browser, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", page.as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+    dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120).stdout
     seen = json.loads(re.search("<body>(.*)</body>", dom)[1])
     pixels = np.array(re.search(r'width="(\d+)pt" height="(\d+)pt"', svg).groups(), float) * 4 / 3
     assert np.allclose(seen["sizes"], [pixels * 400 / pixels[0], pixels], atol=1)
@@ -93,9 +93,10 @@ def test_a_browser_fits_pictures_to_the_cell_and_centres_lines_in_another_font(t
 @pytest.fixture
 def fonts(tmp_path, monkeypatch):
     """The system's only folder of fonts, which is empty."""
+    pytest.importorskip("pygraphviz", reason="only pygraphviz tells which characters lack a font")
     folder, settings = tmp_path / "fonts", tmp_path / "fonts & more.conf"
     folder.mkdir()
-    settings.write_text(f"<fontconfig><dir>{folder}</dir></fontconfig>")
+    settings.write_text(f"<fontconfig><dir>{folder}</dir></fontconfig>", "utf-8")
     monkeypatch.setenv("FONTCONFIG_FILE", str(settings))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     return folder

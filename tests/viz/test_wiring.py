@@ -4,7 +4,6 @@ What depends on what is found by sending random gradients back, which the pictur
 """
 
 import numpy as np
-import pygraphviz
 import pytest
 
 from minigrad.autograd import ops
@@ -17,6 +16,7 @@ from minigrad.viz.model.outline import Outline
 from minigrad.viz.model.stages import Stages
 from minigrad.viz.views.steps import steps_view
 from tests.viz.random_models import RandomModel
+from tests.viz.reading import pygraphviz
 
 
 def elements(box):

@@ -41,7 +41,7 @@ def page(svg: str, scenes: list[Scene]) -> str:
 def _trimmed(svg: str) -> str:
     """SVG without its preamble, its comments, and what the page's style says once for all text."""
     repeated = f' xml:space="preserve"| font-family="{style.FONT}"'
-    svg = re.sub(r"<!--.*?-->\n", "", svg[svg.index("<svg") :])
+    svg = re.sub(r"<!--.*?-->\r?\n", "", svg[svg.index("<svg") :])
     return TAG.sub(lambda tag: re.sub(repeated, "", tag[0]), svg)
 
 

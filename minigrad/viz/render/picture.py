@@ -136,12 +136,13 @@ def _run_graphviz(sources: list[str], format: str) -> tuple[bytes, str]:
         environment = os.environ | _more_fonts(Path(folder, "more-fonts.conf"))
         done = subprocess.run(command, input=graphs, capture_output=True, env=environment)
     lines = done.stderr.decode(errors="replace").strip().splitlines()
-    if done.returncode == worker.CANNOT_IMPORT:
+    if done.returncode == worker.NO_GRAPHVIZ:
         raise ImportError(
-            f"Rendering needs pygraphviz 2, which did not load ({' '.join(lines[-1:])}). "
-            'Run `pip install "pygraphviz>=2"`. On Linux it also needs system libraries and '
-            "a font: `apt install libglib2.0-0 libx11-6 libxext6 libxrender1 libexpat1 "
-            "fonts-dejavu-core`. Saving as .dot works without it."
+            f"Rendering needs pygraphviz 2, which did not load ({' '.join(lines[-1:])}), or "
+            "Graphviz's `dot` program on PATH. Install Graphviz: on Windows `winget install "
+            "Graphviz.Graphviz`, and add its bin folder to PATH; on macOS `brew install graphviz`; "
+            "on Linux `apt install graphviz fonts-dejavu-core`, or on Alpine `apk add graphviz "
+            "font-dejavu`. Saving as .dot needs neither."
         )
     errors = [line for line in lines if line.startswith("Error")]  # not all of them are fatal
     if done.returncode or errors or not done.stdout:
