@@ -259,8 +259,6 @@ def main(argv: list[str] | None = None) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    # The terminal may lack some of the text's characters.
-    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         main()
     except KeyboardInterrupt:

@@ -1,7 +1,9 @@
 """What the example scripts share: their command line, their colours, and saving a picture."""
 
 import argparse
-import tempfile
+import io
+import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
@@ -32,16 +34,25 @@ class Parser(argparse.ArgumentParser):
 
     def read(self, argv: list[str] | None) -> argparse.Namespace:
         """Parse the arguments, and try the output folder before any time goes on training."""
+        forgive_the_console()
         args = self.parse_args(argv)
+        trial = args.out / f".trial-{os.getpid()}"  # on Windows, tempfile may retry for hours
         try:
             args.out.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=args.out).close()
+            trial.touch()
+            trial.unlink()
         except OSError as error:
             self.error(f"--out must be a folder that can be written to: {error}")
         return args
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message} (see --help)\n")
+
+
+def forgive_the_console() -> None:
+    """Print ? for a character of a path or a text that the console's encoding lacks."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
 
 
 def at_least(least: int) -> Callable[[str], int]:

@@ -7,6 +7,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+from common import forgive_the_console
 from matplotlib.figure import Figure
 
 import minigrad as mg
@@ -212,6 +213,7 @@ def main(argv: list[str] | None = None) -> None:
         default=Path(__file__).resolve().parents[1] / "docs" / "images",
         help="folder for the pictures (default: the project's docs/images)",
     )
+    forgive_the_console()
     args = parser.parse_args(argv)
     if unknown := [name for name in args.names if name not in PICTURES]:
         parser.error(f"no picture is called {unknown[0]}; choose from {', '.join(PICTURES)}")

@@ -168,13 +168,13 @@ def _draw(args: argparse.Namespace) -> str:
 
 def _equations(args: argparse.Namespace) -> str:
     equations = mg.equations(_layer(args))
-    if isinstance(sys.stdout, io.TextIOWrapper):  # δ and ⊙ are in few other encodings
-        sys.stdout.reconfigure(encoding="utf-8")
     return str(equations) if args.format == "text" else getattr(equations, args.format).rstrip()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a letter of a file's name
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = _parser()
     args = parser.parse_args(argv)
     if args.command is None:

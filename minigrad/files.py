@@ -1,4 +1,4 @@
-"""Writing a file so that it is either whole or untouched."""
+"""Output: a file that is either whole or untouched, and text that any console can print."""
 
 from __future__ import annotations
 
@@ -13,6 +13,22 @@ if sys.platform != "win32":
     import fcntl
 
 PARTIAL = ".minigrad-{}.partial"  # a file that is being written
+
+IN_ASCII = str.maketrans({
+    "δ": "d", "∂": "d", "σ": "sigmoid", "Σ": "sum", "⊙": "*", "×": "x", "−": "-", "²": "^2",
+    "³": "^3", "ᵀ": "^T", "…": "...", "∞": "inf", "≠": "!=", "≤": "<=", "≥": ">=", "∧": "and",
+    "∨": "or", "⟦": "[[", "⟧": "]]",
+})  # fmt: skip
+
+
+def printable(text: str) -> str:
+    """`text`, with its signs spelt in ASCII if standard output's encoding lacks any of them."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    try:
+        text.encode(encoding)
+    except UnicodeEncodeError:
+        return text.translate(IN_ASCII).encode(encoding, "backslashreplace").decode(encoding)
+    return text
 
 
 def checked_target(path: str | os.PathLike[str]) -> Path:

@@ -10,6 +10,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from ..files import printable
 from . import derive, native, numpy_backend
 from .derive import Flow, Numbers
 from .execute import Arrays, Executable
@@ -193,7 +194,7 @@ class Program:
 
     def __str__(self) -> str:
         parts = [listing(title, loop.schedule) for title, loop in self._loops().items()]
-        return "\n\n".join([f"backend: {self.backend} ({self.reason})", *parts])
+        return printable("\n\n".join([f"backend: {self.backend} ({self.reason})", *parts]))
 
     def __repr__(self) -> str:
         return f"<Program on {self.backend}: {self.reason}>"

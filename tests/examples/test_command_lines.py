@@ -52,3 +52,11 @@ def test_a_file_is_refused_as_the_output_folder(name, refusal):
 )
 def test_a_bad_argument_gets_one_line_with_the_cure(command, cure, refusal):
     assert cure in refusal(*command.split())
+
+
+@pytest.mark.parametrize("command", ["sine_wave --updates 1", "gallery neuron"])
+def test_a_folder_whose_name_the_console_lacks(command, launch):
+    process = launch(*command.split(), "--out", "猫", PYTHONIOENCODING="ascii")
+    printed, errors = process.communicate()
+    assert process.returncode == 0, errors
+    assert "Wrote " in printed and "?" in printed

@@ -10,6 +10,7 @@ from typing import Any
 
 from ...autograd import ops
 from ...autograd.graph import Node
+from ...files import printable
 from ...nn.cell import Cell
 from ...nn.recurrent import Recurrent
 from ..model.names import textbook
@@ -64,7 +65,7 @@ class Equations:
             "".join(x if isinstance(x, str) else text.write(x) for x in each)
             for each in self._notes()
         )
-        return "\n\n".join([*parts, "\n".join(notes)])
+        return printable("\n\n".join([*parts, "\n".join(notes)]))
 
     def _latex_rows(self) -> str:
         latex, rows = Latex(), []
