@@ -39,6 +39,8 @@ def c_compiler(tmp_path_factory):
 
     It is tried on C of its own, so that a fault in the generated C cannot pass for its absence.
     """
+    if os.name != "posix":
+        pytest.skip("the native backend needs a Unix")
     source = tmp_path_factory.mktemp("probe") / "probe.c"
     source.write_text("int probe(void) { return 0; }\n")
     chosen = shlex.split(os.environ.get("CC", ""))

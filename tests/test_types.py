@@ -1,5 +1,6 @@
 """What mypy makes of users' programs: it flags each mistake, and nothing in the manual."""
 
+import os
 import re
 import subprocess
 import sys
@@ -18,9 +19,8 @@ EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 
 # A page gives one name to several things in turn, and PyTorch's types take long to read.
-CONFIG = f"""
+CONFIG = """
 [mypy]
-mypy_path = {ROOT}
 follow_imports = silent
 check_untyped_defs = True
 implicit_reexport = False
@@ -53,9 +53,9 @@ def errors(tmp_path_factory):
     (folder / "mypy.ini").write_text(CONFIG, encoding="utf-8")
     for path in [MISTAKES, *PAGES, *EXAMPLES]:
         (folder / script_name(path)).write_text(program(path), encoding="utf-8")
-    done = subprocess.run(
-        [sys.executable, "-m", "mypy", "."], cwd=folder, capture_output=True, text=True
-    )
+    environment = os.environ | {"MYPYPATH": str(ROOT)}  # mypy.ini would split C:\... at the colon
+    command = [sys.executable, "-m", "mypy", "."]
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 1 and "(checked " in done.stdout, done.stdout + done.stderr
     found = defaultdict(list)
     for name, line, message in re.findall(r"^(.+?):(\d+): error: (.*)$", done.stdout, re.MULTILINE):
