@@ -42,7 +42,8 @@ def loss(tmp_path, monkeypatch):
         pytest.skip("needs Graphviz's dot on PATH")
     (tmp_path / "pygraphviz.py").write_text("raise ImportError")
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
-    return nn.RNN(2, 3)(mg.randn(2, 1, 2))[0][-1].sum().named("é")
+    outputs, _ = nn.RNN(2, 3)(mg.randn(2, 1, 2))
+    return nn.functional.mse_loss(nn.Linear(3, 1)(outputs[-1]), mg.ones(1, 1)).named("é")
 
 
 @pytest.mark.parametrize(("view", "suffix"), list(zip(["cell", "folded", "ops", "steps"], STARTS)))
