@@ -112,7 +112,7 @@ def compare(hand: Arrays, autograd: Arrays, finite: Arrays) -> dict[str, float]:
 
 def plot(lost_by_hand: np.ndarray, lost_by_autograd: np.ndarray) -> Figure:
     figure = Figure(figsize=(7, 3.8), layout="constrained")
-    ax = figure.subplots()
+    ax = figure.add_subplot()
     ax.plot(100 * lost_by_hand, color=BLUE, label="by hand")
     ax.plot(100 * lost_by_autograd, "o", color=ORANGE, label="mg.truncated")
     ax.set(xlabel=r"$\tau$, the steps that an error goes back", title="What truncation loses")

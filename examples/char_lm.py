@@ -161,7 +161,7 @@ def sample(model: LanguageModel, prompt: np.ndarray, count: int, temperature: fl
 
 def plot(training: Training, pair_score: float) -> Figure:
     figure = Figure(figsize=(7.5, 4), layout="constrained")
-    ax = figure.subplots()
+    ax = figure.add_subplot()
     losses, scores = training.losses, training.scores
     epochs = np.arange(1, len(losses) + 1) / training.per_epoch
     ax.plot(epochs, losses, color=BLUE, linewidth=0.7, label="LSTM, training text")

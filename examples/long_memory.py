@@ -112,7 +112,7 @@ def train(name: str, validation: Data, test: Data, updates: int, seed: int) -> R
 
 def plot_learning(results: dict[str, Result], validation: Data) -> Figure:
     figure = Figure(figsize=(7.5, 4), layout="constrained")
-    ax = figure.subplots()
+    ax = figure.add_subplot()
     for (name, result), marker in zip(results.items(), "os^D"):
         style = {"color": COLOURS[name], "marker": marker, "markevery": [-1]}
         ax.semilogy(
@@ -128,7 +128,7 @@ def plot_learning(results: dict[str, Result], validation: Data) -> Figure:
 def plot_flow(results: dict[str, Result]) -> Figure:
     figure = Figure(figsize=(9, 4), layout="constrained")
     figure.suptitle("How much of the gradient reaches each step")
-    axes = figure.subplots(1, 2, sharey=True)
+    axes = figure.subplots(1, 2, sharey=True, squeeze=False)[0]
     for (name, result), dashes in zip(results.items(), ["-", "--", "-.", ":"]):
         for ax, flow in zip(axes, result.flows):
             ax.semilogy(flow, dashes, color=COLOURS[name], label=LABELS.get(name, name))

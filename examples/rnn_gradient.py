@@ -129,7 +129,7 @@ def main(argv: list[str] | None = None) -> dict[str, dict]:
 
     mg.manual_seed(args.seed)
     figure = Figure(figsize=(11, 7.5), layout="constrained")
-    axes = figure.subplots(2, 2, gridspec_kw={"hspace": 0.08, "wspace": 0.05}).flat
+    axes = figure.subplots(2, 2, squeeze=False, gridspec_kw={"hspace": 0.08, "wspace": 0.05}).flat
     results: dict[str, dict] = {
         "powers": powers(axes[0], args.steps),
         "spectral bound": spectral_bound(axes[1], args.steps),

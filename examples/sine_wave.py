@@ -63,7 +63,7 @@ def linear_regression(train_x: np.ndarray, train_y: np.ndarray, test_x: np.ndarr
 
 def plot(truth: np.ndarray, prediction: np.ndarray) -> Figure:
     figure = Figure(figsize=(8, 3.2), layout="constrained")
-    ax = figure.subplots()
+    ax = figure.add_subplot()
     ax.plot(truth, ".", color=GREY, label="test data")
     ax.plot(prediction, color=ORANGE, label="RNN, one step ahead")
     ax.set(xlabel="time", ylabel="value", ylim=(-1.25, 1.55))

@@ -91,7 +91,7 @@ def plot(truth: np.ndarray, guesses: np.ndarray, part: str) -> Figure:
     np.add.at(counts, (truth, guesses), 1)
     shares = counts / counts.sum(1, keepdims=True).clip(1)
     figure = Figure(figsize=(5.2, 5), layout="constrained")
-    ax = figure.subplots()
+    ax = figure.add_subplot()
     ax.imshow(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1)  # the root makes single errors show
     for row, column in np.argwhere(counts):
         colour = "white" if shares[row, column] > 0.4 else "black"

@@ -68,7 +68,7 @@ def train(cases: Cases, epochs: int, rng: np.random.Generator) -> Forecaster:
 
 def plot(cases: Cases, forecasts: dict[str, np.ndarray], errors: dict[str, float]) -> Figure:
     figure = Figure(figsize=(9, 4), layout="constrained")
-    ax, years = figure.subplots(), FIRST_YEAR + cases.months / 12
+    ax, years = figure.add_subplot(), FIRST_YEAR + cases.months / 12
     ax.fill_between(years, cases.y, color="0.82", linewidth=0, label="observed")
     for name, colour, width in [
         ("linear regression", ORANGE, 0.9),
