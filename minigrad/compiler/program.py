@@ -10,6 +10,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from ..files import printable
 from . import derive, native, numpy_backend
 from .derive import Flow, Numbers
 from .execute import Arrays, Executable
@@ -48,7 +49,8 @@ class Program:
         self._wanted = [var for var in self.step.sequences + self.step.fixed if var in requiring]
 
         self.backend: Literal["numpy", "native"] = "numpy" if backend == "numpy" else "native"
-        self.reason = "a C compiler works" if backend == "auto" else "asked for"
+        self._is_auto = backend == "auto"
+        self.reason = "a C compiler works" if self._is_auto else "asked for"
         if not all(var.size for var in variables):
             self.backend, self.reason = "numpy", "some of the step's values are empty"
         try:
@@ -165,7 +167,10 @@ class Program:
                 loop = self._backward(
                     ys, live, self.backend if live == self._everything[1] else "numpy"
                 )
+                if self._is_auto:  # the forward loop may have been built while the compiler worked
+                    loop.kernel.prepare()
             except native.Unavailable:
+                self._backwards.pop((ys, live), None)
                 loop = self._backward(ys, live, "numpy")
             start = done if reverse else steps - done - count
             part = [x[start : start + count] for x in sequences] if count < steps else sequences
@@ -189,7 +194,7 @@ class Program:
 
     def __str__(self) -> str:
         parts = [listing(title, loop.schedule) for title, loop in self._loops().items()]
-        return "\n\n".join([f"backend: {self.backend} ({self.reason})", *parts])
+        return printable("\n\n".join([f"backend: {self.backend} ({self.reason})", *parts]))
 
     def __repr__(self) -> str:
         return f"<Program on {self.backend}: {self.reason}>"
