@@ -7,6 +7,7 @@ from .autograd.backward import grad as grad
 from .autograd.creation import (
     get_rng_state as get_rng_state,
     manual_seed as manual_seed,
+    multinomial as multinomial,
     ones as ones,
     ones_like as ones_like,
     rand as rand,
@@ -20,6 +21,10 @@ from .autograd.custom import primitive as primitive
 from .autograd.gradcheck import gradcheck as gradcheck
 from .autograd.mode import no_grad as no_grad
 from .autograd.nested import detach as detach
+from .autograd.ops.activations import *
+from .autograd.ops.arranging import *
+from .autograd.ops.contractions import *
+from .autograd.ops.cumulative import *
 from .autograd.ops.elementwise import *
 from .autograd.ops.products import *
 from .autograd.ops.reductions import *

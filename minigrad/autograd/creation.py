@@ -34,7 +34,7 @@ def generator() -> np.random.Generator:
 
 
 def manual_seed(seed: int) -> None:
-    """Make initialisation, dropout, `randn` and `rand` repeatable."""
+    """Make initialisation, dropout, `randn`, `rand` and `multinomial` repeatable."""
     global _forks
     _generator.bit_generator.state, _forks = np.random.PCG64(operator.index(seed)).state, 0
 
@@ -109,6 +109,34 @@ def rand(*shape: Sizes, dtype: DTypeLike | None = None, **options: Unpack[_Optio
     """Uniform draws from [0, 1), called like `zeros`."""
     drawn: Any = np.float32 if dtype is None else dtype  # rounding a float64 could give 1
     return _filled(lambda size: generator().random(size, drawn), shape, dtype, options)
+
+
+def multinomial(input: TensorLike, num_samples: int, replacement: bool = False) -> Tensor:
+    """Draw positions from a row of weights, or from each row of a matrix, in proportion to them."""
+    random = generator()
+    weights = as_tensor(input.detach() if isinstance(input, Tensor) else input, float).numpy()
+    if weights.ndim not in (1, 2):
+        raise ValueError(
+            f"multinomial takes a row of weights or a matrix of rows; got shape {weights.shape}. "
+            "Reshape it to (-1, classes)."
+        )
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError(
+            "multinomial needs finite weights of at least 0. Turn logits into such with mg.softmax."
+        )
+    if operator.index(num_samples) < 1:
+        raise ValueError(f"num_samples must be at least 1; got {num_samples}.")
+    needed = 1 if replacement else num_samples
+    if (np.count_nonzero(weights, axis=-1) < needed).any():
+        cure = " Draw fewer, or pass replacement=True." if needed > 1 else ""
+        raise ValueError(f"multinomial needs {needed} weight(s) above 0 in each row.{cure}")
+
+    rows = np.atleast_2d(weights)
+    drawn = np.empty((len(rows), num_samples), np.int64)
+    for number, row in enumerate(rows):
+        row = row / row.max()  # so that the sum cannot overflow
+        drawn[number] = random.choice(len(row), num_samples, replacement, row / row.sum())
+    return Tensor(drawn if weights.ndim == 2 else drawn[0])
 
 
 def zeros_like(

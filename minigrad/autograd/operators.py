@@ -12,6 +12,7 @@ from minigrad import autograd  # a tensor and its operations need each other
 from .conversions import Convertible
 
 if TYPE_CHECKING:
+    from .ops.arranging import Integers
     from .ops.shapes import Axes
     from .tensor import Tensor, TensorLike
 
@@ -54,6 +55,7 @@ class Operators(Convertible):
     __sub__, __rsub__, __isub__ = _arithmetic("subtract")
     __mul__, __rmul__, __imul__ = _arithmetic("multiply")
     __truediv__, __rtruediv__, __itruediv__ = _arithmetic("divide")
+    __mod__, __rmod__, __imod__ = _arithmetic("remainder")
     __pow__, __rpow__, __ipow__ = _arithmetic("power")
     __and__, __rand__, __iand__ = _arithmetic("bitwise_and")
     __or__, __ror__, __ior__ = _arithmetic("bitwise_or")
@@ -106,6 +108,12 @@ class Operators(Convertible):
     def astype(self: Any, dtype: DTypeLike) -> Tensor:
         return autograd.ops.astype(self, dtype)
 
+    def copy(self: Any) -> Tensor:
+        return autograd.ops.identity(self)
+
+    def dot(self: Any, b: TensorLike) -> Tensor:
+        return autograd.ops.dot(self, b)
+
     def sum(self: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
         return autograd.ops.sum(self, axis, keepdims)
 
@@ -114,6 +122,12 @@ class Operators(Convertible):
 
     def var(self: Any, axis: Axes = None, *, keepdims: bool = False, ddof: int = 0) -> Tensor:
         return autograd.ops.var(self, axis, keepdims=keepdims, ddof=ddof)
+
+    def std(self: Any, axis: Axes = None, *, keepdims: bool = False, ddof: int = 0) -> Tensor:
+        return autograd.ops.std(self, axis, keepdims=keepdims, ddof=ddof)
+
+    def prod(self: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return autograd.ops.prod(self, axis, keepdims)
 
     def max(self: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
         return autograd.ops.max(self, axis, keepdims)
@@ -127,6 +141,9 @@ class Operators(Convertible):
     def cumsum(self: Any, axis: int | None = None) -> Tensor:
         return autograd.ops.cumsum(self, axis)
 
+    def cumprod(self: Any, axis: int | None = None) -> Tensor:
+        return autograd.ops.cumprod(self, axis)
+
     def logsumexp(self: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
         return autograd.ops.logsumexp(self, axis, keepdims)
 
@@ -139,6 +156,9 @@ class Operators(Convertible):
     def reshape(self: Any, *shape: int | Sequence[int]) -> Tensor:
         sizes: Any = shape[0] if len(shape) == 1 else shape
         return autograd.ops.reshape(self, sizes)
+
+    def ravel(self: Any) -> Tensor:
+        return autograd.ops.reshape(self, -1)
 
     def transpose(self: Any, axes: Sequence[int] | None = None, *more: int) -> Tensor:
         return autograd.ops.transpose(self, axes, *more)
@@ -161,6 +181,9 @@ class Operators(Convertible):
 
     def flip(self: Any, axis: Axes = None) -> Tensor:
         return autograd.ops.flip(self, axis)
+
+    def repeat(self: Any, repeats: Integers, axis: int | None = None) -> Tensor:
+        return autograd.ops.repeat(self, repeats, axis)
 
     def split(self: Any, sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
         return autograd.ops.split(self, sections, axis)

@@ -1,5 +1,6 @@
 """Every primitive in the table: its values against NumPy, its rules against finite differences."""
 
+import math
 import operator
 from typing import Any, NamedTuple
 
@@ -63,8 +64,12 @@ CASES = {
     ],
     "maximum": [Case(mg.maximum, np.maximum, PAIR)],
     "minimum": [Case(mg.minimum, np.minimum, PAIR)],
+    "remainder": [alike(operator.mod, *PAIR), alike(lambda x: 2 % x)],
+    "logaddexp": [Case(mg.logaddexp, np.logaddexp, PAIR)],
     "negative": [alike(operator.neg)],
     "exp": [Case(mg.exp, np.exp)],
+    "expm1": [Case(mg.expm1, np.expm1)],
+    "erfc": [Case(ops.elementwise.erfc, lambda x: 1 - np.vectorize(math.erf)(x))],
     "log": [Case(mg.log, np.log, positive=True)],
     "log1p": [Case(mg.log1p, np.log1p, positive=True)],
     "sqrt": [Case(mg.sqrt, np.sqrt, positive=True)],
@@ -104,6 +109,7 @@ CASES = {
     "max": [alike(lambda x: x.max(1)), alike(lambda x: x.max())],
     "min": [alike(lambda x: x.min(0, keepdims=True))],
     "cumsum": [alike(lambda x: x.cumsum(1)), alike(lambda x: x.cumsum())],
+    "cumprod": [alike(lambda x: x.cumprod(0), (33, 1))],
     "matmul": [
         alike(operator.matmul, left, right)
         for left, right in [
@@ -126,7 +132,7 @@ CASES = {
         ]
     ],
     # These have no derivative.
-    "sign": [Case(ops.elementwise.sign, np.sign)],
+    "sign": [Case(mg.sign, np.sign)],
     "detach": [Case(mg.detach, np.positive)],
     "argmax": [alike(lambda x: x.argmax(1)), alike(lambda x: x.argmax())],
     "equal": [alike(lambda x: x == x[0])],

@@ -13,7 +13,7 @@ TOLERANCE = {"float16": 1e-2, "float32": 2e-5, "float64": 1e-11}  # of each elem
 # For `other_rounding`: the primitives that round, and those of them that add up many terms.
 SUMS = {"matmul", "affine", "sum", "cumsum"}
 ROUND = SUMS | {"add", "subtract", "multiply", "divide", "power", "exp", "log", "log1p", "sqrt"}
-ROUND |= {"sin", "cos", "tanh", "sigmoid", "softplus"}
+ROUND |= {"sin", "cos", "tanh", "sigmoid", "softplus", "expm1", "erfc", "logaddexp", "cumprod"}
 
 
 def flat(value):

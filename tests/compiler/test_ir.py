@@ -54,7 +54,7 @@ class Draw(random.Random):
                 return [x], [], {"axis": axes, "keepdims": keepdims}
             case "argmax":
                 return [some], [], {"axis": axis, "keepdims": keepdims}
-            case "cumsum":
+            case "cumsum" | "cumprod":
                 return [some], [], {"axis": axis}
             case "matmul":
                 a, b = (*self.part_of(x), 2, 3), (*self.part_of(x), *self.slip([3, 4]))

@@ -8,9 +8,23 @@ from typing import Any
 
 import numpy as np
 
+from .activations import *
+from .arranging import *
+from .contractions import *
+from .cumulative import *
 from .declaring import PRIMITIVES
 from .elementwise import *
-from .elementwise import CARRY, WHERE, astype, bitwise_and, bitwise_or, detach, identity, invert
+from .elementwise import (
+    CARRY,
+    WHERE,
+    astype,
+    bitwise_and,
+    bitwise_or,
+    detach,
+    identity,
+    invert,
+    remainder,
+)
 from .indexing import INDEX, SCATTER, getitem
 from .products import *
 from .products import AFFINE, MATMUL

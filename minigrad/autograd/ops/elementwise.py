@@ -6,6 +6,7 @@ It may be left out, and a compiled step that uses the operation then runs on Num
 
 from __future__ import annotations
 
+import math
 from typing import overload
 
 import numpy as np
@@ -19,9 +20,10 @@ from .declaring import ELEMENTWISE, Array, Unary, binary, builtin, unary, unchan
 
 # fmt: off
 __all__ = [
-    "abs", "add", "clip", "cos", "divide", "equal", "exp", "greater", "greater_equal", "less",
-    "less_equal", "log", "log1p", "maximum", "minimum", "multiply", "negative", "not_equal",
-    "power", "relu", "sigmoid", "sin", "softplus", "sqrt", "subtract", "tanh", "where",
+    "abs", "add", "clip", "cos", "divide", "equal", "exp", "expm1", "greater", "greater_equal",
+    "isnan", "less", "less_equal", "log", "log1p", "logaddexp", "maximum", "minimum", "multiply",
+    "negative", "not_equal", "power", "relu", "sigmoid", "sign", "sin", "softplus", "sqrt",
+    "subtract", "tanh", "where",
 ]
 # fmt: on
 
@@ -35,6 +37,16 @@ def _sigmoid(x: Value) -> Value:
 
 def _softplus(x: Value) -> Value:
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def _erfc(x: Value) -> Value:
+    """1 - erf(x). NumPy has none, so Python's takes the values one by one."""
+    values = np.fromiter(map(math.erfc, x.ravel().tolist()), np.result_type(x, 1.0), x.size)
+    return values.reshape(x.shape)
+
+
+def _logaddexp_rule(g: Value, y: Value, a: Value, b: Value) -> Value:
+    return g * sigmoid(a - where(y == -math.inf, 0, b))  # 0 if both are -inf, as in logsumexp
 
 
 def _power_by_base(g: Value, y: Value, a: Value, b: Value) -> Value:
@@ -53,6 +65,12 @@ def _if_second_wins(g: Value, y: Value, a: Value, b: Value) -> Value:
     return _if_first_wins(g, y, b, a)
 
 
+# C's fmod has the sign of the dividend, and Python's % that of the divisor.
+REMAINDER_IN_C = """({{ vec rest = {0}, divisor = {1};
+    for (int i = 0; i < m; i++) rest[i] = OF_C(fmod)(rest[i], divisor[i]);
+    PICK(rest == 0, (vec)((bits)divisor & SIGN),
+         PICK((rest < 0) != (divisor < 0), rest + divisor, rest)); }})"""
+
 # Each declaration has the forward function, then the rules, and then the other facts.
 # fmt: off
 add = binary("add", np.add, lambda g, y, a, b: g, lambda g, y, a, b: g,
@@ -69,12 +87,22 @@ maximum = binary("maximum", np.maximum, _if_first_wins, _if_second_wins,
                  symbol="max", c="v_maximum({0}, {1})")
 minimum = binary("minimum", np.minimum, _if_first_wins, _if_second_wins,
                  symbol="min", c="v_minimum({0}, {1})")
+remainder = binary("remainder", np.remainder,
+                   lambda g, y, a, b: g, lambda g, y, a, b: g * ((y - a) / b),
+                   symbol="mod", c=REMAINDER_IN_C)
+logaddexp = binary("logaddexp", np.logaddexp,
+                   _logaddexp_rule, lambda g, y, a, b: _logaddexp_rule(g, y, b, a),
+                   needs_floats=True,
+                   c="v_maximum({0}, {1}) + "
+                     "v_softplus(PICK({0} == {1}, splat(0), -v_abs({0} - {1})), m)")
 
 negative = unary("negative", np.negative, lambda g, y, x: -g, c="-{0}")
 abs = unary("abs", np.abs, lambda g, y, x: g * sign(x), c="v_abs({0})")
 relu = unary("relu", lambda x: np.maximum(x, 0), lambda g, y, x: where(y > 0, g, 0),
              python="np.maximum({0}, 0)", c="v_maximum({0}, splat(0))")
 exp = unary("exp", np.exp, lambda g, y, x: g * y, needs_floats=True, c="v_exp({0})")
+expm1 = unary("expm1", np.expm1, lambda g, y, x: g * exp(x),
+              needs_floats=True, c="LIBM(expm1, {0})")
 log = unary("log", np.log, lambda g, y, x: g / x, needs_floats=True, c="LIBM(log, {0})")
 log1p = unary("log1p", np.log1p, lambda g, y, x: g / (1 + x),
               needs_floats=True, c="LIBM(log1p, {0})")
@@ -87,6 +115,9 @@ sigmoid = unary("sigmoid", _sigmoid, lambda g, y, x: g * (y * (1 - y)),
                 needs_floats=True, symbol="σ", python="1 / (1 + np.exp(-{0}))", c="v_sigmoid({0})")
 softplus = unary("softplus", _softplus, lambda g, y, x: g * sigmoid(x),
                  needs_floats=True, python="np.logaddexp(0, {0})", c="v_softplus({0}, m)")
+erfc = unary("erfc", _erfc, lambda g, y, x: g * (-2 / math.sqrt(math.pi) * exp(-x * x)),
+             needs_floats=True, python='np.vectorize(__import__("math").erfc)({0})',
+             c="LIBM(erfc, {0})")
 
 WHERE = builtin("where", np.where, None,
                 lambda g, y, condition, a, b: where(condition, g, 0),
@@ -136,6 +167,12 @@ def where(condition: TensorLike, a: TensorLike, b: TensorLike) -> Tensor: ...
 def where(condition: Value, a: Value, b: Value) -> Value:
     """`a` where the condition holds, and `b` elsewhere."""
     return apply(WHERE, condition, a, b)
+
+
+@composite
+def isnan(x: Array) -> Array:
+    """Where `x` is NaN, the one value that differs from itself."""
+    return not_equal(x, x)
 
 
 @composite

@@ -155,6 +155,11 @@ SCATTER = builtin(
 )
 
 
+def along(x: Value, axis: int, start: int, stop: int | None = None) -> Value:
+    """The slice `start:stop` of one axis, which counts from the start."""
+    return apply(INDEX, x, key=(*[ALL] * axis, slice(start, stop)))
+
+
 def getitem(x: Value, key: Any) -> Value:
     """`x[key]`, with NumPy's basic and advanced indexing."""
     static: list[Any] = []

@@ -11,12 +11,13 @@ from ..promotion import to_floats
 from ..provenance import composite
 from ..tensor import apply
 from .declaring import Array, builtin
-from .elementwise import abs, detach, exp, log, subtract, where
+from .elementwise import abs, detach, exp, log, multiply, sqrt, subtract, where
 from .shapes import BROADCAST_TO, Axes, axes_of, axis_of, expand_dims, flip, reshape, shape_of
 
 # fmt: off
 __all__ = [
-    "argmax", "cumsum", "log_softmax", "logsumexp", "max", "mean", "min", "softmax", "sum", "var",
+    "argmax", "cumsum", "log_softmax", "logsumexp", "max", "mean", "min", "norm", "softmax", "std",
+    "sum", "var",
 ]
 # fmt: on
 
@@ -104,6 +105,28 @@ def var(x: Array, axis: Axes = None, *, keepdims: bool = False, ddof: int = 0) -
     """The variance. As in NumPy, it divides by `n - ddof`, and `ddof` is 0 unless given."""
     deviation = subtract(x, mean(x, axis, keepdims=True))
     return sum(deviation * deviation, axis, keepdims) / (_count(x, axis) - ddof)
+
+
+def _root(x: Value) -> Value:
+    """The square root of a sum of squares. Its slope at 0 is 0, like that of `abs`."""
+    is_zero = x == 0
+    return where(is_zero, 0, sqrt(where(is_zero, 1, x)))
+
+
+@composite
+def std(x: Array, axis: Axes = None, *, keepdims: bool = False, ddof: int = 0) -> Array:
+    """The square root of `var`. Where that is 0, so is the gradient."""
+    return _root(var(to_floats(x), axis, keepdims=keepdims, ddof=ddof))
+
+
+@composite
+def norm(x: Array, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    """The Euclidean length along `axis`. Where it is 0, so is the gradient.
+
+    `axis` goes by keyword, because NumPy and PyTorch read a second argument as the kind of norm.
+    """
+    x = to_floats(x)
+    return _root(sum(multiply(x, x), axis, keepdims))
 
 
 def _lowered(x: Value, axis: Axes) -> tuple[Value, Value]:

@@ -1,0 +1,53 @@
+"""Activations that are made of the elementwise primitives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Literal
+
+from ..primitive import Value
+from ..promotion import to_floats
+from ..provenance import composite
+from .declaring import Array
+from .elementwise import abs, detach, erfc, relu, sigmoid, softplus, where
+
+__all__ = ["gelu", "logsigmoid", "silu"]
+
+GELU_LIMIT = 40  # beyond it the gate is exactly 0 or 1, and powers of x may overflow
+
+
+def _gated(x: Value, gate: Callable[[Value], Value], limit: float) -> Value:
+    """`x * gate(x)` for a gate that rises from 0 to 1. From `limit` on it is relu, never ∞ · 0."""
+    x = to_floats(x)
+    is_within = abs(detach(x)) < limit
+    within = where(is_within, x, 0)
+    return where(is_within, within * gate(within), relu(x))
+
+
+def _normal_cdf(x: Value) -> Value:
+    return erfc(x * -math.sqrt(0.5)) / 2  # 1 + erf would lose the small values
+
+
+def _nearly_normal_cdf(x: Value) -> Value:
+    return sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))  # σ(2u) = (1 + tanh u) / 2
+
+
+@composite
+def silu(x: Array) -> Array:
+    """`x * sigmoid(x)`."""
+    return _gated(x, sigmoid, math.inf)
+
+
+@composite
+def gelu(x: Array, approximate: Literal["none", "tanh"] = "none") -> Array:
+    """`x` times the chance that a standard normal draw is below it."""
+    if approximate not in ("none", "tanh"):
+        raise ValueError(f"approximate must be 'none' or 'tanh'; got {approximate!r}.")
+    return _gated(x, _normal_cdf if approximate == "none" else _nearly_normal_cdf, GELU_LIMIT)
+
+
+@composite
+def logsigmoid(x: Array) -> Array:
+    """The logarithm of `sigmoid`, accurate where that would round to 0 or 1."""
+    return -softplus(-to_floats(x))

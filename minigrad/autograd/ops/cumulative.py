@@ -1,0 +1,73 @@
+"""Products along axes. Their derivatives never divide by a factor, so they hold at zeros."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+
+import numpy as np
+
+from ..primitive import Value
+from ..provenance import composite
+from ..tensor import apply
+from .declaring import Array, builtin
+from .indexing import along
+from .reductions import CUMSUM, sum
+from .shapes import Axes, axes_of, axis_of, concatenate, reshape, shape_of, split, transpose
+
+__all__ = ["cumprod", "prod"]
+
+FEW_FACTORS = 32  # so many are multiplied one by one, which C and equations can do
+
+
+def _cumprod_rule(g: Value, y: Value, x: Value, axis: int) -> Value:
+    """x[i] gets y[i - 1] * s[i], where s[i] = g[i] + x[i + 1] * s[i + 1].
+
+    Each pass doubles the number of terms that s holds, so log n passes do the work of n.
+    """
+    s, reach = g, 1
+    factors = along(x, axis, 1)  # those between s[i] and s[i + reach]
+    while reach < x.shape[axis]:
+        if reach > 1:
+            factors = along(factors, axis, 0, -reach // 2) * along(factors, axis, reach // 2)
+        extended = along(s, axis, 0, -reach) + factors * along(s, axis, reach)
+        s = concatenate([extended, along(s, axis, -reach)], axis)
+        reach *= 2
+    return concatenate([along(s, axis, 0, 1), along(y, axis, 0, -1) * along(s, axis, 1)], axis)
+
+
+# A primitive, because multiplying in any other order could overflow where NumPy's order does not.
+CUMPROD = builtin("cumprod", np.cumprod, _cumprod_rule, layout=CUMSUM.layout)
+
+
+@composite
+def cumprod(x: Array, axis: int | None = None) -> Array:
+    """Running products along `axis`; by default, along the flattened values."""
+    if axis is None:
+        x, axis = reshape(x, -1), 0
+    axis = axis_of(x, axis)
+    size = shape_of(x)[axis]
+    if 0 < size <= FEW_FACTORS and hasattr(x, "dtype") and x.dtype.kind == "f":
+        factors: Value = split(x, size, axis)
+        products: Value = concatenate(itertools.accumulate(factors, operator.mul), axis)
+        return products
+    return apply(CUMPROD, x, axis=axis)
+
+
+@composite
+def prod(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
+    """The product along `axis`; by default, of everything."""
+    shape = shape_of(x)
+    axes: tuple[int, ...] = axes_of(x, axis)
+    others: list[int] = [each for each in range(len(shape)) if each not in axes]
+    sizes: list[int] = [shape[each] for each in others]
+    count = math.prod(shape[each] for each in axes)
+    if others != list(range(len(others))):
+        x = transpose(x, [*others, *sorted(axes)])
+    lines = reshape(x, [*sizes, count])
+    last = len(others)
+    product = along(cumprod(lines, last), last, -1) if count else sum(lines, last) + 1
+    if keepdims:
+        sizes = [1 if each in axes else size for each, size in enumerate(shape)]
+    return reshape(product, sizes)
