@@ -4,7 +4,8 @@ from . import functional, init, utils
 from .cell import Cell
 from .cells import GRUCell, LSTMCell, RNNCell
 from .containers import ModuleList, Sequential
-from .layers import Dropout, Embedding, LayerNorm, Linear, LockedDropout, ReLU, Tanh
+from .convolution import Conv1d
+from .layers import Dropout, Embedding, LayerNorm, Linear, LockedDropout, ReLU, RMSNorm, Tanh
 from .module import Module, Parameter
 from .recurrent import GRU, LSTM, RNN, Recurrent
 
@@ -13,6 +14,7 @@ __all__ = [
     "LSTM",
     "RNN",
     "Cell",
+    "Conv1d",
     "Dropout",
     "Embedding",
     "GRUCell",
@@ -23,6 +25,7 @@ __all__ = [
     "Module",
     "ModuleList",
     "Parameter",
+    "RMSNorm",
     "RNNCell",
     "ReLU",
     "Recurrent",

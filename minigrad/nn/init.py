@@ -12,12 +12,14 @@ from ..autograd.tensor import Tensor
 from .cells import LSTMCell
 from .module import AnyModule, Module, modules_in
 
-__all__ = ["chrono_", "orthogonal_", "xavier_uniform_"]
+__all__ = ["chrono_", "constant_", "normal_", "orthogonal_", "uniform_", "xavier_uniform_"]
 
 
-def _matrix_shape(tensor: Tensor, caller: str) -> tuple[int, int]:
-    if not isinstance(tensor, Tensor) or tensor.ndim < 2:
-        raise ValueError(f"{caller} fills a tensor of at least two axes; got {tensor!r:.60}.")
+def _check_fillable(tensor: Tensor, caller: str) -> None:
+    if not isinstance(tensor, Tensor):
+        raise ValueError(
+            f"{caller} fills a tensor; got {type(tensor).__name__}. Pass p, not p.data."
+        )
     made_by = tensor.node.primitive
     is_part = made_by and (made_by.effect is Effect.VIEWS or made_by.detaches)
     if is_part or (tensor.requires_grad and tensor.node.inputs):
@@ -25,7 +27,40 @@ def _matrix_shape(tensor: Tensor, caller: str) -> tuple[int, int]:
             f"{caller} got a computed tensor, such as a slice, and would leave the parameter "
             f"unchanged. Write `p.data[rows] = nn.init.{caller}(mg.zeros(shape)).data`."
         )
+    if tensor.dtype.kind != "f":
+        raise TypeError(f"{caller} fills a tensor of floats; got {tensor.dtype}. Use float32.")
+
+
+def _matrix_shape(tensor: Tensor, caller: str) -> tuple[int, int]:
+    if not isinstance(tensor, Tensor) or tensor.ndim < 2:
+        raise ValueError(f"{caller} fills a tensor of at least two axes; got {tensor!r:.60}.")
+    _check_fillable(tensor, caller)
     return tensor.shape[0], math.prod(tensor.shape[1:])
+
+
+def constant_(tensor: Tensor, val: float) -> Tensor:
+    """One value everywhere."""
+    _check_fillable(tensor, "constant_")
+    tensor.data = np.full(tensor.shape, float(val))
+    return tensor
+
+
+def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
+    """Uniform values from `a` to `b`."""
+    _check_fillable(tensor, "uniform_")
+    if not -math.inf < a <= b < math.inf:
+        raise ValueError(f"uniform_ needs finite bounds with a <= b; got a={a} and b={b}.")
+    tensor.data = generator().uniform(a, b, tensor.shape)
+    return tensor
+
+
+def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
+    """Normal values with this mean and standard deviation."""
+    _check_fillable(tensor, "normal_")
+    if not 0 <= std < math.inf:
+        raise ValueError(f"normal_ needs a finite std of at least 0; got {std}.")
+    tensor.data = generator().normal(mean, std, tensor.shape)
+    return tensor
 
 
 def orthogonal_(tensor: Tensor, gain: float = 1.0) -> Tensor:

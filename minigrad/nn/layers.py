@@ -83,6 +83,15 @@ class Embedding(Module):
         return f"{self.num_embeddings}, {self.embedding_dim}{padding}"
 
 
+def _last_axes(layer: Module, x: Tensor, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The axes that a layer normalises, which must have this shape."""
+    if x.shape[-len(shape) :] != shape:
+        raise ValueError(
+            f"{type(layer).__name__} expects a shape that ends in {shape}; got {x.shape}."
+        )
+    return tuple(range(-len(shape), 0))
+
+
 class LayerNorm(Module):
     """Shift and scale the last axes to mean 0 and variance 1, then by a learnt weight and bias."""
 
@@ -107,16 +116,47 @@ class LayerNorm(Module):
     @composite
     def forward(self, x: TensorLike) -> Tensor:
         x = checks.layer_input(self, x, None if self.weight is None else self.weight.dtype)
-        axes = tuple(range(-len(self.normalized_shape), 0))
-        if x.shape[axes[0] :] != self.normalized_shape:
-            raise ValueError(
-                f"LayerNorm expects a shape that ends in {self.normalized_shape}; got {x.shape}."
-            )
+        axes = _last_axes(self, x, self.normalized_shape)
         centred = x - x.mean(axes, keepdims=True)
         variance = (centred * centred).mean(axes, keepdims=True)
         y = centred * (1 / ops.sqrt(variance + self.eps))
         y = y if self.weight is None else y * self.weight
         return y if self.bias is None else y + self.bias
+
+    def extra_repr(self) -> str:
+        shape = self.normalized_shape
+        return str(shape[0] if len(shape) == 1 else shape)
+
+
+class RMSNorm(Module):
+    """Scale the last axes to a mean square of 1, then by a learnt weight.
+
+    Without an `eps`, it is the spacing of the input's dtype at 1.
+    """
+
+    weight: Parameter | MaybeNone
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        *,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        shape = ops.shapes.as_shape(normalized_shape)
+        self.normalized_shape = tuple(checks.size("normalized_shape", size) for size in shape)
+        self.eps, dtype = eps, checks.float_dtype(dtype)
+        self.weight = Parameter(np.ones(shape, dtype)) if elementwise_affine else None
+
+    @composite
+    def forward(self, x: TensorLike) -> Tensor:
+        x = checks.layer_input(self, x, None if self.weight is None else self.weight.dtype)
+        x = x if x.dtype.kind == "f" else x.astype(np.float32)
+        mean_square = (x * x).mean(_last_axes(self, x, self.normalized_shape), keepdims=True)
+        eps = float(np.finfo(x.dtype).eps) if self.eps is None else self.eps
+        y = x * (1 / ops.sqrt(mean_square + eps))
+        return y if self.weight is None else y * self.weight
 
     def extra_repr(self) -> str:
         shape = self.normalized_shape
