@@ -121,6 +121,11 @@ def test_work_along_rows_has_equations(name):
     )
 
 
+def test_the_guards_of_activations_stay_out_of_equations():
+    own = cell(lambda self, x, h: mg.gelu(x @ self.U) + mg.silu(h), U=(3, 4))
+    assert "⟦" not in str(mg.equations(own))
+
+
 @pytest.mark.parametrize("size", [5, 33, 40])  # one by one, and as a primitive
 @pytest.mark.parametrize("zeros", [[0], [2], [1, 3], [0, 2, -1]])
 @pytest.mark.parametrize("function", [mg.prod, mg.cumprod])

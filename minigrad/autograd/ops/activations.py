@@ -14,15 +14,15 @@ from .elementwise import abs, detach, erfc, relu, sigmoid, softplus, where
 
 __all__ = ["gelu", "logsigmoid", "silu"]
 
-GELU_LIMIT = 40  # beyond it the gate is exactly 0 or 1, and powers of x may overflow
+LIMIT = 1000  # beyond it each gate is exactly 0 or 1, and powers of x may overflow
 
 
-def _gated(x: Value, gate: Callable[[Value], Value], limit: float) -> Value:
-    """`x * gate(x)` for a gate that rises from 0 to 1. From `limit` on it is relu, never ∞ · 0."""
+def _gated(x: Value, gate: Callable[[Value], Value]) -> Value:
+    """`x * gate(x)` for a gate that rises from 0 to 1. Far from 0 it is relu, never ∞ · 0."""
     x = to_floats(x)
-    is_within = abs(detach(x)) < limit
-    within = where(is_within, x, 0)
-    return where(is_within, within * gate(within), relu(x))
+    is_far = relu(LIMIT - abs(detach(x))) == 0  # equations leave out a guard of the form `== 0`
+    near = where(is_far, 0, x)
+    return where(is_far, relu(x), near * gate(near))
 
 
 def _normal_cdf(x: Value) -> Value:
@@ -36,7 +36,7 @@ def _nearly_normal_cdf(x: Value) -> Value:
 @composite
 def silu(x: Array) -> Array:
     """`x * sigmoid(x)`."""
-    return _gated(x, sigmoid, math.inf)
+    return _gated(x, sigmoid)
 
 
 @composite
@@ -44,7 +44,7 @@ def gelu(x: Array, approximate: Literal["none", "tanh"] = "none") -> Array:
     """`x` times the chance that a standard normal draw is below it."""
     if approximate not in ("none", "tanh"):
         raise ValueError(f"approximate must be 'none' or 'tanh'; got {approximate!r}.")
-    return _gated(x, _normal_cdf if approximate == "none" else _nearly_normal_cdf, GELU_LIMIT)
+    return _gated(x, _normal_cdf if approximate == "none" else _nearly_normal_cdf)
 
 
 @composite
