@@ -3,6 +3,7 @@
 import typing as _typing
 
 from . import compiler as compiler, nn as nn, optim as optim
+from .autograd import hints as _hints
 from .autograd.backward import grad as grad
 from .autograd.creation import (
     get_rng_state as get_rng_state,
@@ -41,3 +42,6 @@ from .viz.equations.sheet import Equations as Equations, equations as equations
 if not _typing.TYPE_CHECKING:
     __all__ = ["compiler", "nn", "optim"]
     __all__ += [name for name, value in dict(globals()).items() if callable(value)]
+
+    def __getattr__(name: str) -> object:
+        _hints.refuse("mg", name, f"module {__name__!r}")

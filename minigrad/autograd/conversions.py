@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import dis
+import sys
 from collections import deque
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -10,11 +13,17 @@ from numpy.typing import DTypeLike
 
 from minigrad import autograd  # a tensor and its operations need each other
 
+from .provenance import here
 from .writes import Writable
 
 NO_WRITE = (
     "This write would change values that the graph has recorded. Build a new tensor with mg.where, "
     "mg.stack or mg.concatenate, or write to `t.data` outside the graph, as in `t.data[i] = v`."
+)
+NO_ARRAY = (
+    "Putting this tensor into a NumPy array would drop its gradient. To stay on the graph, use "
+    "minigrad's operations; in place of `hs[t] = h`, collect the results in a list and join them "
+    "with mg.stack. For the values alone, use t.numpy() or t.item()."
 )
 
 
@@ -39,6 +48,11 @@ class Convertible(Writable):
         return bool(self.item())
 
     def __float__(self) -> float:
+        # NumPy calls this for `array[i, j] = t`. Only the caller's code tells that from float(t).
+        if self.node.requires_grad and (caller := sys._getframe().f_back):
+            instruction = dis.opname[caller.f_code.co_code[caller.f_lasti]]
+            if instruction == "STORE_SUBSCR":
+                raise TypeError(NO_ARRAY)
         return float(self.item())
 
     def __int__(self) -> int:
@@ -73,26 +87,53 @@ class Convertible(Writable):
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         if self.node.requires_grad:
-            raise TypeError(
-                "Turning this tensor into a NumPy array would drop its gradient. Use minigrad's "
-                "operations to stay on the graph (mg.stack joins a list of tensors), or "
-                "t.numpy() for the values alone."
-            )
+            raise TypeError(NO_ARRAY)
         return np.array(self.node.value, dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         """`array * t` and `np.tanh(t)` stay on the graph."""
+        if method == "__call__" and ufunc in autograd.ops.FUNCTIONS:
+            return _call(ufunc, ufunc, args, kwargs)
         if method == "__call__" and not kwargs and ufunc in autograd.ops.UFUNCS:
             return autograd.ops.UFUNCS[ufunc](*args)
         return _on_copies(getattr(ufunc, method), args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        """Other NumPy functions get arrays, which a tensor that requires a gradient refuses."""
+        """So do `np.dot(array, t)` and the other functions that minigrad has."""
 
         def own_code(*args: Any, **kwargs: Any) -> Any:  # `function` would ask the tensors again
             return np.empty(0).__array_function__(function, (np.ndarray,), args, kwargs)
 
-        return _on_copies(own_code, args, kwargs)
+        return _call(function, own_code, args, kwargs)
+
+
+def _call(function: Any, own_code: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run minigrad's counterpart of a NumPy function if a graph is at stake, and else NumPy's code.
+
+    One is at stake inside a cell or a scan even without a gradient: `history` and pictures read it.
+    """
+    counterpart = autograd.ops.FUNCTIONS.get(function)
+    nodes = [tensor.node for tensor in _tensors([*args, *kwargs.values()])]
+    cannot_copy = any(x.requires_grad or not isinstance(x.value, np.ndarray) for x in nodes)
+    is_in_step = any(run.state_names for run, _ in here.scope.places())
+    if counterpart and (cannot_copy or is_in_step):
+        try:
+            return counterpart(*args, **kwargs)
+        except autograd.ops.Unsupported as error:
+            if cannot_copy:
+                raise TypeError(
+                    f"np.{function.__name__} cannot take {error} and keep a tensor on the graph. "
+                    f"{error.cure}, or pass t.numpy() for the values alone."
+                ) from None
+    return _on_copies(own_code, args, kwargs)
+
+
+def _tensors(value: Any) -> Iterator[Convertible]:
+    if isinstance(value, Convertible):
+        yield value
+    elif isinstance(value, Sequence) and not isinstance(value, str):
+        for member in value:
+            yield from _tensors(member)
 
 
 def _on_copies(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -10,10 +10,10 @@ from numpy.typing import DTypeLike
 from minigrad import autograd  # a tensor and its operations need each other
 
 from .conversions import Convertible
+from .hints import refuse
 
 if TYPE_CHECKING:
-    from .ops.arranging import Integers
-    from .ops.shapes import Axes
+    from .ops.shapes import Axes, Integers
     from .tensor import Tensor, TensorLike
 
     Operator = Callable[[Any, TensorLike], Tensor]
@@ -86,6 +86,11 @@ class Operators(Convertible):
 
     def __getitem__(self: Any, key: Any) -> Tensor:
         return autograd.ops.getitem(self, key)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            refuse("t", name, f"{type(self).__name__!r} object")
 
     exp = _unary("exp")
     log = _unary("log")

@@ -1,5 +1,8 @@
 """Layers, cells and losses."""
 
+import typing as _typing
+
+from ..autograd import hints as _hints
 from . import functional, init, utils
 from .cell import Cell
 from .cells import GRUCell, LSTMCell, RNNCell
@@ -35,3 +38,8 @@ __all__ = [
     "init",
     "utils",
 ]
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        _hints.refuse("nn", name, f"module {__name__!r}")

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 
-from ..autograd import ops
+from ..autograd import hints, ops
 from ..autograd.creation import generator
 from ..autograd.provenance import composite
 from ..autograd.tensor import Tensor, TensorLike, apply, as_tensor
@@ -145,3 +145,9 @@ def _reduce(losses: Tensor, keep: Tensor | None, reduction: Reduction) -> Tensor
     if reduction != "mean":
         return losses.sum() if reduction == "sum" else losses
     return losses.mean() if keep is None else losses.sum() / keep.sum().maximum(1)
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        hints.refuse("F", name, f"module {__name__!r}")

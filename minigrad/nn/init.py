@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..autograd import hints
 from ..autograd.creation import generator
 from ..autograd.primitive import Effect
 from ..autograd.tensor import Tensor
@@ -98,3 +100,9 @@ def chrono_(lstm: AnyModule, t_max: float) -> AnyModule:
         bias_ih.data[: 2 * size] = np.concatenate([-forget, forget])
         bias_hh.data[: 2 * size] = 0
     return lstm
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        hints.refuse("nn.init", name, f"module {__name__!r}")

@@ -44,13 +44,13 @@ def test_numpy_operators_and_ufuncs_stay_on_the_graph(function):
     [
         np.asarray,
         np.array,
-        np.sum,
+        np.median,
         np.arctan,
         np.add.reduce,
-        np.linalg.norm,
+        np.sort,
         lambda x: np.mean([x[0], x[1]]),
-        lambda x: np.stack([x, x]),
-        lambda x: np.dot(ARRAY, x),
+        lambda x: np.dstack([x, x]),
+        lambda x: np.kron(ARRAY, x),
         lambda x: operator.iadd(np.zeros(2), x),
         lambda x: mg.tensor([x[0], x[1]]),
     ],
@@ -182,5 +182,4 @@ def test_what_pytorch_reads_another_way_is_refused(call, message):
 @pytest.mark.parametrize("join", [np.stack, np.concatenate, np.vstack])
 def test_numpy_takes_any_sequence_of_tensors(join, kind):
     assert_close(join(kind(list(map(mg.tensor, ARRAY)))), join(list(ARRAY)))
-    with pytest.raises(TypeError, match="drop its gradient"):
-        join(kind(list(map(leaf, ARRAY))))
+    assert_first_order(lambda *rows: join(kind(list(rows))), *ARRAY)

@@ -124,6 +124,16 @@ t - gru(t)  # wrong
 lstm(t, t)  # wrong
 cell(t, t)  # wrong
 
+# A PyTorch name, which has only a hint.
+mg.cat([t, t])  # wrong
+t.unsqueeze(0)  # wrong
+F.relu(t)  # wrong
+nn.CrossEntropyLoss()  # wrong
+nn.init.zeros_(t)  # wrong
+mg.gelu(t, "erf")  # wrong
+assert_type(mg.einsum("ij,j", np.eye(2), t), Tensor)
+assert_type(mg.pad(mg.dot(np.eye(2), t), 1), Tensor)
+
 # A wrong choice.
 mg.draw(t, view="step")  # wrong
 lstm.compile("c")  # wrong

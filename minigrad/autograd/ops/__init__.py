@@ -26,6 +26,7 @@ from .elementwise import (
     remainder,
 )
 from .indexing import INDEX, SCATTER, getitem
+from .numpy_functions import FUNCTIONS, Unsupported
 from .products import *
 from .products import AFFINE, MATMUL
 from .reductions import *
@@ -33,7 +34,7 @@ from .reductions import MAX, MIN, SUM
 from .shapes import *
 from .shapes import BROADCAST_TO, CONCATENATE, RESHAPE, STACK, TRANSPOSE
 
-# What a NumPy ufunc does when it meets a tensor.
+# What a NumPy ufunc does when it meets a tensor, unless FUNCTIONS has it.
 UFUNCS: dict[Any, Callable[..., Any]] = {
     **{
         p.forward: p for p in PRIMITIVES.values() if isinstance(p.forward, np.ufunc) and callable(p)

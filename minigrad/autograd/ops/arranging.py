@@ -14,11 +14,10 @@ from ..tensor import NoTensor, Tensor, TensorLike
 from .declaring import Array
 from .elementwise import identity, where
 from .indexing import along, getitem
-from .shapes import axis_of, broadcast_to, concatenate, expand_dims, reshape, shape_of
+from .shapes import Integers, axis_of, broadcast_to, concatenate, expand_dims, reshape, shape_of
 
 __all__ = ["pad", "repeat", "roll", "take_along_axis", "tile", "tril", "triu"]
 
-Integers = int | Sequence[int] | np.ndarray
 FEW_COPIES = 8  # `tile` joins so many, which C and equations can do; more are faster broadcast
 
 
@@ -148,7 +147,7 @@ def repeat(x: Array, repeats: Integers, axis: int | None = None) -> Array:
     """Repeat each value in its place: a a b b. `repeats` is one count, or one for each."""
     if axis is None:
         x, axis = reshape(x, -1), 0
-    place = axis_of(x, axis)
+    place: int = axis_of(x, axis)
     counts = _counts("repeats", repeats)
     if counts.size == 1:
         return _copies(x, counts.item(), place, place + 1)

@@ -24,6 +24,7 @@ __all__ = [
 # fmt: on
 
 Axes = int | Sequence[int] | None
+Integers = int | Sequence[int] | np.ndarray
 
 
 def shape_of(x: Value) -> tuple[int, ...]:
