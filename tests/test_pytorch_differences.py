@@ -21,6 +21,11 @@ DIFFERENCES = {
         "t = lib.ones(6); [[len(part) for part in t.split(by)] for by in (2, [1, 5])]",
         [[2, 2, 2], [1, 5]], [[3, 3], [1, 4, 1]]),
     "`t.var()`": ("T([1., 3.]).var()", 2, 1),
+    "`t.std()`": ("T([0., 0., 0., 4.]).std() ** 2", 4, 3),
+    "`t.repeat(2, 1)`": ("T([[1, 2]]).repeat(2, 1)", [[1, 2], [1, 2]], [[1, 1, 2, 2]]),
+    "`pad(t, (1, 0))`": (
+        "(getattr(F, 'pad', None) or lib.pad)(T([[5]]), (1, 0))",
+        [[0, 5]], [[0, 0], [0, 5]]),
     "`t.max(1)`, `t.min(1)`": (
         "t = T([[3, 4]]); t.max(1), t.min(1)", [[[4], [1]], [[3], [0]]], [[4], [3]]),
     "`t.sum(())`": ("T([1, 2]).sum(())", 3, [1, 2]),
@@ -68,6 +73,7 @@ DIFFERENCES = {
         "[slope(f, [[1., 1.]]) for f in (lambda x: x.max(1)[0], lambda x: x.min(1)[0])]",
         [[[1, 0]]] * 2, [[[0.5, 0.5]]] * 2),
     "`logsumexp` of nothing but −∞": ("slope(lambda x: x.logsumexp(0), [-inf])", [nan], [0]),
+    "`silu` at −∞": ("(getattr(F, 'silu', None) or lib.silu)(T(-inf))", nan, 0),
     "The gradient at a NaN": (
         "fs = lib.relu, lib.max, lambda x: x.maximum(T(0.)), lambda x: x.clip(0, 1), lib.abs; "
         "[slope(f, nan) for f in fs]", [1, 1, 1, 0, 0], [0, 0, 0, 1, nan]),
