@@ -3,10 +3,12 @@
 import typing as _typing
 
 from . import compiler as compiler, nn as nn, optim as optim
+from .autograd import hints as _hints
 from .autograd.backward import grad as grad
 from .autograd.creation import (
     get_rng_state as get_rng_state,
     manual_seed as manual_seed,
+    multinomial as multinomial,
     ones as ones,
     ones_like as ones_like,
     rand as rand,
@@ -20,6 +22,10 @@ from .autograd.custom import primitive as primitive
 from .autograd.gradcheck import gradcheck as gradcheck
 from .autograd.mode import no_grad as no_grad
 from .autograd.nested import detach as detach
+from .autograd.ops.activations import *
+from .autograd.ops.arranging import *
+from .autograd.ops.contractions import *
+from .autograd.ops.cumulative import *
 from .autograd.ops.elementwise import *
 from .autograd.ops.products import *
 from .autograd.ops.reductions import *
@@ -36,3 +42,6 @@ from .viz.equations.sheet import Equations as Equations, equations as equations
 if not _typing.TYPE_CHECKING:
     __all__ = ["compiler", "nn", "optim"]
     __all__ += [name for name, value in dict(globals()).items() if callable(value)]
+
+    def __getattr__(name: str) -> object:
+        _hints.refuse("mg", name, f"module {__name__!r}")

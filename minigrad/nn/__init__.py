@@ -1,10 +1,14 @@
 """Layers, cells and losses."""
 
+import typing as _typing
+
+from ..autograd import hints as _hints
 from . import functional, init, utils
 from .cell import Cell
 from .cells import GRUCell, LSTMCell, RNNCell
 from .containers import ModuleList, Sequential
-from .layers import Dropout, Embedding, LayerNorm, Linear, LockedDropout, ReLU, Tanh
+from .convolution import Conv1d
+from .layers import Dropout, Embedding, LayerNorm, Linear, LockedDropout, ReLU, RMSNorm, Tanh
 from .module import Module, Parameter
 from .recurrent import GRU, LSTM, RNN, Recurrent
 
@@ -13,6 +17,7 @@ __all__ = [
     "LSTM",
     "RNN",
     "Cell",
+    "Conv1d",
     "Dropout",
     "Embedding",
     "GRUCell",
@@ -23,6 +28,7 @@ __all__ = [
     "Module",
     "ModuleList",
     "Parameter",
+    "RMSNorm",
     "RNNCell",
     "ReLU",
     "Recurrent",
@@ -32,3 +38,8 @@ __all__ = [
     "init",
     "utils",
 ]
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        _hints.refuse("nn", name, f"module {__name__!r}")
