@@ -152,6 +152,11 @@ def grad(
     root, seed = _seed(output, grad, "grad", create_graph)
     tensors = [inputs] if isinstance(inputs, Tensor) else list(inputs)
     for position, tensor in enumerate(tensors):
+        if not isinstance(tensor, Tensor | np.ndarray):
+            raise TypeError(
+                f"Input {position} is a {type(tensor).__name__}. grad takes a tensor or a list of "
+                "them; of a dict, pass the values()."
+            )
         if not (isinstance(tensor, Tensor) and tensor.requires_grad):
             raise ValueError(
                 f"Input {position} requires no gradient. Make it with "

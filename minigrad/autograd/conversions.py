@@ -21,7 +21,8 @@ NO_WRITE = (
     "mg.stack or mg.concatenate, or write to `t.data` outside the graph, as in `t.data[i] = v`."
 )
 NO_ARRAY = (
-    "Putting this tensor into a NumPy array would drop its gradient. To stay on the graph, use "
+    "Putting this tensor into a NumPy array would drop its gradient, and so would a NumPy function "
+    "that minigrad lacks. To stay on the graph, use "
     "minigrad's operations; in place of `hs[t] = h`, collect the results in a list and join them "
     "with mg.stack. For the values alone, use t.numpy() or t.item()."
 )

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..autograd import ops
+from ..autograd.graph import Node, topological
 from ..autograd.provenance import Run, composite
-from ..autograd.tensor import Tensor
+from ..autograd.tensor import Tensor, as_tensor
 from ..autograd.unrolling import Body, Tensors
 
 
@@ -89,6 +90,26 @@ def skip_padding(body: Body, inputs: Tensors, initial: Tensors, run: Run) -> tup
         )
 
     return masked_body, [*harmless, real]
+
+
+def no_steps(
+    outputs: Tensors, final: Tensors, initial: Tensors, before: Node
+) -> tuple[Tensors, Tensors]:
+    """The results of a scan with no real step: zeros, and the state that it was given.
+
+    It had no harmless step to run, so no gradient may enter the graph that it made after `before`.
+    All that it used gets a gradient of 0 by another way.
+    """
+    made = topological(*(x.node for x in outputs + final), after=before.serial)
+    given = {x for node in made for x in node.inputs} - {node for node in made if node.inputs}
+    used = sorted((x for x in given if x.requires_grad), key=lambda node: node.serial)
+    zero = sum(ops.where(False, Tensor.of(node), 0).sum() for node in used)
+
+    def linked(value: Any, like: Tensor) -> Tensor:
+        tensor = as_tensor(value, like.dtype)
+        return tensor + as_tensor(zero, like.dtype) if like.dtype.kind == "f" else tensor
+
+    return [linked(np.zeros(y.shape), y) for y in outputs], [*map(linked, initial, final)]
 
 
 def restarts(reset: np.ndarray, mask: np.ndarray | None, reverse: bool) -> tuple[np.ndarray, ...]:

@@ -142,7 +142,8 @@ def kept_axes(node: Node, position: int) -> dict[int, int]:
     if not (node.primitive and node.primitive.layout):
         return {}
     shapes = (each.value.shape for each in node.inputs)
-    return node.primitive.layout(*shapes, **node.params).kept_axes[position]
+    params = {"shape": node.value.shape} if node.primitive is ops.RESHAPE else node.params  # no -1
+    return node.primitive.layout(*shapes, **params).kept_axes[position]
 
 
 def carried(labels: Labels, axes: dict[int, int], ndim: int) -> list[Labels]:

@@ -205,3 +205,25 @@ def test_an_output_without_the_batch_is_refused():
     cell = type("Lost", (nn.GRUCell,), {"step_output": lambda self, x, h: (h, x)})
     with pytest.raises(ValueError, match="step_output must return one tensor"):
         nn.Recurrent(cell, I, H)
+
+
+class Directions(nn.Cell):
+    """Its step is 0 / 0 for an input of zeros."""
+
+    def __init__(self, input_size, hidden_size):
+        super().__init__(input_size, hidden_size)
+        self.key = nn.Linear(input_size, hidden_size, bias=False)
+
+    def forward(self, x, h):
+        key = self.key(x)
+        return h + key / mg.norm(key, axis=-1, keepdims=True)
+
+
+def test_a_call_with_no_real_step_only_hands_its_state_on(on_backend):
+    layer = on_backend(nn.Recurrent(Directions, 2, 2, num_layers=2))
+    x, start = mg.ones(3, 1, 2, requires_grad=True), mg.randn(2, 1, 2, requires_grad=True)
+    outputs, final = layer(x, start, mask=np.zeros((3, 1), bool))
+    (outputs.sum() + 3 * final.sum()).backward()
+    assert not outputs.numpy().any() and (final.numpy() == start.numpy()).all()
+    assert (start.grad == 3).all()
+    assert all((each.grad == 0).all() for each in [x, *layer.parameters()])

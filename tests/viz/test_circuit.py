@@ -91,3 +91,22 @@ def test_a_nameless_gate_has_the_symbol_that_the_equations_give_it():
     (gate,) = [title for title in Seen(cell(step)).titles if "σ" in title]
     assert gate.startswith("v_1 = σ(")
     assert "v_{1,t} = σ(" in str(mg.equations(cell(step)))
+
+
+class Heads(nn.Cell):
+    def initial_state(self, batch_size):
+        return mg.zeros(batch_size, 2, 3, 3)
+
+    def forward(self, x, memory):
+        key = x.reshape(-1, 2, 3)
+        return memory + mg.einsum("bhi,bhj->bhij", key, key)
+
+    def step_output(self, x, memory):
+        return mg.tanh(memory.sum(-1).reshape(-1, 6)).named("y")
+
+
+def test_a_runs_circuit_has_its_heads_and_its_output():
+    layer = nn.Recurrent(Heads, 6, 6)
+    titles = Seen(layer(mg.randn(3, 5, 6))[0].sum(), "cell").titles
+    assert sorted(titles) == sorted(Seen(layer).titles)
+    assert {"reshape", "y_t"} <= set(titles) and not any("repeat" in each for each in titles)

@@ -185,3 +185,13 @@ def test_a_module_called_padding_is_drawn_like_any_other():
 
     mine, other = source("padding"), source("pudding")
     assert mine.count("padding") == other.count("pudding") > 0
+
+
+def test_a_causal_convolution_reads_no_later_step():
+    x, conv = mg.randn(4, 2, 3), nn.Conv1d(3, 3, 2, padding=1)
+    outputs, _ = nn.RNN(3, 5)(conv(x.transpose((1, 2, 0)))[..., :4].transpose((2, 0, 1)))
+    seen = Seen(outputs.sum())
+    columns = sorted(seen.at(box)[0] for box in seen.boxes("Conv1d"))
+    edges = (seen.graph.out_edges(seen.boxes(f"x_{t}")[0]) for t in range(4))
+    readers = [sorted(columns.index(seen.at(b)[0]) for _, b in each) for each in edges]
+    assert readers == [[0, 1], [1, 2], [2, 3], [3]]

@@ -84,8 +84,8 @@ class Algebra:
                 return add(
                     Term("dot", shape, (b, a) if primitive is ops.AFFINE else (a, b)), *operands[2:]
                 )
-            is_move = primitive.effect is Effect.VIEWS and len(operands) == 1
-            return a if is_move else Term("apply", shape, tuple(operands), primitive)
+            is_same = primitive is ops.RESHAPE and a.shape == shape
+            return a if is_same else Term("apply", shape, tuple(operands), primitive)
         if primitive is ops.TRANSPOSE:
             return terms.transpose(a)
         if primitive in REDUCTIONS:

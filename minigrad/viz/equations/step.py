@@ -23,7 +23,7 @@ from ...nn.cell import Cell, cell_dtype, starting_state
 from ...nn.layers import Dropout
 from ...nn.module import every_name, modules_in
 from ...recurrence.masks import Masks
-from ...runs.elements import is_move, operands as operands_of, underlying
+from ...runs.elements import is_copy, is_move, operands as operands_of, underlying
 from ...runs.loops import INITIAL, Loop
 
 
@@ -127,7 +127,18 @@ def step_of_loop(loop: Loop) -> Step:
         if sources:
             operands[node] = tuple(given.get(each, each) for each in sources)
     delay = 1 if loop.reverse else -1
-    return Step(loop.name, operands, inputs, before, after, weights, loop.batch_axis, delay)
+    output = None if loop.is_marked else _output(operands, after)
+    return Step(loop.name, operands, inputs, before, after, weights, loop.batch_axis, delay, output)
+
+
+def _output(operands: dict[Node, tuple[Node, ...]], after: dict[str, Node]) -> Node | None:
+    """The one value that a step gives beside its states, if there is just one."""
+    computed = {node: sources for node, sources in operands.items() if not is_copy(node)}
+    read = {*after.values()}
+    for node in reversed(operands):
+        read.update(operands[node] if node in computed or node in read else ())
+    ends = [node for node in computed if node not in read and node.value.dtype.kind == "f"]
+    return ends[0] if len(ends) == 1 else None
 
 
 def _path(weight: Node, reader: Node) -> str:

@@ -229,6 +229,9 @@ class Stages:
             return any(x in self.inputs for x in readers)
         if leaf.name or leaf.requires_grad:
             return True
+        is_joined = all(x.scope.function and operation(x) is ops.CONCATENATE for x in readers)
+        if is_joined and len(np.unique(leaf.value)) == 1:
+            return False  # what a function pads with
         places = {self.timeline.place.get(reader) for reader in readers}
         if len(places) == 1 and None not in places and not any(map(is_move, readers)):
             return False  # a constant that each step makes anew

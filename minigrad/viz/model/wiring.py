@@ -76,7 +76,7 @@ class Wiring:
         is_plain = all(type(strand.makers) is int for strand in strands)
         if is_plain and not weights and not has_effect(node, Effect.JOINS):  # the usual case
             return strands if len(incoming) == 1 else list(dict.fromkeys(strands))
-        if is_move(node):
+        if is_move(node) or (has_effect(node, Effect.JOINS) and not is_plain and not weights):
             return _moved(node, incoming)
         found: dict[object, Strand] = {}
         is_product = bool(weights) and operation(node) in (ops.AFFINE, ops.MATMUL)
