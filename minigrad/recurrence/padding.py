@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..autograd import ops
+from ..autograd.backward import sweep
 from ..autograd.graph import Node, topological
+from ..autograd.mode import mode
 from ..autograd.provenance import Run, composite
 from ..autograd.tensor import Tensor, as_tensor
 from ..autograd.unrolling import Body, Tensors
@@ -95,14 +97,21 @@ def skip_padding(body: Body, inputs: Tensors, initial: Tensors, run: Run) -> tup
 def no_steps(
     outputs: Tensors, final: Tensors, initial: Tensors, before: Node
 ) -> tuple[Tensors, Tensors]:
-    """The results of a scan with no real step: zeros, and the state that it was given.
+    """The results of a scan with no real step, which ran on zeros and made all after `before`.
 
-    It had no harmless step to run, so no gradient may enter the graph that it made after `before`.
-    All that it used gets a gradient of 0 by another way.
+    Whatever the loss, the gradient that enters its steps is 0, so one sweep tells whether they make
+    NaN of that. If so, the results are made afresh: zeros and the initial state, with a gradient of
+    0 by all that the steps used.
     """
-    made = topological(*(x.node for x in outputs + final), after=before.serial)
-    given = {x for node in made for x in node.inputs} - {node for node in made if node.inputs}
-    used = sorted((x for x in given if x.requires_grad), key=lambda node: node.serial)
+    results = [x.node for x in outputs + final if x.node.requires_grad]
+    made = [node for node in topological(*results, after=before.serial) if node.inputs]
+    given = {x for node in made for x in node.inputs if x.requires_grad} - set(made)
+    used = sorted(given, key=lambda node: node.serial)
+    if not mode.tracer:
+        seeds = {node: np.zeros(node.value.shape, node.value.dtype) for node in results}
+        found = sweep(made, seeds, given, wanted={*used, *made})
+        if all(np.isfinite(each).all() for each in found.values()):
+            return outputs, final
     zero = sum(ops.where(False, Tensor.of(node), 0).sum() for node in used)
 
     def linked(value: Any, like: Tensor) -> Tensor:

@@ -82,16 +82,15 @@ def run_steps(step: Callable[[Any, Any], Any], xs: Any, state: Any, plan: Plan) 
         body, inputs = padding.start_afresh(body, inputs, leaves(plan.fresh), run)
     if mask is not None:
         body, inputs = padding.skip_padding(body, inputs, initial, run)
-    # With no real step, it runs only to find its outputs' shapes and the weights that it uses.
     before = Node(np.zeros(())) if mask is not None and not mask.any() else None
-    with np.errstate(all="ignore") if before else nullcontext():
+    with np.errstate(all="ignore") if before else nullcontext():  # there is no real step
         if backend is None or mode.tracer:  # within a compiled step, the loop is traced in full
             outputs, final = unroll(body, inputs, initial, run, all_steps(inputs, run))
         else:
             key = step, flat.xs, flat.state
             outputs, final = compiled_scan(key, body, inputs, initial, run, backend)
-    if before:
-        outputs, final = padding.no_steps(outputs, final, initial, before)
+        if before:
+            outputs, final = padding.no_steps(outputs, final, initial, before)
     if ends_afresh is not None and ends_afresh.any():  # their last sequence has no real step
         goes_on = Tensor(~ends_afresh)
         final = [padding.padding(goes_on, *pair) for pair in zip(final, leaves(plan.fresh))]

@@ -365,6 +365,7 @@ class RandomCell:
             leaf.requires_grad = wanted and leaf.dtype.kind == "f"
         ids = self.rng.integers(self.tokens, size=(steps, *self.lead))
         lengths = self.rng.integers(steps + 1, size=self.lead[0]) if self.has_lengths else None
+        self.has_no_real_step = lengths is not None and not lengths.any()
 
         def run(backend):
             self.calls.clear()
@@ -378,7 +379,11 @@ class RandomCell:
     def compare(self, run, leaves, backend):
         def compute(backend):
             results = flat(run(backend))
-            found = outcome(results, leaves, self.pick) | history_of(weighted_sum(results))
+            found = outcome(results, leaves, self.pick)
+            try:
+                found |= history_of(weighted_sum(results))
+            except ValueError as error:  # such a call drops steps that make NaN, on every backend
+                assert self.has_no_real_step and "no time steps" in str(error)
             return found | {
                 "calls": np.array(len(self.calls)),
                 "next": self.noise.integers(9, size=9),
