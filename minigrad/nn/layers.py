@@ -83,19 +83,32 @@ class Embedding(Module):
         return f"{self.num_embeddings}, {self.embedding_dim}{padding}"
 
 
-def _last_axes(layer: Module, x: Tensor, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The axes that a layer normalises, which must have this shape."""
-    if x.shape[-len(shape) :] != shape:
-        raise ValueError(
-            f"{type(layer).__name__} expects a shape that ends in {shape}; got {x.shape}."
-        )
-    return tuple(range(-len(shape), 0))
-
-
-class LayerNorm(Module):
-    """Shift and scale the last axes to mean 0 and variance 1, then by a learnt weight and bias."""
+class _Norm(Module):
+    """A layer that normalises the last axes, and may scale them by a learnt weight."""
 
     weight: Parameter | MaybeNone
+
+    def __init__(self, sizes: int | Sequence[int], has_weight: bool, dtype: DTypeLike | None):
+        shape, dtype = ops.shapes.as_shape(sizes), checks.float_dtype(dtype)
+        self.normalized_shape = tuple(checks.size("normalized_shape", size) for size in shape)
+        self.weight = Parameter(np.ones(shape, dtype)) if has_weight else None
+
+    def _last_axes(self, x: Tensor) -> tuple[int, ...]:
+        shape = self.normalized_shape
+        if x.shape[-len(shape) :] != shape:
+            raise ValueError(
+                f"{type(self).__name__} expects a shape that ends in {shape}; got {x.shape}."
+            )
+        return tuple(range(-len(shape), 0))
+
+    def extra_repr(self) -> str:
+        shape = self.normalized_shape
+        return str(shape[0] if len(shape) == 1 else shape)
+
+
+class LayerNorm(_Norm):
+    """Shift and scale the last axes to mean 0 and variance 1, then by a learnt weight and bias."""
+
     bias: Parameter | MaybeNone
 
     def __init__(
@@ -107,34 +120,27 @@ class LayerNorm(Module):
         *,
         dtype: DTypeLike | None = None,
     ) -> None:
-        shape = ops.shapes.as_shape(normalized_shape)
-        self.normalized_shape = tuple(checks.size("normalized_shape", size) for size in shape)
-        self.eps, dtype = eps, checks.float_dtype(dtype)
-        self.weight = Parameter(np.ones(shape, dtype)) if elementwise_affine else None
-        self.bias = Parameter(np.zeros(shape, dtype)) if elementwise_affine and bias else None
+        super().__init__(normalized_shape, elementwise_affine, dtype)
+        self.eps = eps
+        zeros = np.zeros(self.normalized_shape, checks.float_dtype(dtype))
+        self.bias = Parameter(zeros) if elementwise_affine and bias else None
 
     @composite
     def forward(self, x: TensorLike) -> Tensor:
         x = checks.layer_input(self, x, None if self.weight is None else self.weight.dtype)
-        axes = _last_axes(self, x, self.normalized_shape)
+        axes = self._last_axes(x)
         centred = x - x.mean(axes, keepdims=True)
         variance = (centred * centred).mean(axes, keepdims=True)
         y = centred * (1 / ops.sqrt(variance + self.eps))
         y = y if self.weight is None else y * self.weight
         return y if self.bias is None else y + self.bias
 
-    def extra_repr(self) -> str:
-        shape = self.normalized_shape
-        return str(shape[0] if len(shape) == 1 else shape)
 
-
-class RMSNorm(Module):
+class RMSNorm(_Norm):
     """Scale the last axes to a mean square of 1, then by a learnt weight.
 
     Without an `eps`, it is the spacing of the input's dtype at 1.
     """
-
-    weight: Parameter | MaybeNone
 
     def __init__(
         self,
@@ -144,23 +150,17 @@ class RMSNorm(Module):
         *,
         dtype: DTypeLike | None = None,
     ) -> None:
-        shape = ops.shapes.as_shape(normalized_shape)
-        self.normalized_shape = tuple(checks.size("normalized_shape", size) for size in shape)
-        self.eps, dtype = eps, checks.float_dtype(dtype)
-        self.weight = Parameter(np.ones(shape, dtype)) if elementwise_affine else None
+        super().__init__(normalized_shape, elementwise_affine, dtype)
+        self.eps = eps
 
     @composite
     def forward(self, x: TensorLike) -> Tensor:
         x = checks.layer_input(self, x, None if self.weight is None else self.weight.dtype)
         x = x if x.dtype.kind == "f" else x.astype(np.float32)
-        mean_square = (x * x).mean(_last_axes(self, x, self.normalized_shape), keepdims=True)
+        mean_square = (x * x).mean(self._last_axes(x), keepdims=True)
         eps = float(np.finfo(x.dtype).eps) if self.eps is None else self.eps
         y = x * (1 / ops.sqrt(mean_square + eps))
         return y if self.weight is None else y * self.weight
-
-    def extra_repr(self) -> str:
-        shape = self.normalized_shape
-        return str(shape[0] if len(shape) == 1 else shape)
 
 
 class Dropout(Module):
