@@ -9,21 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
+from tests.runs.float64 import close, data
 
 T, B, I, H = 5, 2, 3, 4  # noqa: E741
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    mg.manual_seed(0)
-
-
-def data(*shape):
-    return mg.randn(*shape, dtype="float64").numpy()
-
-
-def close(got, expected):
-    assert_allclose(got, expected, rtol=1e-9, atol=1e-12)
 
 
 def run_of(layer, x, **options):

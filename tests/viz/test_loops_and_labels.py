@@ -13,11 +13,6 @@ from tests.viz.reading import Seen, lines
 MARKINGS = [contextlib.nullcontext, mg.timestep]
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    mg.manual_seed(0)
-
-
 def weight(name, *shape):
     return mg.tensor(0.3 * mg.randn(*shape), requires_grad=True, name=name)
 

@@ -11,11 +11,6 @@ from minigrad.autograd.ops import PRIMITIVES
 from tests.viz.reading import VIEWS, Seen, lines
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    mg.manual_seed(0)
-
-
 class NormedCell(nn.Cell):
     state_names = ("h", "c")
 

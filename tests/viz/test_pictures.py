@@ -13,11 +13,6 @@ from minigrad import nn
 from tests.viz.reading import VIEWS, Seen, lines
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    mg.manual_seed(0)
-
-
 def last_step_loss(layer, steps, **options):
     outputs, _ = layer(mg.randn(steps, 2, layer.input_size), **options)
     return F.mse_loss(nn.Linear(outputs.shape[-1], 1)(outputs[-1]), mg.ones(2, 1))

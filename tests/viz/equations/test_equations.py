@@ -24,11 +24,6 @@ from tests.viz.equations.random_steps import random_cell
 from tests.viz.equations.reading_text import gradients_as_printed
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    mg.manual_seed(0)
-
-
 def close(got, expected):
     assert_allclose(got, expected, rtol=1e-8, atol=1e-10)
 
