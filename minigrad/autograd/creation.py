@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from .graph import Node
 from .mode import Untraceable, mode
 from .ops.shapes import as_shape
+from .primitive import Primitive
 from .tensor import Tensor, TensorLike, as_tensor
 
 if TYPE_CHECKING:
@@ -26,17 +28,36 @@ _forks = 0  # of this process, since its generator was last seeded
 def generator() -> np.random.Generator:
     """minigrad's own generator. NumPy's global one is left alone."""
     if mode.tracer:
-        raise Untraceable(
-            "draw random numbers: every step would get the same ones. Use nn.LockedDropout or "
-            "pass the noise in as an input"
-        )
+        raise Untraceable("seed the generator or initialise weights. Do that before the loop")
     return _generator
+
+
+# In a traced step, random numbers are an operation, since each step draws its own.
+DRAW = Primitive(
+    "draw",
+    lambda *arrays, function, settings, kind: function(_generator, *arrays, *settings),
+    promotes=False,
+)
+
+
+def draw(
+    function: Callable[..., np.ndarray],
+    *settings: Hashable,
+    given: Sequence[Tensor] = (),
+    kind: type[Node] = Node,
+) -> Tensor:
+    """A leaf with the numbers of `function(generator, *given, *settings)`."""
+    inputs = tuple(each.node for each in given)
+    params: dict[str, Any] = {"function": function, "settings": settings, "kind": kind}
+    if mode.tracer:
+        return Tensor.of(mode.tracer(DRAW, inputs, params))
+    return Tensor.of(kind(DRAW.forward(*[each.value for each in inputs], **params)))
 
 
 def manual_seed(seed: int) -> None:
     """Make initialisation, dropout, `randn`, `rand` and `multinomial` repeatable."""
     global _forks
-    _generator.bit_generator.state, _forks = np.random.PCG64(operator.index(seed)).state, 0
+    generator().bit_generator.state, _forks = np.random.PCG64(operator.index(seed)).state, 0
 
 
 def _count_fork() -> None:
@@ -55,7 +76,7 @@ if hasattr(os, "register_at_fork"):
 
 def get_rng_state() -> dict[str, Any]:
     """The generator's state, in a form that `mg.save` can store."""
-    return dict(_generator.bit_generator.state)
+    return dict(generator().bit_generator.state)
 
 
 def set_rng_state(state: dict[str, Any]) -> None:
@@ -65,7 +86,7 @@ def set_rng_state(state: dict[str, Any]) -> None:
         trial.state = state  # type: ignore[assignment]
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"set_rng_state takes a result of mg.get_rng_state(): {error}") from error
-    _generator.bit_generator.state = trial.state
+    generator().bit_generator.state = trial.state
 
 
 def tensor(
@@ -102,19 +123,45 @@ def ones(*shape: Sizes, dtype: DTypeLike | None = None, **options: Unpack[_Optio
 
 def randn(*shape: Sizes, dtype: DTypeLike | None = None, **options: Unpack[_Options]) -> Tensor:
     """Draws from the standard normal distribution, called like `zeros`."""
-    return _filled(generator().standard_normal, shape, dtype, options)
+    return _random(_normal, shape, dtype, options)
 
 
 def rand(*shape: Sizes, dtype: DTypeLike | None = None, **options: Unpack[_Options]) -> Tensor:
     """Uniform draws from [0, 1), called like `zeros`."""
-    drawn: Any = np.float32 if dtype is None else dtype  # rounding a float64 could give 1
-    return _filled(lambda size: generator().random(size, drawn), shape, dtype, options)
+    return _random(_uniform, shape, dtype, options)
+
+
+def _normal(random: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    return np.asarray(random.standard_normal(shape), dtype)
+
+
+def _uniform(random: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    return np.asarray(random.random(shape, dtype))  # rounding a float64 could give 1
+
+
+def _random(
+    function: Callable[..., Any],
+    shape: tuple[Sizes, ...],
+    dtype: DTypeLike | None,
+    options: _Options,
+) -> Tensor:
+    sizes = as_shape(shape[0] if len(shape) == 1 else shape)
+    drawn = draw(function, sizes, np.dtype(np.float32 if dtype is None else dtype))
+    if options.get("requires_grad") or not mode.tracer:
+        return Tensor(drawn.node.value, **options)
+    name = options.get("name")
+    return drawn if name is None else drawn.named(name)
 
 
 def multinomial(input: TensorLike, num_samples: int, replacement: bool = False) -> Tensor:
     """Draw positions from a row of weights, or from each row of a matrix, in proportion to them."""
-    random = generator()
-    weights = as_tensor(input.detach() if isinstance(input, Tensor) else input, float).numpy()
+    weights = as_tensor(input.detach() if isinstance(input, Tensor) else input, float)
+    return draw(_positions, num_samples, replacement, given=[weights])
+
+
+def _positions(
+    random: np.random.Generator, weights: np.ndarray, num_samples: int, replacement: bool
+) -> np.ndarray:
     if weights.ndim not in (1, 2):
         raise ValueError(
             f"multinomial takes a row of weights or a matrix of rows; got shape {weights.shape}. "
@@ -136,7 +183,7 @@ def multinomial(input: TensorLike, num_samples: int, replacement: bool = False) 
     for number, row in enumerate(rows):
         row = row / row.max()  # so that the sum cannot overflow
         drawn[number] = random.choice(len(row), num_samples, replacement, row / row.sum())
-    return Tensor(drawn if weights.ndim == 2 else drawn[0])
+    return drawn if weights.ndim == 2 else drawn[0]
 
 
 def zeros_like(

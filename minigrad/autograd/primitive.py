@@ -61,6 +61,7 @@ class Primitive:
     binding: int | None = None  # for a symbol between two operands: × binds tighter than +
     python: str | None = None  # an elementwise one in NumPy, on {0}, unless `forward` is a ufunc
     c: str | None = None  # an elementwise one in C, on vectors {0}, {1}... of which `m` lanes count
+    c_integer: str | None = None  # the same on single integers
 
     differentiable: bool = field(init=False)  # whether it has any rule
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 from ..autograd import ops
@@ -42,11 +43,15 @@ def backward(step: Loop, wanted: Collection[Var], saved: Vars, ys: Numbers, live
     def incoming(end: Var) -> Node:
         return node(Var(end.type, name=f"d_{end.name or 'y'}"))
 
-    # The step as an ordinary graph. To the backward loop, each of its values is an input.
+    # The step as an ordinary graph. The backward loop takes what is saved, and computes the rest.
     nodes: dict[Var, Node] = {}
     for var in step.inputs + operations_behind(step.outputs + saved):
         inputs = tuple(nodes[each] for each in var.inputs)
-        nodes[var] = node(Var(var.type, name=var.name), var.primitive, inputs, var.params)
+        if var in saved or not var.primitive:
+            copy = Var(var.type, name=var.name)
+        else:
+            copy = replace(var, inputs=tuple(var_of[each] for each in inputs))
+        nodes[var] = node(copy, var.primitive, inputs, var.params)
 
     floats = float_states(step)
     by_output = {number: incoming(step.stacked[number]) for number in sorted(ys)}
@@ -95,19 +100,19 @@ class Flow:
     ) -> tuple[list[tuple[Numbers, int]], set[Var]]:
         """Follow the gradients of the outputs `ys` and the last states `live` back through time.
 
-        Returns the stretches of time from the end, each as the states that have a gradient and a
+        Returns the phases of time from the end, each as the states that have a gradient and a
         number of steps; and the inputs that get one. A state counts if the initial state does.
         """
-        step, stretches, reached = self._step, [], set[Var]()
+        step, phases, reached = self._step, [], set[Var]()
         while steps:
             ends = [*(step.stacked[each] for each in ys), *(step.next[each] for each in live)]
             found = set().union(*(self._sources[end] for end in ends))
             reached = reached.difference(step.state) | found
             earlier = frozenset(number for number, var in enumerate(step.state) if var in found)
             count = steps if earlier == live else 1
-            stretches.append((live, count))
+            phases.append((live, count))
             live, steps = earlier, steps - count
-        return stretches, reached
+        return phases, reached
 
 
 def _gets_gradient(var: Var) -> list[Var]:

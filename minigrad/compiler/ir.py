@@ -7,7 +7,6 @@ serve both. A pass is a function that returns a new one.
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -16,16 +15,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..autograd import ops
 from ..autograd.primitive import Effect, Layout, Primitive, Shape
-
-
-class Size(NamedTuple):
-    """The length of an axis, where it is known only when the program runs."""
-
-    name: str
-
-    def __repr__(self) -> str:
-        return self.name
+from .axes import picking
+from .sizes import Sizes, is_open, resolved, typical_size
 
 
 class Type(NamedTuple):
@@ -54,8 +47,8 @@ class Var:
 
     @cached_property
     def size(self) -> int:
-        """The number of elements, with 1 for each `Size`."""
-        return math.prod(size for size in self.shape if not isinstance(size, Size))
+        """The number of elements, in a typical call."""
+        return typical_size(self.shape)
 
 
 Vars = tuple[Var, ...]
@@ -77,7 +70,14 @@ def operation(primitive: Primitive, *inputs: Var, **params: Any) -> Var:
 def result_type(primitive: Primitive, types: Sequence[Type], params: Mapping[str, Any]) -> Type:
     if primitive.layout is None:
         return params["type"]  # see opaque.py
-    shape = primitive.layout(*(each.shape for each in types), **params).shape
+    shapes = [each.shape for each in types]
+    has_sizes = any(map(is_open, [*shapes, params.get("shape", ())]))
+    if has_sizes and "shape" in params:  # these layouts ask NumPy, which needs numbers
+        shape = params["shape"]
+    elif has_sizes and primitive is ops.INDEX:
+        shape = picking(shapes[0], params["key"], shapes[1:]).shape
+    else:
+        shape = primitive.layout(*shapes, **params).shape
     if primitive.effect is Effect.VIEWS or "shape" in params:
         return Type(shape, types[0].dtype)
     single_zeros = [np.zeros([1] * len(shape), dtype) for shape, dtype in types]
@@ -151,13 +151,11 @@ class Loop:
         return replace(self, next=next_state, stacked=stacked, summed=summed)
 
 
-def evaluate(
-    operations: Iterable[Var], values: dict[Var, np.ndarray], sizes: Mapping[Size, int]
-) -> None:
+def evaluate(operations: Iterable[Var], values: dict[Var, np.ndarray], sizes: Sizes) -> None:
     """Compute operations with NumPy, and add them to `values`."""
     for var in operations:
         assert var.primitive
         params = var.params
         if "shape" in params:
-            params = {**params, "shape": tuple(sizes.get(size, size) for size in var.shape)}
+            params = {**params, "shape": resolved(var.shape, sizes)}
         values[var] = np.asarray(var.primitive.forward(*[values[x] for x in var.inputs], **params))

@@ -1,17 +1,16 @@
-"""A schedule as text for people to read."""
+"""A loop as text for people to read."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .ir import CONSTANT, Var, Vars
-from .schedule import Schedule
+from .ir import CONSTANT, Loop, Var, Vars
 
 
-def listing(title: str, schedule: Schedule) -> str:
-    loop, lines = schedule.whole, [title]
-    same = {many: var for var, many in schedule.many.items()}
+def listing(title: str, loop: Loop, stages: Mapping[str, Vars], same: Mapping[Var, Var]) -> str:
+    """`same` has the loop's own value for each that stands for it in one of the stages."""
+    lines = [title]
     names: dict[Var, str] = {}
 
     def name(var: Var) -> str:
@@ -44,11 +43,8 @@ def listing(title: str, schedule: Schedule) -> str:
     ends("fixed", [var for var in loop.fixed if var in read])
     ends("inputs", loop.sequences)
     ends("state", loop.state)
-    stage("once", schedule.once)
-    stage("before the loop, many steps in one call", schedule.before)
-    stage("at each step", schedule.step.operations)
-    stage("after the loop, many steps in one call", schedule.after)
-    stage("at the end", schedule.last)
+    for heading, operations in stages.items():
+        stage(heading, operations)
     ends("next state", loop.next)
     ends("kept for each step", loop.stacked)
     ends("summed", loop.summed)

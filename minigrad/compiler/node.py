@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -18,10 +19,11 @@ from ..autograd.provenance import Scope, here
 from ..autograd.setting import Setting
 from ..autograd.tensor import Tensor, apply
 from ..autograd.unrolling import Tensors, unroll
-from . import opaque
-from .execute import Arrays
+from . import opaque, running
+from .executable import Arguments, Arrays
 from .program import Program
 from .replay import replayed
+from .sizes import Sizes
 from .tracing import Trace
 
 
@@ -36,7 +38,9 @@ class Scan:
 
     trace: Trace
     program: Program
+    sizes: Sizes
     steps: range
+    extras: Arrays  # for each step, its random numbers or the code of users' primitives
     operands: dict[int, Node]  # the inputs, the state and all that the step used, by position
     _explicit: Explicit | None = None
 
@@ -50,30 +54,28 @@ class Scan:
         """How many of the results are outputs and last states. The saved values follow."""
         return len(self.trace.ys) + len(self.trace.next)
 
-    def fixed(self, values: tuple[np.ndarray, ...]) -> list[np.ndarray]:
-        by_position = dict(zip(self.operands, values))
-        return [by_position[self.program.positions[var]] for var in self.program.step.fixed]
-
-    def arguments(self, values: tuple[np.ndarray, ...]) -> tuple[Arrays, Arrays, Arrays, bool]:
+    def arguments(self, values: Sequence[np.ndarray]) -> Arguments:
         """What the program takes, from the values of the operands."""
-        trace, steps, reverse = self.trace, len(self.steps), self.trace.run.reverse
+        trace, steps, by_position = self.trace, len(self.steps), dict(zip(self.operands, values))
+        fixed = [by_position[self.program.positions[var]] for var in self.program.step.fixed]
         xs = [x if len(x) == steps else x[self.span] for x in values[: len(trace.xs)]]
         state = list(values[len(xs) : len(xs) + len(trace.state)])
-        xs += [opaque.for_each_step(each, steps, reverse) for each in trace.callees.values()]
-        return self.fixed(values), xs, state, reverse
+        return Arguments(fixed, xs + self.extras, state, steps, trace.run.reverse, self.sizes)
 
     def explicit(self, results: np.ndarray) -> Explicit:
         """The same run, one node for each operation. It has the values that the program gave."""
         if self._explicit is None:
             trace, first, start = self.trace, self.span.start, next_serial()
             series = dict(zip(trace.ys, results))
-            for var, array in zip(self.program.saved, results[self.ends :]):
+            series.update(zip(trace.drawn_ahead, self.extras))
+            call = self.arguments([node.value for node in self.operands.values()])
+            is_saved = len(running.stretches(self.program, call)) == 1
+            for var, array in zip(self.program.saved, results[self.ends :]) if is_saved else ():
                 if var in self.program.positions:  # all but the code of users' primitives
                     series[self.program.positions[var]] = array
             states = range(len(trace.xs), len(trace.xs) + len(trace.state))
             if not all(state in series for state in states):
-                values = tuple(node.value for node in self.operands.values())
-                series.update(zip(states, self.program.states(*self.arguments(values))))
+                series.update(zip(states, running.states(self.program, call)))
 
             def known(t: int) -> dict[int, np.ndarray]:
                 found = {position: array[t - first, ...] for position, array in series.items()}
@@ -92,7 +94,7 @@ class Scan:
 
 
 def _forward(*values: np.ndarray, scan: Scan) -> np.ndarray:
-    return several.bundle(scan.program.forward(*scan.arguments(values)))
+    return several.bundle(running.forward(scan.program, scan.arguments(values)))
 
 
 def _rule(grads: np.ndarray, results: Value, *values: Value, scan: Scan) -> list[Value]:
@@ -105,7 +107,7 @@ def _rule(grads: np.ndarray, results: Value, *values: Value, scan: Scan) -> list
 
     program, trace, steps = scan.program, scan.trace, len(scan.steps)
     saved, seeded = list(results[scan.ends :]), list(grads[: scan.ends])
-    by_var = program.backward(scan.fixed(values), saved, seeded, steps, trace.run.reverse)
+    by_var = running.backward(program, scan.arguments(values), saved, seeded)
     shares: dict[int, Value] = {program.positions[var]: grad for var, grad in by_var.items()}
     for position, x in enumerate(values[: len(trace.xs)]):
         if position in shares and steps < len(x):
@@ -116,10 +118,14 @@ def _rule(grads: np.ndarray, results: Value, *values: Value, scan: Scan) -> list
 SCAN = Primitive("compiled_scan", _forward, joint_rule=_rule, promotes=False)
 
 
-def run_program(program: Program, trace: Trace, steps: range) -> tuple[Tensors, Tensors]:
+def run_program(
+    program: Program, sizes: Sizes, trace: Trace, steps: range
+) -> tuple[Tensors, Tensors]:
     """The stacked outputs of these steps, and the last state."""
     operands = dict(enumerate(trace.xs + trace.state)) | trace.outside
-    scan, outer = Scan(trace, program, steps, operands), here.scope
+    for_each_step = opaque.drawn_ahead if trace.drawn_ahead else opaque.for_each_step
+    extras = for_each_step(list(trace.callees.values()), len(steps), trace.run.reverse)
+    scan, outer = Scan(trace, program, sizes, steps, extras, operands), here.scope
     try:
         here.scope = Scope(outer.modules, trace.run)
         results = apply(SCAN, *map(Tensor.of, operands.values()), scan=scan).node

@@ -31,11 +31,21 @@ class Callee(NamedTuple):
         return primitive is self.primitive and repr(params) == repr(self.params)  # 0.0 == -0.0
 
 
-def for_each_step(traced: Callee, steps: int, reverse: bool) -> np.ndarray:
-    callees = np.empty(steps, object)
-    callees.fill(traced._replace(result=None))
-    callees[-1 if reverse else 0] = traced
-    return callees
+def drawn_ahead(draws: list[Callee], steps: int, reverse: bool) -> list[np.ndarray]:
+    """The random numbers of all the steps, drawn in the order that the steps would draw them."""
+    arrays = [np.repeat(np.asarray(each.result)[None], steps, 0) for each in draws]
+    for t in range(steps - 2, -1, -1) if reverse else range(1, steps):
+        for array, (primitive, params, _) in zip(arrays, draws):
+            array[t] = primitive.forward(**params)
+    return arrays
+
+
+def for_each_step(calls: list[Callee], steps: int, reverse: bool) -> list[np.ndarray]:
+    arrays = [np.empty(steps, object) for _ in calls]
+    for array, traced in zip(arrays, calls):
+        array.fill(traced._replace(result=None))
+        array[-1 if reverse else 0] = traced
+    return arrays
 
 
 def call(primitive: Primitive, callee: Var, *inputs: Var, type: Type, name: str | None) -> Var:

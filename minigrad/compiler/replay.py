@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..autograd.creation import DRAW
 from ..autograd.mode import mode
 from ..autograd.provenance import Run, Scope, here
 from ..autograd.setting import Setting
@@ -38,7 +39,10 @@ def replayed(trace: Trace, known: Callable[[int], dict[int, np.ndarray]]) -> Bod
                 value = values.get(position, traced.value)
                 if isinstance(value, Symbol):
                     value = np.asarray(primitive.forward(*[x.value for x in inputs], **params))
-                nodes.append(record(primitive, inputs, params, value))
+                is_leaf = primitive is DRAW
+                nodes.append(
+                    params["kind"](value) if is_leaf else record(primitive, inputs, params, value)
+                )
                 nodes[-1].name = traced.name
         move.renumber({traced.serial: node.serial for traced, node in zip(trace.nodes, nodes)})
         return [Tensor.of(nodes[i]) for i in trace.ys], [Tensor.of(nodes[i]) for i in trace.next]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 
 from ..autograd import ops
+from ..autograd.creation import DRAW
 from ..autograd.mode import mode
 from ..autograd.provenance import Run, here
 from ..autograd.unrolling import Body, Tensors, all_steps, unroll
@@ -59,9 +60,10 @@ def _repeat(
     """Do at all of `steps` what was traced at the first, if the step would have."""
     is_pure = len(steps) == 1 or before.still_holds()
     needs_grad = mode.recording and any(node.requires_grad for node in trace.nodes)
-    program = program_for(trace, backend, needs_grad)
+    program, sizes = program_for(trace, backend, needs_grad)
     # A primitive or a setting that the step makes, such as a `ctx`, is another one at each step.
-    used = [x for each in trace.callees.values() for x in (each.primitive, *each.params.values())]
+    own = [each for each in trace.callees.values() if each.primitive is not DRAW]
+    used = [x for each in own for x in (each.primitive, *each.params.values())]
     is_apart = len(steps) == 1 or (is_pure and all(map(before.has, used)))
     if not is_apart and not all(each.still_holds() for each in trace.code_before):
         # The step and its primitives may share state, so they must take turns as they were written.
@@ -77,10 +79,10 @@ def _repeat(
         for t in steps[1:]:
             trace.check_repeated_by(Trace(body, trace.xs, trace.state, trace.run, t, trace))
 
-    results = run_program(program, trace, steps)
+    results = run_program(program, sizes, trace, steps)
     relied_on = [before] if is_pure else []
     relied_on += [] if is_apart else trace.code_before
-    if trace.callees and len(steps) > 1 and not all(each.still_holds() for each in relied_on):
+    if own and len(steps) > 1 and not all(each.still_holds() for each in relied_on):
         raise CompileError(
             "A primitive of yours changed something that the rest of the step can read, which a "
             f"compiled step reads only once. Pass that on as a state, or {UNCOMPILED}."

@@ -14,6 +14,7 @@ from ..autograd.ops.declaring import broadcast
 from ..autograd.ops.indexing import ALL, Key, is_basic
 from ..autograd.primitive import Effect, Shape
 from .ir import Level, Loop, Var, Vars, constant, operation
+from .sizes import is_open
 
 # Given one operand, these change nothing if its shape stays the same.
 ONLY_SHAPE = (ops.RESHAPE, ops.BROADCAST_TO, ops.CONCATENATE)
@@ -24,9 +25,12 @@ def simplify(loop: Loop) -> Loop:
 
 
 def transposed(x: Var) -> Var:
-    if x.primitive is ops.TRANSPOSE and x.params["axes"] == (1, 0):
+    """With its last two axes exchanged."""
+    *stacks, rows, columns = range(len(x.shape))
+    axes = (*stacks, columns, rows)
+    if x.primitive is ops.TRANSPOSE and x.params["axes"] == axes:
         return x.inputs[0]
-    return operation(ops.TRANSPOSE, x, axes=(1, 0))
+    return operation(ops.TRANSPOSE, x, axes=axes)
 
 
 def add_up(terms: Sequence[Var]) -> Var:
@@ -87,7 +91,8 @@ def lower(loop: Loop) -> Loop:
             if len(weight.shape) == 2 and column.shape[1:] == (1,) and len(old.shape) == 2:
                 return transposed(operation(ops.MATMUL, transposed(column), transposed(weight)))
         if old.primitive is ops.SCATTER and all(map(is_basic, old.params["keys"])):
-            return _side_by_side(inputs, old.params["keys"], old.shape)
+            is_known = not is_open(old.shape[-1:])
+            return _side_by_side(inputs, old.params["keys"], old.shape) if is_known else None
         return None
 
     return loop.rewritten(rule)

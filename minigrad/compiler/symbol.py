@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import math
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ..autograd.mode import Untraceable, mode
 from .ir import Type
+from .sizes import typical_size
 
 UNCOMPILED = "run it uncompiled, with layer.compile(None) or backend=None"
 
@@ -25,7 +25,7 @@ class Symbol:
 
     def __init__(self, type: Type) -> None:
         self.type, (self.shape, self.dtype) = type, type
-        self.ndim, self.size = len(self.shape), math.prod(self.shape)
+        self.ndim, self.size = len(self.shape), typical_size(self.shape)
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         if mode.tracer:

@@ -7,17 +7,20 @@ from typing import Any
 import numpy as np
 
 from ..autograd import ops
+from ..autograd.creation import DRAW
 from ..autograd.graph import Node, next_serial
 from ..autograd.mode import Untraceable, mode
-from ..autograd.primitive import Primitive
+from ..autograd.primitive import Primitive, Shape
 from ..autograd.provenance import Run, Scope, here
 from ..autograd.setting import Setting
 from ..autograd.tensor import Tensor, record
 from ..autograd.unrolling import Body
 from . import opaque
-from .ir import Loop, Var, operations_behind, result_type
+from .ir import Loop, Type, Var, operations_behind, result_type
 from .purity import Snapshot
 from .symbol import UNCOMPILED, CompileError, Symbol, leak_error, symbol_for
+
+LARGEST = 1 << 44  # elements in a value, so that no sum of sizes can overflow in C
 
 # A primitive, the positions of its operands in the trace, its settings, and False under no_grad.
 Operation = tuple[Primitive, tuple[int, ...], dict[str, Any], bool]
@@ -28,7 +31,7 @@ class Trace:
 
     The first nodes stand for the step's input and state. What depends on them gets a `Symbol`.
     Work on parameters alone is done on the spot, on the ordinary graph, so it runs once and its
-    gradient needs no compiler. Traces with an equal `key` give the same `Loop`.
+    gradient needs no compiler. Traces with an equal `key` differ in their `shapes` at most.
     """
 
     def __init__(
@@ -46,11 +49,12 @@ class Trace:
         self.nodes: list[Node] = []
         self.operations: dict[int, Operation] = {}  # the other nodes were not made by the step
         self.outside: dict[int, Node] = {}  # the nodes that are on the ordinary graph
-        self.callees: dict[int, opaque.Callee] = {}  # the operations that are users' primitives
+        self.callees: dict[int, opaque.Callee] = {}  # users' primitives, and random draws
         self.code_before: list[Snapshot] = []  # what each of those could reach when it was called
         self._positions: dict[Node, int] = {}
         self._symbols: list[Symbol] = []  # each node's shape and dtype
-        self._entries: list[Any] = []  # all that the program depends on, for each node
+        self.shapes: list[Shape] = []
+        self._entries: list[Any] = []  # all else that the program depends on, for each node
         self._values: list[np.ndarray] = []
 
         inputs = [self._stand_in(x, x.value.shape[1:], x.requires_grad) for x in xs]
@@ -68,12 +72,18 @@ class Trace:
             raise CompileError(f"A compiled step cannot {mode.refusal}, or {UNCOMPILED}.")
         self.ys = tuple(self._position(y.node) for y in ys)
         self.next = tuple(self._position(each.node) for each in after)
+        # Random numbers can be drawn before the loop, unless other code has turns between them.
+        called = [self.operations[position][:2] for position in self.callees]
+        self.drawn_ahead = list(self.callees) if all(x == (DRAW, ()) for x in called) else []
 
     def _add(self, node: Node, symbol: Symbol, entry: Any) -> int:
+        if symbol.size > LARGEST:
+            raise MemoryError(f"A value of shape {symbol.shape} fits no memory. Use smaller sizes.")
         self._positions[node] = position = len(self.nodes)
         self.nodes.append(node)
         self._symbols.append(symbol)
-        self._entries.append(entry)
+        self.shapes.append(symbol.shape)
+        self._entries.append((entry, symbol.ndim, symbol.dtype))
         return position
 
     @property
@@ -85,7 +95,7 @@ class Trace:
             raise leak_error()
         symbol = symbol_for(shape, source.value.dtype)
         node = Node(symbol, None, (source,), {}, source.requires_grad)
-        self._add(node, symbol, (symbol.type, requires_grad))
+        self._add(node, symbol, requires_grad)
         return Tensor.of(node)
 
     def _position(self, node: Node) -> int:
@@ -95,7 +105,7 @@ class Trace:
             raise leak_error()
         self.outside[len(self.nodes)] = node
         symbol = symbol_for(node.value.shape, node.value.dtype)
-        return self._add(node, symbol, (symbol.type, node.requires_grad))
+        return self._add(node, symbol, node.requires_grad)
 
     def _operation(self, primitive: Primitive, inputs: tuple[Node, ...], params: Any) -> Node:
         operands: tuple[int, ...] = ()
@@ -109,6 +119,8 @@ class Trace:
             requires_grad = requires_grad or each.requires_grad
         operation = self.operations[len(self.nodes)] = primitive, operands, params, recording
         entry: Any = operation
+        if "shape" in params:  # which `shapes` has
+            entry = primitive, operands, params.get("keys"), recording
 
         if not varies:
             value = np.asarray(primitive.forward(*[each.value for each in inputs], **params))
@@ -119,13 +131,8 @@ class Trace:
                 symbol = _result(signature, params)
             else:  # its code and its settings are no part of the program
                 symbol = self._call(operation)
-                entry = (
-                    primitive.name,
-                    list(map(bool, primitive.rules)),
-                    operands,
-                    recording,
-                    symbol.type,
-                )
+                rules = list(map(bool, primitive.rules))
+                entry = primitive.name, primitive is DRAW, rules, operands, recording
             passes = recording and primitive.differentiable and symbol.dtype.kind == "f"
             node = Node(symbol, primitive, inputs, params, requires_grad and passes, here.scope)
         self._add(node, symbol, entry)
@@ -133,24 +140,26 @@ class Trace:
 
     def _call(self, operation: Operation) -> Symbol:
         """Only running a user's primitive tells the shape of its result. The loop reuses that."""
-        primitive, _, params, _ = operation
+        primitive, operands, params, _ = operation
         if self._first:
             earlier = self._first.callees.get(len(self.nodes))
             if not earlier or not earlier.is_like(primitive, params):
                 raise self._first.differs(self, "ran other operations")
             return self._first.nodes[len(self.nodes)].value
-        self.code_before.append(Snapshot((primitive.forward, params)))
-        for position in range(len(self._values), len(self.nodes)):
+        if primitive is not DRAW:
+            self.code_before.append(Snapshot((primitive.forward, params)))
+        for position in range(len(self._values), len(self.nodes)) if operands else ():
             self._values.append(self._real_value(position))
         result = self._computed(operation)
         self.callees[len(self.nodes)] = opaque.Callee(primitive, params, result)
-        self._values.append(result)
         return symbol_for(result.shape, result.dtype)
 
     def _real_value(self, position: int) -> np.ndarray:
         node = self.nodes[position]
         if not isinstance(node.value, Symbol):
             return node.value
+        if position in self.callees:
+            return np.asarray(self.callees[position].result)
         if position in self.operations:
             return self._computed(self.operations[position])
         source = node.inputs[0].value
@@ -168,7 +177,7 @@ class Trace:
 
     def check_repeated_by(self, later: Trace) -> None:
         """Raise unless the trace of a later step did just the same."""
-        if self.key != later.key:
+        if self.key != later.key or self.shapes != later.shapes:
             raise self.differs(later, "ran other operations")
         if not all(self._has_same(later, position) for position in range(len(self.nodes))):
             raise self.differs(later, "used other numbers, tensors or names")
@@ -178,7 +187,7 @@ class Trace:
     def differs(self, later: Trace, how: str) -> CompileError:
         return CompileError(
             f"A compiled step must do the same at every step, but step {later.step} {how} than "
-            f"step {self.step}: it may keep a counter, or draw random numbers. Pass what changes "
+            f"step {self.step}: it may keep a counter, or toss a coin of its own. Pass what changes "
             f"as an input or a state, or {UNCOMPILED}."
         )
 
@@ -189,36 +198,45 @@ class Trace:
         are_constants = self.is_constant(mine) and later.is_constant(theirs)
         return are_constants and mine.value.tobytes() == theirs.value.tobytes()
 
-    def as_loop(self) -> tuple[Loop, list[Var]]:
+    def as_loop(self, shapes: list[Shape]) -> tuple[Loop, list[Var]]:
         """The part that varies with time, and the value that stands for each position."""
-        count, found, callees = len(self.xs), list[Var](), []
+        count, found, extras = len(self.xs), list[Var](), []
         names = ["x", *(f"x{number}" for number in range(1, count))]
         for position, node in enumerate(self.nodes):
-            type = self._symbols[position].type
+            type = Type(shapes[position], self._symbols[position].dtype)
             if position < count:
                 var = Var(type, name=node.name or names[position])
             elif position < count + len(self.state):
                 var = Var(type, name=f"{self.run.state_names[position - count]}_before")
-            elif not isinstance(node.value, Symbol):
+            elif position in self.drawn_ahead:
+                extras.append(var := Var(type, name=node.name or "drawn"))
+            elif position in self.outside and not self._is_transpose(position):
                 var = Var(type, name=node.name)
             else:
                 primitive, operands, params, recording = self.operations[position]
                 inputs = tuple(found[each] for each in operands)
                 if position in self.callees:
-                    callees.append(Var(opaque.CALLEE, name=f"code_of_{primitive.name}"))
-                    var = opaque.call(primitive, callees[-1], *inputs, type=type, name=node.name)
+                    extras.append(Var(opaque.CALLEE, name=f"code_of_{primitive.name}"))
+                    var = opaque.call(primitive, extras[-1], *inputs, type=type, name=node.name)
                 else:
+                    params = {**params, "shape": type.shape} if "shape" in params else params
                     var = Var(type, primitive, inputs, params, node.name)
                 if not recording:
                     var = Var(type, ops.detach, (var,))
             found.append(var)
 
         ys, after = (tuple(found[each] for each in part) for part in (self.ys, self.next))
-        state, others = found[count : count + len(self.state)], found[count + len(self.state) :]
         ends = [*ys, *after, *(found[each] for each in self.callees)]
         used = {*ends, *(each for var in operations_behind(ends) for each in var.inputs)}
-        fixed = tuple(var for var in others if var in used and not var.primitive)
-        return Loop(fixed, (*found[:count], *callees), tuple(state), after, ys), found
+        fixed = tuple(
+            x for x in (found[at] for at in self.outside) if x in used and not x.primitive
+        )
+        state = tuple(found[count : count + len(self.state)])
+        return Loop(fixed, (*found[:count], *extras), state, after, ys), found
+
+    def _is_transpose(self, position: int) -> bool:
+        """A program takes a weight as it lies in memory, and does its own transposing."""
+        return position in self.operations and self.operations[position][0] is ops.TRANSPOSE
 
 
 # A step is traced at every call, with the same few shapes. Settings hold slices, so have no hash.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 import numpy as np
 
 from ..autograd import hints, ops
-from ..autograd.creation import generator
+from ..autograd.creation import draw
 from ..autograd.provenance import composite
 from ..autograd.tensor import Tensor, TensorLike, apply, as_tensor
 from ..recurrence.masks import Mask
@@ -31,9 +31,13 @@ def linear(x: TensorLike, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def dropout_mask(like: Tensor, p: float) -> Tensor:
     """0 with probability `p`, and elsewhere the factor that keeps the mean at 1."""
-    kept = generator().random(like.shape, np.float32) >= p
     dtype = like.dtype if like.dtype.kind == "f" else np.dtype(np.float32)
-    return Tensor.of(Mask(np.asarray(kept / (1 - p) if p < 1 else kept, dtype)))
+    return draw(_dropout, like.shape, dtype, p, kind=Mask)
+
+
+def _dropout(random: np.random.Generator, shape: Any, dtype: np.dtype, p: float) -> np.ndarray:
+    kept = random.random(shape, np.float32) >= p
+    return np.asarray(kept * dtype.type(1 / (1 - p) if p < 1 else 1))
 
 
 @composite

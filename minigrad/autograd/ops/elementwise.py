@@ -1,7 +1,7 @@
 """Operations on each element. In the rules, `g` is the gradient of the result `y`.
 
-`c` is the operation in C, for the native backend; compiler/native/vector.h has its functions.
-It may be left out, and a compiled step that uses the operation then runs on NumPy.
+`c` and `c_integer` are the operation in C, for the native backend; compiler/native/vector.h has their
+functions. They may be left out, and a compiled step that needs them then runs on NumPy.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from ..primitive import Effect, Value
 from ..promotion import GRADIENT_DTYPES
 from ..provenance import composite
 from ..tensor import NoTensor, Tensor, TensorLike, apply
-from .declaring import ELEMENTWISE, Array, Unary, binary, builtin, unary, unchanged
+from .declaring import ELEMENTWISE, Array, Binary, Unary, binary, builtin, unary, unchanged
 
 # fmt: off
 __all__ = [
@@ -65,48 +65,44 @@ def _if_second_wins(g: Value, y: Value, a: Value, b: Value) -> Value:
     return _if_first_wins(g, y, b, a)
 
 
-# C's fmod has the sign of the dividend, and Python's % that of the divisor.
-REMAINDER_IN_C = """({{ vec rest = {0}, divisor = {1};
-    for (int i = 0; i < m; i++) rest[i] = OF_C(fmod)(rest[i], divisor[i]);
-    PICK(rest == 0, (vec)((bits)divisor & SIGN),
-         PICK((rest < 0) != (divisor < 0), rest + divisor, rest)); }})"""
-
 # Each declaration has the forward function, then the rules, and then the other facts.
 # fmt: off
 add = binary("add", np.add, lambda g, y, a, b: g, lambda g, y, a, b: g,
-             symbol="+", binding=1, c="{0} + {1}")
+             symbol="+", binding=1, c="{0} + {1}", c_integer="{0} + {1}")
 subtract = binary("subtract", np.subtract, lambda g, y, a, b: g, lambda g, y, a, b: -g,
-                  symbol="−", binding=1, c="{0} - {1}")
+                  symbol="−", binding=1, c="{0} - {1}", c_integer="{0} - {1}")
 multiply = binary("multiply", np.multiply, lambda g, y, a, b: g * b, lambda g, y, a, b: g * a,
-                  symbol="⊙", binding=2, c="{0} * {1}")
+                  symbol="⊙", binding=2, c="{0} * {1}", c_integer="{0} * {1}")
 divide = binary("divide", np.divide, lambda g, y, a, b: g / b, lambda g, y, a, b: g * (-y / b),
                 symbol="/", binding=2, c="{0} / {1}")
 power = binary("power", np.power, _power_by_base, _power_by_exponent,
-               symbol="^", binding=3, c="v_power({0}, {1}, m)")
+               symbol="^", binding=3, c="v_power({0}, {1}, m)",
+               c_integer="whole_power({0}, {1}, fault)")
 maximum = binary("maximum", np.maximum, _if_first_wins, _if_second_wins,
-                 symbol="max", c="v_maximum({0}, {1})")
+                 symbol="max", c="v_maximum({0}, {1})", c_integer="MAX({0}, {1})")
 minimum = binary("minimum", np.minimum, _if_first_wins, _if_second_wins,
-                 symbol="min", c="v_minimum({0}, {1})")
+                 symbol="min", c="v_minimum({0}, {1})", c_integer="MIN({0}, {1})")
 remainder = binary("remainder", np.remainder,
                    lambda g, y, a, b: g, lambda g, y, a, b: g * ((y - a) / b),
-                   symbol="mod", c=REMAINDER_IN_C)
+                   symbol="mod", c="v_remainder({0}, {1}, m)",
+                   c_integer="whole_remainder({0}, {1})")
 logaddexp = binary("logaddexp", np.logaddexp,
                    _logaddexp_rule, lambda g, y, a, b: _logaddexp_rule(g, y, b, a),
                    needs_floats=True,
                    c="v_maximum({0}, {1}) + "
-                     "v_softplus(PICK({0} == {1}, splat(0), -v_abs({0} - {1})), m)")
+                     "v_softplus(PICK({0} == {1}, splat(0), -v_abs({0} - {1})))")
 
-negative = unary("negative", np.negative, lambda g, y, x: -g, c="-{0}")
-abs = unary("abs", np.abs, lambda g, y, x: g * sign(x), c="v_abs({0})")
+negative = unary("negative", np.negative, lambda g, y, x: -g, c="-({0})", c_integer="-{0}")
+abs = unary("abs", np.abs, lambda g, y, x: g * sign(x), c="v_abs({0})", c_integer="MAX({0}, -{0})")
 relu = unary("relu", lambda x: np.maximum(x, 0), lambda g, y, x: where(y > 0, g, 0),
-             python="np.maximum({0}, 0)", c="v_maximum({0}, splat(0))")
+             python="np.maximum({0}, 0)", c="v_maximum({0}, splat(0))", c_integer="MAX({0}, 0)")
 exp = unary("exp", np.exp, lambda g, y, x: g * y, needs_floats=True, c="v_exp({0})")
 expm1 = unary("expm1", np.expm1, lambda g, y, x: g * exp(x),
               needs_floats=True, c="LIBM(expm1, {0})")
-log = unary("log", np.log, lambda g, y, x: g / x, needs_floats=True, c="LIBM(log, {0})")
+log = unary("log", np.log, lambda g, y, x: g / x, needs_floats=True, c="v_log({0})")
 log1p = unary("log1p", np.log1p, lambda g, y, x: g / (1 + x),
-              needs_floats=True, c="LIBM(log1p, {0})")
-sqrt = unary("sqrt", np.sqrt, lambda g, y, x: g / (2 * y), needs_floats=True, c="LIBM(sqrt, {0})")
+              needs_floats=True, c="v_log1p({0})")
+sqrt = unary("sqrt", np.sqrt, lambda g, y, x: g / (2 * y), needs_floats=True, c="v_sqrt({0})")
 sin = unary("sin", np.sin, lambda g, y, x: g * cos(x), needs_floats=True, c="LIBM(sin, {0})")
 cos: Unary = unary("cos", np.cos, lambda g, y, x: g * -sin(x),
                    needs_floats=True, c="LIBM(cos, {0})")
@@ -114,7 +110,7 @@ tanh = unary("tanh", np.tanh, lambda g, y, x: g * (1 - y * y), needs_floats=True
 sigmoid = unary("sigmoid", _sigmoid, lambda g, y, x: g * (y * (1 - y)),
                 needs_floats=True, symbol="σ", python="1 / (1 + np.exp(-{0}))", c="v_sigmoid({0})")
 softplus = unary("softplus", _softplus, lambda g, y, x: g * sigmoid(x),
-                 needs_floats=True, python="np.logaddexp(0, {0})", c="v_softplus({0}, m)")
+                 needs_floats=True, python="np.logaddexp(0, {0})", c="v_softplus({0})")
 erfc = unary("erfc", _erfc, lambda g, y, x: g * (-2 / math.sqrt(math.pi) * exp(-x * x)),
              needs_floats=True, python='np.vectorize(__import__("math").erfc)({0})',
              c="LIBM(erfc, {0})")
@@ -122,22 +118,35 @@ erfc = unary("erfc", _erfc, lambda g, y, x: g * (-2 / math.sqrt(math.pi) * exp(-
 WHERE = builtin("where", np.where, None,
                 lambda g, y, condition, a, b: where(condition, g, 0),
                 lambda g, y, condition, a, b: where(condition, 0, g),
-                **ELEMENTWISE, c="PICK({0} != 0, {1}, {2})")
+                **ELEMENTWISE, c="PICK({0} != 0, {1}, {2})", c_integer="{0} ? {1} : {2}")
 # fmt: on
 
+
+def _comparison(name: str, forward: np.ufunc, symbol: str, operator: str) -> Binary:
+    test = f"{{0}} {operator} {{1}}"
+    return binary(name, forward, symbol=symbol, binding=0, c=f"TRUTH({test})", c_integer=test)
+
+
 # These have no rule: their results are flat wherever they are continuous.
-sign: Unary = unary("sign", np.sign, c="v_sign({0})")
-equal = binary("equal", np.equal, symbol="=", binding=0, c="TRUTH({0} == {1})")
-not_equal = binary("not_equal", np.not_equal, symbol="≠", binding=0, c="TRUTH({0} != {1})")
-less = binary("less", np.less, symbol="<", binding=0, c="TRUTH({0} < {1})")
-less_equal = binary("less_equal", np.less_equal, symbol="≤", binding=0, c="TRUTH({0} <= {1})")
-greater = binary("greater", np.greater, symbol=">", binding=0, c="TRUTH({0} > {1})")
-greater_equal = binary(
-    "greater_equal", np.greater_equal, symbol="≥", binding=0, c="TRUTH({0} >= {1})"
+sign: Unary = unary("sign", np.sign, c="v_sign({0})", c_integer="({0} > 0) - ({0} < 0)")
+equal = _comparison("equal", np.equal, "=", "==")
+not_equal = _comparison("not_equal", np.not_equal, "≠", "!=")
+less = _comparison("less", np.less, "<", "<")
+less_equal = _comparison("less_equal", np.less_equal, "≤", "<=")
+greater = _comparison("greater", np.greater, ">", ">")
+greater_equal = _comparison("greater_equal", np.greater_equal, "≥", ">=")
+bitwise_and = binary(
+    "bitwise_and", np.bitwise_and, symbol="∧", binding=0, c="{0} * {1}", c_integer="{0} & {1}"
 )
-bitwise_and = binary("bitwise_and", np.bitwise_and, symbol="∧", binding=0, c="{0} * {1}")
-bitwise_or = binary("bitwise_or", np.bitwise_or, symbol="∨", binding=0, c="v_maximum({0}, {1})")
-invert = unary("invert", np.invert, c="1 - {0}")
+bitwise_or = binary(
+    "bitwise_or",
+    np.bitwise_or,
+    symbol="∨",
+    binding=0,
+    c="v_maximum({0}, {1})",
+    c_integer="{0} | {1}",
+)
+invert = unary("invert", np.invert, c="1 - {0}", c_integer="~{0}")
 
 # These change no value. CARRY marks where `scan` hands a state to the next step.
 identity = unary("identity", unchanged, unchanged, effect=Effect.COPIES)
@@ -145,7 +154,9 @@ detach = unary("detach", unchanged, effect=Effect.COPIES, detaches=True)
 CARRY = builtin("carry", unchanged, unchanged, **ELEMENTWISE, effect=Effect.COPIES)
 
 # The sweep casts every gradient to its operand's dtype, which leaves nothing for this rule to do.
-ASTYPE = builtin("astype", np.asarray, unchanged, **ELEMENTWISE, effect=Effect.COPIES, c="{0}")
+ASTYPE = builtin(
+    "astype", np.asarray, unchanged, **ELEMENTWISE, effect=Effect.COPIES, c="{0}", c_integer="{0}"
+)
 
 
 def astype(x: Array, dtype: DTypeLike) -> Array:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import overload
 
 import numpy as np
 
 from ..deferred import Deferred
+from ..mode import mode
 from ..primitive import Layout, Shape, Value
 from ..tensor import NoTensor, Tensor, TensorLike, apply, promoted_nodes
 from .declaring import broadcast, builtin, unchanged
@@ -27,10 +30,17 @@ class Product(Deferred):
 
     @staticmethod
     def total(shares: Sequence[Product]) -> Value:
+        if mode.tracer:  # a compiler stacks the rows of all the steps, and need not know how many
+            return functools.reduce(operator.add, map(Product.alone, shares))
         a, b = [_rows(each.a) for each in shares], [_rows(each.b) for each in shares]
         if len(shares) == 1:
             return apply(MATMUL, a[0].T, b[0])
         return apply(MATMUL, concatenate(a).T, concatenate(b))
+
+    def alone(self) -> Value:
+        a, b = (x[None] if x.ndim == 1 else x for x in (self.a, self.b))
+        product = apply(MATMUL, swapaxes(a, -1, -2), b)
+        return product.sum(range(a.ndim - 2)) if a.ndim > 2 else product
 
 
 def _rows(x: Value) -> Value:

@@ -136,7 +136,6 @@ BROADCAST_TO = builtin(
     unchanged,
     layout=_broadcast_layout,
     effect=Effect.VIEWS,
-    c="{0}",
 )
 CONCATENATE = builtin(
     "concatenate",

@@ -1,11 +1,14 @@
-"""The step stage as generated C.
+"""A loop as generated C: any step, as nests of loops over arrays.
 
-`rows` says which operations C can do, `fusion` groups them into loops, `writer` spells those out,
-`toolchain` builds and caches the result, and `kernel` calls it.
+lowering     leaves few kinds of operation: a matrix product is a multiplication and a sum
+tasks        says what each reads and writes, through `views` of memory, and in which order
+fusion       groups the tasks into nests that hand values on in registers
+writer       spells the loop out, with `nests`, `expressions` and `products`
+toolchain    builds and caches it
+kernel       calls it
 """
 
 from .kernel import build
-from .rows import Unavailable
-from .toolchain import settings
+from .toolchain import Unavailable, settings
 
 __all__ = ["Unavailable", "build", "settings"]

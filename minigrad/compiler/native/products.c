@@ -75,7 +75,16 @@ static __attribute__((noinline)) void any_tile(int rows, int vectors, count dept
     TILES(6) TILES(4) TILES(1)
 }
 
-/* c = a b, or c += a b. The rows of c have room for whole vectors. */
+/* A tile whose rows end within a vector goes by way of a buffer that has room for that. */
+static void ragged_tile(int rows, count columns, count depth, const real *a, count down,
+        count across, const real *b, real *c, count c_down, int add) {
+    real room[6 * PANEL];
+    any_tile(rows, whole_vectors(columns) / LANES, depth, a, down, across, b, b, room, PANEL, 0);
+    for (int r = 0; r < rows; r++, c += c_down)
+        for (count j = 0; j < columns; j++) c[j] = (add ? c[j] : 0) + room[r * PANEL + j];
+}
+
+/* c = a b, or c += a b. */
 void product(count rows, count columns, count depth, const real *a, count down, count across,
              const real *packed, count capacity, real *c, count c_down, int add) {
     /* Few rows pass over one panel at a time. Many rows take several, to read `a` less often. */
@@ -86,15 +95,20 @@ void product(count rows, count columns, count depth, const real *a, count down, 
                 count left = rows - r;
                 taken = left >= 6 && left != 8 ? 6 : left >= 4 ? 4 : 1;
                 for (count j = start; j < MIN(start + band, columns); j += PANEL) {
-                    count width = whole_vectors(MIN(PANEL, columns - j));
+                    count used = MIN(PANEL, columns - j), width = whole_vectors(used);
                     count part = MIN(DEPTH, depth - k), turn = r / 6;
+                    const real *from = a + r * down + k * across;
                     const real *b = packed + j * capacity + k * width, *ahead = b;
+                    real *to = c + r * c_down + j;
                     /* A large weight comes from slow memory, so the first tiles to pass over
                        this panel each ask for a share of the next. Asking is only a hint. */
                     if (band == PANEL && turn < VECTORS && j + PANEL < columns)
                         ahead += PANEL * capacity + turn * part * LANES;
-                    any_tile(taken, width / LANES, part, a + r * down + k * across, down, across,
-                             b, ahead, c + r * c_down + j, c_down, add || k);
+                    if (used < width)
+                        ragged_tile(taken, used, part, from, down, across, b, to, c_down, add || k);
+                    else
+                        any_tile(taken, width / LANES, part, from, down, across, b, ahead, to,
+                                 c_down, add || k);
                 }
             }
 }

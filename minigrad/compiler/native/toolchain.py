@@ -17,11 +17,11 @@ import tempfile
 from pathlib import Path
 
 from ...files import write_atomically
-from .rows import Unavailable
+from ..symbol import CompileError
 from .threads import side_by_side
 
 # No -ffast-math: it would drop NaNs, and switch off denormal numbers for the whole process.
-FLAGS = ["-O2", "-shared", "-fPIC", "-fno-math-errno", "-ffp-contract=fast"]
+FLAGS = ["-O2", "-shared", "-fPIC", "-fno-math-errno", "-ffp-contract=fast", "-fwrapv"]
 CACHE_FILES = 1000  # the oldest go first; a file is about 20 kB
 PROBE = "typedef float vec __attribute__((vector_size(16)));\nvec twice(vec x) { return x + x; }\n"
 
@@ -30,6 +30,10 @@ STOPPED_STATUSES = (-1, -2, -9, -15, 129, 130, 137, 143)
 STOPPED_MESSAGE = re.compile(r"\b(Hangup|Interrupt|Killed|Terminated)\b")
 
 _loaded: dict[str, ctypes.CDLL] = {}
+
+
+class Unavailable(CompileError):
+    """The native backend cannot be had here, or cannot do this step. The message says why."""
 
 
 def settings() -> tuple[str | None, ...]:

@@ -17,6 +17,8 @@ typedef __UINT32_TYPE__ word;
 #define BIAS 127
 #define EXP_LIMIT 110.0f /* past this, exp is 0 or infinity */
 #define EXP_TERMS 7
+#define LOG_TERMS 4
+#define SMALLEST __FLT_MIN__
 #define LN2_HIGH 0.693359375f
 #define LN2_LOW -2.12194440e-4f
 #else
@@ -27,11 +29,14 @@ typedef __UINT64_TYPE__ word;
 #define BIAS 1023
 #define EXP_LIMIT 760.0
 #define EXP_TERMS 13
+#define LOG_TERMS 10
+#define SMALLEST __DBL_MIN__
 #define LN2_HIGH 6.93147180369123816490e-01
 #define LN2_LOW 1.90821492927058770002e-10
 #endif
 
 typedef __INT64_TYPE__ count;
+typedef __int128 whole; /* holds the value of any integer dtype */
 typedef real vec __attribute__((vector_size(BYTES)));
 typedef real unaligned __attribute__((vector_size(BYTES), aligned(sizeof(real)), may_alias));
 typedef word bits __attribute__((vector_size(BYTES)));
@@ -41,14 +46,23 @@ typedef word bits __attribute__((vector_size(BYTES)));
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define EACH_LANE UNROLL for (int lane = 0; lane < LANES; lane++)
 
-#define EACH_ROW for (count r = 0; r < rows; r++)
+/* With AVX2, some things have an instruction that compilers do not find by themselves. */
+#if defined(__AVX2__) && BYTES == 32 && BITS == 32
+#define AVX2(name) __builtin_ia32_##name##ps256
+typedef int mask __attribute__((vector_size(32)));
+#elif defined(__AVX2__) && BYTES == 32
+#define AVX2(name) __builtin_ia32_##name##pd256
+typedef long long mask __attribute__((vector_size(32)));
+#endif
 
-/* The body, for each vector of a row: `j` is its first column, and `m` its number of columns. */
-#define ALONG(width, ...) { \
-    count j = 0; \
-    for (; j + LANES <= width; j += LANES) { const int m = LANES; __VA_ARGS__ } \
-    if (width % LANES) { const int m = width % LANES; __VA_ARGS__ } }
+/* The body, for each vector of an axis: `i` is its first element, and `m` its number of them. */
+#define ALONG(i, size, ...) { \
+    count i = 0; \
+    for (; i + LANES <= size; i += LANES) { const int m = LANES; __VA_ARGS__ } \
+    if ((size) % LANES) { const int m = (size) % LANES; __VA_ARGS__ } }
 
 /* What products.c provides. */
 typedef void Pack(count rows, count columns, const real *from, count down, count across,
@@ -57,64 +71,114 @@ typedef void Product(count rows, count columns, count depth, const real *a, coun
                      count across, const real *packed, count capacity, real *c, count c_down,
                      int add);
 
-/* The start of a NumPy array object, as NumPy's binary interface fixes it. Reading the address and
-   strides here is several times as fast as asking for them in Python. */
-typedef struct { char header[OBJECT_HEADER]; real *data; int ndim; count *shape, *strides; } Array;
+INLINE vec splat(real x) { return x - (vec){0}; }
 
-/* In numbers, and 0 along an axis that is to be repeated. */
-INLINE count stride(const Array *array, int axis) {
-    return array->shape[axis] > 1 ? array->strides[axis] / (count)sizeof(real) : 0;
+INLINE vec lane_numbers(void) {
+    vec x;
+    EACH_LANE x[lane] = lane;
+    return x;
 }
 
-#define ALIGNED(pointer) (real *)(((__UINTPTR_TYPE__)(pointer) + 63) / 64 * 64)
+/* These four touch `m` numbers, and no memory beyond them. */
+INLINE vec load_apart(const real *from, count stride, int m) {
+    vec x = {0};
+    EACH_LANE if (lane < m) x[lane] = from[lane * stride];
+    return x;
+}
 
-INLINE vec splat(real x) { return x - (vec){0}; }
+INLINE void store_apart(real *to, count stride, vec x, int m) {
+    EACH_LANE if (lane < m) to[lane * stride] = x[lane];
+}
 
 INLINE vec load(const real *from, int m) {
     if (m == LANES) return *(const unaligned *)from;
-    vec x = {0};
-    __builtin_memcpy(&x, from, m * sizeof(real));
-    return x;
+#ifdef AVX2
+    if (!__builtin_constant_p(m) || m > 4)
+        return AVX2(maskload)((const vec *)from, (mask)(lane_numbers() < splat(m)));
+#endif
+    return load_apart(from, 1, m);
 }
 
 INLINE void store(real *to, vec x, int m) {
     if (m == LANES) *(unaligned *)to = x;
-    else __builtin_memcpy(to, &x, m * sizeof(real));
+    else if (__builtin_constant_p(m)) __builtin_memcpy(to, &x, m * sizeof(real));
+#ifdef AVX2
+    else AVX2(maskstore)((vec *)to, (mask)(lane_numbers() < splat(m)), x);
+#else
+    else store_apart(to, 1, x, m);
+#endif
+}
+
+/* Keeps the compiler from fusing a multiplication with the addition that follows. So a value has
+   the same bits in whichever loop it is computed, and the ones that NumPy gives it. */
+INLINE vec rounded(vec x) {
+#if defined(__x86_64__)
+    __asm__("" : "+v"(x));
+#elif defined(__aarch64__)
+    __asm__("" : "+w"(x));
+#else
+    __asm__("" : "+m"(x));
+#endif
+    return x;
 }
 
 /* Booleans are held as 0 and 1. */
 #define PICK(test, a, b) pick((bits)(test), a, b)
-#define TRUTH(test) PICK(test, splat(1), splat(0))
+#define TRUTH(test) (vec)((bits)(test) & (bits)splat(1))
+
+#ifdef AVX2
+INLINE vec pick(bits test, vec a, vec b) { return AVX2(blendv)(b, a, (vec)test); }
+INLINE vec at_least(vec x, vec bound) { return AVX2(max)(bound, x); } /* `x` if either is NaN */
+INLINE vec at_most(vec x, vec bound) { return AVX2(min)(bound, x); }
+#else
 INLINE vec pick(bits test, vec a, vec b) { return (vec)((test & (bits)a) | (~test & (bits)b)); }
+INLINE vec at_least(vec x, vec bound) { return PICK(bound > x, bound, x); }
+INLINE vec at_most(vec x, vec bound) { return PICK(bound < x, bound, x); }
+#endif
 
 INLINE vec v_abs(vec x) { return (vec)((bits)x & ~SIGN); }
-INLINE vec v_add(vec a, vec b) { return a + b; }
-INLINE vec v_maximum(vec a, vec b) { return PICK((a > b) | (a != a), a, b); } /* NaN wins */
-INLINE vec v_minimum(vec a, vec b) { return PICK((a < b) | (a != a), a, b); }
+INLINE vec v_maximum(vec a, vec b) { return PICK(a != a, a, at_least(b, a)); } /* NaN wins */
+INLINE vec v_minimum(vec a, vec b) { return PICK(a != a, a, at_most(b, a)); }
 INLINE vec v_sign(vec x) { return PICK(x > 0, splat(1), PICK(x < 0, splat(-1), x)); }
 
-/* `x` with all but its first `m` lanes replaced: they lie past the end of the row. */
-INLINE vec first_lanes(vec x, int m, real otherwise) {
-    vec lane;
-    UNROLL for (int i = 0; i < LANES; i++) lane[i] = i;
-    return m == LANES ? x : PICK(lane < splat(m), x, splat(otherwise));
+INLINE vec v_sqrt(vec x) {
+#ifdef AVX2
+    return AVX2(sqrt)(x);
+#else
+    EACH_LANE x[lane] = OF_C(sqrt)(x[lane]);
+    return x;
+#endif
 }
 
-INLINE real reduce_add(vec x) {
-    real lane[LANES];
-    store(lane, x, LANES);
-    UNROLL for (int half = LANES / 2; half; half /= 2)
-        UNROLL for (int i = 0; i < half; i++) lane[i] += lane[i + half];
-    return lane[0];
+/* `x` with all but its first `m` lanes replaced: they lie past the end of the axis. */
+INLINE vec first_lanes(vec x, int m, vec otherwise) {
+    return m == LANES ? x : PICK(lane_numbers() < splat(m), x, otherwise);
 }
 
-INLINE real reduce_maximum(vec x) {
-    real best = x[0];
-    for (int i = 1; i < LANES; i++) best = best > x[i] || best != best ? best : x[i];
-    return best;
+/* Combine all the lanes of `x`, by an expression in `x` and `other`. */
+#define ACROSS(x, combined) \
+    UNROLL for (int apart = LANES / 2; apart; apart /= 2) { \
+        vec other; \
+        EACH_LANE other[lane] = x[lane ^ apart]; \
+        x = combined; \
+    }
+
+INLINE vec as_float32(vec x) {
+    if (BITS == 64) {
+        typedef float narrow __attribute__((vector_size(LANES * sizeof(float))));
+        volatile narrow held = __builtin_convertvector(x, narrow); /* gcc 12 would skip both casts */
+        x = __builtin_convertvector(held, vec);
+    }
+    return x;
 }
 
-INLINE real reduce_minimum(vec x) { return -reduce_maximum(-x); }
+/* Adding a number with 10 fewer bits of fraction rounds the others away. */
+INLINE vec as_float16(vec x) {
+    vec size = v_abs(x), power = (vec)((bits)at_least(size, splat(0x1p-14)) >> MANTISSA << MANTISSA);
+    vec large = rounded(power * (real)((word)1 << (MANTISSA - 10)));
+    size = PICK(size >= 65520, splat(__builtin_inf()), (size + large) - large);
+    return (vec)((bits)size | ((bits)x & SIGN));
+}
 
 /* Adding this leaves a number's nearest integer in the low bits of the sum. */
 #define ROUNDER ((real)1.5 * (real)((word)1 << MANTISSA))
@@ -134,7 +198,7 @@ INLINE vec reduced_expm1(vec x, vec *n) {
 }
 
 INLINE vec v_exp(vec x) {
-    vec n, limited = PICK(x > EXP_LIMIT, splat(EXP_LIMIT), PICK(x < -EXP_LIMIT, splat(-EXP_LIMIT), x));
+    vec n, limited = at_most(at_least(x, splat(-EXP_LIMIT)), splat(EXP_LIMIT));
     vec fraction = 1 + reduced_expm1(limited, &n);
     vec half = (n * (real)0.5 + ROUNDER) - ROUNDER; /* in two factors, to under- and overflow right */
     return fraction * two_to_the(half) * two_to_the(n - half);
@@ -143,7 +207,7 @@ INLINE vec v_exp(vec x) {
 /* e / (e + 2) with e = exp(2|x|) - 1, which keeps its digits for tiny x. */
 INLINE vec v_tanh(vec x) {
     vec n, size = v_abs(x);
-    vec fraction = reduced_expm1(2 * PICK(size > 20, splat(20), size), &n);
+    vec fraction = reduced_expm1(2 * at_most(size, splat(20)), &n);
     vec scale = two_to_the(n), e = scale * fraction + (scale - 1);
     return (vec)((bits)(e / (e + 2)) | ((bits)x & SIGN));
 }
@@ -153,12 +217,37 @@ INLINE vec v_sigmoid(vec x) {
     return PICK(x < 0, e, splat(1)) / (1 + e);
 }
 
+/* With x = f 2^n and f near 1, log f = 2 (s + s^3 / 3 + s^5 / 5 + ...) for s = (f - 1) / (f + 1). */
+INLINE vec v_log(vec x) {
+    bits is_tiny = (bits)(x < SMALLEST), root_half = (bits)splat(0.70710678118654752);
+    bits moved = (bits)pick(is_tiny, x * (real)0x1p60, x) + ((bits)splat(1) - root_half);
+    vec n = (vec)((moved >> MANTISSA) + (bits)splat(ROUNDER)) - (ROUNDER + BIAS);
+    n -= pick(is_tiny, splat(60), splat(0));
+    vec excess = (vec)((moved & (((word)1 << MANTISSA) - 1)) + root_half) - 1;
+    vec s = excess / (2 + excess), square = s * s, series = splat((real)2 / (2 * LOG_TERMS + 1));
+    UNROLL for (int k = LOG_TERMS - 1; k; k--) series = series * square + (real)2 / (2 * k + 1);
+    vec y = n * LN2_HIGH + (excess - (s * (excess - square * series) - n * LN2_LOW));
+    vec unusual = PICK(x == 0, splat(-__builtin_inf()), PICK(x < 0, splat(__builtin_nan("")), x));
+    return PICK((x > 0) & (x < (real)__builtin_inf()), y, unusual);
+}
+
+/* The second term puts back what rounding 1 + x took away. */
+INLINE vec v_log1p(vec x) {
+    vec u = 1 + x, y = v_log(u);
+    return PICK(u == 1, x, PICK((u > 0) & (u < (real)1e18), y + (x - (u - 1)) / u, y));
+}
+
+INLINE vec v_softplus(vec x) { return v_maximum(x, splat(0)) + v_log1p(rounded(v_exp(-v_abs(x)))); }
+
 /* The rarer functions go lane by lane through the C library. */
 #define LIBM(name, x) \
-    ({ vec lanes = x; for (int i = 0; i < m; i++) lanes[i] = OF_C(name)(lanes[i]); lanes; })
+    ({ vec lanes = x; for (int lane = 0; lane < m; lane++) lanes[lane] = OF_C(name)(lanes[lane]); lanes; })
 
-INLINE vec v_softplus(vec x, int m) {
-    return v_maximum(x, splat(0)) + LIBM(log1p, v_exp(-v_abs(x)));
+/* C's fmod has the sign of the dividend, and Python's % that of the divisor. */
+INLINE vec v_remainder(vec rest, vec divisor, int m) {
+    for (int i = 0; i < m; i++) rest[i] = OF_C(fmod)(rest[i], divisor[i]);
+    return PICK(rest == 0, (vec)((bits)divisor & SIGN),
+                PICK((rest < 0) != (divisor < 0), rest + divisor, rest));
 }
 
 INLINE vec v_power(vec a, vec b, int m) {

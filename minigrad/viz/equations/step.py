@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...autograd import ops
-from ...autograd.creation import get_rng_state, set_rng_state
+from ...autograd.creation import DRAW, get_rng_state, set_rng_state
 from ...autograd.graph import Node
 from ...autograd.mode import mode
 from ...autograd.nested import leaves, rebuild
@@ -64,6 +64,10 @@ def step_of_cell(cell: Cell) -> Step:
                 settings.enter_context(Setting(module, "training", False))
             before = Snapshot(cell)
             trace = Trace(body, [x], [each.node for each in state], run, 0)
+            if any(each.primitive is DRAW for each in trace.callees.values()):
+                raise Unwritable(
+                    "A cell with equations cannot draw random numbers. Pass noise in as an input, or draw its run with mg.draw."
+                )
             if not before.still_holds():
                 trace.check_repeated_by(Trace(body, trace.xs, trace.state, run, 1, trace))
     except CompileError as error:

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd import ops
-from ..autograd.ops.declaring import ELEMENTWISE
-from ..autograd.primitive import Primitive
-from .execute import Arrays
-from .ir import Level, Loop, Var, Vars, constant, operation, operations_behind
-from .schedule import Schedule, schedule
-from .simplify import merge_repeats
+from ...autograd import ops
+from ...autograd.ops.declaring import ELEMENTWISE
+from ...autograd.primitive import Primitive
+from ..executable import Arguments, Arrays
+from ..ir import Level, Loop, Var, Vars, constant, operation, operations_behind
+from ..simplify import merge_repeats
+from ..sizes import resolved
 
 SMALL = 1 << 11  # numbers
 
@@ -25,12 +25,7 @@ DOT = Primitive("matmul", np.ndarray.dot, layout=ops.MATMUL.layout)
 CONTIGUOUS = Primitive("contiguous", np.ascontiguousarray, **ELEMENTWISE)
 
 
-def build(loop: Loop) -> tuple[Schedule, NumpyKernel]:
-    scheduled = schedule(_suited_to_numpy(loop), _prefers_outside)
-    return scheduled, NumpyKernel(scheduled.step)
-
-
-def _suited_to_numpy(loop: Loop) -> Loop:
+def suited_to_numpy(loop: Loop) -> Loop:
     """The pass that makes each call within the loop cheap to start."""
     urgent = {x for x in operations_behind(loop.next) if loop.levels[x] == Level.STATE}
 
@@ -63,7 +58,7 @@ def _sigmoid(x: Var) -> Var:
     return operation(ops.divide, one, operation(ops.add, power, one))
 
 
-def _prefers_outside(var: Var) -> bool:
+def prefers_outside(var: Var) -> bool:
     """A NumPy call costs more than a small array's arithmetic, so all that can leave the loop does.
     Only elementwise work on large arrays is faster within it, where they are in the cache."""
     return not (var.primitive and var.primitive.elementwise and var.size >= SMALL)
@@ -103,6 +98,7 @@ class NumpyKernel:
         names = {var: f"v{number}" for number, var in enumerate(loop.inputs + loop.operations)}
         buffers = _buffers(loop)
         self._scratch = tuple(x for x in dict.fromkeys(buffers.values()) if x not in loop.stacked)
+        self._shaped = tuple(var for var in loop.operations if "shape" in var.params)
         namespace: dict[str, Any] = {}
         body = []
         for var in loop.operations:
@@ -114,6 +110,8 @@ class NumpyKernel:
             operands = [names[each] for each in var.inputs]
             if var in buffers:
                 operands.append(f"{names[buffers[var]]}_place")
+            if var in self._shaped:
+                operands.append(f"shape={names[var]}_shape")
             call = f"{function}({', '.join(operands)})"
             if var.primitive is ops.INDEX and len(operands) == 1:
                 namespace[function], call = var.params["key"], f"{operands[0]}[{function}]"
@@ -123,8 +121,9 @@ class NumpyKernel:
         def listed(variables: Vars, suffix: str = "") -> str:
             return "".join(f"{names[var]}{suffix}, " for var in variables)
 
+        extras = listed(self._scratch, "_place") + listed(self._shaped, "_shape")
         lines = [
-            f"def run({listed(loop.fixed + loop.state)}{listed(self._scratch, '_place')}steps):",
+            f"def run({listed(loop.fixed + loop.state)}{extras}steps):",
             f"    for _, {listed(loop.sequences)}{listed(loop.stacked, '_place')}in steps:",
             *(f"        {line}" for line in body),
             f"        [{listed(loop.state)}] = {listed(loop.next) or '()'}",
@@ -134,17 +133,15 @@ class NumpyKernel:
         exec(compile(self.source, "<compiled step>", "exec"), namespace)
         self._run = namespace["run"]
 
-    def prepare(self) -> None:
-        """Python needs no building."""
-
-    def __call__(
-        self, fixed: Arrays, xs: Arrays, state: Arrays, stacked: Arrays, steps: int, reverse: bool
-    ) -> tuple[Arrays, Arrays]:
+    def __call__(self, arguments: Arguments, stacked: Arrays) -> Arrays:
+        """Fill `stacked`, and return the last state."""
+        fixed, xs, state, steps, reverse, sizes = arguments
         order = slice(None, None, -1 if reverse else 1)
         rows = [x[order] for x in xs] + [_places(each[order]) for each in stacked]
-        scratch = [np.empty(*var.type) for var in self._scratch]
-        last = self._run(*fixed, *state, *scratch, zip(range(steps), *rows))
-        return [np.array(each) for each in last], []  # copies, or each would hold all its steps
+        scratch = [np.empty(resolved(var.shape, sizes), var.dtype) for var in self._scratch]
+        shapes = [resolved(var.shape, sizes) for var in self._shaped]
+        last = self._run(*fixed, *state, *scratch, *shapes, zip(range(steps), *rows))
+        return [np.array(each) for each in last]  # copies, or each would hold all its steps
 
 
 def _places(array: np.ndarray) -> Iterable[np.ndarray]:

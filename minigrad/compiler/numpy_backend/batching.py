@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..autograd import ops
-from ..autograd.ops.indexing import ALL, ROWS, is_basic
-from .ir import Size, Type, Var, Vars, operation
-from .totals import TOTALS
+from ...autograd import ops
+from ...autograd.ops.indexing import ALL, ROWS, is_basic
+from ..ir import Type, Var, Vars, operation
+from ..sizes import Size
+from ..totals import Total
 
 STEPS = Size("steps")
 
@@ -24,8 +25,8 @@ def batched(var: Var, inputs: Vars) -> Var | None:
     primitive, has_time = var.primitive, [x.shape[:1] == (STEPS,) for x in inputs]
     assert primitive
     is_lookup = var.params.get("key") == ROWS and not has_time[0]
-    if primitive in TOTALS or is_lookup:
-        type = var.type if primitive in TOTALS else for_many_steps(var).type
+    if isinstance(primitive, Total) or is_lookup:
+        type = var.type if isinstance(primitive, Total) else for_many_steps(var).type
         return replace(var, type=type, inputs=inputs)
     keys = var.params.get("keys", [var.params.get("key", ())])
     is_vector_product = primitive is ops.MATMUL and len(var.inputs[0].shape) == 1 and has_time[1]
@@ -42,7 +43,9 @@ def batched(var: Var, inputs: Vars) -> Var | None:
         elif not timed:
             x = operation(ops.BROADCAST_TO, x, shape=(STEPS, *x.shape))
         operands.append(x)
-    params = _shifted(var.params, var)
+    params, type = _shifted(var.params, var), for_many_steps(var).type
+    if "shape" in params or "key" in params:
+        return Var(type, primitive, tuple(operands), params, var.name)
     # The layout must agree that this mixes no steps, and is otherwise the same operation.
     shape, kept_axes = primitive.layout(*(x.shape for x in operands), **params)
     _, before = primitive.layout(*(x.shape for x in var.inputs), **var.params)
@@ -51,7 +54,6 @@ def batched(var: Var, inputs: Vars) -> Var | None:
         expected = {(0, 0), *((axis + added, place + 1) for axis, place in kept_before.items())}
         if x.shape[:1] == (STEPS,) and not expected <= kept.items():
             return None
-    type = for_many_steps(var).type
     return Var(type, primitive, tuple(operands), params, var.name) if shape == type.shape else None
 
 

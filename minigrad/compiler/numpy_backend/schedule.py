@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from ..ir import Level, Loop, Var, Vars, operations_behind
+from ..totals import Total, after_totals
 from .batching import batched, for_many_steps
-from .ir import Level, Loop, Var, Vars, operations_behind
-from .totals import TOTALS
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,13 +28,8 @@ class Schedule:
 def schedule(loop: Loop, prefers_outside: Callable[[Var], object]) -> Schedule:
     """Move out of the loop whatever can go, and what the backend prefers to be without."""
     once = [var for var in loop.operations if loop.levels[var] == Level.FIXED]
-    last: list[Var] = []
-    varying: list[Var] = []
-    for var in loop.operations:
-        if any(x.primitive in TOTALS or x in last for x in var.inputs):
-            last.append(var)
-        elif loop.levels[var] != Level.FIXED:
-            varying.append(var)
+    last = after_totals(loop)
+    varying = [x for x in loop.operations if loop.levels[x] != Level.FIXED and x not in last]
     before, after = _outside(loop, varying, prefers_outside)
 
     many = {var: var for var in (*loop.fixed, *once)}
@@ -46,7 +41,7 @@ def schedule(loop: Loop, prefers_outside: Callable[[Var], object]) -> Schedule:
             assert outside
             many[var] = outside
         else:
-            many[var] = var if var.primitive in TOTALS else for_many_steps(var)
+            many[var] = for_many_steps(var)
             inside.append(var)
 
     twins = {
@@ -66,11 +61,10 @@ def schedule(loop: Loop, prefers_outside: Callable[[Var], object]) -> Schedule:
         state=loop.state,
         next=loop.next,
         stacked=tuple(x for x in given if x in own),
-        summed=tuple(var for var in inside if var.primitive in TOTALS),
     )
     early = operations_behind([many[var] for var in before], once)
     late = operations_behind([many[var] for var in after], [*once, *early])
-    return Schedule(loop, tuple(once), early, step, late, tuple(last), many, twins)
+    return Schedule(loop, tuple(once), early, step, late, last, many, twins)
 
 
 def _outside(
@@ -85,7 +79,8 @@ def _outside(
     }
     known = {*fixed, *loop.sequences}  # what can be computed without running the loop
     for var in varying:
-        if known.issuperset(var.inputs) and var in can_leave and var.primitive not in TOTALS:
+        is_total = isinstance(var.primitive, Total)
+        if known.issuperset(var.inputs) and var in can_leave and not is_total:
             known.add(var)
     before: set[Var] = set()
     for var in reversed(varying):

@@ -1,0 +1,76 @@
+"""Where a reshape or an index puts each axis. Sizes may be whole numbers or `Size`s."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ..autograd.ops.declaring import broadcast
+from ..autograd.ops.indexing import ALL, ARRAY, Flag, Key, is_basic
+from ..autograd.primitive import Shape
+
+WHOLE = (ALL, slice(None, None, -1))  # the slices that mean the same on an axis of any length
+
+
+class Regrouping(NamedTuple):
+    """What a reshape does to the axes that are longer than 1."""
+
+    kept: dict[int, int]  # those at either end that stay as they are, each with its new place
+    old: list[int]  # the others, which are merged...
+    new: list[int]  # ...and cut into these
+
+
+def regrouping(before: Shape, after: Shape) -> Regrouping:
+    old, new = ([axis for axis, size in enumerate(x) if size != 1] for x in (before, after))
+    kept = {}
+    for end in (0, -1):
+        while old and new and before[old[end]] == after[new[end]]:
+            kept[old.pop(end)] = new.pop(end)
+    return Regrouping(kept, old, new)
+
+
+class Picking(NamedTuple):
+    """What an index does, by NumPy's rules."""
+
+    shape: Shape  # of the result
+    parts: list[Any]  # for each of the operand's axes: an integer, a slice or ARRAY
+    places: dict[int, int]  # where each axis that is sliced is in the result
+    arrays_end: int  # the index arrays are broadcast to the result's axes just before this one
+
+
+def picking(shape: Shape, key: Key, arrays: Sequence[Shape]) -> Picking:
+    taken = sum(part is not None and part is not ... and type(part) is not Flag for part in key)
+    key = key if ... in key else (*key, ...)
+    parts: list[Any] = []
+    kept: list[tuple[int | None, Any]] = []  # the axes that slices and None give, with their sizes
+    picks: list[tuple[int, int]] = []  # each other part's place in the key, and in `kept`
+    for place, part in enumerate(key):
+        if part is None:
+            kept.append((None, 1))
+        elif part is ... or isinstance(part, slice):
+            for each in [ALL] * (len(shape) - taken) if part is ... else [part]:
+                size = shape[len(parts)]
+                kept.append((len(parts), size if each in WHOLE else len(range(size)[each])))
+                parts.append(each)
+        else:
+            picks.append((place, len(kept)))
+            parts += [] if isinstance(part, Flag) else [part]
+
+    start = end = 0
+    if not is_basic(key):
+        flags = [(int(part.value),) for part in key if isinstance(part, Flag)]
+        common = broadcast(*arrays, *flags).shape
+        are_neighbours = picks[-1][0] - picks[0][0] == len(picks) - 1
+        start = picks[0][1] if are_neighbours else 0
+        end = start + len(common)
+        kept[start:start] = [(None, size) for size in common]
+    places = {axis: place for place, (axis, _) in enumerate(kept) if axis is not None}
+    return Picking(tuple(size for _, size in kept), parts, places, end)
+
+
+def grouped(operands: Sequence[Any], keys: Sequence[Key]) -> list[tuple[Key, Any, list[Any]]]:
+    """The operands of a scatter, as each key with its values and its index arrays."""
+    remaining = iter(operands)
+    return [
+        (key, next(remaining), [next(remaining) for _ in range(key.count(ARRAY))]) for key in keys
+    ]

@@ -1,0 +1,50 @@
+"""What a backend makes of a loop."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from .sizes import Sizes
+
+Arrays = list[np.ndarray]
+
+
+class Arguments(NamedTuple):
+    """The values of a loop's inputs."""
+
+    fixed: Arrays
+    sequences: Arrays
+    state: Arrays
+    steps: int
+    reverse: bool
+    sizes: Sizes
+
+    def between(self, start: int, stop: int, state: Arrays) -> Arguments:
+        """Those for some of the steps, counted in the order in which they run, from this state."""
+        if stop - start == self.steps:
+            return self._replace(state=state)
+        span = slice(self.steps - stop, self.steps - start) if self.reverse else slice(start, stop)
+        sequences = [x[span] for x in self.sequences]
+        return self._replace(sequences=sequences, state=state, steps=stop - start)
+
+
+class Results(NamedTuple):
+    stacked: Arrays
+    state: Arrays  # after the last step
+    summed: Arrays
+
+
+class Executable(Protocol):
+    """It holds no array between runs, so threads may share it."""
+
+    source: str
+
+    def listing(self, title: str) -> str:
+        """What runs when, for people to read."""
+
+    def prepare(self) -> None:
+        """Get ready to run, or fail now."""
+
+    def run(self, arguments: Arguments) -> Results: ...

@@ -1,0 +1,70 @@
+"""Single values in C. Floats and booleans are vectors of `real`, and an integer is one `whole`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...autograd import ops
+from ...autograd.primitive import Primitive
+from .toolchain import Unavailable
+
+
+class Value(NamedTuple):
+    text: str
+    dtype: np.dtype
+    level: int = 0  # how many of a nest's loops it changes with, from the outermost
+
+
+def is_whole(dtype: np.dtype) -> bool:
+    return dtype.kind in "iu"
+
+
+def stored_as(dtype: np.dtype) -> str:
+    return "count" if is_whole(dtype) else "real"
+
+
+def literal(number: Any, dtype: np.dtype) -> str:
+    if is_whole(dtype):
+        return f"({'-' if number < 0 else ''}(whole){abs(int(number))}u)"
+    text = repr(float(number)).replace("inf", "__builtin_inf()")
+    return f"splat({text})".replace("nan", '__builtin_nan("")')
+
+
+def neutral(combine: Primitive, dtype: np.dtype) -> str:
+    """The value from which a reduction starts."""
+    least, most = -math.inf, math.inf
+    if is_whole(dtype):
+        least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    starts = {ops.add: 0, ops.multiply: 1, ops.maximum: least, ops.minimum: most}
+    return literal(starts[combine], dtype)  # type: ignore[index]
+
+
+def held_as(text: str, dtype: np.dtype) -> str:
+    """Wrapped or rounded to what a dtype can hold, since the loop may compute in a wider one."""
+    if is_whole(dtype):
+        return f"(__{dtype.name.upper()}_TYPE__)({text})"
+    return text if dtype.kind == "b" or dtype.itemsize == 8 else f"as_{dtype.name}({text})"
+
+
+def converted(value: Value, to_whole: bool) -> str:
+    if is_whole(value.dtype) == to_whole:
+        return value.text
+    return f"to_whole({value.text})" if to_whole else f"splat((real){value.text})"
+
+
+def applied(primitive: Primitive, operands: Sequence[Value], dtype: np.dtype) -> str:
+    """An elementwise primitive, before its result is rounded."""
+    kinds = {each.dtype.kind for each in operands}
+    on_integers = is_whole(dtype) or (dtype.kind == "b" and "f" not in kinds and kinds != {"b"})
+    template = primitive.c_integer if on_integers else primitive.c
+    if not template:
+        raise Unavailable(f"the C generator lacks {primitive.name} of integers")
+    text = template.format(*(converted(each, on_integers) for each in operands))
+    if on_integers:
+        return text if is_whole(dtype) else f"splat(({text}) != 0)"
+    is_arithmetic_on_booleans = dtype.kind == "b" and primitive.differentiable
+    return f"TRUTH(({text}) != 0)" if is_arithmetic_on_booleans else text

@@ -1,0 +1,65 @@
+/* What a generated loop needs beside arithmetic on vectors. It follows vector.h. */
+
+/* The start of a NumPy array object, as NumPy's binary interface fixes it. Reading the address and
+   strides here is several times as fast as asking for them in Python. */
+typedef struct { char header[OBJECT_HEADER]; void *data; int ndim; count *shape, *strides; } Array;
+
+/* In elements, and 0 along an axis that is to be repeated. */
+#define STRIDE(type, array, axis) \
+    (array->shape[axis] > 1 ? array->strides[axis] / (count)sizeof(type) : 0)
+
+/* A state's array has a place for each step, or else two that take turns. */
+INLINE count turn(const Array *array, count t) { return array->shape[0] > 2 ? t : t & 1; }
+
+/* A size in whole vectors, on any processor. */
+INLINE count padded(count size) { return (size + 15) / 16 * 16; }
+
+/* A stride for rows. A multiple of a large power of two would crowd them into one cache set. */
+INLINE count spaced(count size) { return padded(size) % 128 ? padded(size) : padded(size) + 16; }
+
+/* Nothing goes on the stack but single values. Arrays are cut from `work`. */
+#define RESERVE(type, size) \
+    (type *)(((__UINTPTR_TYPE__)work + 63) / 64 * 64 + used); used += padded(size) * sizeof(type)
+
+/* How many rows go through time together. Their values should stay in the cache, but a matrix
+   product needs several rows, and the more the larger its weights are. */
+#define CACHE (1 << 18) /* bytes */
+INLINE count rows_together(count rows, count row_size, count weight_size) {
+    if (!weight_size) return MAX(1, MIN(rows, 256 / (row_size + 1)));
+    count fitting = MAX(CACHE / (count)sizeof(real), 2 * weight_size) / (row_size + 1);
+    return MIN(rows, MAX(6, MIN(64, fitting)));
+}
+
+/* The loop runs on after a fault, on harmless values. The first one is reported. */
+enum { OUT_OF_RANGE = 1, NEGATIVE_POWER };
+
+INLINE count note_fault(count *fault, count kind, count value, count size) {
+    if (!fault[0]) fault[0] = kind, fault[1] = value, fault[2] = size;
+    return 0;
+}
+
+INLINE count position(count index, count size, count *fault) {
+    if (index < -size || index >= size) return note_fault(fault, OUT_OF_RANGE, index, size);
+    return index < 0 ? index + size : index;
+}
+
+/* NumPy leaves a float that no integer can hold to the processor, and x86 gives this. */
+INLINE whole to_whole(vec x) {
+    if (x[0] >= (real)0x1p63 && x[0] < (real)0x1p64) return (__UINT64_TYPE__)x[0];
+    return x[0] >= (real)-0x1p63 && x[0] < (real)0x1p63 ? (count)x[0] : -__INT64_MAX__ - 1;
+}
+
+INLINE whole whole_remainder(whole a, whole b) { return b ? (a % b + b) % b : 0; }
+
+INLINE whole whole_power(whole base, whole exponent, count *fault) {
+    if (exponent < 0) return note_fault(fault, NEGATIVE_POWER, exponent, 0);
+    whole result = 1;
+    for (; exponent; exponent /= 2, base *= base) result *= exponent % 2 ? base : 1;
+    return result;
+}
+
+/* Transposed rows are the usual reason for a stride. */
+INLINE void copy(real *to, const real *from, count size, count stride) {
+    if (stride == 1) __builtin_memcpy(to, from, size * sizeof(real));
+    else for (count i = 0; i < size; i++) to[i] = from[i * stride];
+}

@@ -1,0 +1,126 @@
+"""Passes that leave the C generator few kinds of operation."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from ...autograd import ops
+from ...autograd.ops.elementwise import ASTYPE
+from ...autograd.ops.reductions import ARGMAX
+from ...autograd.primitive import Effect, Primitive, Shape
+from ..ir import Level, Loop, Type, Var, Vars, constant, operation
+from ..simplify import drop_needless, merge_repeats
+from ..totals import TOTAL
+
+BOOL, POSITION = np.dtype(bool), np.dtype(np.intp)
+POSITIONS = Primitive("positions", lambda shape: np.arange(shape[0], dtype=POSITION).reshape(shape))
+
+
+def lowered(loop: Loop) -> Loop:
+    for each in (_spell_out, _turn_transposes, drop_needless, _merge_sums, merge_repeats):
+        loop = each(loop)
+    return loop
+
+
+def summed_in_place(var: Var) -> Var | None:
+    """A sum can add straight to its total over time; see `with_totals`."""
+    return Var(var.type, TOTAL, (var,)) if var.primitive is ops.SUM else None
+
+
+def uses(loop: Loop) -> Counter[Var]:
+    return Counter([*loop.outputs, *(x for var in loop.operations for x in var.inputs)])
+
+
+def _reshaped(x: Var, shape: Shape) -> Var:
+    return operation(ops.RESHAPE, x, shape=shape)
+
+
+def _with_axis(x: Var, axis: int) -> Var:
+    return _reshaped(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+def _cast(x: Var, dtype: np.dtype) -> Var:
+    return x if x.dtype == dtype else operation(ASTYPE, x, dtype=dtype)
+
+
+def _spell_out(loop: Loop) -> Loop:
+    def rule(old: Var, inputs: Vars) -> Var | None:
+        if loop.levels[old] == Level.FIXED:
+            return None
+        if old.primitive is ops.MATMUL:
+            return _cast(_product(*inputs, old.shape), old.dtype)
+        if old.primitive is ARGMAX:
+            return _argmax(*inputs, **old.params)
+        if old.primitive is ops.STACK:
+            parts = [_with_axis(x, old.params["axis"]) for x in inputs]
+            return operation(ops.CONCATENATE, *parts, **old.params)
+        if old.primitive is ops.WHERE:
+            return replace(old, inputs=(_cast(inputs[0], BOOL), *inputs[1:]))
+        return None
+
+    return loop.rewritten(rule)
+
+
+def _product(a: Var, b: Var, shape: Shape) -> Var:
+    """(…, m, k, 1) times (…, 1, k, n), summed along k. The multiplication is never in memory."""
+    if a.shape[-1] == 1:
+        return _reshaped(operation(ops.multiply, a, b), shape)
+    terms = operation(ops.multiply, _with_axis(a, len(a.shape)), _with_axis(b, len(b.shape) - 2))
+    return _reshaped(operation(ops.SUM, terms, axis=(len(terms.shape) - 2,), keepdims=False), shape)
+
+
+def _argmax(x: Var, axis: int, keepdims: bool) -> Var:
+    """The least position that holds the maximum, or NaN."""
+    is_best = operation(ops.equal, x, operation(ops.MAX, x, axis=(axis,), keepdims=True))
+    is_best = operation(ops.bitwise_or, is_best, operation(ops.not_equal, x, x))
+    shape = (x.shape[axis], *[1] * (len(x.shape) - axis - 1))
+    positions = Var(Type(shape, POSITION), POSITIONS, (), {"shape": shape})
+    chosen = operation(ops.WHERE, is_best, positions, constant(np.iinfo(POSITION).max, POSITION))
+    return operation(ops.MIN, chosen, axis=(axis,), keepdims=keepdims)
+
+
+def _turn_transposes(loop: Loop) -> Loop:
+    """Make an outer product the way round that it is wanted, so that it can share a loop."""
+
+    def turned(x: Var, axes: tuple[int, ...], depth: int) -> Var | None:
+        if (
+            not (depth and x.primitive and x.primitive.elementwise)
+            or x.primitive.effect is Effect.CHECKS
+        ):
+            return None
+        operands = []
+        for each in x.inputs:
+            if each.shape == x.shape:
+                operands.append(turned(each, axes, depth - 1))
+            else:
+                padded = _reshaped(each, (1,) * (len(axes) - len(each.shape)) + each.shape)
+                operands.append(operation(ops.TRANSPOSE, padded, axes=axes))
+        found = tuple(filter(None, operands))
+        return operation(x.primitive, *found, **x.params) if len(found) == len(operands) else None
+
+    def rule(old: Var, inputs: Vars) -> Var | None:
+        return turned(inputs[0], old.params["axes"], 4) if old.primitive is ops.TRANSPOSE else None
+
+    return drop_needless(loop).rewritten(rule)
+
+
+def _merge_sums(loop: Loop) -> Loop:
+    """A sum of sums is one sum. That is how a product is added up over the rows of a batch."""
+    used = uses(loop)
+
+    def rule(old: Var, inputs: Vars) -> Var | None:
+        if (
+            not (inputs and old.primitive is inputs[0].primitive is ops.SUM)
+            or used[old.inputs[0]] > 1
+        ):
+            return None
+        (terms,), inner = inputs[0].inputs, inputs[0].params
+        left = [x for x in range(len(terms.shape)) if inner["keepdims"] or x not in inner["axis"]]
+        axes = tuple(sorted({*inner["axis"], *(left[axis] for axis in old.params["axis"])}))
+        total = operation(ops.SUM, terms, axis=axes, keepdims=False)
+        return total if total.shape == old.shape else _reshaped(total, old.shape)
+
+    return loop.rewritten(rule)

@@ -1,0 +1,176 @@
+"""One nest of loops in C. Its innermost loop takes a vector at a time.
+
+Each value is computed in the outermost loop that it can be, so a broadcast operand is loaded once.
+"""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Container, Iterable, Sequence
+
+from ...autograd.primitive import Shape
+from ..sizes import Size
+from .expressions import Value, applied, converted, held_as, is_whole, literal, neutral
+from .fusion import Nest, is_scalar
+from .lowering import POSITION
+from .tasks import Task
+from .views import ONE, Buffer, View
+
+
+def block(opening: str, lines: Iterable[str], closing: str = "}") -> str:
+    return "\n".join([opening, textwrap.indent("\n".join(lines), "    "), closing])
+
+
+def indices(shape: Shape, rows: Size | None) -> list[str]:
+    return ["r" if size == rows else f"i{axis}" for axis, size in enumerate(shape)]
+
+
+def loop(index: str, size: object, lines: Iterable[str]) -> str:
+    return block(f"for (count {index} = 0; {index} < {size}; {index}++) {{", lines)
+
+
+def address(view: View, indices: Sequence[str]) -> str:
+    """That of a view's element, with 0 for the axes that have no index."""
+    moves = [i if x == ONE else f"{i} * {x}" for i, x in zip(indices, view.strides) if x]
+    return " + ".join([f"p{view.buffer.number}", *map(str, view.offsets), *moves])
+
+
+class NestWriter:
+    def __init__(self, nest: Nest, rows: Size | None, in_memory: Container[Buffer]) -> None:
+        shape = nest[0].shape
+        self.rows, self.in_memory, self.indices = rows, in_memory, indices(shape, rows)
+        self.first = int(shape[:1] == (rows,))  # the stage has the loop over rows
+        self.innermost = len(shape)
+        self.is_scalar = is_scalar(nest[0], rows)
+        # What comes before and after the loop at each level; the last level has none.
+        self.before: list[list[str]] = [[] for _ in range(len(shape) + 1)]
+        self.after: list[list[str]] = [[] for _ in range(len(shape) + 1)]
+        self.registers: dict[View, Value] = {}
+        self.count = 0
+        for task in nest:
+            self._task(task)
+
+        lines = self.before[-1]
+        for level in reversed(range(self.first, len(shape))):
+            index, size = self.indices[level], shape[level]
+            if self._has_lanes(level + 1):
+                inner = block(f"ALONG({index}, {size},", lines, ")")
+            else:
+                inner = loop(index, size, lines)
+            lines = [*self.before[level], inner, *self.after[level]]
+        self.source = block("{", lines)
+
+    def _has_lanes(self, level: int) -> bool:
+        """Elsewhere a vector holds one number in all its lanes."""
+        return level == self.innermost and not self.is_scalar
+
+    def _level(self, view: View) -> int:
+        moving = (x for each in view.with_positions() for x, s in enumerate(each.strides, 1) if s)
+        return max([self.first, *moving])
+
+    def _define(self, value: Value) -> Value:
+        self.count += 1
+        name, level = f"v{self.count}", max(self.first, value.level)
+        self.before[level].append(
+            f"{'whole' if is_whole(value.dtype) else 'vec'} {name} = {value.text};"
+        )
+        return Value(name, value.dtype, level)
+
+    def _address(self, view: View) -> str:
+        found = address(view, self.indices)
+        for positions, size, stride in view.lookups:
+            index = self._read(positions)
+            checked = index._replace(text=f"position({index.text}, {size}, fault)", dtype=POSITION)
+            found += f" + (count){self._define(checked).text} * {stride}"
+        return found
+
+    def _load(self, view: View, place: str) -> Value:
+        dtype, level = view.buffer.var.dtype, self._level(view)
+        if view.buffer.role == "constant":
+            return Value(literal(view.buffer.var.params["value"], dtype), dtype)
+        if is_whole(dtype):
+            text = f"*({place})"
+        elif not self._has_lanes(level):
+            text = f"splat(*({place}))"
+        elif view.strides[-1] == ONE:
+            text = f"load({place}, m)"
+        else:
+            text = f"load_apart({place}, {view.strides[-1]}, m)"
+        return Value(held_as(text, dtype), dtype, level)
+
+    def _store(self, view: View, place: str, text: str) -> str:
+        if is_whole(view.buffer.var.dtype):
+            return f"*({place}) = {text};"
+        if not self._has_lanes(self._level(view)):
+            return f"*({place}) = ({text})[0];"
+        if view.strides[-1] == ONE:
+            return f"store({place}, {text}, m);"
+        return f"store_apart({place}, {view.strides[-1]}, {text}, m);"
+
+    def _read(self, view: View) -> Value:
+        if view not in self.registers:
+            self.registers[view] = self._define(self._load(view, self._address(view)))
+        return self.registers[view]
+
+    def _task(self, task: Task) -> None:
+        operands = [self._read(each) for each in task.operands]
+        value = operands[0]
+        if task.operation:
+            assert task.operation.primitive
+            dtype, level = task.operation.dtype, max(each.level for each in operands)
+            text = held_as(applied(task.operation.primitive, operands, dtype), dtype)
+            if not is_whole(dtype) and not self._has_lanes(level):
+                text = f"splat(({text})[0])"
+            if dtype.kind == "f" and not task.combine:  # within a sum, fusing does no harm
+                text = f"rounded({text})"
+            value = (
+                Value(text, dtype, level)
+                if task.combine
+                else self._define(Value(text, dtype, level))
+            )
+        dtype = task.result.buffer.var.dtype
+        value = Value(f"({converted(value, is_whole(dtype))})", dtype, value.level)
+        if task.combine:
+            self._combine(task, value)
+        else:
+            self.registers[task.result] = value
+            if task.result.buffer in self.in_memory:
+                self.before[-1].append(
+                    self._store(task.result, self._address(task.result), value.text)
+                )
+
+    def _combine(self, task: Task, value: Value) -> None:
+        combine, result, dtype = task.combine, task.result, value.dtype
+        assert combine
+        start, level, place = neutral(combine, dtype), self._level(result), self._address(result)
+
+        def combined(a: str, b: str) -> str:
+            return applied(combine, [Value(a, dtype), Value(b, dtype)], dtype)
+
+        earlier = self._load(result, place).text
+        is_in_register = not self.is_scalar and level < self.innermost
+        is_done_at_once = is_in_register and all(result.strides[self.first : level])
+        if task.starts_result and not is_done_at_once:
+            self.before[self.first].insert(0, self._fill(result.buffer, start))
+        if is_in_register:
+            total = self._define(Value(start, dtype, level)).text
+            term = f"first_lanes({value.text}, m, {start})"
+            self.before[-1].append(f"{total} = {combined(total, term)};")
+            self.after[level].append(f"ACROSS({total}, {combined(total, 'other')})")
+            last = total if task.starts_result and is_done_at_once else combined(earlier, total)
+            self.after[level].append(self._store(result, place, last))
+        else:
+            value = self._define(value._replace(level=self.innermost))
+            total = self._define(Value(combined(earlier, value.text), dtype, self.innermost)).text
+            self.before[-1].append(self._store(result, place, total))
+            if task.running:
+                self.before[-1].append(
+                    self._store(task.running, self._address(task.running), total)
+                )
+
+    def _fill(self, buffer: Buffer, value: str) -> str:
+        whole = buffer.whole()
+        row = address(whole, ["r" if size == self.rows else "0" for size in whole.shape])
+        if is_whole(buffer.var.dtype):
+            return loop("i", buffer.row_size, [f"({row})[i] = {value};"])
+        return f"ALONG(i, {buffer.row_size}, store({row} + i, {value}, m);)"

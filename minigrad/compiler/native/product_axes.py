@@ -1,0 +1,53 @@
+"""Recognising a matrix product in a sum of products, from the strides alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...autograd.primitive import Shape
+from ..sizes import Size, typical_size
+from .views import View
+
+NARROW = 64  # a product is slow if its result has fewer columns
+TALL = 12  # and also if it has far fewer rows than this
+
+
+class ProductAxes(NamedTuple):
+    operands: list[View]  # the left one, and the right one
+    loops: list[int | None]  # any others, and then the rows, terms and columns. None has size 1
+    order: list[int]  # of the result's axes in memory
+
+
+def is_weight(view: View, rows: Size | None) -> bool:
+    """Whether it is the same for every step and row, so that it can be packed once."""
+    return view.buffer.role == "fixed" and not view.moves_along(rows)
+
+
+def product_axes(
+    shape: Shape, factors: Sequence[View], summed: Sequence[int], rows: Size | None, is_total: bool
+) -> ProductAxes | None:
+    """None where a plain nest of loops is as good, as it is for a matrix that changes and a vector."""
+    if not all(each.strides[axis] for each in factors for axis in summed):
+        return None
+    axes = [axis for axis, size in enumerate(shape) if size != 1]
+    kept = [axis for axis in axes if axis not in summed]
+    adds_over_time = is_total and all(shape[axis] != rows for axis in kept)
+
+    def length(axis: int) -> int:
+        return typical_size(shape[axis : axis + 1])
+
+    found = []
+    for a, b in (factors, factors[::-1]):
+        tall = [axis for axis in kept if a.strides[axis] and not b.strides[axis]]
+        wide = [x for x in kept if b.strides[x] and not a.strides[x] and shape[x] != rows]
+        has_weight = bool(summed) and is_weight(b, rows)
+        if wide and (has_weight or (tall and (summed or adds_over_time))):
+            m = max(tall, key=lambda x: TALL if shape[x] == rows else length(x), default=None)
+            k = max(summed, key=lambda x: shape[x] != rows, default=None)
+            n = wide[-1]
+            others = [axis for axis in axes if axis not in (m, k, n)]
+            order = sorted(range(len(shape)), key=lambda x: (shape[x] != rows, x == n, x == m))
+            merit = has_weight, min(NARROW, length(n)), n
+            found.append((merit, ProductAxes([a, b], [*others, m, k, n], order)))
+    return max(found, key=lambda pair: pair[0])[1] if found else None

@@ -1,0 +1,169 @@
+"""Which of a step's sizes may differ from call to call, so that one program serves them all.
+
+Axes get one `Size` where an operation needs them to be equally long, and never because they happen
+to be. A size is fixed where an operation's settings depend on it, as the ends of a slice do. So a
+program is right for any trace that has its operations, and shapes that fit its pattern.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ..autograd import ops
+from ..autograd.graph import Node
+from ..autograd.ops.cumulative import CUMPROD
+from ..autograd.ops.indexing import ARRAY, Key
+from ..autograd.ops.reductions import ARGMAX, CUMSUM
+from ..autograd.primitive import Primitive, Shape
+from ..autograd.tensor import Tensor
+from ..autograd.versions import Version
+from .axes import WHOLE, grouped, picking, regrouping
+from .sizes import BATCH, Size, Sizes
+from .tracing import Trace
+
+Axis = tuple[int, int]  # a position in the trace, and one of that value's axes
+
+FOR_ANY_SIZE = (ops.SUM, ops.MAX, ops.MIN, ARGMAX, ops.BROADCAST_TO, ops.STACK)
+
+
+class Pattern:
+    """The shape of each of a trace's values, with a `Size` wherever that can be."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.shapes = _Axes(trace).shapes()
+        self._lengths = list(itertools.chain(*self.shapes))
+        self._places = {x: at for at, x in enumerate(self._lengths) if isinstance(x, Size)}
+
+    def fit(self, trace: Trace) -> Sizes | None:
+        """The sizes that make these shapes the trace's, if any do."""
+        lengths = list(itertools.chain(*trace.shapes))
+        sizes = {size: lengths[place] for size, place in self._places.items()}
+        fits = lengths == [sizes.get(each, each) for each in self._lengths]
+        return sizes if fits and all(sizes.values()) else None
+
+
+class _Axes:
+    """A trace's axes, in groups that must be equally long."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.traced = trace.shapes
+        self.leaders: dict[Axis, Axis] = {}  # following these ends at one axis for each group
+        self.fixed: list[Axis] = []
+        self.regrouped: list[tuple[list[Axis], list[Axis]]] = []  # by reshapes
+        states = range(len(trace.xs), len(trace.xs) + len(trace.state))
+        for before, after in zip(states, trace.next):
+            self.join_ends(before, after)
+        for at, (primitive, operands, params, _) in trace.operations.items():
+            if at not in trace.drawn_ahead:
+                needed = self.follow(at, primitive, operands, params)
+                self.fixed += [] if at in trace.outside else needed  # that is not in the program
+
+        wide = [at for at in (*states, *range(len(trace.xs))) if len(self.traced[at]) > 1]
+        self.batch = self.leader((wide[0], 0)) if wide else None
+        for at, node in trace.outside.items():
+            if at not in trace.operations and not self.has_batch(at):
+                self.fixed += _weight_axes(node, self.axes(at))
+
+    def axes(self, at: int) -> list[Axis]:
+        return [(at, axis) for axis in range(len(self.traced[at]))]
+
+    def length(self, axis: Axis) -> int:
+        return self.traced[axis[0]][axis[1]]
+
+    def leader(self, axis: Axis) -> Axis:
+        while axis in self.leaders:
+            axis = self.leaders[axis]
+        return axis
+
+    def has_batch(self, at: int) -> bool:
+        if self.batch and self.length(self.batch) == 1:
+            return self.traced[at][:1] == (1,)
+        return self.batch in map(self.leader, self.axes(at))
+
+    def join(self, a: Axis, b: Axis) -> None:
+        first, second = sorted([self.leader(a), self.leader(b)])
+        if first != second and self.length(a) == self.length(b) > 1:
+            self.leaders[second] = first
+
+    def join_ends(self, a: int, b: int, end: int | None = None) -> None:
+        """Line two values up by their last axes, as broadcasting does."""
+        for pair in zip(reversed(self.axes(a)), reversed(self.axes(b)[:end])):
+            self.join(*pair)
+
+    def follow(
+        self, at: int, primitive: Primitive, operands: Sequence[int], params: dict[str, Any]
+    ) -> list[Axis]:
+        """Join the axes that an operation ties together. Return those whose sizes it needs."""
+        if primitive.layout is None:
+            return [axis for each in (at, *operands) for axis in self.axes(each)]
+        first, shapes = operands[0], [self.traced[each] for each in operands]
+        if primitive is ops.INDEX:
+            return self.follow_index(first, at, params["key"], operands[1:])
+        if primitive is ops.SCATTER:
+            patches = grouped(operands, params["keys"])
+            return [x for key, part, ids in patches for x in self.follow_index(at, part, key, ids)]
+        if primitive is ops.RESHAPE:
+            kept, old, new = regrouping(shapes[0], self.traced[at])
+            for axis, place in kept.items():
+                self.join((first, axis), (at, place))
+            self.regrouped.append(([(first, x) for x in old], [(at, x) for x in new]))
+            return []
+        if primitive.elementwise or primitive in (CUMSUM, CUMPROD):
+            for each in operands:
+                self.join_ends(each, at)
+            return self.axes(at)[params["axis"] :][:1] if primitive is CUMPROD else []  # its rule
+
+        mixed, made = [], self.axes(at)
+        for each, kept in zip(operands, primitive.layout(*shapes, **params).kept_axes):
+            mixed += [axis for axis in self.axes(each) if axis[1] not in kept]
+            made = [axis for axis in made if axis[1] not in kept.values()]
+            for axis, place in kept.items():
+                self.join((each, axis), (at, place))
+        if primitive in (ops.MATMUL, ops.AFFINE):
+            self.join(*mixed)
+            return []
+        if primitive in FOR_ANY_SIZE:
+            return made if primitive is ops.STACK else []
+        return mixed + made
+
+    def follow_index(self, whole: int, part: int, key: Key, arrays: Sequence[int]) -> list[Axis]:
+        picked, needed = picking(self.traced[whole], key, [self.traced[x] for x in arrays]), []
+        for axis, how in enumerate(picked.parts):
+            if how in WHOLE:
+                self.join((whole, axis), (part, picked.places[axis]))
+            elif how is not ARRAY:
+                needed.append((whole, axis))
+                needed += [(part, picked.places[axis])] if axis in picked.places else []
+        for each in arrays:
+            self.join_ends(each, part, picked.arrays_end)
+        return needed
+
+    def shapes(self) -> list[Shape]:
+        fixed = set(map(self.leader, self.fixed))
+
+        def are_fixed(axes: Iterable[Axis]) -> bool:
+            return fixed.issuperset(map(self.leader, axes))
+
+        while found := [
+            old + new for old, new in self.regrouped if are_fixed(old) != are_fixed(new)
+        ]:
+            fixed.update(map(self.leader, itertools.chain(*found)))  # 128 is cut into 4 × 32
+
+        names = {self.batch: BATCH}
+
+        def size(axis: Axis) -> int | Size:
+            if self.length(axis) < 2 or self.leader(axis) in fixed:
+                return self.length(axis)
+            return names.setdefault(self.leader(axis), Size(f"n{len(names)}"))
+
+        return [tuple(map(size, self.axes(at))) for at in range(len(self.traced))]
+
+
+def _weight_axes(node: Node, axes: list[Axis]) -> list[Axis]:
+    """Loops of a known length are faster, and a model's own sizes do not change. Those are all of
+    a parameter's, and the last of any other tensor that is trained."""
+    if isinstance(node, Version) and type(node.lineage.tensor()) is not Tensor:
+        return axes
+    return axes[-1:] if node.requires_grad else []

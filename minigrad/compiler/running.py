@@ -1,0 +1,147 @@
+"""Running a program's loops over a sequence: forward, and then backward.
+
+A long run saves only the state at the start of each stretch of about √T steps. Going back, it runs
+each stretch again. That is the very same code on the very same numbers, so the gradients are too.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .derive import Numbers
+from .executable import Arguments, Arrays, Executable
+from .ir import Var
+from .program import Program
+from .sizes import resolved
+
+SAVING_LIMIT = 1 << 27  # bytes; a run that would save more goes in stretches
+STRETCH = 1 << 22  # bytes that a stretch saves, at least
+
+
+def stretches(program: Program, call: Arguments) -> range:
+    """The step at which each stretch starts."""
+    step, steps = program.step, call.steps
+    extra = {*program.saved} - {*step.sequences, *step.stacked}
+    extra -= {old for old, new in zip(step.state, step.next) if new in (*extra, *step.stacked)}
+    size = sum(math.prod(resolved(x.shape, call.sizes)) * x.dtype.itemsize for x in extra)
+    if size * steps <= SAVING_LIMIT or program.calls:  # a user's primitive must not run twice
+        return range(0, steps, steps)
+    return range(0, steps, max(math.isqrt(steps), STRETCH // size))
+
+
+def forward(program: Program, call: Arguments) -> Arrays:
+    """The stacked outputs, then the last state, and then what `backward` needs."""
+    count, starts = len(program.step.stacked), stretches(program, call)
+    if len(starts) == 1:
+        stacked, last, _ = program.forward.run(call)
+        return stacked[:count] + last + stacked[count:]
+    outputs, states = _in_stretches(program.forward, call, starts, slice(count))
+    return outputs + states.pop() + [np.stack(each) for each in zip(*states)]
+
+
+def states(program: Program, call: Arguments) -> Arrays:
+    """The state before each step. A chaotic run repeats only under the very same rounding."""
+    wanted = slice(len(program.step.stacked + program.saved), None)
+    return _in_stretches(program.keeping_states, call, stretches(program, call), wanted)[0]
+
+
+def _in_stretches(
+    loop: Executable, call: Arguments, starts: range, wanted: slice
+) -> tuple[Arrays, list[Arrays]]:
+    """Some of a loop's stacked outputs; and its state before each stretch, and after the last."""
+    pieces, states = [], [call.state]
+    for start in starts:
+        stacked, state, _ = loop.run(
+            call.between(start, min(start + starts.step, call.steps), states[-1])
+        )
+        pieces.append(stacked[wanted])
+        states.append(state)
+        del stacked  # so that the next stretch can have its memory
+    return _joined(pieces, call.reverse), states
+
+
+def _joined(pieces: list[Arrays], reverse: bool) -> Arrays:
+    in_order = pieces[::-1] if reverse else pieces
+    return [np.concatenate(each) if len(each) > 1 else each[0] for each in zip(*in_order)]
+
+
+def backward(
+    program: Program, call: Arguments, kept: Arrays, grads: list[Any]
+) -> dict[Var, np.ndarray]:
+    """The gradient of each input that gets one, given those of the outputs and the last state.
+
+    Some of those are None, and a state may go without a gradient for the last few steps. Zeros in
+    their place give the same result in a single loop, unless they meet infinity and make NaN, or go
+    to a user's rule. Then each phase of time gets a loop of its own.
+    """
+    step, count = program.step, len(program.step.stacked)
+    ys = frozenset(n for n, grad in enumerate(grads[:count]) if grad is not None)
+    live = frozenset(n for n, grad in enumerate(grads[count:]) if grad is not None)
+    state = [
+        grads[count + n] if n in live else np.zeros_like(call.state[n]) for n in program.floats
+    ]
+    given = call._replace(
+        sequences=[grads[n] for n in sorted(ys)], state=state, reverse=not call.reverse
+    )
+    phases, reached = program.flow.follow(ys, live, call.steps)
+    inputs = program.wanted + [step.state[number] for number in program.floats]
+
+    def run(phases: list[tuple[Numbers, int]]) -> dict[Var, np.ndarray]:
+        found = _run_backward(program, _saved(program, call, kept), given, ys, phases)
+        return {var: grad for var, grad in zip(inputs, found) if var in reached}
+
+    single_loop = [(program.everything[1], call.steps)]
+    if phases != single_loop and not program.calls:
+        found = run(single_loop)
+        if not any(map(_has_nan, found.values())):
+            return found
+    return run(phases)
+
+
+def _saved(program: Program, call: Arguments, kept: Arrays) -> Iterator[tuple[int, Arrays]]:
+    """The length and the saved values of each stretch, from the last to the first."""
+    starts = stretches(program, call)
+    if len(starts) == 1:
+        yield call.steps, kept
+        return
+    for number, start in reversed(list(enumerate(starts))):
+        stop, state = min(start + starts.step, call.steps), [x[number, ...] for x in kept]
+        part = call.between(start, stop, state)
+        yield part.steps, program.forward.run(part).stacked[len(program.step.stacked) :]
+
+
+def _run_backward(
+    program: Program,
+    saved: Iterator[tuple[int, Arrays]],
+    given: Arguments,
+    ys: Numbers,
+    phases: list[tuple[Numbers, int]],
+) -> Arrays:
+    """The backward loop's stacked outputs, its sums and its last state."""
+    state, sums, pieces, phases, done = given.state, Arrays(), [], list(phases), 0
+    for length, values in saved:
+        stretch = given.between(done, done + length, state)
+        stretch, start = stretch._replace(sequences=values + stretch.sequences), 0
+        while start < length:
+            live, count = phases.pop(0)
+            stop = min(start + count, length)
+            if stop < start + count:
+                phases.insert(0, (live, start + count - stop))
+            stacked, state, summed = program.backward(ys, live).run(
+                stretch.between(start, stop, state)
+            )
+            sums = [a + b for a, b in zip(sums, summed)] if pieces else summed
+            pieces.append(stacked)
+            start = stop
+        done += length
+        del values, stretch  # so that the next stretch can have their memory
+    return _joined(pieces, given.reverse) + sums + state
+
+
+def _has_nan(array: np.ndarray) -> bool:
+    flat = array.ravel("K")
+    return flat.size > 0 and math.isnan(flat[flat.argmax()])  # argmax stops at a NaN
