@@ -2,7 +2,7 @@
 
 A step keeps a pool of values and adds to it by random moves. It draws from a generator that is
 seeded anew at each call, so it is a pure function. `ROW_MOVES` keep the rows of the batch apart,
-which C can do; `WILD_MOVES` do not. Every move keeps values near 1, and kinks are offset so that
+`WILD_MOVES` do not, and `OWN_MOVES` call users' primitives, which C cannot do. Every move keeps values near 1, and kinks are offset so that
 rounding cannot decide a tie. `EdgeCell` does the opposite: its values are zeros, infinities and
 numbers far apart in size, and its moves are those that every backend must get right to the bit.
 
@@ -261,16 +261,18 @@ ROW_MOVES = [
 ]
 WILD_MOVES = [
     *[Draw.weight_on_the_left, Draw.across_rows, Draw.shuffled, Draw.running_sum, Draw.outer],
-    *[Draw.chosen_row, Draw.custom, Draw.stacked, Draw.heads, Draw.changing_weight],
-    *[Draw.counted, Draw.cast, Draw.opaque, Draw.opaque, Draw.opaque],
+    *[Draw.chosen_row, Draw.stacked, Draw.heads, Draw.changing_weight],
+    *[Draw.counted, Draw.cast],
 ]
+OWN_MOVES = [Draw.custom, Draw.opaque, Draw.opaque, Draw.opaque]
 
 
 class RandomCell:
     tokens = 6
 
-    def __init__(self, seed, wild):
-        self.seed, self.moves = seed, ROW_MOVES + WILD_MOVES * wild
+    def __init__(self, seed, wild, own=None):
+        own = wild if own is None else own
+        self.seed, self.moves = seed, ROW_MOVES + WILD_MOVES * wild + OWN_MOVES * own
         self.rng, choose = np.random.default_rng(seed), random.Random(-seed - 1)
         self.dtype, self.is_mixed = choose.choice(FLOATS), wild and choose.random() < 0.3
         self.lead = choose.choice([(1,), (2,), (3,), (5,), (7,), (13,), ()] + [(2, 3)] * wild)
@@ -433,8 +435,8 @@ EXACT = [
 
 
 class EdgeCell(RandomCell):
-    def __init__(self, seed, wild):
-        super().__init__(seed, wild)
+    def __init__(self, seed, wild, own=None):
+        super().__init__(seed, wild, own)
         self.inputs, self.states = ([self.states[0]] * len(x) for x in (self.inputs, self.states))
 
     def numbers(self, shape):
@@ -469,7 +471,7 @@ if __name__ == "__main__":
     for seed in range(first, stop):
         for kind in (RandomCell, EdgeCell):
             try:
-                kind(seed, wild=backend != "native").check(backend)
+                kind(seed, wild=True, own=backend != "native").check(backend)
             except Exception as error:
                 failures += 1
                 text = " ".join(str(error).split())[:240]
