@@ -1,6 +1,8 @@
 """The seven cells as jitted JAX scans. What needs no state is done first, for all steps at once.
 
 Each function gives a step, its first state and its inputs, which are the arguments of `scan`.
+Axes are in the order that ran fastest: a matrix state is kept transposed, and the CRF has its batch
+last. The equations are those of modern_cells.py, so the CRF is not recast as a product with exp(A).
 """
 
 from __future__ import annotations
@@ -27,15 +29,15 @@ def outer(a: Array, b: Array) -> Array:
 
 
 def read(matrix: Array, vector: Array) -> Array:
-    return jnp.einsum("...ij,...j->...i", matrix, vector)
+    return jnp.einsum("...ji,...j->...i", matrix, vector)
 
 
 def selective(w: Weights, us: Array, deltas: Array, bs: Array, cs: Array) -> Scan:
-    rates = -jnp.exp(w["A"])
+    rates = -jnp.exp(w["A"]).T
 
     def step(h: Array, inputs: Any) -> Any:
         delta, u, b, c = inputs
-        h = jnp.exp(delta[..., None] * rates) * h + outer(u, b)
+        h = jnp.exp(delta[:, None] * rates) * h + outer(b, u)
         return h, read(h, c)
 
     return step, jnp.zeros((us.shape[1], *rates.shape)), (deltas, deltas * us, bs, cs)
@@ -46,7 +48,7 @@ def mlstm(w: Weights, xs: Array) -> Scan:
         (C, n, m), (q, k, v, log_i, log_f) = state, inputs
         new_m = jnp.maximum(log_f + m, log_i)
         ik, f = jnp.exp(log_i - new_m) * k, jnp.exp(log_f + m - new_m)
-        C, n = f[..., None] * C + outer(v, ik), f * n + ik
+        C, n = f[..., None] * C + outer(ik, v), f * n + ik
         scale = jnp.maximum(jnp.abs((n * q).sum(-1, keepdims=True)), jnp.exp(-new_m))
         return (C, n, new_m), read(C, q) / scale
 
@@ -62,7 +64,7 @@ def mlstm(w: Weights, xs: Array) -> Scan:
 def delta(w: Weights, xs: Array) -> Scan:
     def step(S: Array, inputs: Any) -> Any:
         q, k, v, beta = inputs
-        S = S + outer(beta * (v - read(S, k)), k)
+        S = S + outer(k, beta * (v - read(S, k)))
         return S, read(S, q)
 
     qs, ks, vs = (linear(w, name, xs) for name in ("query", "key", "value"))
@@ -89,9 +91,10 @@ def attention(w: Weights, xs: Array, keys: Array, values: Array) -> Scan:
 
 def crf(w: Weights, es: Array) -> Scan:
     def step(alpha: Array, e: Array) -> Any:
-        alpha = logsumexp(alpha[:, :, None] + w["A"], 1) + e
+        alpha = logsumexp(alpha[:, None] + w["A"][..., None], 0) + e
         return alpha, alpha
 
+    es = es.swapaxes(1, 2)
     return step, jnp.zeros_like(es[0]), es
 
 

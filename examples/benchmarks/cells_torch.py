@@ -17,13 +17,13 @@ def linear(w: Weights, name: str, x: Tensor) -> Tensor:
 
 
 def selective(w: Weights, us: Tensor, deltas: Tensor, bs: Tensor, cs: Tensor) -> Tensor:
-    rates = -w["A"].exp()
+    """h is kept transposed, so that its long axis is last."""
+    rates = -w["A"].exp().T.contiguous()
     h, ys = us.new_zeros(us.shape[1], *rates.shape), []
-    for delta, u, b, c in zip(
-        deltas[..., None], (deltas * us)[..., None], bs[:, :, None], cs[:, :, None]
-    ):
-        h = torch.baddbmm((delta * rates).exp() * h, u, b)
-        ys.append(torch.bmm(c, h.mT))
+    inputs = deltas[:, :, None], (deltas * us)[:, :, None], bs[..., None], cs[:, :, None]
+    for delta, u, b, c in zip(*inputs):
+        h = torch.baddbmm((delta * rates).exp() * h, b, u)
+        ys.append(torch.bmm(c, h))
     return torch.stack(ys)
 
 
