@@ -5,10 +5,12 @@ from pathlib import Path
 import pytest
 
 SCRIPTS = [
+    "associative_recall",
     "bptt_by_hand",
     "char_lm",
     "custom_cell",
     "long_memory",
+    "modern_cells",
     "rnn_gradient",
     "sine_wave",
     "speakers",
@@ -45,6 +47,7 @@ def test_a_file_is_refused_as_the_output_folder(name, refusal):
         ("speakers --epochs 2.5", "whole number"),
         ("sunspots --epochs 0", "1 or more"),
         ("custom_cell --steps 5", "6 or more"),
+        ("associative_recall --pairs 27", "26 or less"),
         ("char_lm --temperature -1", "from 0 up"),
         ("char_lm --temperature nan", "from 0 up"),
         ("char_lm --prompt 猫", "leave it out of --prompt"),
