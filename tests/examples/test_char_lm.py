@@ -34,8 +34,9 @@ def contents(folder):
     return mg.load(path)
 
 
-def test_it_learns_the_default_text_and_pictures_the_model(example, report):
-    scores = example("char_lm").main(["--units", "32", "--epochs", "2"])
+def test_it_learns_the_default_text_and_pictures_the_model(example, monkeypatch, report):
+    monkeypatch.setattr(example("char_lm"), "PASSAGE", 60)  # each plotted character takes time
+    scores = example("char_lm").main(["--units", "32", "--epochs", "1", "--sample", "30"])
     assert scores["LSTM"] < scores["pair counts"] < scores["character counts"]
     assert "A sample at temperature 0.7" in report(5)
 
@@ -61,7 +62,7 @@ def test_the_held_out_text_is_not_trained_on(char_lm):
 
 
 def test_a_terminal_without_japanese_does_not_stop_it(char_lm, launch):
-    Path("text.txt").write_text(JAPANESE, encoding="utf-8")
+    Path("text.txt").write_text(JAPANESE[:1000], encoding="utf-8")  # the least that it takes
     process = launch("char_lm", *SMALL, "--epochs", "1", PYTHONIOENCODING="ascii")
     printed, errors = process.communicate()
     assert process.returncode == 0, errors
