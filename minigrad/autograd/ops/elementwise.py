@@ -50,7 +50,9 @@ def _logaddexp_rule(g: Value, y: Value, a: Value, b: Value) -> Value:
 
 
 def _power_by_base(g: Value, y: Value, a: Value, b: Value) -> Value:
-    return g * (b * where((a == 0) & (b == 0), 1, a) ** (b - 1))  # a**0 is flat, at 0 too
+    if isinstance(b, Tensor) or not np.all(b):  # a**0 is flat, at 0 too
+        a = where((a == 0) & (b == 0), 1, a)
+    return g * (b * a ** (b - 1))
 
 
 def _power_by_exponent(g: Value, y: Value, a: Value, b: Value) -> Value:

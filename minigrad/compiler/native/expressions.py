@@ -43,11 +43,11 @@ def neutral(combine: Primitive, dtype: np.dtype) -> str:
     return literal(starts[combine], dtype)  # type: ignore[index]
 
 
-def held_as(text: str, dtype: np.dtype) -> str:
+def held_as(text: str, dtype: np.dtype, real: np.dtype) -> str:
     """Wrapped or rounded to what a dtype can hold, since the loop may compute in a wider one."""
     if is_whole(dtype):
         return f"(__{dtype.name.upper()}_TYPE__)({text})"
-    return text if dtype.kind == "b" or dtype.itemsize == 8 else f"as_{dtype.name}({text})"
+    return text if dtype.kind == "b" or dtype == real else f"as_{dtype.name}({text})"
 
 
 def converted(value: Value, to_whole: bool) -> str:

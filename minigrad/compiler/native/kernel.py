@@ -78,12 +78,12 @@ class NativeLoop:
                 *(x for var in self.last for x in var.inputs if x in self.once),
             ]
         )
-        writer = Writer(tasks)
+        dtypes = [var.dtype for var in self.step.operations] + [x.var.dtype for x in tasks.buffers]
+        self.real = FLOAT64 if FLOAT64 in dtypes else FLOAT32
+        writer = Writer(tasks, self.real)
         self.source, self.arguments, self.sizes = writer.source, writer.arguments, writer.sizes
         self.rows = tasks.rows
         self.has_products = any(task.is_product for task in tasks.tasks)
-        dtypes = [var.dtype for var in self.step.operations] + [x.var.dtype for x in tasks.buffers]
-        self.real = FLOAT64 if FLOAT64 in dtypes else FLOAT32
         self.work: Counter[Count] = Counter()
         for task in tasks.tasks:
             self.work[count(task.shape)] += 1 if task.is_product else ELEMENT_COST

@@ -8,6 +8,8 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Container, Iterable, Sequence
 
+import numpy as np
+
 from ...autograd.primitive import Shape
 from ..sizes import Size
 from .expressions import Value, applied, converted, held_as, is_whole, literal, neutral
@@ -36,9 +38,10 @@ def address(view: View, indices: Sequence[str]) -> str:
 
 
 class NestWriter:
-    def __init__(self, nest: Nest, rows: Size | None, in_memory: Container[Buffer]) -> None:
+    def __init__(self, nest: Nest, rows: Size | None, real: np.dtype, in_memory: Container[Buffer]) -> None:
         shape = nest[0].shape
         self.rows, self.in_memory, self.indices = rows, in_memory, indices(shape, rows)
+        self.real = real
         self.first = int(shape[:1] == (rows,))  # the stage has the loop over rows
         self.innermost = len(shape)
         self.is_scalar = is_scalar(nest[0], rows)
@@ -96,13 +99,13 @@ class NestWriter:
             text = f"load({place}, m)"
         else:
             text = f"load_apart({place}, {view.strides[-1]}, m)"
-        return Value(held_as(text, dtype), dtype, level)
+        return Value(held_as(text, dtype, self.real), dtype, level)
 
     def _store(self, view: View, place: str, text: str) -> str:
         if is_whole(view.buffer.var.dtype):
             return f"*({place}) = {text};"
         if not self._has_lanes(self._level(view)):
-            return f"*({place}) = ({text})[0];"
+            return f"*({place}) = first_lane({text});"
         if view.strides[-1] == ONE:
             return f"store({place}, {text}, m);"
         return f"store_apart({place}, {view.strides[-1]}, {text}, m);"
@@ -118,18 +121,14 @@ class NestWriter:
         if task.operation:
             assert task.operation.primitive
             dtype, level = task.operation.dtype, max(each.level for each in operands)
-            text = held_as(applied(task.operation.primitive, operands, dtype), dtype)
+            text = held_as(applied(task.operation.primitive, operands, dtype), dtype, self.real)
             if not is_whole(dtype) and not self._has_lanes(level):
-                text = f"splat(({text})[0])"
+                text = f"splat(first_lane({text}))"
             if dtype.kind == "f" and not task.combine:  # within a sum, fusing does no harm
                 text = f"rounded({text})"
-            value = (
-                Value(text, dtype, level)
-                if task.combine
-                else self._define(Value(text, dtype, level))
-            )
+            value = self._define(Value(text, dtype, level))
         dtype = task.result.buffer.var.dtype
-        value = Value(f"({converted(value, is_whole(dtype))})", dtype, value.level)
+        value = Value(converted(value, is_whole(dtype)), dtype, value.level)
         if task.combine:
             self._combine(task, value)
         else:
@@ -160,7 +159,6 @@ class NestWriter:
             last = total if task.starts_result and is_done_at_once else combined(earlier, total)
             self.after[level].append(self._store(result, place, last))
         else:
-            value = self._define(value._replace(level=self.innermost))
             total = self._define(Value(combined(earlier, value.text), dtype, self.innermost)).text
             self.before[-1].append(self._store(result, place, total))
             if task.running:

@@ -16,6 +16,7 @@ typedef __UINT32_TYPE__ word;
 #define MANTISSA 23
 #define BIAS 127
 #define EXP_LIMIT 110.0f /* past this, exp is 0 or infinity */
+#define EXP_NEAR 86.0f /* up to this, it is a normal number */
 #define EXP_TERMS 7
 #define LOG_TERMS 4
 #define SMALLEST __FLT_MIN__
@@ -28,6 +29,7 @@ typedef __UINT64_TYPE__ word;
 #define MANTISSA 52
 #define BIAS 1023
 #define EXP_LIMIT 760.0
+#define EXP_NEAR 700.0
 #define EXP_TERMS 13
 #define LOG_TERMS 10
 #define SMALLEST __DBL_MIN__
@@ -72,6 +74,8 @@ typedef void Product(count rows, count columns, count depth, const real *a, coun
                      int add);
 
 INLINE vec splat(real x) { return x - (vec){0}; }
+
+INLINE real first_lane(vec x) { return x[0]; }
 
 INLINE vec lane_numbers(void) {
     vec x;
@@ -128,10 +132,12 @@ INLINE vec rounded(vec x) {
 
 #ifdef AVX2
 INLINE vec pick(bits test, vec a, vec b) { return AVX2(blendv)(b, a, (vec)test); }
+INLINE int all(bits test) { return AVX2(movmsk)((vec)test) == (1 << LANES) - 1; }
 INLINE vec at_least(vec x, vec bound) { return AVX2(max)(bound, x); } /* `x` if either is NaN */
 INLINE vec at_most(vec x, vec bound) { return AVX2(min)(bound, x); }
 #else
 INLINE vec pick(bits test, vec a, vec b) { return (vec)((test & (bits)a) | (~test & (bits)b)); }
+INLINE int all(bits test) { word found = 1; EACH_LANE found &= test[lane]; return found; }
 INLINE vec at_least(vec x, vec bound) { return PICK(bound > x, bound, x); }
 INLINE vec at_most(vec x, vec bound) { return PICK(bound < x, bound, x); }
 #endif
@@ -183,31 +189,39 @@ INLINE vec as_float16(vec x) {
 /* Adding this leaves a number's nearest integer in the low bits of the sum. */
 #define ROUNDER ((real)1.5 * (real)((word)1 << MANTISSA))
 
-INLINE vec two_to_the(vec n) { return (vec)(((bits)(n + ROUNDER) + BIAS) << MANTISSA); }
+/* 2^n, given n + ROUNDER. */
+INLINE vec two_to_the(vec n) { return (vec)(((bits)n + BIAS) << MANTISSA); }
 
-/* With x = n ln 2 + r and |r| <= ln 2 / 2: set n, and return exp(r) - 1 by its Taylor series. */
+/* With x = n ln 2 + r and |r| <= ln 2 / 2: set n, and return exp(r) - 1 by its Taylor series.
+   The terms go in pairs, which the processor can work on side by side. */
 INLINE vec reduced_expm1(vec x, vec *n) {
     static const double inverse_factorial[] = {
         1, 1, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320, 1. / 362880,
         1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800};
-    *n = (x * (real)1.4426950408889634 + ROUNDER) - ROUNDER;
-    vec r = (x - *n * LN2_HIGH) - *n * LN2_LOW;
-    vec series = splat((real)inverse_factorial[EXP_TERMS]);
-    UNROLL for (int k = EXP_TERMS - 1; k > 1; k--) series = series * r + (real)inverse_factorial[k];
-    return r + r * r * series;
+    #define PAIR(k) ((real)inverse_factorial[k] + (real)inverse_factorial[k + 1] * r)
+    *n = x * (real)1.4426950408889634 + ROUNDER;
+    vec nearest = *n - ROUNDER, r = (x - nearest * LN2_HIGH) - nearest * LN2_LOW;
+    vec square = r * r, series = PAIR(EXP_TERMS - 1);
+    UNROLL for (int k = EXP_TERMS - 3; k > 1; k -= 2) series = series * square + PAIR(k);
+    return r + square * series;
+}
+
+/* 2^n goes in two factors, to under- and overflow right. */
+static __attribute__((noinline, cold)) vec far_exp(vec x) {
+    vec n, limited = at_most(at_least(x, splat(-EXP_LIMIT)), splat(EXP_LIMIT));
+    vec fraction = 1 + reduced_expm1(limited, &n), half = (n - ROUNDER) * (real)0.5 + ROUNDER;
+    return fraction * two_to_the(half) * two_to_the(n - half + ROUNDER);
 }
 
 INLINE vec v_exp(vec x) {
-    vec n, limited = at_most(at_least(x, splat(-EXP_LIMIT)), splat(EXP_LIMIT));
-    vec fraction = 1 + reduced_expm1(limited, &n);
-    vec half = (n * (real)0.5 + ROUNDER) - ROUNDER; /* in two factors, to under- and overflow right */
-    return fraction * two_to_the(half) * two_to_the(n - half);
+    if (__builtin_expect(!all((bits)(v_abs(x) < EXP_NEAR)), 0)) return far_exp(x);
+    vec n, fraction = 1 + reduced_expm1(x, &n);
+    return (vec)((bits)fraction + ((bits)n << MANTISSA));
 }
 
 /* e / (e + 2) with e = exp(2|x|) - 1, which keeps its digits for tiny x. */
 INLINE vec v_tanh(vec x) {
-    vec n, size = v_abs(x);
-    vec fraction = reduced_expm1(2 * at_most(size, splat(20)), &n);
+    vec n, size = at_most(v_abs(x), splat(20)), fraction = reduced_expm1(size + size, &n);
     vec scale = two_to_the(n), e = scale * fraction + (scale - 1);
     return (vec)((bits)(e / (e + 2)) | ((bits)x & SIGN));
 }

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import textwrap
 
+import numpy as np
+
 from ..sizes import Size
 from .expressions import stored_as
 from .fusion import in_memory, stages
@@ -49,7 +51,7 @@ TURNS = {
 class Writer:
     """`source` is the C function. It takes the `sizes`, and an array for each of the `arguments`."""
 
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(self, tasks: Tasks, real: np.dtype) -> None:
         self.rows, fused = tasks.rows, stages(tasks.tasks, tasks.rows)
         needed = in_memory(fused)
         self.arguments = [x for x in tasks.buffers if x.role not in ("constant", "scratch")]
@@ -66,7 +68,7 @@ class Writer:
                 self._point_at_scratch(buffer, for_all_rows)
         products = ProductWriter(self.rows, self._reserve)
         for stage in fused:
-            if nests := [NestWriter(nest, self.rows, needed).source for nest in stage.nests]:
+            if nests := [NestWriter(nest, self.rows, real, needed).source for nest in stage.nests]:
                 self.step.append(loop("r", "rows", nests))
             self.step += [line for task in stage.products for line in products.step(task)]
         if products.totals:
