@@ -25,9 +25,8 @@ INLINE count spaced(count size) { return padded(size) % 128 ? padded(size) : pad
    product needs several rows, and the more the larger its weights are. */
 #define CACHE (1 << 18) /* bytes */
 INLINE count rows_together(count rows, count row_size, count weight_size) {
-    if (!weight_size) return MAX(1, MIN(rows, 256 / (row_size + 1)));
     count fitting = MAX(CACHE / (count)sizeof(real), 2 * weight_size) / (row_size + 1);
-    return MIN(rows, MAX(6, MIN(64, fitting)));
+    return MIN(rows, MAX(weight_size ? 6 : 1, MIN(64, fitting)));
 }
 
 /* The loop runs on after a fault, on harmless values. The first one is reported. */

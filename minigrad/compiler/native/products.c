@@ -45,7 +45,7 @@ INLINE void tile(const int rows, const int vectors, count depth, const real *a, 
         UNROLL for (int w = 0; w < ways; w++)
             UNROLL for (int v = 0; v < vectors; v++)
                 sum[w][v] += splat(a[w * across]) * load(b + w * width + v * LANES, LANES);
-    for (; k < depth; k++, a += across, b += width) {
+    _Pragma("GCC unroll 4") for (; k < depth; k++, a += across, b += width) {
         vec right[VECTORS];
         if (rows > 1) __builtin_prefetch(ahead + k * LANES, 0, 2);
         UNROLL for (int v = 0; v < vectors; v++) right[v] = load(b + v * LANES, LANES);

@@ -16,7 +16,6 @@ typedef __UINT32_TYPE__ word;
 #define MANTISSA 23
 #define BIAS 127
 #define EXP_LIMIT 110.0f /* past this, exp is 0 or infinity */
-#define EXP_NEAR 86.0f /* up to this, it is a normal number */
 #define EXP_TERMS 7
 #define LOG_TERMS 4
 #define SMALLEST __FLT_MIN__
@@ -29,7 +28,6 @@ typedef __UINT64_TYPE__ word;
 #define MANTISSA 52
 #define BIAS 1023
 #define EXP_LIMIT 760.0
-#define EXP_NEAR 700.0
 #define EXP_TERMS 13
 #define LOG_TERMS 10
 #define SMALLEST __DBL_MIN__
@@ -132,12 +130,10 @@ INLINE vec rounded(vec x) {
 
 #ifdef AVX2
 INLINE vec pick(bits test, vec a, vec b) { return AVX2(blendv)(b, a, (vec)test); }
-INLINE int all(bits test) { return AVX2(movmsk)((vec)test) == (1 << LANES) - 1; }
 INLINE vec at_least(vec x, vec bound) { return AVX2(max)(bound, x); } /* `x` if either is NaN */
 INLINE vec at_most(vec x, vec bound) { return AVX2(min)(bound, x); }
 #else
 INLINE vec pick(bits test, vec a, vec b) { return (vec)((test & (bits)a) | (~test & (bits)b)); }
-INLINE int all(bits test) { word found = 1; EACH_LANE found &= test[lane]; return found; }
 INLINE vec at_least(vec x, vec bound) { return PICK(bound > x, bound, x); }
 INLINE vec at_most(vec x, vec bound) { return PICK(bound < x, bound, x); }
 #endif
@@ -189,11 +185,8 @@ INLINE vec as_float16(vec x) {
 /* Adding this leaves a number's nearest integer in the low bits of the sum. */
 #define ROUNDER ((real)1.5 * (real)((word)1 << MANTISSA))
 
-/* 2^n, given n + ROUNDER. */
-INLINE vec two_to_the(vec n) { return (vec)(((bits)n + BIAS) << MANTISSA); }
-
-/* With x = n ln 2 + r and |r| <= ln 2 / 2: set n, and return exp(r) - 1 by its Taylor series.
-   The terms go in pairs, which the processor can work on side by side. */
+/* With x = n ln 2 + r and |r| <= ln 2 / 2: set n + ROUNDER, and return exp(r) - 1 by its Taylor
+   series. The terms go in pairs, which the processor can work on side by side. */
 INLINE vec reduced_expm1(vec x, vec *n) {
     static const double inverse_factorial[] = {
         1, 1, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320, 1. / 362880,
@@ -207,22 +200,16 @@ INLINE vec reduced_expm1(vec x, vec *n) {
 }
 
 /* 2^n goes in two factors, to under- and overflow right. */
-static __attribute__((noinline, cold)) vec far_exp(vec x) {
-    vec n, limited = at_most(at_least(x, splat(-EXP_LIMIT)), splat(EXP_LIMIT));
-    vec fraction = 1 + reduced_expm1(limited, &n), half = (n - ROUNDER) * (real)0.5 + ROUNDER;
-    return fraction * two_to_the(half) * two_to_the(n - half + ROUNDER);
-}
-
 INLINE vec v_exp(vec x) {
-    if (__builtin_expect(!all((bits)(v_abs(x) < EXP_NEAR)), 0)) return far_exp(x);
-    vec n, fraction = 1 + reduced_expm1(x, &n);
-    return (vec)((bits)fraction + ((bits)n << MANTISSA));
+    vec n, e = reduced_expm1(at_most(at_least(x, splat(-EXP_LIMIT)), splat(EXP_LIMIT)), &n);
+    bits both = (bits)n + 2 * BIAS, half = both >> 1 << MANTISSA;
+    return (e * (vec)half + (vec)half) * (vec)((both << MANTISSA) - half);
 }
 
 /* e / (e + 2) with e = exp(2|x|) - 1, which keeps its digits for tiny x. */
 INLINE vec v_tanh(vec x) {
     vec n, size = at_most(v_abs(x), splat(20)), fraction = reduced_expm1(size + size, &n);
-    vec scale = two_to_the(n), e = scale * fraction + (scale - 1);
+    vec scale = (vec)(((bits)n + BIAS) << MANTISSA), e = scale * fraction + (scale - 1);
     return (vec)((bits)(e / (e + 2)) | ((bits)x & SIGN));
 }
 
