@@ -82,7 +82,7 @@ def _read(piece: Piece, by_serial: dict[int, Node]) -> Loop:
             elif (name, step) in loop.carries:  # it is only handed on, and needs its own node
                 states[name][step] = loop.carries[name, step]
         for number, x in zip(leaves(run.input_layout), noted[count:]):
-            if x:
+            if x in loop.step_of:  # a compiled scan is spelled out whole, with what nothing reads
                 loop.inputs.setdefault(number, {})[step] = Reading(x)
         if run.mask is not None:
             loop.real[step] = run.mask[step]
