@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .graph import Node
@@ -18,7 +18,7 @@ Body = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]  # (x, state) -> (y
 
 
 def unroll(
-    body: Body, xs: Tensors, state: Tensors, run: Run, steps: range
+    body: Body, xs: Tensors, state: Tensors, run: Run, steps: Sequence[int]
 ) -> tuple[Tensors, Tensors]:
     """Run `body` at these positions of `xs`. Return its stacked outputs and the last state."""
     outputs: list[Tensors] = []

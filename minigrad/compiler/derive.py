@@ -25,7 +25,7 @@ def backward(step: Loop, wanted: Collection[Var], saved: Vars, ys: Numbers, live
     fixed      as in `step`
     sequences  the `saved` values of the forward pass, and then the gradients of `ys`
     state      the gradient of each float state
-    stacked    the gradient of each sequence that is `wanted`
+    stacked    the gradient of each sequence, and then of each operation, that is `wanted`
     summed     the gradient of each fixed input that is `wanted`
     """
     var_of: dict[Node, Var] = {}
@@ -70,7 +70,7 @@ def backward(step: Loop, wanted: Collection[Var], saved: Vars, ys: Numbers, live
         sequences=tuple(var_of[x] for x in (*(nodes[var] for var in saved), *by_output.values())),
         state=tuple(var_of[each] for each in by_state.values()),
         next=tuple(gradient(step.state[number]) for number in floats),
-        stacked=tuple(gradient(var) for var in step.sequences if var in wanted),
+        stacked=tuple(gradient(var) for var in step.sequences + step.operations if var in wanted),
         summed=tuple(gradient(var) for var in step.fixed if var in wanted),
     )
 

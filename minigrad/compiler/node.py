@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -142,7 +143,9 @@ def programs(tensor: Tensor) -> list[Program]:
     return list({node.inputs or node: node.params["program"] for node in outputs}.values())
 
 
-def explicit_copy(root: Node) -> dict[Node, Node]:
+def explicit_copy(
+    root: Node, spell: Callable[[Node], Explicit] = lambda x: x.params["scan"].explicit(x.value)
+) -> dict[Node, Node]:
     """A copy of each node of a graph, in which every compiled scan is spelled out.
 
     It is empty if there is none. The graph itself stays as it is.
@@ -161,11 +164,10 @@ def explicit_copy(root: Node) -> dict[Node, Node]:
 
     for node in order:
         if node.primitive is SCAN:
-            for each in node.params["scan"].explicit(node.value).nodes:
+            for each in spell(node).nodes:
                 copy(each)
         elif node.inputs and node.inputs[0].primitive is SCAN:
-            (scan,) = node.inputs
-            outputs = scan.params["scan"].explicit(scan.value).outputs
+            outputs = spell(node.inputs[0]).outputs
             copies[node] = copies[outputs[node.params["number"]]]
             copies[node].name = node.name
         else:

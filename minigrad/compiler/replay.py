@@ -24,7 +24,7 @@ def replayed(trace: Trace, known: Callable[[int], dict[int, np.ndarray]]) -> Bod
     def body(xs: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
         nodes, scope = [each.node for each in xs + state], here.scope
         assert scope.step is not None
-        move, values = _Mover(scope), known(scope.step)
+        move, values = _Mover(trace.run, scope), known(scope.step)
         for node, traced in zip(nodes, trace.nodes):
             node.name = traced.name
         with Setting(mode, "recording", True), Setting(here, "scope", scope):
@@ -49,8 +49,8 @@ def replayed(trace: Trace, known: Callable[[int], dict[int, np.ndarray]]) -> Bod
 class _Mover:
     """Moves scopes from the traced step to another. Calls and loops within it are made anew."""
 
-    def __init__(self, step: Scope) -> None:
-        self.step = step
+    def __init__(self, traced: Run, step: Scope) -> None:
+        self.traced, self.step = traced, step
         self.copies: dict[Any, Any] = {None: None, **{call: call for call in step.modules}}
 
     def _copy(self, thing: Any) -> Any:
@@ -69,6 +69,6 @@ class _Mover:
 
     def __call__(self, scope: Scope) -> Scope:
         modules, function = tuple(map(self._copy, scope.modules)), self._copy(scope.function)
-        if scope.run is self.step.run:
-            return Scope(modules, scope.run, self.step.step, function)
+        if scope.run is self.traced:
+            return Scope(modules, self.step.run, self.step.step, function)
         return Scope(modules, self._copy(scope.run), scope.step, function)
