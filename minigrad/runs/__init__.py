@@ -1,6 +1,7 @@
 """Reading a recorded graph as runs through time. It knows no cell, and draws nothing.
 
 recording   the explicit graph behind a tensor, and its gradients
+abridged    the same with a few steps for each compiled scan, which is enough for most arrays
 joining     which scans, calls of a cell and `timestep` blocks make one run
 loops       a run's steps, states and inputs; `marked` finds them in a hand-written loop
 elements    where each element of a value came from

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import cached_property, partial
 from typing import Any, Literal
 
@@ -16,7 +16,7 @@ from ..autograd.nested import leaves, rebuild
 from ..autograd.tensor import Tensor
 from ..autograd.versions import owner
 from .elements import distinct, kept_axes
-from .loops import INITIAL, Loop, Reading
+from .loops import INITIAL, Loop, Reading, Series
 from .recording import Recording
 from .timeline import Timeline
 
@@ -36,87 +36,119 @@ class RunArrays:
     """One layer and direction. Arrays are indexed by position in the input sequence, from 0."""
 
     def __init__(self, recording: Recording, loop: Loop) -> None:
-        self._recording, self._loop = recording, loop
-        self._series = loop.states | loop.named()
+        self._source, self._outline = recording, loop  # they may be abridged
         self.name = loop.name
         self.reverse = loop.reverse
         self.state_names = tuple(loop.states)
-        self.steps = sorted(loop.steps)  # those that the loss was computed from
+        # Those that the loss was computed from.
+        self.steps: list[int] = np.sort(loop.steps_of(loop.steps)).tolist()
         self.batch_axis = loop.batch_axis  # in one step's arrays; None if they have none
         self.real = self.lengths = None
         if loop.real:
-            full = np.ones_like(next(iter(loop.real.values())))
-            self.real = np.stack([loop.real.get(t, full) for t in range(self.steps[-1] + 1)])
+            self.real = np.ones((loop.length, next(iter(loop.real.values())).shape[-1]), bool)
+            for step, rows in loop.real.items():
+                self.real[loop.alike.get(step, step)] = rows
             self.lengths = loop.lengths
 
     def __repr__(self) -> str:
-        return f"<run {self.name!r}: {len(self.steps)} step(s) of {', '.join(self._series)}>"
+        names = ", ".join(self._outline.tensors)
+        return f"<run {self.name!r}: {len(self.steps)} step(s) of {names}>"
 
     @cached_property
     def values(self) -> dict[str, np.ndarray]:
         """Each state and named tensor, (time, ...). Over padding states hold, and others are 0."""
-        loop, values = self._loop, ByName()
-        for name, series in self._series.items():
-            rows = {}
-            padded = loop.initial[name].value if name in loop.initial else 0
-            for step in filter(series.__contains__, loop.steps):
-                rows[step] = loop.where_real(step, series[step].value, padded)
-                padded = rows[step] if name in loop.states else 0
-            values[name] = self._through_time(name, rows, np.nan)
+        loop, values = self._outline, ByName()
+        for name, series in loop.tensors.items():
+            values[name] = self._through_time(name, _as_read(series), gradient=False)
+            if name in loop.states:
+                self._hold(name, values[name])
         return values
 
     @cached_property
     def grads(self) -> dict[str, np.ndarray]:
         """The total derivative of the loss by each of `values` that holds floats."""
         self._need_gradients("grads")
-        recording, loop, grads = self._recording, self._loop, ByName()
-        for name, series in self._series.items():
-            rows = {
-                step: recording.state_gradient(loop, name, step)
-                if name in loop.states
-                else loop.where_real(step, recording.gradient(node), 0)
-                for step, node in series.items()
-                if recording.shows_gradient(node)
-            }
-            if rows:
-                grads[name] = self._through_time(name, rows, 0)
+        source, loop, grads = self._source, self._outline, ByName()
+        for name, series in loop.tensors.items():
+            if floats := {t: node for t, node in series.items() if source.shows_gradient(node)}:
+                grads[name] = array = self._through_time(name, _as_read(floats), gradient=True)
+                carries = {t: loop.carries[name, t] for t in floats if (name, t) in loop.carries}
+                if carries and (rows := self._padding(array, carries)):  # they only hand it on
+                    array[rows] = source.through_time(loop, name, _as_read(carries), True)[rows]
         return grads
 
     @cached_property
     def future_grads(self) -> dict[str, np.ndarray]:
         """The part of each state's `grads` that comes back from the next step; 0 at the last."""
         self._need_gradients("future_grads")
-        recording, loop, grads = self._recording, self._loop, ByName()
+        loop, grads = self._outline, ByName()
         for name in filter(self.grads.__contains__, loop.states):
-            rows = {t: recording.future_gradient(loop, name, t) for t in loop.states[name]}
-            grads[name] = self._through_time(name, rows, 0)
+            read = {t: x for t in loop.states[name] if (x := loop.readings.get((name, t)))}
+            if read:
+                grads[name] = self._source.through_time(loop, name, read, gradient=True)
+            else:
+                grads[name] = np.zeros_like(self.grads[name])
         return grads
 
     @cached_property
     def initial_grads(self) -> dict[str, np.ndarray]:
         """The derivative of the loss by each initial state."""
         self._need_gradients("initial_grads")
-        gradient = partial(self._recording.future_gradient, self._loop, step=INITIAL)
-        return ByName({name: np.array(gradient(name)) for name in self._loop.initial})
+        gradient = partial(self._source.future_gradient, self._outline, step=INITIAL)
+        return ByName({name: np.array(gradient(name)) for name in self._outline.initial})
 
     @cached_property
     def inputs(self) -> Any:
         """What each step read, (time, ...); a tuple if that is several tensors. Padding is 0."""
-        return self._each_input(lambda reading: reading.node.value, np.nan)
+        return self._each_input(gradient=False)
 
     @cached_property
     def input_grads(self) -> Any:
         """The derivative of the loss by `inputs`, by way of this run. For integers it is 0."""
         self._need_gradients("input_grads")
-        return self._each_input(self._recording.through, 0)
+        return self._each_input(gradient=True)
 
-    def _each_input(self, array: Callable[[Reading], np.ndarray], missing: float) -> Any:
-        loop, arrays = self._loop, list[np.ndarray | None]()
-        for number in leaves(loop.input_layout):
-            readings = loop.inputs.get(number, {})
-            rows = {t: loop.where_real(t, array(each), 0) for t, each in readings.items()}
-            arrays.append(self._through_time("The input", rows, missing) if rows else None)
+    def _each_input(self, gradient: bool) -> Any:
+        loop = self._outline
+        read = [loop.inputs.get(number) for number in leaves(loop.input_layout)]
+        arrays = [self._through_time("The input", x, gradient) if x else None for x in read]
         return rebuild(loop.input_layout, arrays)
+
+    def _through_time(self, name: str, series: dict[int, Reading], gradient: bool) -> np.ndarray:
+        """A tensor's values or gradients, with 0 for padding."""
+        array = self._source.through_time(self._outline, name, series, gradient)
+        if rows := self._padding(array, series):
+            array[rows] = 0
+        return array
+
+    def _padding(self, array: np.ndarray, series: Container[int]) -> tuple[np.ndarray, ...]:
+        """An index of the padding at these steps. It is empty if the array has no such rows."""
+        if self.real is None or array.shape[:2] != self.real.shape:
+            return ()
+        steps = self._outline.steps_of(series)
+        turns, rows = np.nonzero(~self.real[steps])
+        return steps[turns], rows
+
+    def _hold(self, name: str, array: np.ndarray) -> None:
+        """Give a state's padded rows the value of their latest real step, or the initial one."""
+        if self.real is not None and array.shape[:2] == self.real.shape:
+            steps = self._outline.steps_of(self._outline.states[name])
+            real = self.real[steps]
+            latest = np.maximum.accumulate(np.where(real, np.arange(len(steps))[:, None], -1))
+            turns, rows = np.nonzero(~real & (latest >= 0))
+            array[steps[turns], rows] = array[steps[latest[turns, rows]], rows]
+            if initial := self._outline.initial.get(name):
+                turns, rows = np.nonzero(latest < 0)
+                array[steps[turns], rows] = initial.value[rows]
+
+    @property
+    def _recording(self) -> Recording:
+        """With every step, as what follows needs it."""
+        return self._source.whole
+
+    @cached_property
+    def _loop(self) -> Loop:
+        return self._recording.loops[self._source.loops.index(self._outline)]
 
     def jacobian(
         self, t: int, k: int | Literal["initial"], of: str = "h", wrt: str = "h"
@@ -252,17 +284,6 @@ class RunArrays:
             result[step] = _sum_at(versions, timeless, shares.pop(step), wanted)
         return result
 
-    def _through_time(self, name: str, rows: dict[int, np.ndarray], missing: float) -> np.ndarray:
-        shapes = {row.shape for row in rows.values()}
-        if len(shapes) > 1:
-            raise ValueError(
-                f"{name!r} changes shape from step to step, {sorted(shapes)[:2]}, so it cannot be "
-                "one array. Pad it to one shape, or leave it without a name."
-            )
-        first = next(iter(rows.values()))
-        filler = np.full_like(first, missing if first.dtype.kind == "f" else 0)
-        return np.stack([rows.get(step, filler) for step in range(self.steps[-1] + 1)])
-
     def _step(self, argument: str, step: Any) -> int:
         """A step of this run. Negative steps count from the end."""
         if hasattr(step, "__index__"):
@@ -277,12 +298,16 @@ class RunArrays:
         )
 
     def _need_gradients(self, what: str) -> None:
-        if not self._recording.has_gradients:
-            value = self._recording.root.value
+        if not self._source.has_gradients:
+            value = self._source.root.value
             raise ValueError(
                 f"{what} needs the history of a float scalar; this is that of a {value.dtype} "
                 f"tensor of shape {value.shape}. Pass the loss to mg.history."
             )
+
+
+def _as_read(series: Series) -> dict[int, Reading]:
+    return {step: Reading(node) for step, node in series.items()}
 
 
 @np.errstate(all="ignore")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -47,6 +47,8 @@ class Loop:
     marks: Run | None = None  # the first block of the `timestep` loop that numbers its steps
     beside: dict[int, list[Node]] = field(default_factory=dict)  # the rest of that loop's steps
     is_nested: bool = False  # within one step of another run
+    # In an abridged graph, one step stands for all of these. Its `real` has rows for each.
+    alike: dict[int, np.ndarray] = field(default_factory=dict)
     letter: str = ""  # tells it from other layers or loops of its name
 
     @cached_property
@@ -56,6 +58,19 @@ class Loop:
     @cached_property
     def initial(self) -> dict[str, Node]:
         return {name: each.node for (name, step), each in self.readings.items() if step == INITIAL}
+
+    @cached_property
+    def tensors(self) -> dict[str, Series]:
+        return self.states | self.named()
+
+    @cached_property
+    def length(self) -> int:
+        """That of its arrays through time, which start at step 0."""
+        return int(self.steps_of(self.steps).max()) + 1
+
+    def steps_of(self, series: Container[int]) -> np.ndarray:
+        """The steps that have a tensor, in the order in which they ran."""
+        return np.concatenate([self.alike.get(t, [t]) for t in self.steps if t in series])
 
     @property
     def is_marked(self) -> bool:

@@ -20,13 +20,19 @@ from .loops import Loop, Reading
 class Recording:
     """The graph behind a tensor. Reading it changes neither the graph nor any `.grad`."""
 
-    def __init__(self, tensor: Tensor, caller: str, gradients: bool = True) -> None:
+    def __init__(
+        self,
+        tensor: Tensor,
+        caller: str,
+        gradients: bool = True,
+        copies: dict[Node, Node] | None = None,
+    ) -> None:
         if not isinstance(tensor, Tensor):
             raise TypeError(
                 f"{caller} takes one Tensor, such as a loss or a layer's outputs; got "
                 f"{type(tensor).__name__}. Run the model, and pass a tensor that it gave."
             )
-        self.copies = explicit_copy(tensor.node)
+        self.copies = copies or explicit_copy(tensor.node)
         self.root = self.copies.get(tensor.node, tensor.node)
         self.order = topological(self.root)
         self.has_gradients = bool(gradients) and tensor.size == 1 and tensor.dtype.kind == "f"
@@ -43,6 +49,11 @@ class Recording:
                 f"scans, or {MAX_BYTES >> 20:,} MB. Have the input require a gradient, or "
                 "start from a state that went through mg.detach."
             )
+
+    @property
+    def whole(self) -> Recording:
+        """The recording that has every step; see abridged.py."""
+        return self
 
     def focus_on(self, nodes: Iterable[Node]) -> None:
         """Save time and memory: keep only the gradients of states, weights and these nodes."""
@@ -121,14 +132,34 @@ class Recording:
         carry = loop.carries.get((name, step))
         return loop.where_real(step, gradient, self.gradient(carry) if carry else 0)
 
+    def through_time(
+        self, loop: Loop, name: str, series: dict[int, Reading], gradient: bool
+    ) -> np.ndarray:
+        """A new array of a tensor's values or gradients. Steps that lack it have NaN, or else 0."""
+        rows = {t: self.through(x) if gradient else x.node.value for t, x in series.items()}
+        shapes = {row.shape for row in rows.values()}
+        if len(shapes) > 1:
+            raise ValueError(
+                f"{name!r} changes shape from step to step, {sorted(shapes)[:2]}, so it cannot be "
+                "one array. Pad it to one shape, or leave it without a name."
+            )
+        first = next(iter(rows.values()))
+        filler = np.full_like(first, np.nan if first.dtype.kind == "f" and not gradient else 0)
+        return np.stack([rows.get(step, filler) for step in range(loop.length)])
+
     def shows_gradient(self, node: Node) -> bool:
         return self.has_gradients and node.value.dtype.kind == "f"
 
 
 def norm(array: np.ndarray) -> float:
-    """The Euclidean norm. Scaling comes first, because the square of 1e-200 is 0."""
-    sizes = np.abs(np.asarray(array, np.float64))
-    largest = float(sizes.max(initial=0))
-    if largest == 0 or not np.isfinite(largest):
-        return largest
-    return largest * float(np.linalg.norm((sizes / largest).ravel()))
+    return float(norms(np.asarray(array)[None])[0])
+
+
+@np.errstate(all="ignore")
+def norms(arrays: np.ndarray) -> np.ndarray:
+    """The Euclidean norm of each. Scaling comes first, because the square of 1e-200 is 0."""
+    sizes = np.abs(arrays.reshape(len(arrays), -1), dtype=np.float64)
+    largest = sizes.max(1, initial=0)
+    sizes /= largest[:, None]
+    scaled = largest * np.sqrt(np.einsum("ij,ij->i", sizes, sizes))
+    return np.where((largest == 0) | ~np.isfinite(largest), largest, scaled)

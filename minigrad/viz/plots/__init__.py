@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ...autograd.tensor import Tensor
+from ...runs.abridged import for_history
 from ...runs.arrays import RunArrays
-from ...runs.recording import Recording
 from .gates import gates
 from .gradients import contributions, gradients
 from .text import coloured_text
@@ -22,7 +22,7 @@ def history(loss: Tensor) -> list[RunHistory]:
 
     A tensor that is not a scalar gives values but no gradients. No `.grad` changes.
     """
-    recording = Recording(loss, "history")
+    recording = for_history(loss)
     if not recording.loops:
         raise ValueError(
             "history found no time steps behind this tensor. Compute it outside no_grad, with a "

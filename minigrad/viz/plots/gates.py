@@ -24,7 +24,8 @@ def gates(run: RunArrays, names: Sequence[str], row: int, ax: Axes | None) -> Fi
         )
     maps = [units_by_step(run, run.values[name], row) for name in names]
     # Only the graph can tell a step that is missing from one whose values are NaN.
-    spans = [(min(run._series[name]), max(run._series[name])) for name in names]
+    present = [run._outline.steps_of(run._outline.tensors[name]) for name in names]
+    spans = [(steps.min(), steps.max()) for steps in present]
     if ax is not None:
         axes = [ax]
     else:

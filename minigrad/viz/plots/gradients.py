@@ -10,7 +10,7 @@ import numpy as np
 
 from ...autograd.tensor import Tensor
 from ...runs.arrays import RunArrays
-from ...runs.recording import norm
+from ...runs.recording import norm, norms
 from .common import figure_of, pyplot, some
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def gradients(run: RunArrays, names: Sequence[str], ax: Axes | None, label: str 
     """Gradient norms against time. Norms with no place on a log axis are marks on its edges."""
     states = [name for name in run.state_names if name in run.grads]
     names = some(names or states or list(run.grads))
-    curves = [np.array([norm(run.grads[name][t]) for t in run.steps]) for name in names]
+    curves = [norms(run.grads[name])[run.steps] for name in names]
     if ax is None:
         ax = pyplot().subplots(figsize=(7, 4), layout="constrained")[1]
     earlier_lines = len(ax.lines)
@@ -37,18 +37,18 @@ def gradients(run: RunArrays, names: Sequence[str], ax: Axes | None, label: str 
     colour = COLOURS[earlier_runs % len(COLOURS)]
     steps = np.array(run.steps)
     ax.set_yscale("log")
-    for number, (name, norms) in enumerate(zip(names, curves)):
+    for number, (name, curve) in enumerate(zip(names, curves)):
         title = f"{run.name if label is None else label}: {name}"
-        drawable = np.isfinite(norms) & (norms > 0)
+        drawable = np.isfinite(curve) & (curve > 0)
         ax.plot(
             steps,
-            np.where(drawable, norms, np.nan),
+            np.where(drawable, curve, np.nan),
             DASHES[number % len(DASHES)],
             color=colour,
             marker="." if drawable.sum() <= 40 else "",
             label=title,
         )
-        _mark_edges(ax, steps, norms, title, colour)
+        _mark_edges(ax, steps, curve, title, colour)
     ax.set(xlabel="step", ylabel="norm of the loss's gradient")
     ax.locator_params(axis="x", integer=True)
     ax.grid(True, alpha=0.3)
@@ -72,7 +72,7 @@ def contributions(run: RunArrays, parameter: Tensor, ax: Axes | None) -> Figure:
             )
         )
     else:
-        bars = {name: np.array([norm(shares[t]) for t in steps])}
+        bars = {name: norms(shares)[steps]}
     if ax is None:
         ax = pyplot().subplots(figsize=(7, 4), layout="constrained")[1]
     earlier_lines = len(ax.lines)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...runs.arrays import RunArrays
-from ...runs.recording import norm
+from ...runs.recording import norms
 from .common import MISSING, figure_of, pyplot, units_by_step, value_colours
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def coloured_text(
     tokens = [str(token) for token in tokens]
     units = units[:, _steps(run, len(tokens), row)]
     if unit is None:
-        numbers = np.array([norm(step) for step in units.T])
+        numbers = norms(units.T)
         title, colours = f"norm of the loss's gradient by {name}", _norm_colours(numbers)
     elif isinstance(unit, int | np.integer) and -len(units) <= unit < len(units):
         numbers = units[unit]

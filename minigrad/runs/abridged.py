@@ -1,0 +1,130 @@
+"""A recording in which each compiled scan is spelled out for a few steps only.
+
+Those steps show which runs there are, and what each has, just as the whole graph would. The numbers
+for all the steps come from the compiler; see compiler/series.py.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from functools import cached_property
+
+import numpy as np
+
+from ..autograd.backward import Gradients, add_share, fit, pull_back, reaching
+from ..autograd.graph import Node, topological
+from ..autograd.idle import Idle
+from ..autograd.tensor import Tensor
+from ..compiler.node import SCAN, explicit_copy
+from ..compiler.series import Place, Unrolled
+from .loops import Loop, Reading
+from .recording import Recording
+
+SHORT = 32  # up to this many steps, the whole graph is as quick
+
+
+def for_history(tensor: Tensor) -> Recording:
+    """An abridged recording if that is sure to give the same arrays, and else the whole one."""
+    order = topological(tensor.node) if isinstance(tensor, Tensor) else []
+    scans = [node.params["scan"] for node in order if node.primitive is SCAN]
+    if (
+        any(len(scan.steps) > SHORT for scan in scans)
+        and all(scan.trace.state and not scan.trace.callees for scan in scans)
+        and all(len(scan.steps) == len(scan.trace.xs[0].value) for scan in scans)
+        and not any(isinstance(node, Idle) and node.is_cut for node in order)
+    ):
+        recording = Abridged(order)
+        if all(map(recording.stands_for_all, recording.loops)):
+            return recording
+    return Recording(tensor, "history")
+
+
+class Abridged(Recording):
+    """Its nodes hold no numbers. It serves `through_time`, and the initial states' gradients."""
+
+    def __init__(self, order: list[Node]) -> None:
+        """`order` is the graph as it was recorded, with one node for each compiled scan."""
+        self._recorded = order
+        self._scans = {node: Unrolled(node) for node in order if node.primitive is SCAN}
+        copies = explicit_copy(order[-1], lambda node: self._scans[node].abridged)
+        super().__init__(Tensor.of(order[-1]), "history", copies=copies)
+        by_run = {scan.run: scan for scan in self._scans.values()}
+        self._scan_of = {x: by_run[x.pieces[0]] for x in self.loops if x.pieces[0] in by_run}
+        self._places: dict[Node, Place] = {}
+        for loop, scan in self._scan_of.items():
+            self._places |= {x: at for n, at in scan.places.items() if (x := self.by_serial.get(n))}
+            early = np.arange(scan.early.start, scan.early.stop, scan.early.step)
+            loop.alike[scan.early[0]] = early
+            if scan.run.mask is not None and scan.early[0] in loop.real:
+                loop.real[scan.early[0]] = scan.run.mask[early]
+        # Arrays are worked out together, and wait here until each is given away.
+        self._ready: dict[tuple[Unrolled, bool], dict[Place, list[np.ndarray]]] = defaultdict(dict)
+        self._initial: dict[Node, np.ndarray] | None = None
+
+    @cached_property
+    def whole(self) -> Recording:
+        return Recording(Tensor.of(self._recorded[-1]), "history")
+
+    def stands_for_all(self, loop: Loop) -> bool:
+        """Whether a run is one compiled scan, whose steps that are left out are like its first."""
+        scan = self._scan_of.get(loop)
+        if scan is None or len(loop.pieces) > 1 or loop.beside:
+            return False
+        places = [{*map(self._places.get, each.values())} for each in loop.tensors.values()]
+        # The states that a step must hand on decide those of the step before.
+        handed_on = {frozenset(name for name, at in loop.carries if at == t) for t in scan.kept[:2]}
+        is_steady = len(handed_on) == 1 or len(scan.early) == 1
+        return is_steady and all(len(each) == 1 and None not in each for each in places)
+
+    def through_time(
+        self, loop: Loop, name: str, series: dict[int, Reading], gradient: bool
+    ) -> np.ndarray:
+        scan, place = self._scan_of[loop], self._places[next(iter(series.values())).node]
+        if not self._ready[scan, gradient].get(place):
+            if gradient:
+                self._sweep()
+            else:
+                places = self._places_in(loop)
+                self._ready[scan, False] = _by_place(places, scan.values(places))
+        array = self._ready[scan, gradient][place].pop()[: loop.length]
+        is_missing = np.ones(len(array), bool)
+        is_missing[loop.steps_of(series)] = False
+        array[is_missing] = np.nan if array.dtype.kind == "f" and not gradient else 0
+        return array
+
+    def gradient(self, node: Node) -> np.ndarray:
+        initial = self._sweep() if self._initial is None else self._initial
+        return initial[node] if node in initial else np.zeros_like(node.value)
+
+    def _places_in(self, loop: Loop) -> list[Place]:
+        nodes = [next(iter(series.values())) for series in loop.tensors.values()]
+        return [*(self._places[node] for node in nodes), *loop.inputs]
+
+    @np.errstate(all="ignore")
+    def _sweep(self) -> dict[Node, np.ndarray]:
+        """A sweep over the recorded graph. A scan's own rule gives only what training needs."""
+        root, initial = self._recorded[-1], dict[Node, np.ndarray]()
+        totals: Gradients = {root: np.ones_like(root.value)}
+        wanted = reaching(self._scans, self._recorded)
+        loop_of = {scan: loop for loop, scan in self._scan_of.items()}
+        for node in filter(wanted.__contains__, reversed(self._recorded)):
+            grad = fit(totals.pop(node), node) if node in totals else None
+            if scan := self._scans.get(node):
+                loop, places = loop_of.get(scan), []
+                if loop:  # what a step hands on goes to `future_grads`, and to padded `grads`
+                    places = self._places_in(loop) + [*loop.states] * (2 if loop.real else 1)
+                grads = [None] * len(node.value) if grad is None else grad
+                arrays, first, shares = scan.gradients(places, grads, wanted)
+                self._ready[scan, True] = _by_place(places, arrays)
+                if loop:
+                    initial |= {x: first[name] for name, x in loop.initial.items() if name in first}
+                for operand, share in shares:
+                    add_share(totals, operand, share)
+            elif grad is not None:
+                pull_back(node, grad, wanted, totals)
+        self._initial = initial
+        return initial
+
+
+def _by_place(places: list[Place], arrays: list[np.ndarray]) -> dict[Place, list[np.ndarray]]:
+    return {place: [x for at, x in zip(places, arrays) if at == place] for place in places}
