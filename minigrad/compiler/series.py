@@ -20,9 +20,9 @@ from ..autograd.primitive import Value
 from ..autograd.setting import Setting
 from ..autograd.tensor import Tensor
 from ..autograd.unrolling import unroll
-from . import derive, native
+from . import derive, native, running
 from .derive import Numbers
-from .execute import Arrays, Executable
+from .executable import Arguments, Arrays, Executable
 from .ir import Loop, Var, Vars
 from .node import Explicit, Scan
 from .program import CACHE_SIZE, _executable
@@ -49,7 +49,7 @@ class Unrolled:
         program = self.scan.program
         self._vars: dict[Place, Var] = {at: var for var, at in program.positions.items()}
         self._vars.update(zip(self.run.state_names, program.step.state))
-        self._arguments = self.scan.arguments(tuple(x.value for x in self.scan.operands.values()))
+        self._call = self.scan.arguments([x.value for x in self.scan.operands.values()])
 
     @functools.cached_property
     def abridged(self) -> Explicit:
@@ -105,10 +105,10 @@ class Unrolled:
         Also those of the initial states, by name; and the shares of the operands that are `wanted`.
         """
         scan, program, step = self.scan, self.scan.program, self.scan.program.step
-        count, floats = len(step.stacked), derive.float_states(step)
+        count, floats = len(step.stacked), program.floats
         ys = frozenset(n for n in range(count) if grads[n] is not None)
         live = frozenset(n for n in floats if grads[count + n] is not None)
-        stretches, reached = program.flow.follow(ys, live, len(scan.steps))
+        phases, reached = program.flow.follow(ys, live, len(scan.steps))
         operands = {self._vars[at]: x for at, x in scan.operands.items() if x in wanted}
         xs, fixed = (
             tuple(var for var in part if var in operands and var in reached)
@@ -125,8 +125,8 @@ class Unrolled:
             for n in floats
         ]
         sums, left = [np.zeros_like(operands[var].value) for var in fixed], scan.steps[::-1]
-        # Zeros in place of a state's gradient could make NaN, so each stretch has its own loop.
-        for live, steps in stretches:
+        # Zeros in place of a state's gradient could make NaN, so each phase has its own loop.
+        for live, steps in phases:
             backend = program.backend if steps > CHUNK else "numpy"  # few are worth no build
             loop = _gradient_loop(step, tuple(x for x, _ in stacked), fixed, ys, live, backend)
             state = self._fill([x for _, x in stacked], loop, sequences, state, left[:steps], sums)
@@ -142,7 +142,7 @@ class Unrolled:
 
     def _sequences(self) -> Arrays:
         """The inputs of each step, and then the state before it."""
-        return self._arguments[1] + self.scan.program.states(*self._arguments)
+        return self._call.sequences + running.states(self.scan.program, self._call)
 
     def _zeros(self, place: Place) -> np.ndarray:
         like = self.scan.trace.nodes[self.scan.program.positions[self._vars[place]]].value
@@ -162,9 +162,10 @@ class Unrolled:
             chunk = steps[start : start + CHUNK]
             span = slice(min(chunk[0], chunk[-1]), max(chunk[0], chunk[-1]) + 1)
             xs = [x[span] for x in sequences]
-            stacked, state, summed = loop.run(
-                self._arguments[0], xs, state, len(chunk), chunk.step < 0
+            call = Arguments(
+                self._call.fixed, xs, state, len(chunk), chunk.step < 0, self.scan.sizes
             )
+            stacked, state, summed = loop.run(call)
             for array, part in zip(arrays, stacked):
                 array[span] = part
             for total, part in zip(sums, summed):
@@ -186,20 +187,13 @@ def _gradient_loop(
 
     A state among `stacked` stands for the gradient that comes to it from the next step.
     """
-    given = step.sequences + step.state
-    saved = given + step.operations
     wanted = [var for var in step.sequences + step.operations if var in stacked]
-    back = derive.backward(step, [*wanted, *summed], saved, ys, live)
-    new = dict(zip(back.fixed + back.sequences, step.fixed + saved))
-    for var in back.operations:
-        new[var] = replace(var, inputs=tuple(new.get(x, x) for x in var.inputs))
-    gradient: dict[Var, Var] = dict(zip(wanted, back.stacked))
+    back = derive.backward(step, [*wanted, *summed], step.sequences + step.state, ys, live)
+    gradient = dict(zip(wanted, back.stacked))
     gradient.update(zip([step.state[n] for n in derive.float_states(step)], back.state))
-    ends = back.next, [gradient[var] for var in stacked], back.summed
-    inputs = step.fixed, given + back.sequences[len(saved) :], back.state
-    loop = Loop(*inputs, *(tuple(new.get(var, var) for var in part) for part in ends))
+    loop = replace(back, stacked=tuple(gradient[var] for var in stacked))
     with contextlib.suppress(native.Unavailable):
         executable = _executable(loop, backend)
-        executable.kernel.prepare()
+        executable.prepare()
         return executable
     return _executable(loop, "numpy")

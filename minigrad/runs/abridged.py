@@ -29,7 +29,7 @@ def for_history(tensor: Tensor) -> Recording:
     scans = [node.params["scan"] for node in order if node.primitive is SCAN]
     if (
         any(len(scan.steps) > SHORT for scan in scans)
-        and all(scan.trace.state and not scan.trace.callees for scan in scans)
+        and all(scan.trace.state and not scan.program.calls for scan in scans)
         and all(len(scan.steps) == len(scan.trace.xs[0].value) for scan in scans)
         and not any(isinstance(node, Idle) and node.is_cut for node in order)
     ):

@@ -67,7 +67,7 @@ def named(move):
 
 
 def check_random_cell(kind, seed, backend):
-    cell, choose = kind(seed, wild=backend == "numpy"), random.Random(seed)
+    cell, choose = kind(seed, wild=True), random.Random(seed)
     cell.moves = [named(move) for move in cell.moves if move not in (Draw.custom, Draw.opaque)]
     if choose.random() < 0.9:  # else the first step may be unlike the others
         cell.is_mixed = False
@@ -143,6 +143,19 @@ def test_a_decoder_with_a_matrix_state_sends_gradients_to_what_it_attends_to():
         xs = {"shift": x[..., :1], "unread": x}
         _, last = mg.scan(step, xs, {"h": h[0], "M": mg.zeros(2, 3, 3)}, backend=backend)
         return last["h"].sum()
+
+    assert is_abridged(loss)
+
+
+def test_a_step_that_draws_random_numbers_shows_those_that_it_drew():
+    x, dropout = mg.randn(STEPS, 2, 3), nn.Dropout(0.5)
+
+    def step(x, h):
+        return (mg.tanh(dropout(x + h).named("kept") + mg.randn(2, 3)),) * 2
+
+    def loss(backend):
+        mg.manual_seed(1)
+        return weighted_sum(mg.scan(step, x, x[0], reverse=True, backend=backend))
 
     assert is_abridged(loss)
 
