@@ -13,13 +13,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .ir import Type
+from ..autograd.primitive import Shape
 
 LINE = 64  # bytes
 WORTH_ALIGNING = 1 << 15  # bytes; for fewer, finding the address costs more than it saves
 
 
-def allocate(types: Sequence[Type]) -> list[np.ndarray]:
+def allocate(types: Sequence[tuple[Shape, np.dtype]]) -> list[np.ndarray]:
     """An array of each type, all cut from one block of memory.
 
     The allocator keeps one large block for the next call, where it would hand many back to the

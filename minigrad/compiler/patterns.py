@@ -80,7 +80,7 @@ class _Axes:
     def has_batch(self, at: int) -> bool:
         if self.batch and self.length(self.batch) == 1:
             return self.traced[at][:1] == (1,)
-        return self.batch in map(self.leader, self.axes(at))
+        return any(self.leader(axis) == self.batch for axis in self.axes(at))
 
     def join(self, a: Axis, b: Axis) -> None:
         first, second = sorted([self.leader(a), self.leader(b)])

@@ -122,7 +122,8 @@ def _run_backward(
     phases: list[tuple[Numbers, int]],
 ) -> Arrays:
     """The backward loop's stacked outputs, its sums and its last state."""
-    state, sums, pieces, phases, done = given.state, Arrays(), [], list(phases), 0
+    state, sums, pieces = given.state, Arrays(), list[Arrays]()
+    phases, done = list(phases), 0
     for length, values in saved:
         stretch = given.between(done, done + length, state)
         stretch, start = stretch._replace(sequences=values + stretch.sequences), 0

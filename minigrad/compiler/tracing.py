@@ -187,8 +187,8 @@ class Trace:
     def differs(self, later: Trace, how: str) -> CompileError:
         return CompileError(
             f"A compiled step must do the same at every step, but step {later.step} {how} than "
-            f"step {self.step}: it may keep a counter, or toss a coin of its own. Pass what changes "
-            f"as an input or a state, or {UNCOMPILED}."
+            f"step {self.step}: it may keep a counter, or draw random numbers but not with "
+            f"minigrad. Pass what changes as an input or a state, or {UNCOMPILED}."
         )
 
     def _has_same(self, later: Trace, position: int) -> bool:

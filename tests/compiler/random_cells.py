@@ -2,9 +2,10 @@
 
 A step keeps a pool of values and adds to it by random moves. It draws from a generator that is
 seeded anew at each call, so it is a pure function. `ROW_MOVES` keep the rows of the batch apart,
-`WILD_MOVES` do not, and `OWN_MOVES` call users' primitives, which C cannot do. Every move keeps values near 1, and kinks are offset so that
-rounding cannot decide a tie. `EdgeCell` does the opposite: its values are zeros, infinities and
-numbers far apart in size, and its moves are those that every backend must get right to the bit.
+`WILD_MOVES` do not, and `OWN_MOVES` call users' primitives, which C cannot do. Every move keeps
+values near 1, and kinks are offset so that rounding cannot decide a tie. `EdgeCell` does the
+opposite: its values are zeros, infinities and numbers far apart in size, and its moves are those
+that every backend must get right to the bit.
 
 For a longer search than the suite's:  python -m tests.compiler.random_cells FIRST STOP [BACKEND]
 """

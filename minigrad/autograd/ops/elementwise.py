@@ -1,7 +1,7 @@
 """Operations on each element. In the rules, `g` is the gradient of the result `y`.
 
-`c` and `c_integer` are the operation in C, for the native backend; compiler/native/vector.h has their
-functions. They may be left out, and a compiled step that needs them then runs on NumPy.
+`c` and `c_integer` are the operation in C, for the native backend; compiler/native/vector.h has
+their functions. They may be left out, and a compiled step that needs them then runs on NumPy.
 """
 
 from __future__ import annotations

@@ -5,10 +5,10 @@ tasks        says what each reads and writes, through `views` of memory, and in 
 fusion       groups the tasks into nests that hand values on in registers
 writer       spells the loop out, with `nests`, `expressions` and `products`
 toolchain    builds and caches it
-kernel       calls it
+kernel       calls it, on the arrays that `execute` gets ready
 """
 
-from .kernel import build
+from .execute import build
 from .toolchain import Unavailable, settings
 
 __all__ = ["Unavailable", "build", "settings"]

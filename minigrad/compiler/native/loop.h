@@ -17,9 +17,9 @@ INLINE count padded(count size) { return (size + 15) / 16 * 16; }
 /* A stride for rows. A multiple of a large power of two would crowd them into one cache set. */
 INLINE count spaced(count size) { return padded(size) % 128 ? padded(size) : padded(size) + 16; }
 
-/* Nothing goes on the stack but single values. Arrays are cut from `work`. */
+/* Nothing goes on the stack but single values. Arrays are cut from `work`, after the fault. */
 #define RESERVE(type, size) \
-    (type *)(((__UINTPTR_TYPE__)work + 63) / 64 * 64 + used); used += padded(size) * sizeof(type)
+    (type *)(((__UINTPTR_TYPE__)fault + 127) / 64 * 64 + used); used += padded(size) * sizeof(type)
 
 /* How many rows go through time together. Their values should stay in the cache, but a matrix
    product needs several rows, and the more the larger its weights are. */

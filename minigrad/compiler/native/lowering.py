@@ -51,9 +51,9 @@ def _spell_out(loop: Loop) -> Loop:
         if loop.levels[old] == Level.FIXED:
             return None
         if old.primitive is ops.MATMUL:
-            return _cast(_product(*inputs, old.shape), old.dtype)
+            return _cast(_product(inputs[0], inputs[1], old.shape), old.dtype)
         if old.primitive is ARGMAX:
-            return _argmax(*inputs, **old.params)
+            return _argmax(inputs[0], **old.params)
         if old.primitive is ops.STACK:
             parts = [_with_axis(x, old.params["axis"]) for x in inputs]
             return operation(ops.CONCATENATE, *parts, **old.params)

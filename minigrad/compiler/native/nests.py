@@ -38,7 +38,9 @@ def address(view: View, indices: Sequence[str]) -> str:
 
 
 class NestWriter:
-    def __init__(self, nest: Nest, rows: Size | None, real: np.dtype, in_memory: Container[Buffer]) -> None:
+    def __init__(
+        self, nest: Nest, rows: Size | None, real: np.dtype, in_memory: Container[Buffer]
+    ) -> None:
         shape = nest[0].shape
         self.rows, self.in_memory, self.indices = rows, in_memory, indices(shape, rows)
         self.real = real
@@ -149,6 +151,7 @@ class NestWriter:
         earlier = self._load(result, place).text
         is_in_register = not self.is_scalar and level < self.innermost
         is_done_at_once = is_in_register and all(result.strides[self.first : level])
+        is_done_at_once &= not result.lookups
         if task.starts_result and not is_done_at_once:
             self.before[self.first].insert(0, self._fill(result.buffer, start))
         if is_in_register:

@@ -27,7 +27,7 @@ def is_weight(view: View, rows: Size | None) -> bool:
 def product_axes(
     shape: Shape, factors: Sequence[View], summed: Sequence[int], rows: Size | None, is_total: bool
 ) -> ProductAxes | None:
-    """None where a plain nest of loops is as good, as it is for a matrix that changes and a vector."""
+    """None where a plain nest of loops is as good, as for a vector and a matrix that changes."""
     if not all(each.strides[axis] for each in factors for axis in summed):
         return None
     axes = [axis for axis, size in enumerate(shape) if size != 1]

@@ -8,7 +8,7 @@ from ..sizes import Size
 from .nests import address, indices, loop
 from .product_axes import is_weight
 from .tasks import Task
-from .views import ONE, Count, View, count
+from .views import Count, View, count
 
 CHUNK = 256  # rows that are gathered, over several steps, for one product of a weight's gradient
 
@@ -36,19 +36,16 @@ class ProductWriter:
 
         if k in ("rows", 1):  # too few terms for a good product, so those of many steps are taken
             down = Size(f"spaced({m})")
-            row = f"(gathered + r) * {down}, {address(a, at)} + r * {a.strides[-2]}, {m}, {a.strides[-3]}"
-            left = self._copy(
-                a,
-                -1,
-                count([CHUNK, down]),
-                lines,
-                lambda to: loop("r", k, [f"copy({to} + {row});"]),
-            )
+            row = f"{address(a, at)} + r * {a.strides[-2]}, {m}, {a.strides[-3]}"
+
+            def gather(to: str) -> str:
+                return loop("r", k, [f"copy({to} + (gathered + r) * {down}, {row});"])
+
+            left = self._copy(a, -1, count([CHUNK, down]), lines, gather)
             size = count([CHUNK, Size(f"padded({n})")])
             right = self._copy(b, -3, size, lines, lambda to: pack(to, CHUNK, "gathered"))
             call = f"product({m}, {n}, gathered, {left}, 1, {down}, {right}, {CHUNK}, {result}, 1);"
             self.totals.append(self._loops(c, call, every=True))
-            self.weight_sizes.append(ONE)
             return lines
 
         size, is_once = count([task.shape[-2], Size(f"padded({n})")]), is_weight(b, self.rows)

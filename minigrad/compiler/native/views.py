@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -11,7 +14,7 @@ from ...autograd.ops.indexing import ALL, ARRAY, Key
 from ...autograd.primitive import Shape
 from ..axes import WHOLE, picking, regrouping
 from ..ir import Var
-from ..sizes import Size, Sizes
+from ..sizes import Size, Sizes, typical_size
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,10 @@ class Count:
         factor = [] if self.factor == 1 and self.sizes else [self.factor]
         return " * ".join(map(str, [*factor, *self.sizes]))
 
+    @property
+    def typical(self) -> int:
+        return abs(self.factor) * typical_size(self.sizes)
+
     def value(self, sizes: Sizes) -> int:
         return self.factor * math.prod([sizes[size] for size in self.sizes])
 
@@ -41,7 +48,7 @@ ZERO, ONE = Count(0), Count(1)
 
 
 def count(shape: Iterable[int | Size]) -> Count:
-    return math.prod(shape, start=ONE)  # type: ignore[call-overload]
+    return functools.reduce(operator.mul, shape, ONE)
 
 
 Role = Literal["constant", "fixed", "sequence", "state", "next", "stacked", "total", "scratch"]
@@ -88,7 +95,7 @@ class Lookup(NamedTuple):
 
 
 class View(NamedTuple):
-    """An element is at the sum of the offsets, of each index times its stride, and of the lookups."""
+    """An element is at the sum of the offsets, each index times its stride, and the lookups."""
 
     buffer: Buffer
     shape: Shape
@@ -119,7 +126,7 @@ class View(NamedTuple):
     def reshaped(self, shape: Shape) -> View | None:
         """None if the axes that it merges do not follow each other in memory."""
         kept, old, new = regrouping(self.shape, shape)
-        for outer, inner in zip(old, old[1:]):
+        for outer, inner in itertools.pairwise(old):
             if self.strides[outer] != self.strides[inner] * self.shape[inner]:
                 return None
         strides, stride = [ZERO] * len(shape), self.strides[old[-1]] if old else ZERO
@@ -162,7 +169,7 @@ def loop_order(shape: Shape, views: Sequence[View], rows: Size | None) -> list[i
     for view in sorted(views, key=lambda view: view.strides.count(ZERO)):
         order = sorted(
             (axis for axis, stride in enumerate(view.strides) if stride and shape[axis] != rows),
-            key=lambda axis: -abs(view.strides[axis].factor) * 32 ** len(view.strides[axis].sizes),
+            key=lambda axis: -view.strides[axis].typical,
         )
         pairs = {(a, b) for place, a in enumerate(order) for b in order[place + 1 :]}
         before |= {(a, b) for a, b in pairs if (b, a) not in before}

@@ -15,14 +15,15 @@ from .tasks import Tasks
 from .views import Buffer, Count
 
 TEMPLATE = """\
-/* Without `work`, it only returns how many bytes that must have. */
-count run(count *given, const Array *const *array, char *work, Pack *pack, Product *product) {{
-    count *const fault = given, used = 0, gathered = 0;
-    const count steps = given[3], reverse = given[4], thread = given[5];
-    const count start = given[6], stop = given[7];
+/* Without `work`, it only returns how many counts that must hold. */
+count run(const count *given, Array *const *array, Array *work, Pack *pack, Product *product) {{
+    const count steps = given[0], reverse = given[1], thread = given[2];
+    const count start = given[3], stop = given[4];
     const int m = 1;
+    count used = 0, gathered = 0, *const fault = work ? work->data : 0;
 {reserving}
-    if (!work) return used + 64;
+    if (!work) return used / sizeof(count) + 16;
+    *fault = 0;
 {setup}
     const count tiles = (stop - start + together - 1) / together;
     for (count tile = 0; tile < tiles; tile++) {{
@@ -33,10 +34,10 @@ count run(count *given, const Array *const *array, char *work, Pack *pack, Produ
 {step}
         }}
     }}
-    return 0;
+    return *fault;
 }}
 """
-FIRST_SIZE = 8  # in `given`
+FIRST_SIZE = 5  # in `given`
 
 # Which part of its array each kind of buffer is.
 TURNS = {
@@ -49,13 +50,13 @@ TURNS = {
 
 
 class Writer:
-    """`source` is the C function. It takes the `sizes`, and an array for each of the `arguments`."""
+    """`source` is the C function. It takes the `sizes`, and an array for each of `arguments`."""
 
     def __init__(self, tasks: Tasks, real: np.dtype) -> None:
         self.rows, fused = tasks.rows, stages(tasks.tasks, tasks.rows)
         needed = in_memory(fused)
         self.arguments = [x for x in tasks.buffers if x.role not in ("constant", "scratch")]
-        shapes = [x.shape for x in (*tasks.buffers, *tasks.tasks)]  # type: ignore[attr-defined]
+        shapes = [x.shape for x in tasks.buffers] + [x.shape for x in tasks.tasks]
         self.sizes = sorted({x for shape in shapes for x in shape if isinstance(x, Size)})
         self.reserving: list[str] = []
         self.setup: list[str] = []

@@ -1,7 +1,7 @@
 """A loop as NumPy calls: as few as can be, each on as many steps as can be.
 
-`schedule` moves work out of the loop, with `batching` and `totals`; `kernel` generates the step that
-is left, and `execute` runs the stages.
+`schedule` moves work out of the loop, with `batching` and `totals`; `kernel` generates the step
+that is left, and `execute` runs the stages.
 """
 
 from ..ir import Loop

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import memory
 from ..executable import Arguments, Arrays, Results
-from ..ir import Level, Type, Var, evaluate
+from ..ir import Level, Var, evaluate
 from ..listing import listing
 from ..sizes import Sizes, resolved
 from ..totals import Total
@@ -35,12 +35,8 @@ class NumpyLoop:
         self.groups = [[var] for var in alone if var in loop.stacked[:results]]
         self.groups.append([var for var in alone if var not in loop.stacked[:results]])
         self.totals = [var for var in loop.operations if isinstance(var.primitive, Total)]
-        outside = [
-            x
-            for x in schedule.before + schedule.after
-            if x not in map(schedule.many.get, self.totals)
-        ]
-        self.per_step = {var.shape for var in outside + self.temporary}
+        outside = [x for var in schedule.before + schedule.after for x in (var, *var.inputs)]
+        self.per_step = {var.shape for var in outside if STEPS in var.shape}
         self.weights = {var.shape for var in (*loop.fixed, *self.totals)}
 
     def listing(self, title: str) -> str:
@@ -73,7 +69,7 @@ class NumpyLoop:
 
         def allocate(variables: Sequence[Var], steps: int) -> Arrays:
             return memory.allocate(
-                [Type((steps, *resolved(x.shape, sizes)), x.dtype) for x in variables]
+                [((steps, *resolved(x.shape, sizes)), x.dtype) for x in variables]
             )
 
         shared = dict(zip(loop.fixed, fixed))

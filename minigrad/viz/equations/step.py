@@ -66,7 +66,8 @@ def step_of_cell(cell: Cell) -> Step:
             trace = Trace(body, [x], [each.node for each in state], run, 0)
             if any(each.primitive is DRAW for each in trace.callees.values()):
                 raise Unwritable(
-                    "A cell with equations cannot draw random numbers. Pass noise in as an input, or draw its run with mg.draw."
+                    "A cell with equations cannot draw random numbers. Pass noise in as an "
+                    "input, or draw its run with mg.draw."
                 )
             if not before.still_holds():
                 trace.check_repeated_by(Trace(body, trace.xs, trace.state, run, 1, trace))

@@ -1,0 +1,138 @@
+"""Running a loop: NumPy does what is done once, before and after, and C does every step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...autograd.ops.indexing import Key
+from ...autograd.primitive import Effect
+from .. import memory
+from ..executable import Arguments, Arrays, Results
+from ..ir import CONSTANT, Level, Loop, Var, evaluate, operations_behind
+from ..listing import listing
+from ..sizes import Sizes, resolved
+from ..totals import TOTAL, after_totals, with_totals
+from .kernel import Kernel
+from .lowering import lowered, summed_in_place
+from .toolchain import Unavailable
+from .views import Buffer
+
+
+def build(loop: Loop, results: int = 0) -> NativeLoop:
+    for var in loop.operations:
+        if var.primitive and var.primitive.layout is None:
+            raise Unavailable(f"{var.primitive.name} runs Python code at each step")
+        if var.dtype.itemsize > 8:
+            raise Unavailable(f"it computes in {var.dtype}")
+    return NativeLoop(with_totals(lowered(loop), summed_in_place), results)
+
+
+class NativeLoop:
+    def __init__(self, loop: Loop, results: int) -> None:
+        """The first `results` stacked outputs go to the user; the others are saved for backward."""
+        self.loop, self.last = loop, after_totals(loop)
+        unchanging = [var for var in loop.operations if loop.levels[var] == Level.FIXED]
+        self.checks = [x for x in loop.operations if _has(Effect.CHECKS, x) and x not in unchanging]
+        kept = loop.stacked + tuple(var.inputs[0] for var in self.checks)
+        # A state's array serves for it and for its next value, if it has a place for each step.
+        self.lasting = [old in kept or new in kept for old, new in zip(loop.state, loop.next)]
+        at_hand = {*loop.inputs, *loop.next, *unchanging}
+        stacked = tuple(var for var in dict.fromkeys(kept) if var not in at_hand)
+        # What the user gets must not keep alive the memory of what is only saved.
+        self.groups = [[var] for var in stacked if var in loop.stacked[:results]]
+        self.groups.append([var for var in stacked if var not in loop.stacked[:results]])
+
+        fixed = loop.fixed + tuple(var for var in unchanging if not _is_free(var))
+        totals = tuple(var for var in loop.operations if var.primitive is TOTAL)
+        self.step = Loop(fixed, loop.sequences, loop.state, loop.next, stacked, totals)
+        self.kernel = Kernel(self.step)
+        self.source = self.kernel.source
+        read = [each.var for each in self.kernel.arguments if each.role == "fixed"]
+        read += [*kept, *loop.summed, *(x for var in self.last for x in var.inputs)]
+        self.once = operations_behind(var for var in read if var in unchanging)
+
+    def listing(self, title: str) -> str:
+        stages = {"once": self.once, "at each step": self.step.operations, "at the end": self.last}
+        return listing(title, self.loop, stages, {})
+
+    def prepare(self) -> None:
+        self.kernel.prepare()
+
+    def _allocate(self, variables: Sequence[Var], steps: int, sizes: Sizes) -> Arrays:
+        stored = self.kernel.stored
+        return memory.allocate([((steps, *resolved(x.shape, sizes)), stored(x)) for x in variables])
+
+    @np.errstate(all="ignore")
+    def run(self, call: Arguments) -> Results:
+        fixed, sequences, state, steps, reverse, sizes = call
+        loop, kernel = self.loop, self.kernel
+        values = dict(zip(loop.fixed, fixed))  # those that are the same at every step
+        evaluate(self.once, values, sizes)
+        series = dict(zip(loop.sequences, sequences))  # those that have time first
+        for group in self.groups:
+            series.update(zip(group, self._allocate(group, steps, sizes)))
+        first, last = (steps, 0) if reverse else (0, steps)
+        for var, start, lasts in zip(loop.state, state, self.lasting):
+            (series[var],) = self._allocate([var], steps + 1 if lasts else 2, sizes)
+            series[var][first % len(series[var])] = start
+
+        threads, arrays, totals = kernel.threads(steps, sizes), [], {}
+        for buffer in kernel.arguments:
+            var = buffer.var
+            if buffer.role == "total":  # threads have their own, unless it has a part for each row
+                shape = resolved(tuple(buffer.shape[axis] for axis in buffer.order), sizes)
+                totals[buffer] = np.zeros((1 if buffer.rows else threads, *shape), kernel.real)
+                arrays.append(totals[buffer])
+            else:
+                array = values[var] if buffer.role == "fixed" else series[var]
+                arrays.append(_fit_for_c(array, buffer, kernel.stored(var)))
+        error = kernel(arrays, call, threads)
+
+        state = []
+        for old, new, lasts in zip(loop.state, loop.next, self.lasting):
+            both = series[old]
+            state.append(np.array(both[last % len(both)], old.dtype))
+            if lasts:
+                series[old], after = (both[1:], both[:-1]) if reverse else (both[:-1], both[1:])
+                series.setdefault(new, after)
+
+        def stacked(var: Var) -> np.ndarray:
+            if var in values:
+                return np.broadcast_to(values[var], (steps, *values[var].shape))
+            return np.asarray(series[var], var.dtype)
+
+        for var in self.checks:  # these have better words for an index out of range
+            evaluate([var], {var.inputs[0]: stacked(var.inputs[0])}, sizes)
+        if error:
+            raise error
+        for buffer, parts in totals.items():
+            total = parts[0] if len(parts) == 1 else parts.sum(0)
+            total = total.transpose([*map(buffer.order.index, range(total.ndim))])
+            total = total.reshape(resolved(buffer.var.shape, sizes))
+            values[buffer.var] = np.asarray(total, buffer.var.dtype)
+        evaluate(self.last, values, sizes)
+        return Results([*map(stacked, loop.stacked)], state, [values[var] for var in loop.summed])
+
+
+def _has(effect: Effect, var: Var) -> bool:
+    return var.primitive is not None and var.primitive.effect is effect
+
+
+def _is_free(var: Var) -> bool:
+    """Whether C has a value that never changes at no cost, so that NumPy need not make it."""
+    return var.primitive is CONSTANT or (_has(Effect.VIEWS, var) and len(var.inputs) == 1)
+
+
+def _fit_for_c(array: np.ndarray, buffer: Buffer, dtype: np.dtype) -> np.ndarray:
+    """C takes any stride between steps, and between rows if those come first. So what is only
+    repeated along them, like a sum's gradient, stays so."""
+    if array.dtype == dtype and array.flags.c_contiguous:
+        return array
+    strides = array.strides[: (buffer.role != "fixed") + bool(buffer.down)]
+    first: Key = (*[slice(1)] * len(strides), ...)
+    if array.dtype == dtype and array[first].flags.c_contiguous:
+        return array
+    distinct: Key = (*[slice(None if stride else 1) for stride in strides], ...)
+    return np.asarray(array[distinct], dtype, order="C")
