@@ -7,6 +7,7 @@ the speed of a loop over them.
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import sys
 from collections.abc import Sequence
@@ -19,12 +20,18 @@ LINE = 64  # bytes
 WORTH_ALIGNING = 1 << 15  # bytes; for fewer, finding the address costs more than it saves
 
 
-def allocate(types: Sequence[tuple[Shape, np.dtype]]) -> list[np.ndarray]:
-    """An array of each type, all cut from one block of memory.
+@functools.cache
+def keep_freed_memory() -> None:
+    """Have the allocator keep what a call frees for the next call, up to about 60 MB.
 
-    The allocator keeps one large block for the next call, where it would hand many back to the
-    system and pay a page fault for each 4 kB to get them again.
+    glibc hands memory back to the system, and then pays a page fault for each 4 kB to get it again,
+    until it has once seen a block this large freed. No page of this one is ever touched.
     """
+    np.empty(30 << 20, np.uint8)
+
+
+def allocate(types: Sequence[tuple[Shape, np.dtype]]) -> list[np.ndarray]:
+    """An array of each type, all cut from one block of memory."""
     sizes = [-(-math.prod(shape) * dtype.itemsize // LINE) * LINE for shape, dtype in types]
     total = sum(sizes)
     if total < WORTH_ALIGNING:

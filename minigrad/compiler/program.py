@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 
 from ..autograd import ops
 from ..files import printable
-from . import derive, native, numpy_backend
+from . import derive, memory, native, numpy_backend
 from .derive import Flow, Numbers
 from .executable import Executable
 from .ir import Loop, Vars
@@ -156,6 +156,7 @@ def program_for(trace: Trace, backend: Backend, needs_grad: bool) -> tuple[Progr
             if known == key and (sizes := program.pattern.fit(trace)) is not None:
                 _cache.insert(0, _cache.pop(position))
                 return program, sizes
+        memory.keep_freed_memory()
         program = Program(trace, backend, needs_grad)
         _cache[:] = [(key, program), *_cache[: CACHE_SIZE - 1]]
         return program, program.pattern.fit(trace) or {}

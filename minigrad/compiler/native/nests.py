@@ -18,6 +18,8 @@ from .lowering import POSITION
 from .tasks import Task
 from .views import ONE, Buffer, View
 
+SHORT = 12  # lines; in an inner loop with so few, counting would take much of the time
+
 
 def block(opening: str, lines: Iterable[str], closing: str = "}") -> str:
     return "\n".join([opening, textwrap.indent("\n".join(lines), "    "), closing])
@@ -59,7 +61,8 @@ class NestWriter:
         for level in reversed(range(self.first, len(shape))):
             index, size = self.indices[level], shape[level]
             if self._has_lanes(level + 1):
-                inner = block(f"ALONG({index}, {size},", lines, ")")
+                is_hot = level > self.first and isinstance(size, int) and len(lines) <= SHORT
+                inner = block(f"ALONG{'_UNROLLED' if is_hot else ''}({index}, {size},", lines, ")")
             else:
                 inner = loop(index, size, lines)
             lines = [*self.before[level], inner, *self.after[level]]

@@ -59,9 +59,11 @@ typedef long long mask __attribute__((vector_size(32)));
 #endif
 
 /* The body, for each vector of an axis: `i` is its first element, and `m` its number of them. */
-#define ALONG(i, size, ...) { \
+#define ALONG(...) ALONG_WITH(, __VA_ARGS__)
+#define ALONG_UNROLLED(...) ALONG_WITH(_Pragma("GCC unroll 4"), __VA_ARGS__)
+#define ALONG_WITH(hint, i, size, ...) { \
     count i = 0; \
-    for (; i + LANES <= size; i += LANES) { const int m = LANES; __VA_ARGS__ } \
+    hint for (; i + LANES <= size; i += LANES) { const int m = LANES; __VA_ARGS__ } \
     if ((size) % LANES) { const int m = (size) % LANES; __VA_ARGS__ } }
 
 /* What products.c provides. */

@@ -56,7 +56,7 @@ class Writer:
         self.rows, fused = tasks.rows, stages(tasks.tasks, tasks.rows)
         needed = in_memory(fused)
         self.arguments = [x for x in tasks.buffers if x.role not in ("constant", "scratch")]
-        shapes = [x.shape for x in tasks.buffers] + [x.shape for x in tasks.tasks]
+        shapes = [var.shape for var in tasks.loop.inputs + tasks.loop.operations]
         self.sizes = sorted({x for shape in shapes for x in shape if isinstance(x, Size)})
         self.reserving: list[str] = []
         self.setup: list[str] = []
