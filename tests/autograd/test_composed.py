@@ -279,8 +279,3 @@ def test_multinomial_without_replacement_draws_the_heavy_first():
     assert (np.sort(drawn) == [0, 2]).all()
     assert (drawn[:, 0] == 2).mean() == pytest.approx(0.75, abs=0.04)
     assert mg.multinomial([0, 1], 1).numpy().tolist() == [1]
-
-
-def test_a_compiled_step_cannot_sample():
-    with pytest.raises(mg.compiler.CompileError, match="random numbers"):
-        mg.scan(lambda x, h: (mg.multinomial(x, 1), h), mg.ones(2, 3), mg.ones(3), backend="numpy")

@@ -27,7 +27,7 @@ class Value(NamedTuple):
     axes: str
 
     def over(self, axes):
-        """The tensor with these axes: averaged along the others, and 1 along those that it lacks."""
+        """The tensor with these axes: averaged along others, and 1 along those that it lacks."""
         extra = tuple(n for n, axis in enumerate(self.axes) if axis not in axes)
         x = self.tensor.mean(extra) if extra else self.tensor
         own = [axis for axis in self.axes if axis in axes]

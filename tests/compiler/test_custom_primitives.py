@@ -65,7 +65,7 @@ def test_two_of_one_name_are_not_confused(data):
 def test_one_on_weights_alone_stays_in_the_loop(data, rng):
     w = variable(rng, 5)
     ys, _ = assert_same_scan(lambda x, h: (h, h * hypot(w, 1.0) + x), *data, "auto", [w])
-    assert program_of(ys).reason == "hypot is a primitive of your own"
+    assert program_of(ys).reason == "hypot runs Python code at each step"
 
 
 def test_one_without_rules_is_a_constant(data):

@@ -10,7 +10,7 @@ import minigrad as mg
 from minigrad import nn
 from minigrad.autograd import apply
 from minigrad.autograd.primitive import Layout, Primitive
-from tests.compiler.comparing import assert_same_scan, variable
+from tests.compiler.comparing import assert_same, assert_same_scan, variable
 
 
 def refused(why):
@@ -62,18 +62,13 @@ def test_shapes_and_the_values_of_weights_may_be_read(data, rng):
         assert_same_scan(step, *data, "numpy", [w])
 
 
-NOISE = {
-    "randn": lambda h: h + mg.randn(*h.shape),
-    "numpy's generator": lambda h: h * np.random.default_rng().random(),
-    "dropout": nn.Dropout(0.5),
-}
+def test_random_numbers_from_numpys_generator(compiled, data):
+    def step(x, h):
+        return h, h * np.random.default_rng().random() + x
 
-
-@pytest.mark.parametrize("name", NOISE)
-def test_random_numbers(name, compiled, data):
     for _ in range(2):  # the program is in the cache the second time
         with refused("random"):
-            mg.scan(lambda x, h: (h, NOISE[name](h) + x), *data, backend=compiled)
+            mg.scan(step, *data, backend=compiled)
 
 
 def test_noise_that_is_switched_on_after_a_pure_run(data):
@@ -95,8 +90,7 @@ def test_dropout_that_is_switched_on_after_a_run_in_eval_mode(data):
 
     assert_same_scan(step, *data, "numpy")
     drop.train()
-    with refused("random"):
-        mg.scan(step, *data, backend="numpy")
+    assert_same(lambda x: mg.manual_seed(0) or mg.scan(step, *data, backend=x), "numpy", data)
 
 
 TABLE = mg.tensor(np.arange(18.0).reshape(6, 3))

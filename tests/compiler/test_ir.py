@@ -12,8 +12,10 @@ from minigrad.autograd import ops
 from minigrad.autograd.ops import PRIMITIVES
 from minigrad.autograd.ops.indexing import ALL, ARRAY, ROWS, Flag
 from minigrad.compiler import derive, native, numpy_backend, simplify
-from minigrad.compiler.ir import Size, Type, Var, evaluate, operation, result_type
-from minigrad.compiler.totals import with_totals
+from minigrad.compiler.axes import picking
+from minigrad.compiler.ir import Type, Var, evaluate, operation, result_type
+from minigrad.compiler.native.lowering import lowered
+from minigrad.compiler.sizes import TYPICAL, Size
 from tests.compiler.comparing import assert_identical, program_of
 from tests.nn.models import make
 
@@ -142,6 +144,18 @@ def test_nothing_is_mixed_along_a_kept_axis(name, rng):
     assert changes
 
 
+def test_the_compiler_knows_where_numpy_puts_the_axes_of_an_index():
+    draw, worked = Draw(0), 0
+    for _ in range(3000):
+        shape = tuple(draw.sample([4, 5, 6, 7], draw.randint(0, 4)))
+        key, arrays = draw.key(shape)
+        picked = attempt(ops.INDEX.forward, np.ones(shape), *map(zeros, arrays), key=key)
+        if picked is not None:
+            assert picking(shape, key, arrays).shape == picked.shape, (shape, key)
+            worked += 1
+    assert worked > 1000
+
+
 def test_a_shape_may_hold_a_size_that_is_known_only_at_run_time(rng):
     n = Size("n")
     x, w = Var(Type((n, 6), FLOAT)), Var(Type((6, 4), FLOAT))
@@ -150,13 +164,13 @@ def test_a_shape_may_hold_a_size_that_is_known_only_at_run_time(rng):
         (ops.add, made[:1], {}),
         (ops.CONCATENATE, [x], {"axis": 1}),
         (ops.INDEX, [], {"key": (ALL, slice(2, None))}),
-        (ops.RESHAPE, [], {"shape": (n, 2, -1)}),
+        (ops.RESHAPE, [], {"shape": (n, 2, 4)}),
         (ops.SUM, [], {"axis": (1,), "keepdims": False}),
         (ops.BROADCAST_TO, [], {"shape": (3, n, 4)}),
         (ops.TRANSPOSE, [], {"axes": (1, 2, 0)}),
     ]:
         made.append(operation(primitive, made[-1], *others, **params))
-    assert (made[-1].shape, made[-1].size) == ((n, 4, 3), 12)
+    assert (made[-1].shape, made[-1].size) == ((n, 4, 3), 12 * TYPICAL)
     for rows in (1, 5):
         a, b = rng.standard_normal((rows, 6)), rng.standard_normal((6, 4))
         values = {x: a, w: b}
@@ -187,9 +201,9 @@ def test_a_pass_leaves_the_loop_that_it_is_given_as_it_was():
     before = spelled_out(step)
     backward = gradient_of(step)
     assert spelled_out(step) == before
-    passes = [simplify.lower, simplify.drop_needless, simplify.merge_repeats, with_totals]
+    passes = [simplify.lower, simplify.drop_needless, simplify.merge_repeats]
     for loop in (step, backward):
-        for each in [*passes, numpy_backend.build, native.build]:
+        for each in [*passes, lowered, numpy_backend.build, native.build]:
             before, result = spelled_out(loop), each(loop)
             assert spelled_out(loop) == before, each
             loop = result if each in passes else loop

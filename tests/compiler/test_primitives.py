@@ -49,9 +49,9 @@ def test_on_numpy(case):
 
 
 @pytest.mark.parametrize("name", [x for x in PRIMITIVES if not PRIMITIVES[x].elementwise])
-def test_auto_runs_the_operations_on_whole_arrays_one_way_or_the_other(name):
+def test_the_operations_on_whole_arrays_run_in_c(name, c_compiler):
     for case in [] if name in READ_VALUES else CASES[name][:2]:
-        check_case(case, "in the loop", "auto")
+        check_case(case, "in the loop", "native")
 
 
 # How to apply the elementwise primitives whose operands are not just any positive numbers.

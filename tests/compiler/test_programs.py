@@ -23,7 +23,7 @@ def test_the_printed_program_has_the_users_names_and_shapes(compiled):
     program = program_of(outputs)
     assert str(program).startswith(f"backend: {compiled} (asked for)\n")
     assert compiled in repr(program)
-    assert re.search(r"^ +c = add\(.*\) +# 2×5$", str(program), re.MULTILINE)
+    assert re.search(r"^ +c = add\(.*\) +# batch×5$", str(program), re.MULTILINE)
     assert "state: h_before, c_before" in str(program)
 
 
@@ -40,7 +40,7 @@ def test_work_on_weights_alone_is_in_no_loop(compiled, rng):
     w, xs = variable(rng, 3, 3), variable(rng, 4, 2, 3)
     ys, _ = mg.scan(lambda x, h: (h, h @ mg.softplus(w) + x), xs, xs[0], backend=compiled)
     assert "softplus(" not in str(program_of(ys))
-    assert "matmul" in stages(program_of(ys), "forward")["at each step"]
+    assert {"matmul", "sum"} & {*stages(program_of(ys), "forward")["at each step"]}
 
 
 def test_a_program_without_gradients_has_no_backward_loop(compiled):
@@ -90,35 +90,19 @@ def test_compiling_a_module_without_a_recurrent_layer_warns():
 
 
 cube = mg.primitive("cube", lambda x: x**3, lambda g, y, x: 3 * g * x**2)
-BEYOND_C = {
-    "cumsum": lambda h: mg.cumsum(h, -1),
-    "cube": cube,
-    "float32": lambda h: h.astype("float32").astype("float64"),
-}
 
 
-@pytest.mark.parametrize("shape", [(2, 3), (3,)], ids=["batched", "unbatched"])
-@pytest.mark.parametrize("obstacle", BEYOND_C)
-def test_auto_falls_back_and_native_refuses_and_both_say_why(obstacle, shape, rng):
-    w = variable(rng, 3, 3)
-
+def test_auto_falls_back_and_native_refuses_and_both_say_why(rng):
     def step(x, h):
-        return h, mg.tanh(BEYOND_C[obstacle](h @ w) + x)
+        return h, mg.tanh(cube(h) + x)
 
-    xs, h = variable(rng, 4, *shape), variable(rng, *shape)
+    xs, h = variable(rng, 4, 2, 3), variable(rng, 2, 3)
     program = program_of(mg.scan(step, xs, h, backend="auto")[0])
     assert program.backend == "numpy"
-    assert obstacle in program.reason
+    assert "cube" in program.reason
     assert program.reason in str(program).splitlines()[0]
-    with pytest.raises(mg.compiler.CompileError, match=f"{obstacle}.*backend='auto'"):
+    with pytest.raises(mg.compiler.CompileError, match=r"cube.*backend='auto'"):
         mg.scan(step, xs, h, backend="native")
-
-
-def test_what_c_lacks_is_no_obstacle_outside_the_loop(c_compiler, rng):
-    def step(x, h):
-        return mg.cumsum(h, 0), mg.tanh(h + mg.cumsum(x, 0))
-
-    assert_same_scan(step, variable(rng, 4, 2, 3), variable(rng, 2, 3), "native")
 
 
 def test_no_text_or_number_of_the_users_reaches_the_source(compiled, rng):
@@ -133,5 +117,5 @@ def test_no_text_or_number_of_the_users_reaches_the_source(compiled, rng):
         return program_of(ys).source
 
     text = source('zebra */ "\n#error ünï {0} %s', 0.8125)
-    assert ("void run(" if compiled == "native" else "def run(") in text
+    assert ("count run(" if compiled == "native" else "def run(") in text
     assert not re.search("zebra|#error|8125", text)

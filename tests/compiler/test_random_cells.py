@@ -3,6 +3,7 @@
 import pytest
 
 from tests.compiler.random_cells import EdgeCell, RandomCell
+from tests.compiler.random_tensors import TensorCell
 
 
 @pytest.mark.parametrize("seed", range(120))
@@ -11,13 +12,18 @@ def test_any_cell_on_numpy(seed):
 
 
 @pytest.mark.parametrize("seed", range(1000, 1016))
-def test_cells_whose_rows_never_mix_run_native(seed, c_compiler):
-    RandomCell(seed, wild=False).check("native")
+def test_any_cell_without_users_primitives_in_c(seed, c_compiler):
+    RandomCell(seed, wild=seed % 4 > 0, own=False).check("native")
 
 
-@pytest.mark.parametrize("seed", range(2000, 2010))
-def test_any_cell_on_auto_whether_or_not_it_is_native(seed):
-    RandomCell(seed, wild=True).check("auto")
+@pytest.mark.parametrize("seed", range(80))
+def test_values_of_any_rank_on_numpy(seed):
+    TensorCell(seed).check("numpy", calls=3)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_values_of_any_rank_in_c(seed, c_compiler):
+    TensorCell(seed).check("native")
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -27,4 +33,4 @@ def test_values_at_the_edges_on_numpy(seed):
 
 @pytest.mark.parametrize("seed", range(1000, 1008))
 def test_values_at_the_edges_in_c(seed, c_compiler):
-    EdgeCell(seed, wild=False).check("native")
+    EdgeCell(seed, wild=seed % 2, own=False).check("native")

@@ -100,15 +100,13 @@ def test_a_cell_within_a_scan_keeps_its_mask(scan):
     assert first_seen(ys) == [0, 0, 0, 0]
 
 
-def test_a_layer_that_starts_anew_at_each_step_draws_anew_and_so_cannot_be_compiled():
+def test_a_layer_that_starts_anew_at_each_step_draws_anew(scan):
     inner = nn.Recurrent(ShowsItsMask, 50, 50)
 
     def step(word, h):
         return inner(word)[1], h
 
-    assert first_seen(mg.scan(step, np.ones((3, 2, 50)), 0.0)[0]) == [0, 1, 2]
-    with pytest.raises(mg.compiler.CompileError, match="random"):
-        mg.scan(step, np.ones((3, 2, 50)), 0.0, backend="numpy")
+    assert first_seen(scan(step, np.ones((3, 2, 50)), 0.0)[0]) == [0, 1, 2]
 
 
 @pytest.mark.parametrize("label", [contextlib.nullcontext, mg.timestep])

@@ -1,0 +1,116 @@
+"""Steps that draw from minigrad's generator get the explicit graph's numbers."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad import nn
+from tests.compiler.comparing import (
+    assert_agree,
+    assert_same,
+    history_of,
+    program_of,
+    variable,
+    weighted_sum,
+)
+
+drop, locked = nn.Dropout(0.4), nn.LockedDropout(0.4)
+jitter = mg.primitive("jitter", lambda x: x + mg.rand(x.shape).numpy(), lambda g, y, x: g)
+
+
+def everything(x, h):
+    """Zoneout, noise and both kinds of dropout. One draw is not used, and must be made as well."""
+    new = mg.tanh(drop(x) + locked(h) + mg.randn(h.shape, dtype=h.dtype).named("noise"))
+    mg.rand(2)
+    h = mg.where(mg.rand(h.shape) < 0.3, h, new)
+    return drop(h), h
+
+
+def seeded(step, xs, h, **options):
+    def run(backend):
+        mg.manual_seed(5)
+        ys, last = mg.scan(step, xs, h, backend=backend, **options)
+        return ys, last + mg.rand(h.shape)  # and the generator's next numbers
+
+    return run
+
+
+@pytest.mark.parametrize("options", [{}, {"reverse": True, "lengths": [40, 3]}], ids=str)
+def test_dropout_zoneout_and_noise(options, compiled, rng):
+    xs, h = variable(rng, 40, 2, 3), variable(rng, 2, 3)
+    run = seeded(everything, xs, h, **options)
+    assert_same(run, compiled, [xs, h])
+    assert_agree(lambda backend: history_of(weighted_sum(run(backend))), compiled)
+
+
+def test_second_derivatives_and_pictures_draw_nothing_again(rng):
+    xs, h = variable(rng, 3, 2, 3), variable(rng, 2, 3)
+
+    def compute(backend):
+        loss = weighted_sum(seeded(everything, xs, h)(backend))
+        (slope,) = mg.grad(loss, xs, create_graph=True)
+        pictures.append(mg.draw(loss, view="ops").digraph.source)
+        return {"second": mg.grad((slope * slope).sum(), xs)[0].numpy(), "next": mg.rand(3).numpy()}
+
+    pictures = []
+    assert_agree(compute, "numpy")
+    assert pictures[0] == pictures[1]
+
+
+def test_a_step_that_is_traced_at_every_step_draws_once_for_each(rng):
+    def step(x, h):
+        log.append(0)
+        return everything(x, h)
+
+    log, xs, h = [], variable(rng, 4, 2, 3), variable(rng, 2, 3)
+    assert_same(seeded(step, xs, h), "numpy", [xs, h])
+
+
+def test_a_first_step_of_another_dtype_draws_once(rng):
+    xs = variable(rng, 4, 2, 3)
+    assert_same(seeded(everything, xs, mg.zeros(2, 3)), "numpy", [xs])
+
+
+OTHER_CODE = {
+    "a primitive that draws": jitter,
+    "multinomial": lambda h: h + mg.multinomial(mg.softmax(h, -1), 1),
+}
+
+
+@pytest.mark.parametrize("name", OTHER_CODE)
+def test_draws_take_turns_with_other_code_on_numpy(name, rng):
+    def step(x, h):
+        return drop(h), OTHER_CODE[name](drop(x) + h)
+
+    xs, h = variable(rng, 5, 2, 3), variable(rng, 2, 3)
+    ys, _ = assert_same(seeded(step, xs, h), "auto", [xs, h])
+    assert program_of(ys).backend == "numpy"
+
+
+MEDDLING = {
+    "seed": lambda: mg.manual_seed(1),
+    "restore": lambda: mg.set_rng_state(mg.get_rng_state()),
+    "initialise": lambda: nn.Linear(2, 2),
+}
+
+
+@pytest.mark.parametrize("name", MEDDLING)
+def test_a_step_cannot_meddle_with_the_generator(name):
+    def step(x, h):
+        with contextlib.suppress(RuntimeError):
+            MEDDLING[name]()
+        return drop(h), h
+
+    with pytest.raises(mg.compiler.CompileError, match="seed the generator"):
+        mg.scan(step, np.ones((3, 2)), mg.ones(2), backend="numpy")
+
+
+def test_equations_refuse_noise():
+    class Noisy(nn.Cell):
+        def forward(self, x, h):
+            return h + x + mg.randn(h.shape)
+
+    with pytest.raises(ValueError, match="random numbers"):
+        mg.equations(Noisy(2, 2))
