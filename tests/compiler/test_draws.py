@@ -46,10 +46,13 @@ def test_dropout_zoneout_and_noise(options, compiled, rng):
 
 
 def test_second_derivatives_and_pictures_draw_nothing_again(rng):
+    def step(x, h):
+        return drop(h), mg.tanh(drop(x) + h * mg.rand(3))
+
     xs, h = variable(rng, 3, 2, 3), variable(rng, 2, 3)
 
     def compute(backend):
-        loss = weighted_sum(seeded(everything, xs, h)(backend))
+        loss = weighted_sum(seeded(step, xs, h)(backend))
         (slope,) = mg.grad(loss, xs, create_graph=True)
         pictures.append(mg.draw(loss, view="ops").digraph.source)
         return {"second": mg.grad((slope * slope).sum(), xs)[0].numpy(), "next": mg.rand(3).numpy()}
