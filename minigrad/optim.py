@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .autograd.tensor import Tensor
+from .compiler.fused import elementwise
 from .signals import uninterrupted
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
@@ -196,17 +197,31 @@ class Adam(Optimizer):
     def update(self, value: np.ndarray, grad: np.ndarray, state: State) -> np.ndarray:
         if self.weight_decay:
             grad = grad + self.weight_decay * value
-        return value - self._move(grad, state)
+        return self._moved(value, grad, state, shrink=1)
 
-    def _move(self, grad: np.ndarray, state: State) -> np.ndarray:
+    def _moved(
+        self, value: np.ndarray, grad: np.ndarray, state: State, shrink: float
+    ) -> np.ndarray:
         beta1, beta2 = self.betas
-        step = state.get("step", 0) + 1
-        mean = beta1 * state.get("exp_avg", 0) + (1 - beta1) * grad
-        square = beta2 * state.get("exp_avg_sq", 0) + (1 - beta2) * grad * grad
-        state.update(step=step, exp_avg=mean, exp_avg_sq=square)
+        step = state["step"] = state.get("step", 0) + 1
+        means = [
+            state[key] if key in state else np.zeros_like(grad) for key in ("exp_avg", "exp_avg_sq")
+        ]
         # Both means start at 0, so early on they are too small by the factors 1 - beta**step.
-        magnitude = np.sqrt(square) / math.sqrt(1 - beta2**step) + self.eps
-        return self.lr / (1 - beta1**step) * mean / magnitude
+        rate, root = self.lr / (1 - beta1**step), math.sqrt(1 - beta2**step)
+        numbers = [beta1, 1 - beta1, beta2, 1 - beta2, rate, root, self.eps, shrink]
+        value, state["exp_avg"], state["exp_avg_sq"] = elementwise(
+            _adam, [value, grad, *means], numbers
+        )
+        return value
+
+
+def _adam(value: Any, grad: Any, mean: Any, square: Any, *numbers: Any) -> tuple[Any, Any, Any]:
+    """The next value and the two running means."""
+    beta1, rest1, beta2, rest2, rate, root, eps, shrink = numbers
+    mean = beta1 * mean + rest1 * grad
+    square = beta2 * square + rest2 * grad * grad
+    return value * shrink - rate * mean / (np.sqrt(square) / root + eps), mean, square
 
 
 class AdamW(Adam):
@@ -223,4 +238,4 @@ class AdamW(Adam):
         super().__init__(params, lr, betas, eps, weight_decay)
 
     def update(self, value: np.ndarray, grad: np.ndarray, state: State) -> np.ndarray:
-        return value * (1 - self.lr * self.weight_decay) - self._move(grad, state)
+        return self._moved(value, grad, state, shrink=1 - self.lr * self.weight_decay)

@@ -21,6 +21,7 @@ from ..autograd.tensor import Tensor, apply
 from ..autograd.unrolling import Tensors, unroll
 from . import opaque, running
 from .executable import Arguments, Arrays
+from .fused import FUSED, spelled_out
 from .program import Program
 from .replay import replayed
 from .sizes import Sizes
@@ -156,7 +157,7 @@ def explicit_copy(
     It is empty if there is none. The graph itself stays as it is.
     """
     order, copies = topological(root), dict[Node, Node]()
-    if not any(node.primitive is SCAN for node in order):
+    if not any(node.primitive in (SCAN, FUSED) for node in order):
         return copies
 
     def copy(node: Node) -> None:
@@ -174,6 +175,11 @@ def explicit_copy(
         elif node.inputs and node.inputs[0].primitive is SCAN:
             outputs = spell(node.inputs[0]).outputs
             copies[node] = copies[outputs[node.params["number"]]]
+            copies[node].name = node.name
+        elif node.primitive is FUSED:
+            for each in spelled_out(node.params["function"], node.inputs, node.scope):
+                copy(each)
+            copies[node] = copies[each]
             copies[node].name = node.name
         else:
             copy(node)

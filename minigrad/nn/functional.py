@@ -10,6 +10,7 @@ from ..autograd import hints, ops
 from ..autograd.creation import draw
 from ..autograd.provenance import composite
 from ..autograd.tensor import Tensor, TensorLike, apply, as_tensor
+from ..compiler.fused import by_rows
 from ..recurrence.masks import Mask
 from . import checks
 
@@ -105,8 +106,13 @@ def cross_entropy(
         )
     keep = ids != ignore_index if keep is None else keep & (ids != ignore_index)
     ids = checks.ids(ids * keep, logits.shape[-1], "Class id")
-    logs = ops.log_softmax(ops.where(keep[..., None], logits, 0), -1)
-    return _reduce(-logs[(*np.indices(ids.shape, sparse=True), ids)], keep, reduction)
+    return _reduce(by_rows(_surprise, logits, ids, keep, axes=ids.ndim), keep, reduction)
+
+
+def _surprise(logits: Tensor, ids: Tensor, keep: Tensor) -> Tensor:
+    """-log p of each class id. A row that is not kept is zeroed, so that its NaN goes nowhere."""
+    lowered, _ = ops.reductions.below_peak(ops.where(keep[..., None], logits, 0), -1)
+    return ops.log(ops.exp(lowered).sum(-1)) - lowered[(*np.indices(ids.shape, sparse=True), ids)]
 
 
 def _floats(value: Any) -> Tensor:

@@ -18,6 +18,9 @@ from .module import Module, Parameter, every_name
 
 __all__ = ["clip_grad_norm_", "functional_call", "pad_sequence"]
 
+ORDINARY = 1e20  # between this and its inverse, float32 is far from overflow and underflow
+PART = 1 << 13  # numbers; a longer sum in float32 would lose digits
+
 
 def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float) -> float:
     """Scale the gradients so that their joint norm is at most `max_norm`; return the norm before.
@@ -35,13 +38,19 @@ def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float) -> f
     grads = [(tensor.name, tensor.grad) for tensor in tensors if tensor.grad is not None]
     total = math.hypot(*(_norm(grad, name) for name, grad in grads))
     if total > max_norm:
+        scale = max_norm / total
         with uninterrupted(), np.errstate(under="ignore"):  # all of them, or none
             for _, grad in grads:
-                grad *= np.float64(max_norm / total)  # may be too small for a float32
+                grad *= scale if scale > 1 / ORDINARY else np.float64(scale)
     return total
 
 
 def _norm(grad: np.ndarray, name: str | None) -> float:
+    flat = grad.reshape(-1)
+    parts = [flat[start : start + PART] for start in range(0, flat.size, PART)]
+    squares = sum([float(np.vdot(part, part)) for part in parts])
+    if 1 / ORDINARY < squares < ORDINARY:
+        return math.sqrt(squares)
     peak = float(np.abs(grad).max(initial=0))
     if not math.isfinite(peak):
         raise FloatingPointError(

@@ -9,6 +9,6 @@ kernel       calls it, on the arrays that `execute` gets ready
 """
 
 from .execute import build
-from .toolchain import Unavailable, settings
+from .toolchain import Unavailable, is_in_use, settings
 
-__all__ = ["Unavailable", "build", "settings"]
+__all__ = ["Unavailable", "build", "is_in_use", "settings"]

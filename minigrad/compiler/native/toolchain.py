@@ -41,6 +41,11 @@ def settings() -> tuple[str | None, ...]:
     return os.environ.get("CC"), os.environ.get("PATH")
 
 
+def is_in_use() -> bool:
+    """Whether this process has run C of its own, which it does only when the user asks."""
+    return bool(_loaded)
+
+
 def load(*sources: str) -> list[ctypes.CDLL]:
     """Each source as a loaded library: from this process, from the cache, or newly built."""
     compiler = _compiler()
