@@ -33,11 +33,11 @@ class Convertible(Writable):
 
     def numpy(self) -> np.ndarray:
         """A copy of the values."""
-        return np.array(self.node.value, order="C")
+        return np.array(self._read(), order="C")
 
     def item(self) -> Any:
         """The only value, as a Python number."""
-        value = self.node.value
+        value = self._read()
         if value.size != 1:
             raise ValueError(
                 f"Only a tensor of one element is a number or a truth value; got shape "
@@ -89,7 +89,7 @@ class Convertible(Writable):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         if self.node.requires_grad:
             raise TypeError(NO_ARRAY)
-        return np.array(self.node.value, dtype)
+        return np.array(self._read(), dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         """`array * t` and `np.tanh(t)` stay on the graph."""

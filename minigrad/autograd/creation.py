@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import os
 from collections.abc import Callable, Hashable, Sequence
@@ -155,34 +156,40 @@ def _random(
 
 def multinomial(input: TensorLike, num_samples: int, replacement: bool = False) -> Tensor:
     """Draw positions from a row of weights, or from each row of a matrix, in proportion to them."""
-    weights = as_tensor(input.detach() if isinstance(input, Tensor) else input, float)
+    weights = input if isinstance(input, Tensor) else Tensor(input, float)
     return draw(_positions, num_samples, replacement, given=[weights])
 
 
 def _positions(
     random: np.random.Generator, weights: np.ndarray, num_samples: int, replacement: bool
 ) -> np.ndarray:
+    weights = np.asarray(weights, float)
     if weights.ndim not in (1, 2):
         raise ValueError(
             f"multinomial takes a row of weights or a matrix of rows; got shape {weights.shape}. "
             "Reshape it to (-1, classes)."
         )
-    if not (np.isfinite(weights) & (weights >= 0)).all():
+    rows = weights[None] if weights.ndim == 1 else weights
+    peaks = np.maximum.reduce(rows, 1, initial=0).tolist()
+    if not (np.minimum.reduce(rows, None, initial=0) >= 0 and math.inf not in peaks):
         raise ValueError(
             "multinomial needs finite weights of at least 0. Turn logits into such with mg.softmax."
         )
     if operator.index(num_samples) < 1:
         raise ValueError(f"num_samples must be at least 1; got {num_samples}.")
     needed = 1 if replacement else num_samples
-    if (np.count_nonzero(weights, axis=-1) < needed).any():
+    if any(np.count_nonzero(row) < needed for row in rows):
         cure = " Draw fewer, or pass replacement=True." if needed > 1 else ""
         raise ValueError(f"multinomial needs {needed} weight(s) above 0 in each row.{cure}")
 
-    rows = np.atleast_2d(weights)
     drawn = np.empty((len(rows), num_samples), np.int64)
-    for number, row in enumerate(rows):
-        row = row / row.max()  # so that the sum cannot overflow
-        drawn[number] = random.choice(len(row), num_samples, replacement, row / row.sum())
+    for number, peak in enumerate(peaks):
+        row = rows[number] / peak  # so that the sum cannot overflow
+        if needed == 1:  # what `choice` does, without its checks
+            ends = row.cumsum()
+            drawn[number] = (ends / ends[-1]).searchsorted(random.random(num_samples), "right")
+        else:
+            drawn[number] = random.choice(len(row), num_samples, False, row / row.sum())
     return drawn if weights.ndim == 2 else drawn[0]
 
 

@@ -41,29 +41,39 @@ def idle_node(
     primitive: Primitive, inputs: tuple[Node, ...], params: dict[str, Any], value: Any
 ) -> Node:
     """The node for an operation whose result requires no gradient."""
-    scope, recording = here.scope, mode.recording
-    if recording and primitive.detaches:
+    scope = here.scope
+    if not mode.recording:
+        return _unrecorded(primitive, inputs, params, value, scope)
+    if primitive.detaches:
         return Node(value, primitive, (), params, False, scope)
     used, is_unrecorded = 0.0, False
     for node in inputs:
         if isinstance(node, Idle):
             used, is_unrecorded = max(used, node.budget_used), is_unrecorded or node.is_unrecorded
-        elif node.requires_grad and not recording:
-            is_unrecorded = True
 
-    is_kept = recording and is_worth_keeping(primitive, inputs, value, scope)
+    is_kept = is_worth_keeping(primitive, inputs, value, scope)
     size = sum(each.nbytes for each in value) if value.dtype.kind == "O" else value.nbytes
     used += (size + NODE_BYTES) / MAX_BYTES
     if (scope.run.outer if scope.run and scope.run.is_call else scope).step is None:
         used += 1 / MAX_OPERATIONS
-    is_view = not recording and primitive.effect is Effect.VIEWS and len(inputs) == 1
-    kind = PartOfWeight if is_view and isinstance(inputs[0], (Version, PartOfWeight)) else Idle
     is_cut = is_kept and used > 1
-    came_from = _ancestors(inputs) if recording and not is_kept else ()
+    came_from = _ancestors(inputs) if not is_kept else ()
     if is_cut or not is_kept:
         inputs, used = (), 0.0
     requires_grad, name, facts = False, None, (used, is_cut, is_unrecorded, came_from)
-    return kind(value, primitive, inputs, params, requires_grad, scope, name, *facts)
+    return Idle(value, primitive, inputs, params, requires_grad, scope, name, *facts)
+
+
+def _unrecorded(
+    primitive: Primitive, inputs: tuple[Node, ...], params: dict[str, Any], value: Any, scope: Scope
+) -> Node:
+    """The node for an operation under `no_grad`. It keeps none of its past."""
+    lost_gradient = False
+    for node in inputs:
+        lost_gradient |= node.requires_grad or (isinstance(node, Idle) and node.is_unrecorded)
+    is_view = primitive.effect is Effect.VIEWS and len(inputs) == 1
+    kind = PartOfWeight if is_view and isinstance(inputs[0], (Version, PartOfWeight)) else Idle
+    return kind(value, primitive, (), params, False, scope, None, 0.0, False, lost_gradient)
 
 
 def _ancestors(inputs: tuple[Node, ...]) -> tuple[int, ...]:

@@ -19,6 +19,7 @@ Tracer = Callable[[Primitive, tuple[Node, ...], dict[str, Any]], Node]
 class _Mode(threading.local):
     recording = True
     tracer: Tracer | None = None  # if set, it makes each operation's node, and nothing is computed
+    has_read = False  # whether Python has taken values out of a tensor, since a tracer cleared it
     refusal: str | None = None  # of the latest `Untraceable`, in case the traced code caught it
 
 

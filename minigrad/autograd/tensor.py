@@ -41,7 +41,7 @@ class Tensor(Operators):
 
     __slots__ = ("_grad", "_masks")
 
-    _masks: dict[int, Any]  # set only on a cell's state; see recurrence/masks.py
+    _masks: dict[int, Any] | None  # only a cell's state has any; see recurrence/masks.py
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class Tensor(Operators):
         requires_grad: bool = False,
         name: str | None = None,
     ) -> None:
-        self._node, self._buffer = Node(to_array(data, dtype)), None
+        self._node, self._buffer, self._masks = Node(to_array(data, dtype)), None, None
         self._grad: np.ndarray | None = None
         if requires_grad or type(self) is not Tensor:  # a Parameter has versions even if frozen
             self._new_version(self._node.value, bool(requires_grad))
@@ -62,7 +62,7 @@ class Tensor(Operators):
         """The tensor for a node that exists already."""
         tensor = object.__new__(Tensor)
         tensor._node = node
-        tensor._grad = tensor._buffer = None
+        tensor._grad = tensor._buffer = tensor._masks = None
         return tensor
 
     shape: tuple[int, ...] = _of_the_value("shape")

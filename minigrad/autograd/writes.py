@@ -52,6 +52,11 @@ class Writable:
             self._buffer = held()
         return self._node
 
+    def _read(self) -> Any:
+        """The values, for code that is not an operation."""
+        mode.has_read = True
+        return self.node.value
+
     @property
     def origin(self) -> Node:
         """The node that collects this tensor's gradient, whatever was written to it since."""
@@ -60,7 +65,7 @@ class Writable:
     @property
     def data(self) -> np.ndarray:
         """The values, in an array that may be written to. Writes affect later operations only."""
-        made_by = self._node.primitive
+        made_by, mode.has_read = self._node.primitive, True
         if made_by and made_by.effect is Effect.VIEWS:
             return _ViewData.of(self._node.value)
         if self._buffer is None:

@@ -14,6 +14,7 @@ import contextlib
 import dis
 import functools
 import inspect
+import itertools
 import operator
 import types
 from collections.abc import Mapping, Set
@@ -21,8 +22,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..autograd.graph import Node
 from ..autograd.primitive import Primitive
 from ..autograd.tensor import Tensor
+from ..autograd.versions import Version
 
 MAX_OBJECTS, MAX_BYTES = 10_000, 1 << 24  # a step that reaches more is traced instead
 
@@ -53,6 +56,8 @@ UNTRUSTED |= {"load", "loadtxt", "genfromtxt", "fromfile", "memmap", "datetime64
 FINDS_ATTRIBUTES = {"getattr", "setattr", "delattr", "vars", "__dict__", "attrgetter"}
 FINDS_ATTRIBUTES |= {"methodcaller", "modules", "parameters", "named_parameters", "state_dict"}
 FINDS_ATTRIBUTES |= {"__getattribute__"}
+READS_VALUES = {"node", "origin", "_node"}  # with these, code can get at a tensor's array unseen
+CODE = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__")
 CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
 SPECIAL = {x for kind in (np.ndarray, dict, int, property) for x in dir(kind) if x[:2] == "__"}
 SPECIAL |= {"__call__", "__getattr__", "__next__", "__missing__", "__enter__", "__exit__"}
@@ -60,6 +65,10 @@ SPECIAL |= {"__call__", "__getattr__", "__next__", "__missing__", "__enter__", "
 
 class _Hidden(Exception):
     """The step can reach something whose state cannot be seen."""
+
+
+class Unwatched:
+    """The base of minigrad's own objects that a step may reach, but that never affect it."""
 
 
 class Snapshot:
@@ -88,6 +97,16 @@ class Snapshot:
     def still_holds(self) -> bool:
         now = map(_contents, self._changeable)
         return self._before is not None and all(map(_are_same, self._before, now))
+
+    def watch(self) -> Watch | None:
+        """A watch for later calls, if this call has changed nothing and all can be seen."""
+        if not self.still_holds() or not self._names.isdisjoint(READS_VALUES):
+            return None
+        tensors = [x.node for x in self._changeable if isinstance(x, Tensor)]
+        if any(node.inputs for node in tensors):  # watching those would keep their graphs alive
+            return None
+        spaces = [x for x, _ in self._namespaces if not _is_trusted(x.get("__name__"))]
+        return Watch([x for x in self._reached if id(x) in self._seen], self._changeable + spaces)
 
     def has(self, value: object) -> bool:
         """Whether something was there before the step ran, or else cannot change."""
@@ -126,9 +145,9 @@ class Snapshot:
         self._reached += [namespace[x] for x in new if type(namespace[x]) not in UNCHANGING]
 
     def _visit(self, value: Any) -> None:
-        if isinstance(value, Tensor) and not hasattr(value, "__dict__"):
+        if isinstance(value, Tensor) and not type(value).__dictoffset__:
             self._changeable.append(value)
-        elif isinstance(value, (Primitive, np.dtype)):
+        elif isinstance(value, (Primitive, np.dtype, Unwatched)):
             pass  # a user's primitive may keep any state, since it runs at every step
         elif type(value) in WRAPPERS:
             self._reached += [getattr(value, name) for name in WRAPPERS[type(value)]]
@@ -192,6 +211,40 @@ class Snapshot:
             self._reached += _contents(value)
 
 
+class Watch:
+    """Tells whether anything that a step can reach has changed, the values of its weights aside.
+
+    Between calls more can change than within one: a class may be patched, or code be reloaded.
+    """
+
+    def __init__(self, reached: list[Any], changeable: list[Any]) -> None:
+        kinds = {x if isinstance(x, type) else type(x) for x in reached}
+        classes = {base for kind in kinds for base in kind.__mro__ if not _is_in_c(base)}
+        self._functions = [x for x in reached if isinstance(x, types.FunctionType)]
+        self.weights: list[Tensor] = []
+        self._views: list[Any] = [vars(each).values() for each in classes]  # these stay up to date
+        self._others: list[Any] = []
+        for each in {id(x): x for x in changeable}.values():
+            if isinstance(each, Tensor) and isinstance(each.node, Version):
+                self.weights.append(each)
+            elif isinstance(each, dict | types.MappingProxyType):
+                self._views += [each.keys(), each.values()]
+            elif not isinstance(each, tuple) or isinstance(each, _Entries):
+                self._others.append(each)
+        self._before = self._now()
+
+    def _now(self) -> list[Any]:
+        flat = list(itertools.chain(*self._views, *map(CODE, self._functions)))
+        return [flat, *map(_contents, self._others)]
+
+    def still_holds(self) -> bool:
+        return all(map(_are_same, self._before, self._now()))
+
+    def holds(self, node: Node) -> bool:
+        """Whether a node is that of a tensor which is watched."""
+        return any(isinstance(each, Tensor) and each.node is node for each in self._others)
+
+
 class _Entries(NamedTuple):
     """Some of a function's globals, or the slots of an instance."""
 
@@ -212,7 +265,9 @@ def _contents(value: Any) -> Any:
         with contextlib.suppress(ValueError):
             return [value.cell_contents]
         return []  # it is empty
-    return value.tobytes() if isinstance(value, np.ndarray) else list(value)
+    if isinstance(value, np.ndarray):
+        return f"{value.shape}{value.dtype.str}".encode() + value.tobytes()
+    return list(value)
 
 
 def _are_same(before: Any, now: Any) -> bool:

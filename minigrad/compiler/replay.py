@@ -25,7 +25,7 @@ def replayed(trace: Trace, known: Callable[[int], dict[int, np.ndarray]]) -> Bod
     def body(xs: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
         nodes, scope = [each.node for each in xs + state], here.scope
         assert scope.step is not None
-        move, values = _Mover(trace.run, scope), known(scope.step)
+        move, values = _Mover(trace.scope, scope), known(scope.step)
         for node, traced in zip(nodes, trace.nodes):
             node.name = traced.name
         with Setting(mode, "recording", True), Setting(here, "scope", scope):
@@ -53,9 +53,9 @@ def replayed(trace: Trace, known: Callable[[int], dict[int, np.ndarray]]) -> Bod
 class _Mover:
     """Moves scopes from the traced step to another. Calls and loops within it are made anew."""
 
-    def __init__(self, traced: Run, step: Scope) -> None:
+    def __init__(self, traced: Scope, step: Scope) -> None:
         self.traced, self.step = traced, step
-        self.copies: dict[Any, Any] = {None: None, **{call: call for call in step.modules}}
+        self.copies: dict[Any, Any] = {None: None}
 
     def _copy(self, thing: Any) -> Any:
         if thing not in self.copies:
@@ -72,7 +72,11 @@ class _Mover:
                 new.serials[t] = [serials.get(each, each) for each in noted]
 
     def __call__(self, scope: Scope) -> Scope:
-        modules, function = tuple(map(self._copy, scope.modules)), self._copy(scope.function)
-        if scope.run is self.traced:
+        inner = scope.modules[len(self.traced.modules) :]
+        modules, function = (
+            (*self.step.modules, *map(self._copy, inner)),
+            self._copy(scope.function),
+        )
+        if scope.run is self.traced.run:
             return Scope(modules, self.step.run, self.step.step, function)
         return Scope(modules, self._copy(scope.run), scope.step, function)

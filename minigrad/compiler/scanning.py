@@ -12,20 +12,30 @@ from ..autograd.unrolling import Body, Tensors, all_steps, unroll
 from .node import run_program
 from .program import Backend, program_for
 from .purity import Snapshot
+from .remembering import LastTrace
 from .replay import replayed
 from .symbol import UNCOMPILED, CompileError
 from .tracing import Trace
 
 
 def compiled_scan(
-    step: object, body: Body, xs: Tensors, state: Tensors, run: Run, backend: Backend
+    step: object,
+    body: Body,
+    xs: Tensors,
+    state: Tensors,
+    run: Run,
+    backend: Backend,
+    last: LastTrace | None,
 ) -> tuple[Tensors, Tensors]:
     """What `unroll` gives for all the steps. `body` is the user's step, on flat lists, and
     `step` is all of the user's that it can reach.
 
-    The step is traced on every call, so nothing that it reads can go stale.
+    The step is traced on every call, so that nothing goes stale, unless the `last` trace still holds.
     """
-    steps, pieces, dtypes = all_steps(xs, run), list[Tensors](), [[each.dtype for each in state]]
+    steps = all_steps(xs, run)
+    if last and (known := last.recall(xs, state, run, steps[0], backend)):
+        return run_program(*known, steps)
+    pieces, dtypes = list[Tensors](), [[each.dtype for each in state]]
     while steps:
         before = Snapshot(step)
         trace = Trace(body, [x.node for x in xs], [each.node for each in state], run, steps[0])
@@ -33,7 +43,9 @@ def compiled_scan(
             each.node.name = traced.name  # as a replay would, which must change no node
         dtypes.append([trace.nodes[position].value.dtype for position in trace.next])
         if dtypes[-1] == dtypes[-2]:
-            ys, state = _repeat(trace, before, body, xs, state, steps, backend)
+            ys, state = _repeat(
+                trace, before, body, xs, state, steps, backend, None if pieces else last
+            )
             steps = range(0)
         elif dtypes[-1] in dtypes[:-1]:
             raise CompileError(
@@ -56,11 +68,14 @@ def _repeat(
     state: Tensors,
     steps: range,
     backend: Backend,
+    last: LastTrace | None,
 ) -> tuple[Tensors, Tensors]:
     """Do at all of `steps` what was traced at the first, if the step would have."""
     is_pure = len(steps) == 1 or before.still_holds()
     needs_grad = mode.recording and any(node.requires_grad for node in trace.nodes)
     program, sizes = program_for(trace, backend, needs_grad)
+    if last:
+        last.keep(trace, before, backend, program, sizes)
     # A primitive or a setting that the step makes, such as a `ctx`, is another one at each step.
     own = [each for each in trace.callees.values() if each.primitive is not DRAW]
     used = [x for each in own for x in (each.primitive, *each.params.values())]

@@ -60,9 +60,10 @@ class Trace:
         inputs = [self._stand_in(x, x.value.shape[1:], x.requires_grad) for x in xs]
         before = [self._stand_in(each, each.value.shape, None) for each in state]
         self.start = next_serial()
-        scope, mode.refusal = here.scope, None
+        self.scope = Scope(run.outer.modules, run, step)  # which its nodes' scopes start from
+        scope, mode.refusal, mode.has_read = here.scope, None, False
         try:
-            here.scope, mode.tracer = Scope(run.outer.modules, run, step), self._operation
+            here.scope, mode.tracer = self.scope, self._operation
             ys, after = body(inputs, before)
         except Untraceable as error:
             raise CompileError(f"A compiled step cannot {error}, or {UNCOMPILED}.") from error
@@ -70,6 +71,7 @@ class Trace:
             here.scope, mode.tracer = scope, None
         if mode.refusal:  # the step caught the error, and went on by a path that is not its own
             raise CompileError(f"A compiled step cannot {mode.refusal}, or {UNCOMPILED}.")
+        self.has_read_values = mode.has_read
         self.ys = tuple(self._position(y.node) for y in ys)
         self.next = tuple(self._position(each.node) for each in after)
         # Random numbers can be drawn before the loop, unless other code has turns between them.
@@ -170,6 +172,16 @@ class Trace:
         primitive, operands, params, _ = operation
         with Setting(mode, "tracer", None):
             return np.asarray(primitive.forward(*[self._values[i] for i in operands], **params))
+
+    def copy(self) -> Trace:
+        twin = object.__new__(Trace)
+        vars(twin).update(vars(self))
+        return twin
+
+    def forget_values(self, nodes: list[Node]) -> None:
+        """Keep only what the step did, with these nodes in place of its own."""
+        self.nodes, self.outside = nodes, {position: nodes[position] for position in self.outside}
+        self.xs, self.state, self._positions = [], [], {}
 
     def is_constant(self, node: Node) -> bool:
         """Whether a node that is no operation is a number or an array that the step made."""

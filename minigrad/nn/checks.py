@@ -64,7 +64,7 @@ def features(layer: object, x: Tensor, expected: int) -> None:
 
 def _in_range(ids: np.ndarray, count: int, what: str) -> np.ndarray:
     wrong = (ids < 0) | (ids >= count)
-    if wrong.any():
+    if np.count_nonzero(wrong):
         raise IndexError(
             f"{what} {ids[wrong][0]} is out of range: there are {count}, from 0 to {count - 1}."
         )

@@ -16,6 +16,7 @@ from ..autograd.graph import next_serial
 from ..autograd.nested import leaves, rebuild, shapes
 from ..autograd.tensor import Tensor, TensorLike, as_tensor
 from ..compiler.program import Backend
+from ..compiler.remembering import LastTraces
 from ..recurrence import masks, padding
 from ..recurrence.scanning import Plan, run_steps
 from . import checks
@@ -84,6 +85,7 @@ class Recurrent(Module, Generic[State]):
                 stacklevel=2 if type(self) is Recurrent else 3,
             )
         self.cell_options = cell_options
+        self._mg_traces = LastTraces()
         self.cells: list[Cell] = []
         dtype = checks.float_dtype(dtype)
         token = checks.default_dtype.set(dtype)  # so that weights are drawn in it, not cast to it
@@ -154,9 +156,10 @@ class Recurrent(Module, Generic[State]):
             for reverse in self._directions:
                 number, name = len(finals), self._run_name(layer, reverse)
                 cell, backend = self.cells[number], self._mg_backend
-                plan = Plan(name, cell.state_names, reverse, backend, lengths, mask, reset)
                 # A second call would not go on from both ends of a bidirectional layer.
-                plan = plan._replace(fresh=fresh[number], cell=None if self.bidirectional else cell)
+                goes_on = None if self.bidirectional else cell
+                own = fresh[number], goes_on, self._mg_traces.of(number, cell)
+                plan = Plan(name, cell.state_names, reverse, backend, lengths, mask, reset, *own)
                 step = MethodType(Cell._step, cell)  # even if the cell has a `_step` of its own
                 output, final = run_steps(step, x, starts[number], plan)
                 outputs.append(output)

@@ -68,8 +68,8 @@ def inner_masks(user: Hashable) -> Masks:
 def continued(maker: object, state: Any) -> Masks | None:
     """The masks under which this cell or layer made this state, if it did."""
     for member in leaves(tuple(state) if isinstance(state, list) else state):
-        if found := getattr(member, "_masks", {}).get(id(maker)):
-            return found
+        if isinstance(member, Tensor) and member._masks and id(maker) in member._masks:
+            return member._masks[id(maker)]
     return None
 
 
@@ -77,4 +77,4 @@ def hand_on(maker: object, state: Any, masks: Masks, since: int) -> None:
     """Have `continued` find the masks from the members of a state that are newer than `since`."""
     for member in leaves(state):
         if isinstance(member, Tensor) and member.node.serial > since:
-            member._masks = getattr(member, "_masks", {}) | {id(maker): masks}
+            member._masks = (member._masks or {}) | {id(maker): masks}

@@ -17,6 +17,7 @@ from ..autograd.provenance import Run, here
 from ..autograd.tensor import Tensor, as_tensor
 from ..autograd.unrolling import Body, Tensors, all_steps, unroll
 from ..compiler.program import Backend, check_backend
+from ..compiler.remembering import LastTrace
 from ..compiler.scanning import compiled_scan
 from . import padding
 from .masks import inner_masks
@@ -49,7 +50,7 @@ def scan(
 
 
 class Plan(NamedTuple):
-    """How to run a scan. The last three are for layers."""
+    """How to run a scan. The last four are for layers."""
 
     name: str
     state_names: Sequence[str] | None
@@ -60,6 +61,7 @@ class Plan(NamedTuple):
     reset: np.ndarray | None = None  # (time, batch): True where a new sequence starts
     fresh: Any = None  # the state from which it does
     cell: object | None = None  # so that pictures can join the calls of one layer
+    last_trace: LastTrace | None = None
 
 
 def run_steps(step: Callable[[Any, Any], Any], xs: Any, state: Any, plan: Plan) -> Any:
@@ -87,8 +89,9 @@ def run_steps(step: Callable[[Any, Any], Any], xs: Any, state: Any, plan: Plan) 
         if backend is None or mode.tracer:  # within a compiled step, the loop is traced in full
             outputs, final = unroll(body, inputs, initial, run, all_steps(inputs, run))
         else:
-            key = step, flat.xs, flat.state
-            outputs, final = compiled_scan(key, body, inputs, initial, run, backend)
+            reach = step, layout, rebuild(state, range(len(initial)))
+            last = plan.last_trace if body is flat else None  # masks bring tensors of their own
+            outputs, final = compiled_scan(reach, body, inputs, initial, run, backend, last)
         if before:
             outputs, final = padding.no_steps(outputs, final, initial, before)
     if ends_afresh is not None and ends_afresh.any():  # their last sequence has no real step

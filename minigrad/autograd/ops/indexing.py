@@ -162,6 +162,8 @@ def along(x: Value, axis: int, start: int, stop: int | None = None) -> Value:
 
 def getitem(x: Value, key: Any) -> Value:
     """`x[key]`, with NumPy's basic and advanced indexing."""
+    if type(key) is int:  # the usual case in a loop
+        return apply(INDEX, x, key=(key,))
     static: list[Any] = []
     arrays: list[Value] = []
     for part in key if isinstance(key, tuple) else (key,):

@@ -57,6 +57,19 @@ INLINE whole whole_power(whole base, whole exponent, count *fault) {
     return result;
 }
 
+/* c = a b, or c += a b, where `b` lies transposed. For a row or two, packing it would take longer. */
+static __attribute__((noinline, unused)) void unpacked_product(count rows, count columns,
+        count depth, const real *a, count down, const real *b, count b_across, real *c,
+        count c_down, int add) {
+    for (count r = 0; r < rows; r++, a += down, c += c_down)
+        for (count j = 0; j < columns; j++) {
+            vec sum = splat(0);
+            ALONG_UNROLLED(k, depth, sum += load(a + k, m) * load(b + j * b_across + k, m);)
+            ACROSS(sum, sum + other)
+            c[j] = (add ? c[j] : 0) + sum[0];
+        }
+}
+
 /* Transposed rows are the usual reason for a stride. */
 INLINE void copy(real *to, const real *from, count size, count stride) {
     if (stride == 1) __builtin_memcpy(to, from, size * sizeof(real));

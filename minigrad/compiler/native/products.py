@@ -8,7 +8,7 @@ from ..sizes import Size
 from .nests import address, indices, loop
 from .product_axes import is_weight
 from .tasks import Task
-from .views import Count, View, count
+from .views import ONE, Count, View, count
 
 CHUNK = 256  # rows that are gathered, over several steps, for one product of a weight's gradient
 
@@ -49,8 +49,13 @@ class ProductWriter:
             return lines
 
         size, is_once = count([task.shape[-2], Size(f"padded({n})")]), is_weight(b, self.rows)
+        may_skip = is_once and a.strides[-2] == b.strides[-2] == ONE and m in ("rows", 1)
         if is_once:
-            right, calls = self._copy(b, -3, size, self.setup, lambda to: pack(to, k, 0)), []
+            guard = "if (!is_brief) " if may_skip else ""
+            right, calls = (
+                self._copy(b, -3, size, self.setup, lambda to: guard + pack(to, k, 0), guard),
+                [],
+            )
             self.weight_sizes.append(count(x for x, stride in zip(b.shape, b.strides) if stride))
         else:
             right = self._copies[task,] = f"copy{len(self._copies)}"
@@ -60,11 +65,22 @@ class ProductWriter:
         turns = [index for index, stride in zip(at, c.strides) if not stride]
         adds = "1" if c.buffer.role == "total" else " || ".join(turns) or "0"
         left = f"{address(a, at)}, {a.strides[-3]}, {a.strides[-2]}"
+        if may_skip:
+            operands = f"{address(a, at)}, {a.strides[-3]}, {address(b, at)}, {b.strides[-1]}"
+            calls.append(
+                f"if (is_brief) unpacked_product({m}, {n}, {k}, {operands}, {result}, {adds}); else"
+            )
         calls.append(f"product({m}, {n}, {k}, {left}, {right}, {k}, {result}, {adds});")
         return [self._loops(c, "\n".join(calls), every=True)]
 
     def _copy(
-        self, view: View, unused: int, size: Count, lines: list[str], make: Callable[[str], str]
+        self,
+        view: View,
+        unused: int,
+        size: Count,
+        lines: list[str],
+        make: Callable[[str], str],
+        guard: str = "",
     ) -> str:
         """Where a copy of an operand is, made by `lines`. Two products may share it."""
         place = ""
@@ -73,7 +89,7 @@ class ProductWriter:
                 place, size = f"{place} + {index} * {size}", size * length
         shape = list(view.shape)
         shape[unused] = None
-        key = view._replace(shape=tuple(shape)), unused
+        key = view._replace(shape=tuple(shape)), unused, guard
         if key not in self._copies:
             self._copies[key] = f"copy{len(self._copies)}"
             self.reserve(self._copies[key], size)

@@ -19,7 +19,7 @@ TEMPLATE = """\
 count run(const count *given, Array *const *array, Array *work, Pack *pack, Product *product) {{
     const count steps = given[0], reverse = given[1], thread = given[2];
     const count start = given[3], stop = given[4];
-    const int m = 1;
+    const int m = 1, is_brief = steps * (stop - start) <= 3;
     count used = 0, gathered = 0, *const fault = work ? work->data : 0;
 {reserving}
     if (!work) return used / sizeof(count) + 16;
