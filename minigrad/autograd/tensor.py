@@ -176,5 +176,10 @@ def record(
 
 def promoted_nodes(primitive: Primitive, args: tuple[Value, ...]) -> list[Node]:
     """A node for each operand. An array is copied, since the caller may refill it."""
-    dtypes = promoted(primitive, [arg.node if isinstance(arg, Tensor) else arg for arg in args])
-    return [as_tensor(arg, dtype).node for arg, dtype in zip(args, dtypes)]
+    operands = [arg.node if isinstance(arg, Tensor) else arg for arg in args]
+    for position, dtype in enumerate(promoted(primitive, operands)):
+        if not isinstance(args[position], Tensor):
+            operands[position] = Node(to_array(args[position], dtype))
+        elif dtype is not None:
+            operands[position] = as_tensor(args[position], dtype).node
+    return operands

@@ -23,11 +23,11 @@ class Arguments(NamedTuple):
 
     def between(self, start: int, stop: int, state: Arrays) -> Arguments:
         """Those for some of the steps, counted in the order in which they run, from this state."""
-        if stop - start == self.steps:
-            return self._replace(state=state)
-        span = slice(self.steps - stop, self.steps - start) if self.reverse else slice(start, stop)
-        sequences = [x[span] for x in self.sequences]
-        return self._replace(sequences=sequences, state=state, steps=stop - start)
+        fixed, sequences, _, steps, reverse, sizes = self
+        if stop - start < steps:
+            span = slice(steps - stop, steps - start) if reverse else slice(start, stop)
+            sequences = [x[span] for x in sequences]
+        return Arguments(fixed, sequences, state, stop - start, reverse, sizes)
 
 
 class Results(NamedTuple):

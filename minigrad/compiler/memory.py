@@ -32,15 +32,16 @@ def keep_freed_memory() -> None:
 
 def allocate(types: Sequence[tuple[Shape, np.dtype]]) -> list[np.ndarray]:
     """An array of each type, all cut from one block of memory."""
-    sizes = [-(-math.prod(shape) * dtype.itemsize // LINE) * LINE for shape, dtype in types]
-    total = sum(sizes)
+    total = 0
+    for shape, dtype in types:
+        total += math.prod(shape) * dtype.itemsize + LINE
     if total < WORTH_ALIGNING:
         return [np.empty(*type) for type in types]
     if total > sys.maxsize - LINE:  # NumPy would call this a ValueError
         raise MemoryError(f"A compiled step needs {total:,} bytes. Use smaller sizes.")
     memory = np.empty(total + LINE, np.uint8)
     arrays, offset = [], -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % LINE
-    for (shape, dtype), size in zip(types, sizes):
+    for shape, dtype in types:
         arrays.append(np.ndarray(shape, dtype, memory, offset))
-        offset += size
+        offset += -(-arrays[-1].nbytes // LINE) * LINE
     return arrays

@@ -58,7 +58,7 @@ class Scan:
     def arguments(self, values: Sequence[np.ndarray]) -> Arguments:
         """What the program takes, from the values of the operands."""
         trace, steps, by_position = self.trace, len(self.steps), dict(zip(self.operands, values))
-        fixed = [by_position[self.program.positions[var]] for var in self.program.step.fixed]
+        fixed = [*map(by_position.__getitem__, self.program.fixed_positions)]
         xs = [x if len(x) == steps else x[self.span] for x in values[: len(trace.xs)]]
         state = list(values[len(xs) : len(xs) + len(trace.state)])
         return Arguments(fixed, xs + self.extras, state, steps, trace.run.reverse, self.sizes)
@@ -125,7 +125,8 @@ def run_program(
     """The stacked outputs of these steps, and the last state."""
     operands = dict(enumerate(trace.xs + trace.state)) | trace.outside
     for_each_step = opaque.drawn_ahead if trace.drawn_ahead else opaque.for_each_step
-    extras = for_each_step(list(trace.callees.values()), len(steps), trace.run.reverse)
+    callees = list(trace.callees.values())
+    extras = for_each_step(callees, len(steps), trace.run.reverse) if callees else []
     scan, outer = Scan(trace, program, sizes, steps, extras, operands), here.scope
     try:
         here.scope = Scope(outer.modules, trace.run)

@@ -40,6 +40,7 @@ class Program:
         self.pattern = Pattern(trace)
         self.step, variables = trace.as_loop(self.pattern.shapes)
         self.positions = {var: position for position, var in enumerate(variables)}  # in the trace
+        self.fixed_positions = [self.positions[var] for var in self.step.fixed]
         self.flow, self._needs_grad = Flow(self.step), needs_grad
         self.sources = functools.lru_cache(64)(self._sources)
         self.calls = tuple(variables[at] for at in trace.callees if at not in trace.drawn_ahead)
@@ -74,6 +75,9 @@ class Program:
         self.everything = (frozenset(floats), frozenset(self.floats))
         if self._needs_grad:
             self.saved = tuple(dict.fromkeys(self._read_by_backward() + self.saved))
+        apart = {*self.saved} - {*step.sequences, *step.stacked}
+        apart -= {old for old, new in zip(step.state, step.next) if new in (*apart, *step.stacked)}
+        self.saved_apart = [var.type for var in apart]  # what takes memory of its own
         forward = replace(step, stacked=step.stacked + self.saved)
         self.forward = _executable(forward, self.backend, len(step.stacked))
         if self._needs_grad:

@@ -24,10 +24,9 @@ STRETCH = 1 << 22  # bytes that a stretch saves, at least
 
 def stretches(program: Program, call: Arguments) -> range:
     """The step at which each stretch starts."""
-    step, steps = program.step, call.steps
-    extra = {*program.saved} - {*step.sequences, *step.stacked}
-    extra -= {old for old, new in zip(step.state, step.next) if new in (*extra, *step.stacked)}
-    size = sum(math.prod(resolved(x.shape, call.sizes)) * x.dtype.itemsize for x in extra)
+    steps, size = call.steps, 0
+    for shape, dtype in program.saved_apart:
+        size += math.prod(resolved(shape, call.sizes)) * dtype.itemsize
     if size * steps <= SAVING_LIMIT or program.calls:  # a user's primitive must not run twice
         return range(0, steps, steps)
     return range(0, steps, max(math.isqrt(steps), STRETCH // size))

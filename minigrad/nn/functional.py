@@ -111,7 +111,7 @@ def cross_entropy(
 
 def _surprise(logits: Tensor, ids: Tensor, keep: Tensor) -> Tensor:
     """-log p of each class id. A row that is not kept is zeroed, so that its NaN goes nowhere."""
-    lowered, _ = ops.reductions.below_peak(ops.where(keep[..., None], logits, 0), -1)
+    lowered = ops.reductions.below_peak(ops.where(keep[..., None], logits, 0), -1)
     return ops.log(ops.exp(lowered).sum(-1)) - lowered[(*np.indices(ids.shape, sparse=True), ids)]
 
 

@@ -211,7 +211,8 @@ class Recurrent(Module, Generic[State]):
         expected = [each.shape if batched else each.shape[1:] for each in like]
         if len(set(expected)) == 1:
             shape = (len(like), *expected[0])
-            shares = list(given_state(self, (name,), member, [shape], like[0].dtype)[0])
+            (whole,) = given_state(self, (name,), member, [shape], like[0].dtype)
+            shares = [whole[number] for number in range(len(like))]
         else:
             labels = tuple(f"{name}[{number}]" for number in range(len(like)))
             shares = given_state(self, labels, member, expected, like[0].dtype)

@@ -129,19 +129,19 @@ def norm(x: Array, *, axis: Axes = None, keepdims: bool = False) -> Array:
     return _root(sum(multiply(x, x), axis, keepdims))
 
 
-def below_peak(x: Value, axis: Axes) -> tuple[Value, Value]:
-    """`x - peak` and the peak, so that `exp` cannot overflow. It cancels, and needs no gradient."""
+def below_peak(x: Value, axis: Axes) -> Value:
+    """`x` less its maximum, so that `exp` cannot overflow. That cancels, and needs no gradient."""
     x = to_floats(x)
-    peak = max(detach(x), axis, keepdims=True)
-    peak = where(abs(peak) < math.inf, peak, 0)
-    return x - peak, peak
+    return x - max(detach(x), axis, keepdims=True)
 
 
 @composite
 def logsumexp(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
     """`log(sum(exp(x)))`, without overflow. Where all of `x` is -inf, its gradient is 0."""
-    lowered, peak = below_peak(x, axis)
-    total = sum(exp(lowered), axis, keepdims)
+    x = to_floats(x)
+    peak: Value = max(detach(x), axis, keepdims=True)
+    peak = where(abs(peak) < math.inf, peak, 0)
+    total = sum(exp(x - peak), axis, keepdims)
     is_impossible = total == 0  # log's rule would divide by it
     logarithm = where(is_impossible, -math.inf, log(where(is_impossible, 1, total)))
     return logarithm + (peak if keepdims else reshape(peak, total.shape))
@@ -150,12 +150,12 @@ def logsumexp(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
 @composite
 def softmax(x: Array, axis: Axes) -> Array:
     """`exp(x)`, scaled to sum to 1 along `axis`."""
-    weights = exp(below_peak(x, axis)[0])
+    weights = exp(below_peak(x, axis))
     return weights / sum(weights, axis, keepdims=True)
 
 
 @composite
 def log_softmax(x: Array, axis: Axes) -> Array:
     """The logarithm of `softmax`, accurate where that would round to 0."""
-    lowered, _ = below_peak(x, axis)
+    lowered = below_peak(x, axis)
     return lowered - log(sum(exp(lowered), axis, keepdims=True))

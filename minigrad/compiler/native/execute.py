@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from typing import NamedTuple
 
 import numpy as np
 
 from ...autograd.ops.indexing import Key
-from ...autograd.primitive import Effect
+from ...autograd.primitive import Effect, Shape
 from .. import memory
-from ..executable import Arguments, Arrays, Results
-from ..ir import CONSTANT, Level, Loop, Var, evaluate, operations_behind
+from ..executable import Arguments, Results
+from ..ir import CONSTANT, Level, Loop, Type, Var, evaluate, operations_behind
 from ..listing import listing
-from ..sizes import Sizes, resolved
+from ..sizes import Size, resolved
 from ..totals import TOTAL, after_totals, with_totals
 from .kernel import Kernel
 from .lowering import lowered, summed_in_place
+from .threads import thread_limit
 from .toolchain import Unavailable
 from .views import Buffer
 
@@ -27,6 +29,15 @@ def build(loop: Loop, results: int = 0) -> NativeLoop:
         if var.dtype.itemsize > 8:
             raise Unavailable(f"it computes in {var.dtype}")
     return NativeLoop(with_totals(lowered(loop), summed_in_place), results)
+
+
+class _Types(NamedTuple):
+    """The arrays that a call needs, which follow from its sizes."""
+
+    groups: list[list[Type]]
+    states: list[Type]
+    totals: list[Shape]
+    threads: int  # that it has work for
 
 
 class NativeLoop:
@@ -49,6 +60,9 @@ class NativeLoop:
         self.step = Loop(fixed, loop.sequences, loop.state, loop.next, stacked, totals)
         self.kernel = Kernel(self.step)
         self.source = self.kernel.source
+        self.arguments = [(each, self.kernel.stored(each.var)) for each in self.kernel.arguments]
+        self.totals = [each for each in self.kernel.arguments if each.role == "total"]
+        self.types = functools.lru_cache(64)(self._types)
         read = [each.var for each in self.kernel.arguments if each.role == "fixed"]
         read += [*kept, *loop.summed, *(x for var in self.last for x in var.inputs)]
         self.once = operations_behind(var for var in read if var in unchanging)
@@ -60,34 +74,44 @@ class NativeLoop:
     def prepare(self) -> None:
         self.kernel.prepare()
 
-    def _allocate(self, variables: Sequence[Var], steps: int, sizes: Sizes) -> Arrays:
-        stored = self.kernel.stored
-        return memory.allocate([((steps, *resolved(x.shape, sizes)), stored(x)) for x in variables])
+    def _types(self, steps: int, *lengths: tuple[Size, int]) -> _Types:
+        sizes, stored = dict(lengths), self.kernel.stored
+
+        def many(count: int, var: Var) -> Type:
+            return Type((count, *resolved(var.shape, sizes)), stored(var))
+
+        def total(buffer: Buffer) -> Shape:
+            return resolved(tuple(buffer.shape[axis] for axis in buffer.order), sizes)
+
+        return _Types(
+            [[many(steps, var) for var in group] for group in self.groups],
+            [many(steps + 1 if lasts else 2, x) for x, lasts in zip(self.loop.state, self.lasting)],
+            [total(buffer) for buffer in self.totals],
+            self.kernel.threads(steps, sizes),
+        )
 
     @np.errstate(all="ignore")
     def run(self, call: Arguments) -> Results:
         fixed, sequences, state, steps, reverse, sizes = call
-        loop, kernel = self.loop, self.kernel
+        loop, kernel, types = self.loop, self.kernel, self.types(steps, *sizes.items())
         values = dict(zip(loop.fixed, fixed))  # those that are the same at every step
         evaluate(self.once, values, sizes)
         series = dict(zip(loop.sequences, sequences))  # those that have time first
-        for group in self.groups:
-            series.update(zip(group, self._allocate(group, steps, sizes)))
+        for group, group_types in zip(self.groups, types.groups):
+            series.update(zip(group, memory.allocate(group_types)))
         first, last = (steps, 0) if reverse else (0, steps)
-        for var, start, lasts in zip(loop.state, state, self.lasting):
-            (series[var],) = self._allocate([var], steps + 1 if lasts else 2, sizes)
-            series[var][first % len(series[var])] = start
+        for var, start, type in zip(loop.state, state, types.states):
+            both = series[var] = memory.allocate([type])[0]
+            both[first % len(both)] = start
+        threads = min(types.threads, thread_limit()) if types.threads > 1 else 1
+        for buffer, shape in zip(self.totals, types.totals):  # each thread's own, or each row's
+            series[buffer.var] = np.zeros((1 if buffer.rows else threads, *shape), kernel.real)
 
-        threads, arrays, totals = kernel.threads(steps, sizes), [], {}
-        for buffer in kernel.arguments:
-            var = buffer.var
-            if buffer.role == "total":  # threads have their own, unless it has a part for each row
-                shape = resolved(tuple(buffer.shape[axis] for axis in buffer.order), sizes)
-                totals[buffer] = np.zeros((1 if buffer.rows else threads, *shape), kernel.real)
-                arrays.append(totals[buffer])
-            else:
-                array = values[var] if buffer.role == "fixed" else series[var]
-                arrays.append(_fit_for_c(array, buffer, kernel.stored(var)))
+        arrays = []
+        for buffer, dtype in self.arguments:
+            array = (values if buffer.role == "fixed" else series)[buffer.var]
+            is_fit = array.dtype == dtype and array.flags.c_contiguous
+            arrays.append(array if is_fit else _fit_for_c(array, buffer, dtype))
         error = kernel(arrays, call, threads)
 
         state = []
@@ -107,11 +131,11 @@ class NativeLoop:
             evaluate([var], {var.inputs[0]: stacked(var.inputs[0])}, sizes)
         if error:
             raise error
-        for buffer, parts in totals.items():
+        for buffer in self.totals:
+            var, parts = buffer.var, series[buffer.var]
             total = parts[0] if len(parts) == 1 else parts.sum(0)
             total = total.transpose([*map(buffer.order.index, range(total.ndim))])
-            total = total.reshape(resolved(buffer.var.shape, sizes))
-            values[buffer.var] = np.asarray(total, buffer.var.dtype)
+            values[var] = np.asarray(total.reshape(resolved(var.shape, sizes)), var.dtype)
         evaluate(self.last, values, sizes)
         return Results([*map(stacked, loop.stacked)], state, [values[var] for var in loop.summed])
 
@@ -128,8 +152,6 @@ def _is_free(var: Var) -> bool:
 def _fit_for_c(array: np.ndarray, buffer: Buffer, dtype: np.dtype) -> np.ndarray:
     """C takes any stride between steps, and between rows if those come first. So what is only
     repeated along them, like a sum's gradient, stays so."""
-    if array.dtype == dtype and array.flags.c_contiguous:
-        return array
     strides = array.strides[: (buffer.role != "fixed") + bool(buffer.down)]
     first: Key = (*[slice(1)] * len(strides), ...)
     if array.dtype == dtype and array[first].flags.c_contiguous:

@@ -19,7 +19,7 @@ from ..sizes import BATCH, Sizes
 from . import toolchain
 from .expressions import is_whole
 from .tasks import RowsMix, Tasks
-from .threads import side_by_side, thread_limit
+from .threads import side_by_side
 from .toolchain import Unavailable
 from .views import Count, count
 from .writer import Writer
@@ -66,11 +66,11 @@ class Kernel:
         self._function = loop.run
 
     def threads(self, steps: int, sizes: Sizes) -> int:
+        """How many a call has work for."""
         if not self.rows or sizes[self.rows] < 8:
             return 1
         work = steps * sum([cost * size.value(sizes) for size, cost in self._work.items()])
-        threads = min(work // WORK_FOR_A_THREAD, sizes[self.rows] // 4)
-        return min(threads, thread_limit()) if threads > 1 else 1
+        return min(work // WORK_FOR_A_THREAD, sizes[self.rows] // 4)
 
     def __call__(self, arrays: Arrays, call: Arguments, threads: int) -> Exception | None:
         """Run all the steps. Return the error that NumPy would have raised in one, if any."""
