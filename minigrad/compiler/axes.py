@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ..autograd.ops.declaring import broadcast
 from ..autograd.ops.indexing import ALL, ARRAY, Flag, Key, is_basic
 from ..autograd.primitive import Shape
+from .sizes import Size, Sum
 
 WHOLE = (ALL, slice(None, None, -1))  # the slices that mean the same on an axis of any length
 
@@ -39,7 +40,6 @@ class Picking(NamedTuple):
 
 
 def picking(shape: Shape, key: Key, arrays: Sequence[Shape]) -> Picking:
-    taken = sum(part is not None and part is not ... and type(part) is not Flag for part in key)
     key = key if ... in key else (*key, ...)
     parts: list[Any] = []
     kept: list[tuple[int | None, Any]] = []  # the axes that slices and None give, with their sizes
@@ -48,9 +48,8 @@ def picking(shape: Shape, key: Key, arrays: Sequence[Shape]) -> Picking:
         if part is None:
             kept.append((None, 1))
         elif part is ... or isinstance(part, slice):
-            for each in [ALL] * (len(shape) - taken) if part is ... else [part]:
-                size = shape[len(parts)]
-                kept.append((len(parts), size if each in WHOLE else len(range(size)[each])))
+            for each in [ALL] * (len(shape) - _taken(key)) if part is ... else [part]:
+                kept.append((len(parts), _length(each, shape[len(parts)])))
                 parts.append(each)
         else:
             picks.append((place, len(kept)))
@@ -66,6 +65,30 @@ def picking(shape: Shape, key: Key, arrays: Sequence[Shape]) -> Picking:
         kept[start:start] = [(None, size) for size in common]
     places = {axis: place for place, (axis, _) in enumerate(kept) if axis is not None}
     return Picking(tuple(size for _, size in kept), parts, places, end)
+
+
+def _length(part: slice, size: int | Size) -> int | Size:
+    if part in WHOLE:
+        return size
+    if isinstance(size, Size):
+        return part.stop.terms[-1] if isinstance(part.stop, Sum) else part.stop - part.start
+    return len(range(size)[part])
+
+
+def cuts(shape: Shape, key: Key) -> list[tuple[int, int]]:
+    """For each integer or proper slice in an index, its place there and the axis that it cuts."""
+    axis, found = 0, []
+    for place, part in enumerate(key):
+        if part is ...:
+            axis += len(shape) - _taken(key)
+        elif part is not None and type(part) is not Flag:
+            found += [] if part is ARRAY or part in WHOLE else [(place, axis)]
+            axis += 1
+    return found
+
+
+def _taken(key: Key) -> int:
+    return sum(part is not None and part is not ... and type(part) is not Flag for part in key)
 
 
 def grouped(operands: Sequence[Any], keys: Sequence[Key]) -> list[tuple[Key, Any, list[Any]]]:

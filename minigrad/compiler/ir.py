@@ -6,6 +6,7 @@ serve both. A pass is a function that returns a new one.
 
 from __future__ import annotations
 
+import collections
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,7 +19,7 @@ import numpy as np
 from ..autograd import ops
 from ..autograd.primitive import Effect, Layout, Primitive, Shape
 from .axes import picking
-from .sizes import Sizes, is_open, resolved, typical_size
+from .sizes import Size, Sizes, is_open, typical_size, with_numbers
 
 
 class Type(NamedTuple):
@@ -49,6 +50,18 @@ class Var:
     def size(self) -> int:
         """The number of elements, in a typical call."""
         return typical_size(self.shape)
+
+    @cached_property
+    def open_params(self) -> tuple[str, ...]:
+        """The settings that hold a `Size`."""
+        ones = collections.defaultdict[Size, int](lambda: 1)
+        found = [key for key in ("shape", "key", "keys") if key in self.params]
+        return tuple(
+            key for key in found if with_numbers(self.params[key], ones) != self.params[key]
+        )
+
+    def params_for(self, sizes: Sizes) -> Mapping[str, Any]:
+        return {**self.params, **{x: with_numbers(self.params[x], sizes) for x in self.open_params}}
 
 
 Vars = tuple[Var, ...]
@@ -136,6 +149,14 @@ class Loop:
             levels[var] = max((levels[x] for x in var.inputs), default=Level.FIXED)
         return levels
 
+    @cached_property
+    def sizes(self) -> set[Size]:
+        """All that must be given when it runs."""
+        asked = collections.defaultdict[Size, int](lambda: 1)
+        for var in self.inputs + self.operations:
+            with_numbers((var.shape, *(var.params[key] for key in var.open_params)), asked)
+        return set(asked)
+
     def rewritten(self, rule: Callable[[Var, Vars], Var | None]) -> Loop:
         """A copy, in which `rule(old, new_inputs)` may give a replacement for each operation."""
         new = {var: var for var in self.inputs}
@@ -155,7 +176,5 @@ def evaluate(operations: Iterable[Var], values: dict[Var, np.ndarray], sizes: Si
     """Compute operations with NumPy, and add them to `values`."""
     for var in operations:
         assert var.primitive
-        params = var.params
-        if "shape" in params:
-            params = {**params, "shape": resolved(var.shape, sizes)}
+        params = var.params_for(sizes) if var.open_params else var.params
         values[var] = np.asarray(var.primitive.forward(*[values[x] for x in var.inputs], **params))

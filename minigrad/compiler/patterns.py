@@ -1,8 +1,8 @@
 """Which of a step's sizes may differ from call to call, so that one program serves them all.
 
 Axes get one `Size` where an operation needs them to be equally long, and never because they happen
-to be. A size is fixed where an operation's settings depend on it, as the ends of a slice do. So a
-program is right for any trace that has its operations, and shapes that fit its pattern.
+to be. A size is fixed where an operation's rule needs the number. So a program is
+right for any trace that has its operations, and shapes that fit its pattern.
 """
 
 from __future__ import annotations
@@ -14,12 +14,12 @@ from typing import Any
 from ..autograd import ops
 from ..autograd.graph import Node
 from ..autograd.ops.cumulative import CUMPROD
-from ..autograd.ops.indexing import ARRAY, Key
+from ..autograd.ops.indexing import Key
 from ..autograd.ops.reductions import ARGMAX, CUMSUM
 from ..autograd.primitive import Primitive, Shape
 from ..autograd.tensor import Tensor
 from ..autograd.versions import Version
-from .axes import WHOLE, grouped, picking, regrouping
+from .axes import WHOLE, cuts, picking, regrouping
 from .sizes import BATCH, Size, Sizes
 from .tracing import Trace
 
@@ -33,15 +33,34 @@ class Pattern:
 
     def __init__(self, trace: Trace) -> None:
         self.shapes = _Axes(trace).shapes()
-        self._lengths = list(itertools.chain(*self.shapes))
-        self._places = {x: at for at, x in enumerate(self._lengths) if isinstance(x, Size)}
+        self.keys: dict[int, Key] = {}  # of the indices that cut an axis whose size is open
+        starts: dict[tuple[int, int], int | Size] = dict(trace.starts)
+        for at in {at for at, _ in starts if at not in trace.outside}:
+            _, (source, *arrays), params, _ = trace.operations[at]
+            key, shape = list(params["key"]), self.shapes[source]
+            places = picking(
+                trace.shapes[source], params["key"], [trace.shapes[x] for x in arrays]
+            ).places
+            for place, axis in cuts(shape, params["key"]):
+                if isinstance(shape[axis], Size):
+                    start = key[place] = starts[at, place] = Size(f"at{at}_{place}")
+                    if axis in places:
+                        key[place] = slice(start, start + self.shapes[at][places[axis]])
+            self.keys[at] = tuple(key)
+        # Work on weights alone is no part of the program, so it may cut anywhere.
+        self._cuts = [place for place in starts if place[0] not in trace.outside]
+        self._numbers = [*itertools.chain(*self.shapes), *map(starts.__getitem__, self._cuts)]
+        self._places = {x: at for at, x in enumerate(self._numbers) if isinstance(x, Size)}
 
     def fit(self, trace: Trace) -> Sizes | None:
-        """The sizes that make these shapes the trace's, if any do."""
+        """The sizes that make these shapes the trace's, if any do. An empty axis is never open."""
         lengths = list(itertools.chain(*trace.shapes))
-        sizes = {size: lengths[place] for size, place in self._places.items()}
-        fits = lengths == [sizes.get(each, each) for each in self._lengths]
-        return sizes if fits and all(sizes.values()) else None
+        numbers = [*lengths, *map(trace.starts.__getitem__, self._cuts)]
+        sizes = {size: numbers[place] for size, place in self._places.items()}
+        fits = numbers == [sizes.get(each, each) for each in self._numbers]
+        return (
+            sizes if fits and lengths.count(0) == self._numbers[: len(lengths)].count(0) else None
+        )
 
 
 class _Axes:
@@ -51,7 +70,7 @@ class _Axes:
         self.traced = trace.shapes
         self.leaders: dict[Axis, Axis] = {}  # following these ends at one axis for each group
         self.fixed: list[Axis] = []
-        self.regrouped: list[tuple[list[Axis], list[Axis]]] = []  # by reshapes
+        self.related: list[tuple[list[Axis], list[Axis]]] = []  # axes that are made of others
         states = range(len(trace.xs), len(trace.xs) + len(trace.state))
         for before, after in zip(states, trace.next):
             self.join_ends(before, after)
@@ -101,14 +120,13 @@ class _Axes:
         first, shapes = operands[0], [self.traced[each] for each in operands]
         if primitive is ops.INDEX:
             return self.follow_index(first, at, params["key"], operands[1:])
-        if primitive is ops.SCATTER:
-            patches = grouped(operands, params["keys"])
-            return [x for key, part, ids in patches for x in self.follow_index(at, part, key, ids)]
+        if primitive is ops.SCATTER:  # only a rule makes one, so it is work on weights alone
+            return []
         if primitive is ops.RESHAPE:
             kept, old, new = regrouping(shapes[0], self.traced[at])
             for axis, place in kept.items():
                 self.join((first, axis), (at, place))
-            self.regrouped.append(([(first, x) for x in old], [(at, x) for x in new]))
+            self.related.append(([(first, x) for x in old], [(at, x) for x in new]))
             return []
         if primitive.elementwise or primitive in (CUMSUM, CUMPROD):
             for each in operands:
@@ -124,6 +142,9 @@ class _Axes:
         if primitive in (ops.MATMUL, ops.AFFINE):
             self.join(*mixed)
             return []
+        if primitive is ops.CONCATENATE:
+            self.related.append((mixed, made))
+            return []
         if primitive in FOR_ANY_SIZE:
             return made if primitive is ops.STACK else []
         return mixed + made
@@ -133,9 +154,11 @@ class _Axes:
         for axis, how in enumerate(picked.parts):
             if how in WHOLE:
                 self.join((whole, axis), (part, picked.places[axis]))
-            elif how is not ARRAY:
-                needed.append((whole, axis))
-                needed += [(part, picked.places[axis])] if axis in picked.places else []
+            elif isinstance(how, slice):
+                cut = (part, picked.places[axis])
+                needed += [(whole, axis), cut] if how.step not in (None, 1) else []
+                if self.length(cut) > 1:
+                    self.related.append(([(whole, axis)], [cut]))
         for each in arrays:
             self.join_ends(each, part, picked.arrays_end)
         return needed
@@ -144,11 +167,9 @@ class _Axes:
         fixed = set(map(self.leader, self.fixed))
 
         def are_fixed(axes: Iterable[Axis]) -> bool:
-            return fixed.issuperset(map(self.leader, axes))
+            return all(self.length(axis) < 2 or self.leader(axis) in fixed for axis in axes)
 
-        while found := [
-            old + new for old, new in self.regrouped if are_fixed(old) != are_fixed(new)
-        ]:
+        while found := [old + new for old, new in self.related if are_fixed(old) != are_fixed(new)]:
             fixed.update(map(self.leader, itertools.chain(*found)))  # 128 is cut into 4 × 32
 
         names = {self.batch: BATCH}

@@ -38,7 +38,7 @@ class Program:
 
     def __init__(self, trace: Trace, backend: Backend, needs_grad: bool) -> None:
         self.pattern = Pattern(trace)
-        self.step, variables = trace.as_loop(self.pattern.shapes)
+        self.step, variables = trace.as_loop(self.pattern.shapes, self.pattern.keys)
         self.positions = {var: position for position, var in enumerate(variables)}  # in the trace
         self.fixed_positions = [self.positions[var] for var in self.step.fixed]
         self.flow, self._needs_grad = Flow(self.step), needs_grad

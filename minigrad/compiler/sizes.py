@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from ..autograd.primitive import Shape
 
@@ -12,12 +13,31 @@ TYPICAL = 32  # what a pass takes a `Size` to be, where it has to weigh one way 
 
 
 class Size(NamedTuple):
-    """The length of an axis. Two axes that have the same `Size` are always equally long."""
+    """The length of an axis, or a position along one. Axes of one `Size` are always equally long."""
 
     name: str
 
     def __repr__(self) -> str:
         return self.name
+
+    def __add__(self, other: Any) -> Sum:  # type: ignore[override]
+        return Sum((self, other))
+
+    def __radd__(self, other: int) -> Sum:
+        return Sum((other, self))
+
+
+@dataclass(frozen=True, repr=False)
+class Sum:
+    """An end of a slice. The stop is always the start plus one more term, which is the length."""
+
+    terms: tuple[int | Size, ...]
+
+    def __repr__(self) -> str:
+        return "+".join(map(str, self.terms))
+
+    def __add__(self, other: int | Size) -> Sum:
+        return Sum((*self.terms, other))
 
 
 Sizes = Mapping[Size, int]  # their values in one call
@@ -27,6 +47,19 @@ BATCH = Size("batch")
 
 def resolved(shape: Shape, sizes: Sizes) -> tuple[int, ...]:
     return tuple([sizes.get(size, size) for size in shape])
+
+
+def with_numbers(setting: Any, sizes: Sizes) -> Any:
+    """One of an operation's settings, with its value in place of each `Size`."""
+    if isinstance(setting, Size):
+        return sizes[setting]
+    if isinstance(setting, Sum):
+        return sum(with_numbers(setting.terms, sizes))
+    if isinstance(setting, slice):
+        return slice(*with_numbers((setting.start, setting.stop, setting.step), sizes))
+    if type(setting) is tuple:
+        return tuple([with_numbers(each, sizes) for each in setting])
+    return setting
 
 
 def typical_size(shape: Shape) -> int:

@@ -10,12 +10,14 @@ from ..autograd import ops
 from ..autograd.creation import DRAW
 from ..autograd.graph import Node, next_serial
 from ..autograd.mode import Untraceable, mode
+from ..autograd.ops.indexing import Key
 from ..autograd.primitive import Primitive, Shape
 from ..autograd.provenance import Run, Scope, here
 from ..autograd.setting import Setting
 from ..autograd.tensor import Tensor, record
 from ..autograd.unrolling import Body
 from . import opaque
+from .axes import cuts
 from .ir import Loop, Type, Var, operations_behind, result_type
 from .purity import Snapshot
 from .symbol import UNCOMPILED, CompileError, Symbol, leak_error, symbol_for
@@ -31,7 +33,7 @@ class Trace:
 
     The first nodes stand for the step's input and state. What depends on them gets a `Symbol`.
     Work on parameters alone is done on the spot, on the ordinary graph, so it runs once and its
-    gradient needs no compiler. Traces with an equal `key` differ in their `shapes` at most.
+    gradient needs no compiler. Traces with an equal `key` differ at most in `shapes` and `starts`.
     """
 
     def __init__(
@@ -54,6 +56,7 @@ class Trace:
         self._positions: dict[Node, int] = {}
         self._symbols: list[Symbol] = []  # each node's shape and dtype
         self.shapes: list[Shape] = []
+        self.starts: dict[tuple[int, int], int] = {}  # of slices, by node and place in the index
         self._entries: list[Any] = []  # all else that the program depends on, for each node
         self._values: list[np.ndarray] = []
 
@@ -123,6 +126,13 @@ class Trace:
         entry: Any = operation
         if "shape" in params:  # which `shapes` has
             entry = primitive, operands, params.get("keys"), recording
+        elif primitive is ops.INDEX:
+            entry = (
+                primitive,
+                operands,
+                self._outline(inputs[0].value.shape, params["key"]),
+                recording,
+            )
 
         if not varies:
             value = np.asarray(primitive.forward(*[each.value for each in inputs], **params))
@@ -139,6 +149,18 @@ class Trace:
             node = Node(symbol, primitive, inputs, params, requires_grad and passes, here.scope)
         self._add(node, symbol, entry)
         return node
+
+    def _outline(self, shape: Shape, key: Key) -> list[Any]:
+        """An index without its positions, which go to `starts`. Its lengths are in `shapes`."""
+        outline = list(key)
+        for place, axis in cuts(shape, key):
+            if axis < len(shape):  # or else the operation is about to raise
+                part, size = key[place], shape[axis]
+                is_slice = isinstance(part, slice)
+                start = part.indices(size)[0] if is_slice else part + size * (part < 0)
+                self.starts[len(self.nodes), place] = int(start)
+                outline[place] = ("slice", part.step) if is_slice else "integer"
+        return outline
 
     def _call(self, operation: Operation) -> Symbol:
         """Only running a user's primitive tells the shape of its result. The loop reuses that."""
@@ -189,7 +211,7 @@ class Trace:
 
     def check_repeated_by(self, later: Trace) -> None:
         """Raise unless the trace of a later step did just the same."""
-        if self.key != later.key or self.shapes != later.shapes:
+        if (self.key, self.shapes, self.starts) != (later.key, later.shapes, later.starts):
             raise self.differs(later, "ran other operations")
         if not all(self._has_same(later, position) for position in range(len(self.nodes))):
             raise self.differs(later, "used other numbers, tensors or names")
@@ -210,8 +232,11 @@ class Trace:
         are_constants = self.is_constant(mine) and later.is_constant(theirs)
         return are_constants and mine.value.tobytes() == theirs.value.tobytes()
 
-    def as_loop(self, shapes: list[Shape]) -> tuple[Loop, list[Var]]:
-        """The part that varies with time, and the value that stands for each position."""
+    def as_loop(self, shapes: list[Shape], keys: dict[int, Key]) -> tuple[Loop, list[Var]]:
+        """The part that varies with time, and the value that stands for each position.
+
+        It takes its `shapes`, and the `keys` of its indices, from a pattern.
+        """
         count, found, extras = len(self.xs), list[Var](), []
         names = ["x", *(f"x{number}" for number in range(1, count))]
         for position, node in enumerate(self.nodes):
@@ -232,6 +257,7 @@ class Trace:
                     var = opaque.call(primitive, extras[-1], *inputs, type=type, name=node.name)
                 else:
                     params = {**params, "shape": type.shape} if "shape" in params else params
+                    params = {"key": keys[position]} if position in keys else params
                     var = Var(type, primitive, inputs, params, node.name)
                 if not recording:
                     var = Var(type, ops.detach, (var,))

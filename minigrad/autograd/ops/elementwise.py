@@ -105,9 +105,9 @@ log = unary("log", np.log, lambda g, y, x: g / x, needs_floats=True, c="v_log({0
 log1p = unary("log1p", np.log1p, lambda g, y, x: g / (1 + x),
               needs_floats=True, c="v_log1p({0})")
 sqrt = unary("sqrt", np.sqrt, lambda g, y, x: g / (2 * y), needs_floats=True, c="v_sqrt({0})")
-sin = unary("sin", np.sin, lambda g, y, x: g * cos(x), needs_floats=True, c="LIBM(sin, {0})")
+sin = unary("sin", np.sin, lambda g, y, x: g * cos(x), needs_floats=True, c="WAVE(sin, {0}, 0)")
 cos: Unary = unary("cos", np.cos, lambda g, y, x: g * -sin(x),
-                   needs_floats=True, c="LIBM(cos, {0})")
+                   needs_floats=True, c="WAVE(cos, {0}, 0.5)")
 tanh = unary("tanh", np.tanh, lambda g, y, x: g * (1 - y * y), needs_floats=True, c="v_tanh({0})")
 sigmoid = unary("sigmoid", _sigmoid, lambda g, y, x: g * (y * (1 - y)),
                 needs_floats=True, symbol="σ", python="1 / (1 + np.exp(-{0}))", c="v_sigmoid({0})")

@@ -14,7 +14,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from ..primitive import Effect, Layout, Primitive, Shape, Value
 from ..tensor import NoTensor, Tensor, TensorLike, apply
 from .declaring import Array, broadcast, builtin, unchanged
-from .indexing import ALL, INDEX, Key
+from .indexing import ALL, INDEX, Key, along
 
 # fmt: off
 __all__ = [
@@ -88,8 +88,8 @@ def _concatenate_layout(*parts: Shape, axis: int) -> Layout:
 
 
 def _concatenate_rule(g: Value, y: Value, *parts: Value, axis: int) -> list[Value]:
-    ends = list(itertools.accumulate(part.shape[axis] for part in parts))
-    return split(g, ends[:-1], axis)
+    ends = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
+    return [along(g, axis, start, stop) for start, stop in itertools.pairwise(ends)]
 
 
 def _one_shape(shapes: Iterable[Shape]) -> Shape:

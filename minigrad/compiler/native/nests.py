@@ -66,7 +66,7 @@ class NestWriter:
             else:
                 inner = loop(index, size, lines)
             lines = [*self.before[level], inner, *self.after[level]]
-        self.source = block("{", lines)
+        self.source = block("{", ["const int m = 1;", *lines])
 
     def _has_lanes(self, level: int) -> bool:
         """Elsewhere a vector holds one number in all its lanes."""

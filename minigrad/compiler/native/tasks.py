@@ -200,8 +200,10 @@ class Tasks:
         return loop_order(shape, [], self.rows)
 
     def _indexed(self, whole: View, key: Key, arrays: Sequence[View]) -> View:
-        parts = picking(whole.shape, key, [each.shape for each in arrays]).parts
-        self._refuse_if(any(size == self.rows and x != ALL for size, x in zip(whole.shape, parts)))
+        shape, parts, places, _ = picking(whole.shape, key, [each.shape for each in arrays])
+        for axis, part in enumerate(parts):
+            sizes = whole.shape[axis], shape[places[axis]] if axis in places else 1
+            self._refuse_if(self.rows in sizes and part != ALL)
         return whole.indexed(key, arrays)
 
     def _scatter(self, var: Var, scatter: Var) -> View:
@@ -230,8 +232,11 @@ class Tasks:
         result = self._result(var, var.shape, self._in_order(var.shape))
         axis, start = var.params["axis"], 0
         for part in var.inputs:
-            self._copy(self._view(part), result.part(axis, start, part.shape[axis]))
-            start += part.shape[axis]
+            stop = start + part.shape[axis]
+            self._copy(
+                self._view(part), self._indexed(result, (*[ALL] * axis, slice(start, stop)), [])
+            )
+            start = stop
         return result
 
     def _copy(self, source: View, result: View) -> View:

@@ -132,10 +132,12 @@ INLINE vec rounded(vec x) {
 
 #ifdef AVX2
 INLINE vec pick(bits test, vec a, vec b) { return AVX2(blendv)(b, a, (vec)test); }
+INLINE int all(bits test) { return AVX2(movmsk)((vec)test) == (1 << LANES) - 1; }
 INLINE vec at_least(vec x, vec bound) { return AVX2(max)(bound, x); } /* `x` if either is NaN */
 INLINE vec at_most(vec x, vec bound) { return AVX2(min)(bound, x); }
 #else
 INLINE vec pick(bits test, vec a, vec b) { return (vec)((test & (bits)a) | (~test & (bits)b)); }
+INLINE int all(bits test) { word found = 1; EACH_LANE found &= test[lane]; return found; }
 INLINE vec at_least(vec x, vec bound) { return PICK(bound > x, bound, x); }
 INLINE vec at_most(vec x, vec bound) { return PICK(bound < x, bound, x); }
 #endif
@@ -245,6 +247,25 @@ INLINE vec v_softplus(vec x) { return v_maximum(x, splat(0)) + v_log1p(rounded(v
 /* The rarer functions go lane by lane through the C library. */
 #define LIBM(name, x) \
     ({ vec lanes = x; for (int lane = 0; lane < m; lane++) lanes[lane] = OF_C(name)(lanes[lane]); lanes; })
+
+/* sin(x + turns π), for 0 or half a turn. With x + turns π = n π + r, that is ±sin r. Only float32
+   goes this way, because doubles can find its r to the last bit. */
+INLINE vec shifted_sin(vec x, double turns) {
+    typedef double wide __attribute__((vector_size(LANES * sizeof(double))));
+    wide exact = __builtin_convertvector(x, wide);
+    wide n = (exact * 0.31830988618379067 + turns + 0x1.8p52) - 0x1.8p52, back = n - turns;
+    vec r = __builtin_convertvector((exact - back * 0x1.921fb544p1) - back * 0x1.0b4611a626331p-33, vec);
+    vec square = r * r, series = splat(1);
+    UNROLL for (int k = 12; k; k -= 2) series = 1 - series * (square * ((real)1 / (k * (k + 1))));
+    bits is_odd = (bits)(__builtin_convertvector(n, vec) + ROUNDER) << (BITS - 1);
+    return (vec)((bits)(r * series) ^ is_odd);
+}
+
+/* The library takes doubles, and the lanes that are too large for that or not finite. */
+#define WAVE(name, x, turns) ({ \
+    bits is_near = (bits)(v_abs(x) < (real)1e5); \
+    vec y = BITS == 64 ? LIBM(name, x) : shifted_sin(x, turns); \
+    BITS == 64 || all(is_near) ? y : pick(is_near, y, LIBM(name, x)); })
 
 /* C's fmod has the sign of the dividend, and Python's % that of the divisor. */
 INLINE vec v_remainder(vec rest, vec divisor, int m) {

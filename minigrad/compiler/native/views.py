@@ -14,7 +14,7 @@ from ...autograd.ops.indexing import ALL, ARRAY, Key
 from ...autograd.primitive import Shape
 from ..axes import WHOLE, picking, regrouping
 from ..ir import Var
-from ..sizes import Size, Sizes, typical_size
+from ..sizes import Size, Sizes, Sum, typical_size
 
 
 @dataclass(frozen=True)
@@ -136,9 +136,6 @@ class View(NamedTuple):
             strides[place], stride = stride, stride * shape[place]
         return self._replace(shape=shape, strides=tuple(strides))
 
-    def part(self, axis: int, start: int, size: int) -> View:
-        return self.indexed((*[ALL] * axis, slice(start, start + size)), [])
-
     def indexed(self, key: Key, arrays: Sequence[View]) -> View:
         shape, parts, places, end = picking(self.shape, key, [each.shape for each in arrays])
         strides, offsets, lookups = [ZERO] * len(shape), list(self.offsets), list[Lookup]()
@@ -152,6 +149,13 @@ class View(NamedTuple):
             elif part in WHOLE:  # from the end
                 strides[places[axis]] = stride * -1
                 offsets += [stride * size, stride * -1]
+            elif isinstance(size, Size):
+                start = part.start if isinstance(part, slice) else part
+                offsets += [
+                    stride * x for x in (start.terms if isinstance(start, Sum) else [start])
+                ]
+                if axis in places and shape[places[axis]] != 1:
+                    strides[places[axis]] = stride
             elif isinstance(part, slice):
                 picked = range(size)[part]
                 strides[places[axis]] = stride * picked.step if len(picked) > 1 else ZERO

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 
 import numpy as np
 
-from ..sizes import Size
 from .expressions import stored_as
 from .fusion import in_memory, stages
 from .nests import NestWriter, block, loop
@@ -15,11 +15,11 @@ from .tasks import Tasks
 from .views import Buffer, Count
 
 TEMPLATE = """\
-/* Without `work`, it only returns how many counts that must hold. */
+{nests}/* Without `work`, it only returns how many counts that must hold. */
 count run(const count *given, Array *const *array, Array *work, Pack *pack, Product *product) {{
     const count steps = given[0], reverse = given[1], thread = given[2];
     const count start = given[3], stop = given[4];
-    const int m = 1, is_brief = steps * (stop - start) <= 3;
+    const int is_brief = steps * (stop - start) <= 3;
     count used = 0, gathered = 0, *const fault = work ? work->data : 0;
 {reserving}
     if (!work) return used / sizeof(count) + 16;
@@ -37,6 +37,7 @@ count run(const count *given, Array *const *array, Array *work, Pack *pack, Prod
     return *fault;
 }}
 """
+MANY_NESTS = 12  # to inline more would make the compiler slow
 FIRST_SIZE = 5  # in `given`
 
 # Which part of its array each kind of buffer is.
@@ -56,8 +57,12 @@ class Writer:
         self.rows, fused = tasks.rows, stages(tasks.tasks, tasks.rows)
         needed = in_memory(fused)
         self.arguments = [x for x in tasks.buffers if x.role not in ("constant", "scratch")]
-        shapes = [var.shape for var in tasks.loop.inputs + tasks.loop.operations]
-        self.sizes = sorted({x for shape in shapes for x in shape if isinstance(x, Size)})
+        self.sizes = sorted(tasks.loop.sizes)
+        self.types = {"r": "count", "fault": "count *"} | {x.name: "count" for x in self.sizes}
+        for buffer in tasks.buffers:
+            self.types[f"p{buffer.number}"] = f"{stored_as(buffer.var.dtype)} *"
+            self.types[f"down{buffer.number}"] = "count"
+        self.functions: dict[str, str] = {}  # the name of each, by the rest of its text
         self.reserving: list[str] = []
         self.setup: list[str] = []
         self.step: list[str] = []
@@ -70,7 +75,7 @@ class Writer:
         products = ProductWriter(self.rows, self._reserve)
         for stage in fused:
             if nests := [NestWriter(nest, self.rows, real, needed).source for nest in stage.nests]:
-                self.step.append(loop("r", "rows", nests))
+                self.step.append(loop("r", "rows", map(self._call, nests)))
             self.step += [line for task in stage.products for line in products.step(task)]
         if products.totals:
             is_due = f"gathered + together > {CHUNK} || (done == steps - 1 && tile == tiles - 1)"
@@ -85,10 +90,24 @@ class Writer:
             f"const count weight_size = {_total(products.weight_sizes)};",
             "const count together = rows_together(stop - start, row_size, weight_size);",
         ]
+        is_long = sum(len(stage.nests) for stage in fused) > MANY_NESTS
+        kind = "static __attribute__((noinline)) void" if is_long else "INLINE void"
         self.source = TEMPLATE.format(
+            nests="".join(f"{kind} {name}{text}\n\n" for text, name in self.functions.items()),
             reserving=_indented(self.reserving, 1),
             setup=_indented(self.setup + products.setup, 1),
             step=_indented(self.step, 3),
+        )
+
+    def _call(self, nest: str) -> str:
+        """A call of the nest as a function. Nests that differ only in their buffers share one."""
+        used = dict.fromkeys(word for word in re.findall(r"\w+", nest) if word in self.types)
+        buffers = [word for word in used if re.fullmatch(r"(p|down)\d+", word)]
+        own = {word: f"{word.rstrip('0123456789')}_{at}" for at, word in enumerate(buffers)}
+        text = f"({', '.join(f'{self.types[word]} {word}' for word in used)}) {nest}"
+        text = re.sub(r"\w+", lambda word: own.get(word[0], word[0]), text)
+        return (
+            f"{self.functions.setdefault(text, f'nest{len(self.functions)}')}({', '.join(used)});"
         )
 
     def _reserve(self, name: str, size: Count | str, type: str = "real") -> None:

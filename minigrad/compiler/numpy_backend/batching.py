@@ -8,6 +8,7 @@ from typing import Any
 
 from ...autograd import ops
 from ...autograd.ops.indexing import ALL, ROWS, is_basic
+from ...autograd.primitive import Effect
 from ..ir import Type, Var, Vars, operation
 from ..sizes import Size
 from ..totals import Total
@@ -44,7 +45,7 @@ def batched(var: Var, inputs: Vars) -> Var | None:
             x = operation(ops.BROADCAST_TO, x, shape=(STEPS, *x.shape))
         operands.append(x)
     params, type = _shifted(var.params, var), for_many_steps(var).type
-    if "shape" in params or "key" in params:
+    if primitive.effect in (Effect.VIEWS, Effect.JOINS) or primitive is ops.SCATTER:
         return Var(type, primitive, tuple(operands), params, var.name)
     # The layout must agree that this mixes no steps, and is otherwise the same operation.
     shape, kept_axes = primitive.layout(*(x.shape for x in operands), **params)

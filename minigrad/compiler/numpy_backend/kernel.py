@@ -98,7 +98,7 @@ class NumpyKernel:
         names = {var: f"v{number}" for number, var in enumerate(loop.inputs + loop.operations)}
         buffers = _buffers(loop)
         self._scratch = tuple(x for x in dict.fromkeys(buffers.values()) if x not in loop.stacked)
-        self._shaped = tuple(var for var in loop.operations if "shape" in var.params)
+        self._open = tuple(var for var in loop.operations if var.open_params)
         namespace: dict[str, Any] = {}
         body = []
         for var in loop.operations:
@@ -110,8 +110,8 @@ class NumpyKernel:
             operands = [names[each] for each in var.inputs]
             if var in buffers:
                 operands.append(f"{names[buffers[var]]}_place")
-            if var in self._shaped:
-                operands.append(f"shape={names[var]}_shape")
+            if var.open_params:
+                operands.append(f"**{names[var]}_params")
             call = f"{function}({', '.join(operands)})"
             if var.primitive is ops.INDEX and len(operands) == 1:
                 namespace[function], call = var.params["key"], f"{operands[0]}[{function}]"
@@ -121,7 +121,7 @@ class NumpyKernel:
         def listed(variables: Vars, suffix: str = "") -> str:
             return "".join(f"{names[var]}{suffix}, " for var in variables)
 
-        extras = listed(self._scratch, "_place") + listed(self._shaped, "_shape")
+        extras = listed(self._scratch, "_place") + listed(self._open, "_params")
         lines = [
             f"def run({listed(loop.fixed + loop.state)}{extras}steps):",
             f"    for _, {listed(loop.sequences)}{listed(loop.stacked, '_place')}in steps:",
@@ -139,8 +139,8 @@ class NumpyKernel:
         order = slice(None, None, -1 if reverse else 1)
         rows = [x[order] for x in xs] + [_places(each[order]) for each in stacked]
         scratch = [np.empty(resolved(var.shape, sizes), var.dtype) for var in self._scratch]
-        shapes = [resolved(var.shape, sizes) for var in self._shaped]
-        last = self._run(*fixed, *state, *scratch, *shapes, zip(range(steps), *rows))
+        params = [var.params_for(sizes) for var in self._open]
+        last = self._run(*fixed, *state, *scratch, *params, zip(range(steps), *rows))
         return [np.array(each) for each in last]  # copies, or each would hold all its steps
 
 
