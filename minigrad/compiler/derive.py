@@ -77,6 +77,7 @@ def backward(step: Loop, wanted: Collection[Var], saved: Vars, ys: Numbers, live
         next=tuple(gradient(step.state[number]) for number in floats),
         stacked=tuple(gradient(var) for var in step.sequences + step.operations if var in wanted),
         summed=tuple(gradient(var) for var in step.fixed if var in wanted),
+        mask=var_of[nodes[step.mask]] if step.mask and step.mask in saved else None,
     )
 
 

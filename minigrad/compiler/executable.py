@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from .draws import Draws
 from .sizes import Sizes
 
 Arrays = list[np.ndarray]
@@ -20,14 +21,20 @@ class Arguments(NamedTuple):
     steps: int
     reverse: bool
     sizes: Sizes
+    skips: bool = False  # whether the loop may pass over the rows that are padding
+    draws: Draws | None = None  # the last sequences, which `between` has yet to add
 
     def between(self, start: int, stop: int, state: Arrays) -> Arguments:
         """Those for some of the steps, counted in the order in which they run, from this state."""
-        fixed, sequences, _, steps, reverse, sizes = self
+        fixed, sequences, _, steps, reverse, sizes, skips, draws = self
         if stop - start < steps:
             span = slice(steps - stop, steps - start) if reverse else slice(start, stop)
             sequences = [x[span] for x in sequences]
-        return Arguments(fixed, sequences, state, stop - start, reverse, sizes)
+        sequences = sequences + draws.between(start, stop) if draws else sequences
+        return Arguments(fixed, sequences, state, stop - start, reverse, sizes, skips)
+
+    def whole(self) -> Arguments:
+        return self.between(0, self.steps, self.state) if self.draws else self
 
 
 class Results(NamedTuple):
@@ -40,6 +47,7 @@ class Executable(Protocol):
     """It holds no array between runs, so threads may share it."""
 
     source: str
+    can_skip: bool  # padding. What it stacks for those rows is then 0
 
     def listing(self, title: str) -> str:
         """What runs when, for people to read."""

@@ -127,6 +127,9 @@ class Loop:
     next: Vars  # outputs that become the state
     stacked: Vars  # outputs that are kept for each step
     summed: Vars = ()  # outputs that are added up over the steps
+    # One of the sequences, if it is a mask: where that is false, a row hands its state on as it
+    # is, has 0 for the outputs that matter, and adds nothing to a sum.
+    mask: Var | None = None
 
     @property
     def inputs(self) -> Vars:

@@ -20,7 +20,8 @@ from ..autograd.setting import Setting
 from ..autograd.tensor import Tensor, apply
 from ..autograd.unrolling import Tensors, unroll
 from . import opaque, running
-from .executable import Arguments, Arrays
+from .draws import Draws
+from .executable import Arguments
 from .fused import FUSED, spelled_out
 from .program import Program
 from .replay import replayed
@@ -41,7 +42,7 @@ class Scan:
     program: Program
     sizes: Sizes
     steps: range
-    extras: Arrays  # for each step, its random numbers or the code of users' primitives
+    draws: Draws | None
     operands: dict[int, Node]  # the inputs, the state and all that the step used, by position
     _explicit: Explicit | None = None
 
@@ -61,16 +62,20 @@ class Scan:
         fixed = [*map(by_position.__getitem__, self.program.fixed_positions)]
         xs = [x if len(x) == steps else x[self.span] for x in values[: len(trace.xs)]]
         state = list(values[len(xs) : len(xs) + len(trace.state)])
-        return Arguments(fixed, xs + self.extras, state, steps, trace.run.reverse, self.sizes)
+        mask, reverse = trace.run.mask, trace.run.reverse
+        if trace.callees and not self.draws:
+            xs += opaque.for_each_step(list(trace.callees.values()), steps, reverse)
+        skips = mask is not None and self.program.forward.can_skip and bool(mask.any())
+        return Arguments(fixed, xs, state, steps, reverse, self.sizes, skips, self.draws)
 
     def explicit(self, results: np.ndarray) -> Explicit:
         """The same run, one node for each operation. It has the values that the program gave."""
         if self._explicit is None:
             trace, first, start = self.trace, self.span.start, next_serial()
             series = dict(zip(trace.ys, results))
-            series.update(zip(trace.drawn_ahead, self.extras))
-            call = self.arguments([node.value for node in self.operands.values()])
-            is_saved = len(running.stretches(self.program, call)) == 1
+            call = self.arguments([node.value for node in self.operands.values()]).whole()
+            series.update(zip(trace.drawn_ahead, call.sequences[len(trace.xs) :]))
+            is_saved = len(running.stretches(self.program, call)) == 1 and not call.skips
             for var, array in zip(self.program.saved, results[self.ends :]) if is_saved else ():
                 if var in self.program.positions:  # all but the code of users' primitives
                     series[self.program.positions[var]] = array
@@ -124,10 +129,9 @@ def run_program(
 ) -> tuple[Tensors, Tensors]:
     """The stacked outputs of these steps, and the last state."""
     operands = dict(enumerate(trace.xs + trace.state)) | trace.outside
-    for_each_step = opaque.drawn_ahead if trace.drawn_ahead else opaque.for_each_step
     callees = list(trace.callees.values())
-    extras = for_each_step(callees, len(steps), trace.run.reverse) if callees else []
-    scan, outer = Scan(trace, program, sizes, steps, extras, operands), here.scope
+    draws = Draws(callees, len(steps), trace.run.reverse) if trace.drawn_ahead else None
+    scan, outer = Scan(trace, program, sizes, steps, draws, operands), here.scope
     try:
         here.scope = Scope(outer.modules, trace.run)
         results = apply(SCAN, *map(Tensor.of, operands.values()), scan=scan).node

@@ -31,15 +31,6 @@ class Callee(NamedTuple):
         return primitive is self.primitive and repr(params) == repr(self.params)  # 0.0 == -0.0
 
 
-def drawn_ahead(draws: list[Callee], steps: int, reverse: bool) -> list[np.ndarray]:
-    """The random numbers of all the steps, drawn in the order that the steps would draw them."""
-    arrays = [np.repeat(np.asarray(each.result)[None], steps, 0) for each in draws]
-    for t in range(steps - 2, -1, -1) if reverse else range(1, steps):
-        for array, (primitive, params, _) in zip(arrays, draws):
-            array[t] = primitive.forward(**params)
-    return arrays
-
-
 def for_each_step(calls: list[Callee], steps: int, reverse: bool) -> list[np.ndarray]:
     arrays = [np.empty(steps, object) for _ in calls]
     for array, traced in zip(arrays, calls):

@@ -44,6 +44,7 @@ class Program:
         self.flow, self._needs_grad = Flow(self.step), needs_grad
         self.sources = functools.lru_cache(64)(self._sources)
         self.calls = tuple(variables[at] for at in trace.callees if at not in trace.drawn_ahead)
+        self._drawn = [variables[position] for position in trace.drawn_ahead]
         self.floats = derive.float_states(self.step)
         # The inputs that get a gradient, states aside: whether those do varies from call to call.
         requiring = {var for var, node in zip(variables, trace.nodes) if node.requires_grad}
@@ -75,7 +76,7 @@ class Program:
         self.everything = (frozenset(floats), frozenset(self.floats))
         if self._needs_grad:
             self.saved = tuple(dict.fromkeys(self._read_by_backward() + self.saved))
-        apart = {*self.saved} - {*step.sequences, *step.stacked}
+        apart = {*self.saved} - {*step.sequences, *step.stacked} | {*self._drawn}
         apart -= {old for old, new in zip(step.state, step.next) if new in (*apart, *step.stacked)}
         self.saved_apart = [var.type for var in apart]  # what takes memory of its own
         forward = replace(step, stacked=step.stacked + self.saved)

@@ -36,7 +36,7 @@ def forward(program: Program, call: Arguments) -> Arrays:
     """The stacked outputs, then the last state, and then what `backward` needs."""
     count, starts = len(program.step.stacked), stretches(program, call)
     if len(starts) == 1:
-        stacked, last, _ = program.forward.run(call)
+        stacked, last, _ = program.forward.run(call.whole())
         return stacked[:count] + last + stacked[count:]
     outputs, states = _in_stretches(program.forward, call, starts, slice(count))
     return outputs + states.pop() + [np.stack(each) for each in zip(*states)]
@@ -75,7 +75,7 @@ def backward(
 
     Some of those are None, and a state may go without a gradient for the last few steps. Zeros in
     their place give the same result in a single loop, unless they meet infinity and make NaN, or go
-    to a user's rule. Then each phase of time gets a loop of its own.
+    to a user's rule. Then each phase of time gets a loop of its own, which skips no padding either.
     """
     step, count = program.step, len(program.step.stacked)
     ys = frozenset(n for n, grad in enumerate(grads[:count]) if grad is not None)
@@ -84,33 +84,36 @@ def backward(
         grads[count + n] if n in live else np.zeros_like(call.state[n]) for n in program.floats
     ]
     given = call._replace(
-        sequences=[grads[n] for n in sorted(ys)], state=state, reverse=not call.reverse
+        sequences=[grads[n] for n in sorted(ys)], state=state, reverse=not call.reverse, draws=None
     )
     phases, reached = program.flow.follow(ys, live, call.steps)
     inputs = program.wanted + [step.state[number] for number in program.floats]
 
-    def run(phases: list[tuple[Numbers, int]]) -> dict[Var, np.ndarray]:
-        found = _run_backward(program, _saved(program, call, kept), given, ys, phases)
+    def run(phases: list[tuple[Numbers, int]], skips: bool) -> dict[Var, np.ndarray]:
+        saved = _saved(program, call._replace(skips=skips), kept, again=skips != call.skips)
+        found = _run_backward(program, saved, given._replace(skips=skips), ys, phases)
         return {var: grad for var, grad in zip(inputs, found) if var in reached}
 
     single_loop = [(program.everything[1], call.steps)]
-    if phases != single_loop and not program.calls:
-        found = run(single_loop)
-        if not any(map(_has_nan, found.values())):
+    if (phases != single_loop or call.skips) and not program.calls:
+        found = run(single_loop, call.skips and program.backward(ys, single_loop[0][0]).can_skip)
+        if all(map(_is_finite, found.values())):
             return found
-    return run(phases)
+    return run(phases, skips=False)
 
 
-def _saved(program: Program, call: Arguments, kept: Arrays) -> Iterator[tuple[int, Arrays]]:
+def _saved(
+    program: Program, call: Arguments, kept: Arrays, again: bool
+) -> Iterator[tuple[int, Arrays]]:
     """The length and the saved values of each stretch, from the last to the first."""
-    starts = stretches(program, call)
+    starts, count = stretches(program, call), len(program.step.stacked)
     if len(starts) == 1:
-        yield call.steps, kept
+        yield call.steps, program.forward.run(call.whole()).stacked[count:] if again else kept
         return
     for number, start in reversed(list(enumerate(starts))):
         stop, state = min(start + starts.step, call.steps), [x[number, ...] for x in kept]
         part = call.between(start, stop, state)
-        yield part.steps, program.forward.run(part).stacked[len(program.step.stacked) :]
+        yield part.steps, program.forward.run(part).stacked[count:]
 
 
 def _run_backward(
@@ -142,6 +145,7 @@ def _run_backward(
     return _joined(pieces, given.reverse) + sums + state
 
 
-def _has_nan(array: np.ndarray) -> bool:
+def _is_finite(array: np.ndarray) -> bool:
+    """A sum of squares is the quickest way to tell. That it may overflow does no harm."""
     flat = array.ravel("K")
-    return flat.size > 0 and math.isnan(flat[flat.argmax()])  # argmax stops at a NaN
+    return math.isfinite(np.vdot(flat, flat))

@@ -15,7 +15,7 @@ def to_save(step: Loop, needed: Collection[Var], compared: Collection[Var]) -> V
     A matrix that is an outer product of two vectors is not saved: the vectors are. What is
     `compared` for equality, as the operands of a maximum are, is saved to the bit.
     """
-    saved: dict[Var, None] = {}
+    saved = dict.fromkeys([step.mask] if step.mask else [])
     at_hand = {*step.sequences, *step.stacked}
     # A state and its next value are one array, one step apart.
     twins = dict(zip(step.state, step.next)) | dict(zip(step.next, step.state))

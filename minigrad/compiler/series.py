@@ -49,7 +49,7 @@ class Unrolled:
         program = self.scan.program
         self._vars: dict[Place, Var] = {at: var for var, at in program.positions.items()}
         self._vars.update(zip(self.run.state_names, program.step.state))
-        self._call = self.scan.arguments([x.value for x in self.scan.operands.values()])
+        self._call = self.scan.arguments([x.value for x in self.scan.operands.values()]).whole()
 
     @functools.cached_property
     def abridged(self) -> Explicit:

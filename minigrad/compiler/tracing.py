@@ -93,7 +93,7 @@ class Trace:
 
     @property
     def key(self) -> tuple[Any, ...]:
-        return len(self.xs), self.ys, self.next, self._entries
+        return len(self.xs), self.run.mask is None, self.ys, self.next, self._entries
 
     def _stand_in(self, source: Node, shape: tuple[int, ...], requires_grad: bool | None) -> Tensor:
         if type(source.value) is Symbol:
@@ -270,7 +270,8 @@ class Trace:
             x for x in (found[at] for at in self.outside) if x in used and not x.primitive
         )
         state = tuple(found[count : count + len(self.state)])
-        return Loop(fixed, (*found[:count], *extras), state, after, ys), found
+        mask = None if self.run.mask is None else found[count - 1]
+        return Loop(fixed, (*found[:count], *extras), state, after, ys, (), mask), found
 
     def _is_transpose(self, position: int) -> bool:
         """A program takes a weight as it lies in memory, and does its own transposing."""

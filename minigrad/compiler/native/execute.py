@@ -57,9 +57,9 @@ class NativeLoop:
 
         fixed = loop.fixed + tuple(var for var in unchanging if not _is_free(var))
         totals = tuple(var for var in loop.operations if var.primitive is TOTAL)
-        self.step = Loop(fixed, loop.sequences, loop.state, loop.next, stacked, totals)
+        self.step = Loop(fixed, loop.sequences, loop.state, loop.next, stacked, totals, loop.mask)
         self.kernel = Kernel(self.step)
-        self.source = self.kernel.source
+        self.source, self.can_skip = self.kernel.source, self.kernel.can_skip
         self.arguments = [(each, self.kernel.stored(each.var)) for each in self.kernel.arguments]
         self.totals = [each for each in self.kernel.arguments if each.role == "total"]
         self.types = functools.lru_cache(64)(self._types)
@@ -92,13 +92,15 @@ class NativeLoop:
 
     @np.errstate(all="ignore")
     def run(self, call: Arguments) -> Results:
-        fixed, sequences, state, steps, reverse, sizes = call
+        fixed, sequences, state, steps, reverse, sizes, *_ = call
         loop, kernel, types = self.loop, self.kernel, self.types(steps, *sizes.items())
         values = dict(zip(loop.fixed, fixed))  # those that are the same at every step
         evaluate(self.once, values, sizes)
         series = dict(zip(loop.sequences, sequences))  # those that have time first
         for group, group_types in zip(self.groups, types.groups):
             series.update(zip(group, memory.allocate(group_types)))
+            for var in group if call.skips else ():
+                series[var].fill(0)
         first, last = (steps, 0) if reverse else (0, steps)
         for var, start, type in zip(loop.state, state, types.states):
             both = series[var] = memory.allocate([type])[0]

@@ -40,12 +40,13 @@ class Kernel:
         self.real, self.rows = FLOAT64 if FLOAT64 in dtypes else FLOAT32, tasks.rows
         writer = Writer(tasks, self.real)
         self.source, self.arguments, self._sizes = writer.source, writer.arguments, writer.sizes
+        self.can_skip = tasks.mask is not None
         self._has_products = any(task.is_product for task in tasks.tasks)
         self._work: Counter[Count] = Counter()
         for task in tasks.tasks:
             self._work[count(task.shape)] += 1 if task.is_product else ELEMENT_COST
         self._addresses = struct.Struct(f"{len(self.arguments)}P")
-        self._numbers = struct.Struct(f"{5 + len(self._sizes)}q")
+        self._numbers = struct.Struct(f"{6 + len(self._sizes)}q")
         self._function: Callable[..., int] | None = None
 
     def stored(self, var: Var) -> np.dtype:
@@ -85,7 +86,9 @@ class Kernel:
         rows = call.sizes[self.rows] if self.rows else 1
         start, stop = rows * thread // threads, rows * (thread + 1) // threads
         sizes = map(call.sizes.__getitem__, self._sizes)
-        numbers = self._numbers.pack(call.steps, call.reverse, thread, start, stop, *sizes)
+        numbers = self._numbers.pack(
+            call.steps, call.reverse, thread, start, stop, call.skips, *sizes
+        )
         work = np.empty(self._function(numbers, None, None, None, None), COUNT)
         addresses = self._addresses.pack(*map(id, arrays))  # see `Array` in loop.h
         fault = self._function(numbers, addresses, id(work), *self._helpers)
@@ -100,9 +103,10 @@ def _tasks(step: Loop) -> Tasks:
     """By rows if they never mix, unless each is one number: then vectors go across them."""
     shapes = [var.shape for var in step.inputs + step.operations if BATCH in var.shape]
     if any(len(shape) - shape.count(1) > 1 for shape in shapes):
-        with contextlib.suppress(RowsMix):
-            return Tasks(step, BATCH)
-    return Tasks(step, None)
+        for mask in dict.fromkeys([step.mask, None]):
+            with contextlib.suppress(RowsMix):
+                return Tasks(step, BATCH, mask)
+    return Tasks(step, None, None)
 
 
 @functools.cache

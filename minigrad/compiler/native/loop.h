@@ -17,16 +17,17 @@ INLINE count padded(count size) { return (size + 15) / 16 * 16; }
 /* A stride for rows. A multiple of a large power of two would crowd them into one cache set. */
 INLINE count spaced(count size) { return padded(size) % 128 ? padded(size) : padded(size) + 16; }
 
-/* Nothing goes on the stack but single values. Arrays are cut from `work`, after the fault. */
+/* Nothing on the stack grows with the sizes. Arrays are cut from `work`, after the fault. */
 #define RESERVE(type, size) \
     (type *)(((__UINTPTR_TYPE__)fault + 127) / 64 * 64 + used); used += padded(size) * sizeof(type)
 
 /* How many rows go through time together. Their values should stay in the cache, but a matrix
    product needs several rows, and the more the larger its weights are. */
 #define CACHE (1 << 18) /* bytes */
+#define MOST_ROWS 64
 INLINE count rows_together(count rows, count row_size, count weight_size) {
     count fitting = MAX(CACHE / (count)sizeof(real), 2 * weight_size) / (row_size + 1);
-    return MIN(rows, MAX(weight_size ? 6 : 1, MIN(64, fitting)));
+    return MIN(rows, MAX(weight_size ? 6 : 1, MIN(MOST_ROWS, fitting)));
 }
 
 /* The loop runs on after a fault, on harmless values. The first one is reported. */

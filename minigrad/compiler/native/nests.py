@@ -33,8 +33,15 @@ def loop(index: str, size: object, lines: Iterable[str]) -> str:
     return block(f"for (count {index} = 0; {index} < {size}; {index}++) {{", lines)
 
 
+def each_row(lines: Iterable[str]) -> str:
+    """Scratch has the rows that are not skipped, by `r`. An array has them all, by `row`."""
+    return loop("r", "rows", ["const count row = chosen[r];", *lines])
+
+
 def address(view: View, indices: Sequence[str]) -> str:
     """That of a view's element, with 0 for the axes that have no index."""
+    if view.buffer.role != "scratch":
+        indices = ["row" if index == "r" else index for index in indices]
     moves = [i if x == ONE else f"{i} * {x}" for i, x in zip(indices, view.strides) if x]
     return " + ".join([f"p{view.buffer.number}", *map(str, view.offsets), *moves])
 

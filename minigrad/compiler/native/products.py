@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ..sizes import Size
-from .nests import address, indices, loop
+from .nests import address, each_row, indices, loop
 from .product_axes import is_weight
 from .tasks import Task
 from .views import ONE, Count, View, count
@@ -101,5 +101,5 @@ class ProductWriter:
         outer = view.shape[:-3]
         for index, size, stride in reversed([*zip(indices(outer, self.rows), outer, view.strides)]):
             if every or stride:
-                body = loop(index, "rows" if size == self.rows else size, [body])
+                body = each_row([body]) if size == self.rows else loop(index, size, [body])
         return body

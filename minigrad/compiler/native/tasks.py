@@ -62,10 +62,11 @@ class Task:
 class Tasks:
     """The tasks of one step, in an order in which they can run.
 
-    With `rows`, each row along that axis must depend on no other, or `RowsMix` is raised.
+    With `rows`, each row along that axis must depend on no other, or `RowsMix` is raised. With a
+    `mask` too, the rows that it leaves out are skipped.
     """
 
-    def __init__(self, loop: Loop, rows: Size | None) -> None:
+    def __init__(self, loop: Loop, rows: Size | None, mask: Var | None) -> None:
         self.loop, self.rows = loop, rows
         self.tasks: list[Task] = []
         self.buffers: list[Buffer] = []
@@ -74,6 +75,8 @@ class Tasks:
         for var in loop.state:
             self._refuse_if(rows is not None and rows not in var.shape)
             self._views[var] = self._buffer("state", var)
+        self._refuse_if(mask is not None and mask.shape[:1] != (rows,))
+        self.mask = mask and self._view(mask)
         # Where results go. One that is computed in the right order is written there at once.
         self._ends: list[tuple[Var, Role, Var]] = [
             *((var, "next", state) for var, state in zip(loop.next, loop.state)),
@@ -164,7 +167,17 @@ class Tasks:
         product = operation and combine and product_axes(shape, operands, axes, self.rows, is_total)
         order = product.order if product else loop_order(shape, operands, self.rows)
         kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
-        result = self._result(var, kept, order)
+        if (
+            self.mask
+            and product
+            and self.rows in [shape[x] for x in product.loops[-3:] if x is not None]
+        ):
+            # It takes many rows at once, so those that are left must lie evenly apart.
+            self._refuse_if(is_total and self.rows in kept)
+            product = product._replace(operands=[*map(self._in_scratch, product.operands)])
+            result = self._buffer("total" if is_total else "scratch", var, kept, order)
+        else:
+            result = self._result(var, kept, order)
         combine = combine if axes or is_total else None
         if product:
             task = Task(
@@ -174,6 +187,14 @@ class Tasks:
         else:
             self._append(Task(operation, operands, result.broadcast_to(shape), combine), order)
         return result.reshaped(var.shape)  # type: ignore[return-value]
+
+    def _in_scratch(self, view: View) -> View:
+        if view.buffer.role == "scratch" or not view.moves_along(self.rows):
+            return view
+        shape = tuple(size if stride else 1 for size, stride in zip(view.shape, view.strides))
+        order = loop_order(shape, [view], self.rows)
+        copy = self._buffer("scratch", view.buffer.var, shape, order)
+        return self._copy(view._replace(shape=shape), copy).broadcast_to(view.shape)
 
     def _rearranged(self, var: Var) -> View:
         source, *arrays = map(self._view, var.inputs)

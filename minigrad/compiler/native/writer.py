@@ -9,16 +9,16 @@ import numpy as np
 
 from .expressions import stored_as
 from .fusion import in_memory, stages
-from .nests import NestWriter, block, loop
+from .nests import NestWriter, address, block, each_row, loop
 from .products import CHUNK, ProductWriter
 from .tasks import Tasks
-from .views import Buffer, Count
+from .views import Buffer, Count, View
 
 TEMPLATE = """\
 {nests}/* Without `work`, it only returns how many counts that must hold. */
 count run(const count *given, Array *const *array, Array *work, Pack *pack, Product *product) {{
     const count steps = given[0], reverse = given[1], thread = given[2];
-    const count start = given[3], stop = given[4];
+    const count start = given[3], stop = given[4], skips = given[5];
     const int is_brief = steps * (stop - start) <= 3;
     count used = 0, gathered = 0, *const fault = work ? work->data : 0;
 {reserving}
@@ -28,7 +28,9 @@ count run(const count *given, Array *const *array, Array *work, Pack *pack, Prod
     const count tiles = (stop - start + together - 1) / together;
     for (count tile = 0; tile < tiles; tile++) {{
         const count first = start + (stop - start) * tile / tiles;
-        const count rows = start + (stop - start) * (tile + 1) / tiles - first;
+        const count all_rows = start + (stop - start) * (tile + 1) / tiles - first;
+        count rows = all_rows, chosen[MOST_ROWS];
+        for (count r = 0; r < rows; r++) chosen[r] = r;
         for (count done = 0; done < steps; done++) {{
             const count t = reverse ? steps - 1 - done : done;
 {step}
@@ -38,7 +40,7 @@ count run(const count *given, Array *const *array, Array *work, Pack *pack, Prod
 }}
 """
 MANY_NESTS = 12  # to inline more would make the compiler slow
-FIRST_SIZE = 5  # in `given`
+FIRST_SIZE = 6  # in `given`
 
 # Which part of its array each kind of buffer is.
 TURNS = {
@@ -58,7 +60,9 @@ class Writer:
         needed = in_memory(fused)
         self.arguments = [x for x in tasks.buffers if x.role not in ("constant", "scratch")]
         self.sizes = sorted(tasks.loop.sizes)
-        self.types = {"r": "count", "fault": "count *"} | {x.name: "count" for x in self.sizes}
+        self.types = {"r": "count", "row": "count", "fault": "count *"} | {
+            x.name: "count" for x in self.sizes
+        }
         for buffer in tasks.buffers:
             self.types[f"p{buffer.number}"] = f"{stored_as(buffer.var.dtype)} *"
             self.types[f"down{buffer.number}"] = "count"
@@ -72,10 +76,12 @@ class Writer:
         for buffer, for_all_rows in needed.items():
             if buffer.role == "scratch":
                 self._point_at_scratch(buffer, for_all_rows)
+        if tasks.mask:
+            self.step.append(self._choose_rows(tasks.mask))
         products = ProductWriter(self.rows, self._reserve)
         for stage in fused:
             if nests := [NestWriter(nest, self.rows, real, needed).source for nest in stage.nests]:
-                self.step.append(loop("r", "rows", map(self._call, nests)))
+                self.step.append(each_row(map(self._call, nests)))
             self.step += [line for task in stage.products for line in products.step(task)]
         if products.totals:
             is_due = f"gathered + together > {CHUNK} || (done == steps - 1 && tile == tiles - 1)"
@@ -98,6 +104,17 @@ class Writer:
             setup=_indented(self.setup + products.setup, 1),
             step=_indented(self.step, 3),
         )
+
+    def _choose_rows(self, mask: View) -> str:
+        """List the rows that are real at this step. The others only hand their state on."""
+        states = {x.var: x for x in self.arguments if x.role == "state"}
+        copies = []
+        for new in (x for x in self.arguments if x.role == "next"):
+            ends = (f"p{x.number} + row * {new.row_size}" for x in (new, states[new.var]))
+            size = f"{new.row_size} * sizeof({stored_as(new.var.dtype)})"
+            copies.append(f"__builtin_memcpy({', '.join(ends)}, {size});")
+        choice = f"if (!skips || *({address(mask, ['r'])})) chosen[rows++] = row;"
+        return "rows = 0;\n" + loop("row", "all_rows", [choice, block("else {", copies)])
 
     def _call(self, nest: str) -> str:
         """A call of the nest as a function. Nests that differ only in their buffers share one."""

@@ -21,6 +21,8 @@ BLOCK = 1 << 17  # numbers in the largest value of a block of steps, unless a we
 
 
 class NumpyLoop:
+    can_skip = False
+
     def __init__(self, schedule: Schedule, kernel: NumpyKernel, results: int) -> None:
         """The first `results` stacked outputs go to the user; the others are saved for backward."""
         self.schedule, self.kernel, self.source = schedule, kernel, kernel.source
@@ -63,7 +65,7 @@ class NumpyLoop:
 
     @np.errstate(all="ignore")
     def run(self, arguments: Arguments) -> Results:
-        fixed, sequences, state, steps, reverse, sizes = arguments
+        fixed, sequences, state, steps, reverse, sizes, *_ = arguments
         schedule = self.schedule
         loop, step, many = schedule.whole, schedule.step, schedule.many
 

@@ -135,7 +135,7 @@ class NumpyKernel:
 
     def __call__(self, arguments: Arguments, stacked: Arrays) -> Arrays:
         """Fill `stacked`, and return the last state."""
-        fixed, xs, state, steps, reverse, sizes = arguments
+        fixed, xs, state, steps, reverse, sizes, *_ = arguments
         order = slice(None, None, -1 if reverse else 1)
         rows = [x[order] for x in xs] + [_places(each[order]) for each in stacked]
         scratch = [np.empty(resolved(var.shape, sizes), var.dtype) for var in self._scratch]
