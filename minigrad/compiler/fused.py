@@ -1,6 +1,6 @@
 """The compiler outside a scan. A function that treats each row alike is a step with no state.
 
-This is for minigrad's own functions, which read nothing but their arguments, so that one trace lasts.
+This is for minigrad's own functions, which read nothing but their arguments, so one trace lasts.
 It starts a C compiler only where the user's model has done so.
 """
 

@@ -20,7 +20,7 @@ from ..autograd.primitive import Primitive, Shape
 from ..autograd.tensor import Tensor
 from ..autograd.versions import Version
 from .axes import WHOLE, cuts, picking, regrouping
-from .sizes import BATCH, Size, Sizes
+from .sizes import BATCH, Size, Sizes, resolved
 from .tracing import Trace
 
 Axis = tuple[int, int]  # a position in the trace, and one of that value's axes
@@ -49,7 +49,7 @@ class Pattern:
             self.keys[at] = tuple(key)
         # Work on weights alone is no part of the program, so it may cut anywhere.
         self._cuts = [place for place in starts if place[0] not in trace.outside]
-        self._numbers = [*itertools.chain(*self.shapes), *map(starts.__getitem__, self._cuts)]
+        self._numbers = (*itertools.chain(*self.shapes), *map(starts.__getitem__, self._cuts))
         self._places = {x: at for at, x in enumerate(self._numbers) if isinstance(x, Size)}
 
     def fit(self, trace: Trace) -> Sizes | None:
@@ -57,7 +57,7 @@ class Pattern:
         lengths = list(itertools.chain(*trace.shapes))
         numbers = [*lengths, *map(trace.starts.__getitem__, self._cuts)]
         sizes = {size: numbers[place] for size, place in self._places.items()}
-        fits = numbers == [sizes.get(each, each) for each in self._numbers]
+        fits = tuple(numbers) == resolved(self._numbers, sizes)
         return (
             sizes if fits and lengths.count(0) == self._numbers[: len(lengths)].count(0) else None
         )

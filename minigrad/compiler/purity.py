@@ -64,7 +64,7 @@ SPECIAL |= {"__call__", "__getattr__", "__next__", "__missing__", "__enter__", "
 
 
 class _Hidden(Exception):
-    """The step can reach something whose state cannot be seen."""
+    """The step can reach something whose state cannot be seen, or else which has this length."""
 
 
 class Unwatched:
@@ -85,9 +85,10 @@ class Snapshot:
         self.doubt = "changes something that it can reach"  # why it may not hold
         try:
             self._walk()
-        except _Hidden:
+        except _Hidden as error:
             name = getattr(self._visiting, "__qualname__", type(self._visiting).__name__)
-            self._before, self.doubt = None, f"can reach {name}, which cannot be watched"
+            why = "is too large to watch" if error.args else "cannot be watched"
+            self._before, self.doubt = None, f"can reach {name}, which {why}"
             return
         if self._names:  # or else there is no code but minigrad's, which changes nothing
             spaces = (namespace for namespace, _ in self._namespaces)
@@ -206,7 +207,7 @@ class Snapshot:
             self._changeable.append(value)
         elif isinstance(value, CONTAINERS):
             if len(value) > MAX_OBJECTS:
-                raise _Hidden
+                raise _Hidden(len(value))
             self._changeable.append(value)
             self._reached += _contents(value)
 

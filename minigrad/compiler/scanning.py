@@ -30,7 +30,7 @@ def compiled_scan(
     """What `unroll` gives for all the steps. `body` is the user's step, on flat lists, and
     `step` is all of the user's that it can reach.
 
-    The step is traced on every call, so that nothing goes stale, unless the `last` trace still holds.
+    The step is traced on every call, so that nothing goes stale, unless the `last` trace holds.
     """
     steps = all_steps(xs, run)
     if last and (known := last.recall(xs, state, run, steps[0], backend)):

@@ -13,7 +13,7 @@ TYPICAL = 32  # what a pass takes a `Size` to be, where it has to weigh one way 
 
 
 class Size(NamedTuple):
-    """The length of an axis, or a position along one. Axes of one `Size` are always equally long."""
+    """The length of an axis, or a position along one. Axes of one `Size` are equally long."""
 
     name: str
 

@@ -210,7 +210,9 @@ class TensorCell:
             pool.append(moves.choice(MOVES)(moves))
         made = [pool[-1], moves.value()]
         new = [mg.tanh(h / 2 + y.over(axes)) for h, y, axes in zip(state, made, self.states)]
-        return (pool[-1].tensor, moves.value().tensor), tuple(new)
+        ys = pool[-1], moves.value()
+        self.has_batch_first = all(each.axes[:1] == "b" for each in (*ys, pool[0]))
+        return tuple(y.tensor for y in ys), tuple(new)
 
     def check(self, backend, calls=2):
         """Compare with the explicit graph, each time with other sizes and data."""
@@ -226,12 +228,17 @@ class TensorCell:
         state = tuple(self.leaf(axes) for axes in self.states)
         ids = self.rng.integers(-5, 5, [steps, *map(self.sizes.get, self.id_axes)])
 
+        options = {"reverse": self.reverse}
+
         def run(backend):
             mg.manual_seed(self.seed)
-            results = mg.scan(self.step, (*xs, ids), state, reverse=self.reverse, backend=backend)
+            results = mg.scan(self.step, (*xs, ids), state, backend=backend, **options)
             return results, results[0][0].sum() * 0 + mg.rand(1)  # the generator's next number too
 
         run(None)  # makes what is captured
+        if self.has_batch_first and self.seed % 2:
+            options["mask"] = self.rng.random((steps, self.sizes["b"])) < 0.7
+            options["mask"][0, 0] = True
         assert_same(run, backend, [*xs, *state, *self.outside.values()])
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
+from minigrad.compiler import running
 from tests.compiler.comparing import (
     assert_agree,
     assert_same,
@@ -38,7 +39,10 @@ def seeded(step, xs, h, **options):
 
 
 @pytest.mark.parametrize("options", [{}, {"reverse": True, "lengths": [40, 3]}], ids=str)
-def test_dropout_zoneout_and_noise(options, compiled, rng):
+@pytest.mark.parametrize("in_stretches", [False, True])
+def test_dropout_zoneout_and_noise(options, in_stretches, compiled, rng, monkeypatch):
+    for limit in ("SAVING_LIMIT", "STRETCH") if in_stretches else ():
+        monkeypatch.setattr(running, limit, 0)
     xs, h = variable(rng, 40, 2, 3), variable(rng, 2, 3)
     run = seeded(everything, xs, h, **options)
     assert_same(run, compiled, [xs, h])

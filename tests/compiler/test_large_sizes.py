@@ -1,5 +1,6 @@
 """Large arrays take other routes than small ones: blocks of steps, and buffers written in place."""
 
+import numpy as np
 import pytest
 
 import minigrad as mg
@@ -13,6 +14,18 @@ from tests.compiler.comparing import assert_same_layer, assert_same_scan, variab
 def test_a_large_layer_agrees_with_the_explicit_graph(compiled, rng, layer, batch, hidden, dtype):
     x = variable(rng, 5, batch, 7, dtype=dtype)
     assert_same_layer(layer(7, hidden, dtype=dtype), x, compiled)
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_single_step_needs_no_packing_and_agrees(compiled, rng, batch):
+    assert_same_layer(nn.GRU(7, 131, dtype="float64"), variable(rng, 1, batch, 7), compiled)
+
+
+def test_padding_is_skipped_in_several_tiles_of_rows(c_compiler, rng):
+    layer, x = nn.GRU(7, 19, bidirectional=True, dtype="float64"), variable(rng, 6, 150, 7)
+    mask = (rng.random((6, 150)) < 0.5) & (np.arange(6) != 2)[:, None]
+    outputs, _ = assert_same_layer(layer, x, "native", mask=mask, reset=rng.random((6, 150)) < 0.2)
+    assert all(program.forward.can_skip for program in mg.compiler.programs(outputs))
 
 
 def test_a_buffer_is_not_reused_while_a_view_of_it_is_needed(compiled, rng):

@@ -47,9 +47,31 @@ def test_a_batch_that_is_merged_with_heads_may_change(compiled, rng):
     assert len(programs) == 1
 
 
+def test_convolving_shifting_and_slicing_along_a_source_need_one_program(compiled, rng):
+    conv, programs = nn.Conv1d(1, 1, 3, padding=1, dtype="float64"), set()
+
+    def step(x, a):
+        shifted = mg.pad(a[:, :-1], [(0, 0), (1, 0)]) + mg.roll(a, 2, 1) * a[:, -1:]
+        a = mg.softmax(conv(a[:, None])[:, 0] + shifted + x, -1)
+        return a[:, -2], a
+
+    for batch, length in [(3, 9), (5, 5), (2, 19), (4, 3)]:
+        xs, a = variable(rng, 3, batch, length), variable(rng, batch, length)
+        programs.add(program_of(assert_same_scan(step, xs, a, compiled, [conv.weight])[0]))
+    assert len(programs) == 1
+
+
+def test_a_slice_that_is_as_long_as_the_batch_is_not_taken_for_it(c_compiler, rng):
+    def step(x, h):
+        return h, mg.tanh(h + (x * x)[1 : 1 + len(h), None])
+
+    assert_same_scan(step, variable(rng, 3, 80), variable(rng, 70, 3), "native")
+
+
 # Steps whose operations are the same at every size, though their meaning is not.
 SHIFTY = {
     "a slice": lambda h: h + h[:, 1:].sum(),
+    "a slice from the middle": lambda h: h * h[:, h.shape[1] // 2 :][:, :1],
     "the last row": lambda h: h * h[-1],
     "a reshape": lambda h: h.reshape(h.shape[::-1]).T,
     "broadcasting": lambda h: h + h.sum(0)[: h.shape[1] % 2 * 9 + 1],

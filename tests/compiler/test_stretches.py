@@ -69,6 +69,16 @@ def test_a_long_run_needs_far_less_than_its_states(c_compiler, allocated):
     assert allocated(selective(20_000, "native"))[1] < 20_000 * 64 * 64 * 4 / 4
 
 
+def test_a_long_run_does_not_keep_its_random_numbers(allocated, monkeypatch):
+    def step(x, h):
+        return h.sum(), mg.where(mg.rand(h.shape) < 0.5, h, x)
+
+    monkeypatch.setattr(running, "SAVING_LIMIT", 1 << 22)
+    xs, h = mg.ones(2000, 1, requires_grad=True), mg.ones(50, 100)
+    peak = allocated(lambda: mg.scan(step, xs, h, backend="numpy")[0].sum().backward())[1]
+    assert peak < 2000 * h.numpy().nbytes / 3
+
+
 def test_a_maximum_finds_its_operand_again_in_a_loop_on_another_backend(c_compiler, rng):
     """Infinity sends the last step's gradient to NumPy, whose tanh has other bits than C's."""
 

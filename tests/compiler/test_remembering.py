@@ -1,0 +1,156 @@
+"""A layer skips the trace of its cell only when that could show nothing new."""
+
+import gc
+import weakref
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad import nn, optim
+from minigrad.compiler import scanning
+from tests.compiler.comparing import assert_agree, flat, history_of, outcome, variable, weighted_sum
+
+GAIN = {"value": 1.0}
+
+
+def squash(x, slope=1.0):
+    return mg.tanh(slope * x)
+
+
+class Cell(nn.Cell):
+    leak = 0.5
+
+    def __init__(self, input_size, hidden_size, read=None):
+        super().__init__(input_size, hidden_size)
+        self.linear, self.rate = (
+            nn.Linear(input_size, hidden_size),
+            nn.Parameter(mg.rand(hidden_size)),
+        )
+        self.scales, self.array, self.plain = [1.0], np.ones(hidden_size), mg.ones(hidden_size)
+        self.read, self.drop = read, nn.LockedDropout(0)
+
+    def forward(self, x, h):
+        scale = self.scales[-1] * GAIN["value"] * (self.read(self.rate) if self.read else 1)
+        kept = self.leak * mg.sigmoid(self.rate).named("rate") * self.drop(h) * self.array
+        return squash(self.linear(x) * scale + kept * self.plain).named("h")
+
+
+def new_layer(**options):
+    return nn.Recurrent(Cell, 3, 4, dtype="float64", **options)
+
+
+def assert_right(layer, x):
+    def compute(backend):
+        mg.manual_seed(1)
+        results = flat(layer.compile(backend)(x))
+        return outcome(results, [x, *layer.parameters()]) | history_of(weighted_sum(results))
+
+    assert_agree(compute, "numpy")
+
+
+@pytest.fixture
+def traces():
+    with mock.patch.object(scanning, "Trace", wraps=scanning.Trace) as counted:
+        yield counted
+
+
+def test_training_traces_once_and_keeps_up_with_the_weights(traces, rng):
+    layer = new_layer(num_layers=2)
+    optimizer = optim.SGD(layer.parameters(), 0.1)
+    for steps in (3, 1, 40, 2):
+        assert_right(layer, variable(rng, steps, 2, 3))
+        optimizer.step()
+    assert traces.call_count == 2
+
+
+def test_the_picture_is_that_of_the_call_and_not_of_the_trace(traces):
+    class Model(nn.Module):
+        def __init__(self):
+            self.inner = layer
+
+        def forward(self, x):
+            return self.inner(x)[0]
+
+    layer, x = new_layer().compile("numpy"), mg.randn(3, 2, 3, dtype="float64")
+    layer(x)
+    compiled = mg.draw(Model()(x).sum(), view="ops").digraph.source
+    layer.compile(None)
+    assert compiled == mg.draw(Model()(x).sum(), view="ops").digraph.source
+    assert traces.call_count == 1
+
+
+def other_squash(x, slope=1.0):
+    return mg.sin(slope * x)
+
+
+CHANGES = {
+    "an attribute": lambda cell, patch: setattr(cell, "leak", 0.25),
+    "a class attribute": lambda cell, patch: patch.setattr(Cell, "leak", 0.25),
+    "a list": lambda cell, patch: cell.scales.append(2.0),
+    "a global dict": lambda cell, patch: patch.setitem(GAIN, "value", 2.0),
+    "a global": lambda cell, patch: patch.setitem(globals(), "squash", other_squash),
+    "reloaded code": lambda cell, patch: patch.setattr(squash, "__code__", other_squash.__code__),
+    "a default": lambda cell, patch: patch.setattr(squash, "__defaults__", (3.0,)),
+    "an array": lambda cell, patch: cell.array.fill(2),
+    "a plain tensor": lambda cell, patch: cell.plain.data.fill(2),
+    "a write to a weight": lambda cell, patch: cell.rate.data.fill(2),
+    "another weight": lambda cell, patch: setattr(cell, "rate", nn.Parameter(np.ones(1))),
+    "freezing": lambda cell, patch: setattr(cell.rate, "requires_grad", False),
+    "an inner layer": lambda cell, patch: setattr(cell.linear, "bias", None),
+    "dropout": lambda cell, patch: setattr(cell.drop, "p", 0.5),
+    "a built-in class": lambda cell, patch: patch.setattr(
+        nn.Linear, "forward", lambda _, x: x[:, :1]
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_between_calls_takes_effect(name, monkeypatch, rng):
+    layer, x = new_layer(), variable(rng, 3, 2, 3)
+    assert_right(layer, x)
+    CHANGES[name](layer.cells[0], monkeypatch)
+    assert_right(layer, x)
+
+
+READS = {
+    "item": lambda w: w[0].item(),
+    "if": lambda w: 2 if w.sum() > 4 else 1,
+    "numpy": lambda w: w.numpy(),
+    "data": lambda w: w.data,
+    "asarray": lambda w: np.asarray(w.detach()),
+    "a NumPy function": lambda w: np.median(w.detach()),
+    "node": lambda w: w.node.value,
+}
+
+
+@pytest.mark.parametrize("name", READS)
+def test_a_cell_that_reads_a_weights_values_sees_the_new_ones(name, rng):
+    layer, x = new_layer(read=READS[name]), variable(rng, 3, 2, 3)
+    assert_right(layer, x)
+    layer.cells[0].rate.data += 1
+    assert_right(layer, x)
+
+
+def test_other_weights_for_one_call(rng):
+    layer, x, w = new_layer(), variable(rng, 3, 2, 3), variable(rng, 4)
+
+    def compute(backend):
+        layer.compile(backend)(x)
+        return outcome(flat(nn.utils.functional_call(layer, {"rate_l0": w * w}, x)), [w])
+
+    assert_agree(compute, "numpy")
+
+
+def test_it_keeps_no_input_no_old_weight_and_no_layer_alive():
+    layer, x = new_layer().compile("numpy"), mg.randn(3, 2, 3, dtype="float64")
+    cell = layer.cells[0]
+    gone = [weakref.ref(each.node.value) for each in (x, cell.rate, layer(x)[0])]
+    cell.rate.data = np.ones(4)
+    del x
+    gc.collect()
+    assert [each() is None for each in gone] == [True] * 3
+    gone = weakref.ref(cell)
+    del layer, cell
+    assert gone() is None
