@@ -161,7 +161,7 @@ def test_a_copy_is_compiled_and_has_weights_of_its_own(duplicate, compiled, x):
 def test_the_cache_is_bounded_and_keeps_what_is_in_use():
     def program(width):
         xs = mg.ones(1, width, requires_grad=True)
-        return program_of(mg.scan(lambda x, h: (x[:width] * h, h), xs, 2.0, backend="numpy")[0])
+        return program_of(mg.scan(lambda x, h: (x[::width] * h, h), xs, 2.0, backend="numpy")[0])
 
     def step(x, h):
         return x * h, h
