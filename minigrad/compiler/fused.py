@@ -71,23 +71,30 @@ def elementwise(function: Callable[..., Any], arrays: Arrays, numbers: Sequence[
 def by_rows(function: Callable[..., Tensor], *tensors: Tensor, axes: int) -> Tensor:
     """`function(*tensors)`, whose rows along the first `axes` axes do not affect each other.
 
-    If the first tensor comes from a scan that ran in C, this does too, as one node.
+    If the first tensor comes from a scan that ran in C, this does too, as one node. Under `no_grad`
+    no graph can tell, so it does if the tensor is large and C is in use.
     """
     inputs = tuple([each.node for each in tensors])
-    if mode.recording and not mode.tracer and inputs[0].value.size and _follows_c(inputs[0]):
+    if native.is_in_use() and not mode.tracer and _is_for_c(inputs[0]):
         rows = [x.value.reshape(-1, *x.value.shape[axes:]) for x in inputs]
-        kinds = [(x.shape[1:], x.dtype, node.requires_grad) for x, node in zip(rows, inputs)]
+        needs_grad = [mode.recording and node.requires_grad for node in inputs]
+        kinds = [(x.shape[1:], x.dtype, needs) for x, needs in zip(rows, needs_grad)]
         if compiled := _compiled(function, *kinds):
             call = compiled.arguments(rows)
             result, *saved = running.forward(compiled.program, call)
             value = result.reshape(inputs[0].value.shape[:axes] + result.shape[1:])
-            params = {"function": function, "ran": (compiled.program, call, saved)}
+            params = {
+                "function": function,
+                "ran": mode.recording and (compiled.program, call, saved),
+            }
             return Tensor.of(record(FUSED, inputs, params, value))
     return function(*tensors)
 
 
-def _follows_c(node: Node) -> bool:
-    found = [node] if node.requires_grad and native.is_in_use() else []
+def _is_for_c(node: Node) -> bool:
+    if not mode.recording:
+        return bool(node.value.size >= LARGE)
+    found = [node] if node.requires_grad and node.value.size else []
     for each in found:  # the list grows as it is read
         if each.primitive is several.OUTPUT:
             return bool(each.params["program"].backend == "native")

@@ -181,7 +181,7 @@ def explicit_copy(
             outputs = spell(node.inputs[0]).outputs
             copies[node] = copies[outputs[node.params["number"]]]
             copies[node].name = node.name
-        elif node.primitive is FUSED:
+        elif node.primitive is FUSED and node.inputs:
             for each in spelled_out(node.params["function"], node.inputs, node.scope):
                 copy(each)
             copies[node] = copies[each]

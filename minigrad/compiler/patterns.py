@@ -1,8 +1,8 @@
 """Which of a step's sizes may differ from call to call, so that one program serves them all.
 
 Axes get one `Size` where an operation needs them to be equally long, and never because they happen
-to be. A size is fixed where an operation's rule needs the number. So a program is
-right for any trace that has its operations, and shapes that fit its pattern.
+to be. A size is fixed where an operation's rule needs the number. So a program is right for any
+trace that has its operations, and shapes that fit its pattern.
 """
 
 from __future__ import annotations
@@ -38,9 +38,8 @@ class Pattern:
         for at in {at for at, _ in starts if at not in trace.outside}:
             _, (source, *arrays), params, _ = trace.operations[at]
             key, shape = list(params["key"]), self.shapes[source]
-            places = picking(
-                trace.shapes[source], params["key"], [trace.shapes[x] for x in arrays]
-            ).places
+            indices = [trace.shapes[each] for each in arrays]
+            places = picking(trace.shapes[source], params["key"], indices).places
             for place, axis in cuts(shape, params["key"]):
                 if isinstance(shape[axis], Size):
                     start = key[place] = starts[at, place] = Size(f"at{at}_{place}")
@@ -57,10 +56,8 @@ class Pattern:
         lengths = list(itertools.chain(*trace.shapes))
         numbers = [*lengths, *map(trace.starts.__getitem__, self._cuts)]
         sizes = {size: numbers[place] for size, place in self._places.items()}
-        fits = tuple(numbers) == resolved(self._numbers, sizes)
-        return (
-            sizes if fits and lengths.count(0) == self._numbers[: len(lengths)].count(0) else None
-        )
+        is_as_empty = lengths.count(0) == self._numbers[: len(lengths)].count(0)
+        return sizes if is_as_empty and tuple(numbers) == resolved(self._numbers, sizes) else None
 
 
 class _Axes:

@@ -134,9 +134,8 @@ def _run_backward(
             stop = min(start + count, length)
             if stop < start + count:
                 phases.insert(0, (live, start + count - stop))
-            stacked, state, summed = program.backward(ys, live).run(
-                stretch.between(start, stop, state)
-            )
+            loop = program.backward(ys, live)
+            stacked, state, summed = loop.run(stretch.between(start, stop, state))
             sums = [a + b for a, b in zip(sums, summed)] if pieces else summed
             pieces.append(stacked)
             start = stop

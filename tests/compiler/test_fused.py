@@ -43,6 +43,17 @@ def test_cross_entropy_agrees_with_pytorch(reduction, model, rng, torch):
     np.testing.assert_allclose(mg.grad((loss**2).sum(), logits)[0].numpy(), theirs.grad, 1e-10)
 
 
+def test_evaluation_runs_in_c_and_keeps_no_logits(model, rng):
+    model[0]("native")
+    logits, ids = variable(rng, 9, 2000), rng.integers(2000, size=9)
+    with mg.no_grad():
+        losses = F.cross_entropy(logits, ids, reduction="none")
+        surprise = fused.by_rows(F._surprise, logits, mg.tensor(ids), mg.tensor(ids >= 0), axes=1)
+    x = logits.numpy()
+    np.testing.assert_allclose(losses.numpy(), np.log(np.exp(x).sum(1)) - x[range(9), ids], 1e-12)
+    assert is_fused(surprise) and not surprise.node.params["ran"]
+
+
 def test_history_second_derivatives_and_pictures_are_the_explicit_graphs(model, rng):
     (logits, leaves), ids, pictures = model, rng.integers(19, size=(40, 2)), {}
 

@@ -158,6 +158,10 @@ def test_a_copy_is_compiled_and_has_weights_of_its_own(duplicate, compiled, x):
     assert_close(outputs.numpy(), expected)
 
 
+def test_a_built_in_function_survives_pickling():
+    assert pickle.loads(pickle.dumps([mg.tanh, mg.maximum])) == [mg.tanh, mg.maximum]
+
+
 def test_the_cache_is_bounded_and_keeps_what_is_in_use():
     def program(width):
         xs = mg.ones(1, width, requires_grad=True)

@@ -16,7 +16,17 @@ Array = TypeVar("Array", Tensor, np.ndarray)  # an operation gives the kind that
 PRIMITIVES: dict[str, Primitive] = {OVERWRITTEN.name: OVERWRITTEN}  # every built-in one
 
 
-class Unary(Primitive):
+class _Function(Primitive):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A model may hold one, as in `self.activation = mg.tanh`, and be copied or pickled."""
+        return _named, (self.name,)
+
+
+def _named(name: str) -> Primitive:
+    return PRIMITIVES[name]
+
+
+class Unary(_Function):
     """A primitive that is called as `f(x)`."""
 
     @overload
@@ -27,7 +37,7 @@ class Unary(Primitive):
         return apply(self, x)
 
 
-class Binary(Primitive):
+class Binary(_Function):
     """A primitive that is called as `f(a, b)`."""
 
     @overload

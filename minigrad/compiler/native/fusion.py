@@ -77,14 +77,8 @@ def _postpone(
     for task in reversed(tasks):
         first = min(map(place.__getitem__, readers[task]), default=place[task])
         there = [x for x in readers[task] if place[x] == first]
-        if (
-            first > place[task]
-            and not task.is_product
-            and all(
-                takes_in_register(x, task) and loops[x] == loops[task] and not x.is_product
-                for x in there
-            )
-        ):
+        fit = [takes_in_register(x, task) and loops[x] == loops[task] for x in there]
+        if first > place[task] and all(fit) and not any(x.is_product for x in (task, *there)):
             groups[place[task]].remove(task)
             groups[first].insert(0, task)
             place[task] = first
@@ -101,9 +95,8 @@ def in_memory(stages: list[Stage]) -> dict[Buffer, bool]:
             in_registers = {task.result for task in nest if not task.combine}
             for task in nest:
                 needed.update(view.buffer for view in task.reads() if view not in in_registers)
-                needed.update(
-                    x.buffer for x in task.writes() if task.combine or x.buffer.role != "scratch"
-                )
+                if task.combine or task.result.buffer.role != "scratch":
+                    needed.update(view.buffer for view in task.writes())
                 for view in (*task.reads(), *task.writes()):
                     users.setdefault(view.buffer, set()).add(number)
         for view in (view for task in stage.products for view in (*task.operands, task.result)):

@@ -86,9 +86,8 @@ class NestWriter:
     def _define(self, value: Value) -> Value:
         self.count += 1
         name, level = f"v{self.count}", max(self.first, value.level)
-        self.before[level].append(
-            f"{'whole' if is_whole(value.dtype) else 'vec'} {name} = {value.text};"
-        )
+        kind = "whole" if is_whole(value.dtype) else "vec"
+        self.before[level].append(f"{kind} {name} = {value.text};")
         return Value(name, value.dtype, level)
 
     def _address(self, view: View) -> str:
@@ -127,6 +126,9 @@ class NestWriter:
             self.registers[view] = self._define(self._load(view, self._address(view)))
         return self.registers[view]
 
+    def _write(self, view: View, text: str) -> None:
+        self.before[-1].append(self._store(view, self._address(view), text))
+
     def _task(self, task: Task) -> None:
         operands = [self._read(each) for each in task.operands]
         value = operands[0]
@@ -146,9 +148,7 @@ class NestWriter:
         else:
             self.registers[task.result] = value
             if task.result.buffer in self.in_memory:
-                self.before[-1].append(
-                    self._store(task.result, self._address(task.result), value.text)
-                )
+                self._write(task.result, value.text)
 
     def _combine(self, task: Task, value: Value) -> None:
         combine, result, dtype = task.combine, task.result, value.dtype
@@ -175,9 +175,7 @@ class NestWriter:
             total = self._define(Value(combined(earlier, value.text), dtype, self.innermost)).text
             self.before[-1].append(self._store(result, place, total))
             if task.running:
-                self.before[-1].append(
-                    self._store(task.running, self._address(task.running), total)
-                )
+                self._write(task.running, total)
 
     def _fill(self, buffer: Buffer, value: str) -> str:
         whole = buffer.whole()

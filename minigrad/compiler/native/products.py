@@ -21,80 +21,65 @@ class ProductWriter:
         self.setup: list[str] = []
         self.totals: list[str] = []
         self.weight_sizes: list[Count] = []
-        self._copies: dict[tuple[object, ...], str] = {}
+        self._copies: dict[object, str] = {}
 
     def step(self, task: Task) -> list[str]:
         """What a product does at each step."""
-        (a, b), c = task.operands, task.result
         m, k, n = ("rows" if size == self.rows else size for size in task.shape[-3:])
-        at, lines = indices(task.shape[:-3], self.rows), list[str]()
-        result = f"{address(c, at)}, {c.strides[-3]}"
-
-        def pack(to: str, capacity: object, first: object) -> str:
-            source = f"{address(b, at)}, {b.strides[-2]}, {b.strides[-1]}"
-            return f"pack({k}, {n}, {source}, {to}, {capacity}, {first});"
-
         if k in ("rows", 1):  # too few terms for a good product, so those of many steps are taken
-            down = Size(f"spaced({m})")
-            row = f"{address(a, at)} + r * {a.strides[-2]}, {m}, {a.strides[-3]}"
-
-            def gather(to: str) -> str:
-                return loop("r", k, [f"copy({to} + (gathered + r) * {down}, {row});"])
-
-            left = self._copy(a, -1, count([CHUNK, down]), lines, gather)
-            size = count([CHUNK, Size(f"padded({n})")])
-            right = self._copy(b, -3, size, lines, lambda to: pack(to, CHUNK, "gathered"))
-            call = f"product({m}, {n}, gathered, {left}, 1, {down}, {right}, {CHUNK}, {result}, 1);"
-            self.totals.append(self._loops(c, call, every=True))
-            return lines
-
-        size, is_once = count([task.shape[-2], Size(f"padded({n})")]), is_weight(b, self.rows)
-        may_skip = is_once and a.strides[-2] == b.strides[-2] == ONE and m in ("rows", 1)
-        if is_once:
-            guard = "if (!is_brief) " if may_skip else ""
-            right, calls = (
-                self._copy(b, -3, size, self.setup, lambda to: guard + pack(to, k, 0), guard),
-                [],
-            )
-            self.weight_sizes.append(count(x for x, stride in zip(b.shape, b.strides) if stride))
-        else:
-            right = self._copies[task,] = f"copy{len(self._copies)}"
-            self.reserve(right, size)
-            calls = [pack(right, k, 0)]
+            return self._gathered(task, m, k, n)
+        (a, b), c, at = task.operands, task.result, indices(task.shape[:-3], self.rows)
         # It adds to a total, and to what earlier turns of the loops around it have summed.
         turns = [index for index, stride in zip(at, c.strides) if not stride]
         adds = "1" if c.buffer.role == "total" else " || ".join(turns) or "0"
-        left = f"{address(a, at)}, {a.strides[-3]}, {a.strides[-2]}"
-        if may_skip:
-            operands = f"{address(a, at)}, {a.strides[-3]}, {address(b, at)}, {b.strides[-1]}"
-            calls.append(
-                f"if (is_brief) unpacked_product({m}, {n}, {k}, {operands}, {result}, {adds}); else"
-            )
-        calls.append(f"product({m}, {n}, {k}, {left}, {right}, {k}, {result}, {adds});")
+        left = f"{m}, {n}, {k}, {address(a, at)}, {a.strides[-3]}"
+        result = f"{address(c, at)}, {c.strides[-3]}, {adds}"
+
+        size, calls = count([task.shape[-2], Size(f"padded({n})")]), []
+        pack = f"pack({k}, {n}, {address(b, at)}, {b.strides[-2]}, {b.strides[-1]}, {{}}, {k}, 0);"
+        if not is_weight(b, self.rows):
+            packed = self._new_copy(task, size)
+            calls.append(pack.format(packed))
+        else:
+            if a.strides[-2] == b.strides[-2] == ONE and m in ("rows", 1):
+                right = f"{address(b, at)}, {b.strides[-1]}"
+                calls.append(f"if (is_brief) unpacked_product({left}, {right}, {result}); else")
+                pack = f"if (!is_brief) {pack}"
+            packed = self._copy(b, size, pack, self.setup)
+            self.weight_sizes.append(count(x for x, stride in zip(b.shape, b.strides) if stride))
+        calls.append(f"product({left}, {a.strides[-2]}, {packed}, {k}, {result});")
         return [self._loops(c, "\n".join(calls), every=True)]
 
-    def _copy(
-        self,
-        view: View,
-        unused: int,
-        size: Count,
-        lines: list[str],
-        make: Callable[[str], str],
-        guard: str = "",
-    ) -> str:
-        """Where a copy of an operand is, made by `lines`. Two products may share it."""
+    def _gathered(self, task: Task, m: object, k: object, n: object) -> list[str]:
+        (a, b), c, at = task.operands, task.result, indices(task.shape[:-3], self.rows)
+        down, lines = Size(f"spaced({m})"), list[str]()
+        row = f"{address(a, at)} + r * {a.strides[-2]}, {m}, {a.strides[-3]}"
+        gather = f"for (count r = 0; r < {k}; r++) copy({{}} + (gathered + r) * {down}, {row});"
+        left = self._copy(a, count([CHUNK, down]), gather, lines)
+        source = f"{address(b, at)}, {b.strides[-2]}, {b.strides[-1]}"
+        pack = f"pack({k}, {n}, {source}, {{}}, {CHUNK}, gathered);"
+        right = self._copy(b, count([CHUNK, Size(f"padded({n})")]), pack, lines)
+        result = f"{address(c, at)}, {c.strides[-3]}, 1"
+        call = f"product({m}, {n}, gathered, {left}, 1, {down}, {right}, {CHUNK}, {result});"
+        self.totals.append(self._loops(c, call, every=True))
+        return lines
+
+    def _copy(self, view: View, size: Count, line: str, lines: list[str]) -> str:
+        """Where a copy of an operand is, which `line` makes at {}. Two products may share it."""
         place = ""
         for index, length, stride in zip(indices(view.shape, None), view.shape[:-3], view.strides):
             if stride:
                 place, size = f"{place} + {index} * {size}", size * length
-        shape = list(view.shape)
-        shape[unused] = None
-        key = view._replace(shape=tuple(shape)), unused, guard
+        key = view.shape[:-3], line
         if key not in self._copies:
-            self._copies[key] = f"copy{len(self._copies)}"
-            self.reserve(self._copies[key], size)
-            lines.append(self._loops(view, make(self._copies[key] + place), every=False))
+            line = line.format(self._new_copy(key, size) + place)
+            lines.append(self._loops(view, line, every=False))
         return self._copies[key] + place
+
+    def _new_copy(self, key: object, size: Count) -> str:
+        name = self._copies[key] = f"copy{len(self._copies)}"
+        self.reserve(name, size)
+        return name
 
     def _loops(self, view: View, body: str, every: bool) -> str:
         """The loops around a product: every one, or those along which the view moves."""

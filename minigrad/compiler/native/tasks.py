@@ -156,37 +156,34 @@ class Tasks:
         """`var` is `terms`, combined along some axes."""
         operation = terms if terms is var or terms in self._absorbed else None
         shape, is_total = terms.shape, var.primitive is TOTAL
-        operands = [
-            self._view(x).broadcast_to(shape) for x in (terms.inputs if operation else [terms])
-        ]
+        inputs = terms.inputs if operation else [terms]
+        operands = [self._view(x).broadcast_to(shape) for x in inputs]
         axes = [axis for axis in axes if shape[axis] != 1]
         if self.rows:
             is_reduced = any(shape[axis] == self.rows for axis in axes)
             self._refuse_if(self.rows not in shape if is_total else is_reduced)
 
+        kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
         product = operation and combine and product_axes(shape, operands, axes, self.rows, is_total)
         order = product.order if product else loop_order(shape, operands, self.rows)
-        kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+        loops, operands = (product.loops, product.operands) if product else (order, operands)
         if (
             self.mask
             and product
-            and self.rows in [shape[x] for x in product.loops[-3:] if x is not None]
+            and any(shape[x] == self.rows for x in loops[-3:] if x is not None)
         ):
-            # It takes many rows at once, so those that are left must lie evenly apart.
+            # It takes many rows at once, so those that are not skipped must lie evenly apart.
             self._refuse_if(is_total and self.rows in kept)
-            product = product._replace(operands=[*map(self._in_scratch, product.operands)])
+            operands = [*map(self._in_scratch, operands)]
             result = self._buffer("total" if is_total else "scratch", var, kept, order)
         else:
             result = self._result(var, kept, order)
         combine = combine if axes or is_total else None
-        if product:
-            task = Task(
-                operation, product.operands, result.broadcast_to(shape), combine, is_product=True
-            )
-            self._append(task, product.loops)
-        else:
-            self._append(Task(operation, operands, result.broadcast_to(shape), combine), order)
-        return result.reshaped(var.shape)  # type: ignore[return-value]
+        task = Task(
+            operation, operands, result.broadcast_to(shape), combine, is_product=bool(product)
+        )
+        self._append(task, loops)
+        return self._reshaped(var, result)
 
     def _in_scratch(self, view: View) -> View:
         if view.buffer.role == "scratch" or not view.moves_along(self.rows):
@@ -207,15 +204,16 @@ class Tasks:
             picked = self._indexed(source, var.params["key"], arrays)
             order = self._in_order(var.shape)
             return self._copy(picked, self._result(var, var.shape, order)) if arrays else picked
+        return self._reshaped(var, source)
+
+    def _reshaped(self, var: Var, source: View) -> View:
         _, old, new = regrouping(source.shape, var.shape)
-        self._refuse_if(
-            self.rows in [*(source.shape[x] for x in old), *(var.shape[x] for x in new)]
-        )
+        regrouped = [source.shape[axis] for axis in old] + [var.shape[axis] for axis in new]
+        self._refuse_if(self.rows in regrouped)
         if view := source.reshaped(var.shape):
             return view
         copy = self._buffer("scratch", var, source.shape, self._in_order(source.shape))
-        self._refuse_if(not copy.reshaped(var.shape))
-        return self._copy(source, copy).reshaped(var.shape)  # type: ignore[return-value]
+        return self._reshaped(var, self._copy(source, copy))
 
     def _in_order(self, shape: Shape) -> list[int]:
         return loop_order(shape, [], self.rows)
@@ -229,9 +227,8 @@ class Tasks:
 
     def _scatter(self, var: Var, scatter: Var) -> View:
         result = self._result(var, var.shape, self._in_order(var.shape))
-        for key, values, arrays in grouped(
-            [*map(self._view, scatter.inputs)], scatter.params["keys"]
-        ):
+        operands = [*map(self._view, scatter.inputs)]
+        for key, values, arrays in grouped(operands, scatter.params["keys"]):
             places = self._indexed(result, key, arrays)
             if self.rows and self.rows not in var.shape:
                 self._refuse_if((self.rows in places.shape) != (var.primitive is TOTAL))
@@ -254,9 +251,8 @@ class Tasks:
         axis, start = var.params["axis"], 0
         for part in var.inputs:
             stop = start + part.shape[axis]
-            self._copy(
-                self._view(part), self._indexed(result, (*[ALL] * axis, slice(start, stop)), [])
-            )
+            place = self._indexed(result, (*[ALL] * axis, slice(start, stop)), [])
+            self._copy(self._view(part), place)
             start = stop
         return result
 
