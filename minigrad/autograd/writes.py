@@ -131,7 +131,7 @@ class Writable:
 
     def _fitted(self, value: Any, what: str) -> np.ndarray:
         """A copy of `value` that can stand for this tensor's `data` or `grad`."""
-        array = np.array(value.node.value if isinstance(value, Writable) else value, order="C")
+        array = np.array(value._read() if isinstance(value, Writable) else value, order="C")
         shape, dtype = self._node.value.shape, self._node.value.dtype
         if array.shape != shape:
             raise ValueError(f"t.{what} must keep the shape {shape}; got {array.shape}.")

@@ -52,7 +52,7 @@ def _compiled(
     with Setting(mode, "recording", True):
         trace = Trace(lambda x, _: (leaves(function(*x)), []), xs, [], Run("rows", Scope()), 0)
     program, sizes = program_for(trace, "auto", any(x.requires_grad for x in xs))
-    constants = [trace.nodes[program.positions[var]].value for var in program.step.fixed]
+    constants = [trace.nodes[position].value for position in program.fixed_positions]
     return _Compiled(program, constants, sizes) if program.backend == "native" else None
 
 

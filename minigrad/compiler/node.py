@@ -65,7 +65,8 @@ class Scan:
         mask, reverse = trace.run.mask, trace.run.reverse
         if trace.callees and not self.draws:
             xs += opaque.for_each_step(list(trace.callees.values()), steps, reverse)
-        skips = mask is not None and self.program.forward.can_skip and bool(mask.any())
+        # A padded step repeats the row's first real one, so it can add nothing, not even a NaN.
+        skips = mask is not None and self.program.forward.can_skip and bool(mask.any(0).all())
         return Arguments(fixed, xs, state, steps, reverse, self.sizes, skips, self.draws)
 
     def explicit(self, results: np.ndarray) -> Explicit:

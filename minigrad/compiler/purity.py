@@ -58,13 +58,20 @@ FINDS_ATTRIBUTES |= {"methodcaller", "modules", "parameters", "named_parameters"
 FINDS_ATTRIBUTES |= {"__getattribute__"}
 READS_VALUES = {"node", "origin", "_node"}  # with these, code can get at a tensor's array unseen
 CODE = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__")
+OWN = operator.attrgetter("__class__", "__dict__")
 CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
 SPECIAL = {x for kind in (np.ndarray, dict, int, property) for x in dir(kind) if x[:2] == "__"}
 SPECIAL |= {"__call__", "__getattr__", "__next__", "__missing__", "__enter__", "__exit__"}
 
 
 class _Hidden(Exception):
-    """The step can reach something whose state cannot be seen, or else which has this length."""
+    """The step can reach something whose state cannot be seen."""
+
+    why = "which cannot be watched"
+
+
+class _TooLarge(_Hidden):
+    why = f"and in all over {MAX_OBJECTS:,} objects or {MAX_BYTES >> 20} MB of arrays"
 
 
 class Unwatched:
@@ -87,8 +94,7 @@ class Snapshot:
             self._walk()
         except _Hidden as error:
             name = getattr(self._visiting, "__qualname__", type(self._visiting).__name__)
-            why = "is too large to watch" if error.args else "cannot be watched"
-            self._before, self.doubt = None, f"can reach {name}, which {why}"
+            self._before, self.doubt = None, f"can reach {name}, {error.why}"
             return
         if self._names:  # or else there is no code but minigrad's, which changes nothing
             spaces = (namespace for namespace, _ in self._namespaces)
@@ -103,10 +109,10 @@ class Snapshot:
         """A watch for later calls, if this call has changed nothing and all can be seen."""
         if not self.still_holds() or not self._names.isdisjoint(READS_VALUES):
             return None
-        tensors = [x.node for x in self._changeable if isinstance(x, Tensor)]
-        if any(node.inputs for node in tensors):  # watching those would keep their graphs alive
-            return None
         spaces = [x for x, _ in self._namespaces if not _is_trusted(x.get("__name__"))]
+        held = [*self._changeable, *(x for space in spaces for x in space.values())]
+        if any(isinstance(x, Tensor) and x.node.inputs for x in held):
+            return None  # a watch would keep their graphs alive
         return Watch([x for x in self._reached if id(x) in self._seen], self._changeable + spaces)
 
     def has(self, value: object) -> bool:
@@ -121,7 +127,7 @@ class Snapshot:
                 self._visiting = value
                 self._visit(value)
                 if len(self._reached) > MAX_OBJECTS or "grad" in self._names:
-                    raise _Hidden
+                    raise _Hidden if "grad" in self._names else _TooLarge
             if count == len(self._reached) and self._names:
                 takes_all = not self._names.isdisjoint(FINDS_ATTRIBUTES)
                 for namespace, followed in self._namespaces:
@@ -203,11 +209,11 @@ class Snapshot:
         if isinstance(value, np.ndarray):
             self._bytes += value.nbytes
             if value.dtype.hasobject or self._bytes > MAX_BYTES:
-                raise _Hidden
+                raise _Hidden if value.dtype.hasobject else _TooLarge
             self._changeable.append(value)
         elif isinstance(value, CONTAINERS):
             if len(value) > MAX_OBJECTS:
-                raise _Hidden(len(value))
+                raise _TooLarge
             self._changeable.append(value)
             self._reached += _contents(value)
 
@@ -222,6 +228,7 @@ class Watch:
         kinds = {x if isinstance(x, type) else type(x) for x in reached}
         classes = {base for kind in kinds for base in kind.__mro__ if not _is_in_c(base)}
         self._functions = [x for x in reached if isinstance(x, types.FunctionType)]
+        self._instances = [x for x in reached if type(x).__dictoffset__ and not isinstance(x, type)]
         self.weights: list[Tensor] = []
         self._views: list[Any] = [vars(each).values() for each in classes]  # these stay up to date
         self._others: list[Any] = []
@@ -235,7 +242,8 @@ class Watch:
         self._before = self._now()
 
     def _now(self) -> list[Any]:
-        flat = list(itertools.chain(*self._views, *map(CODE, self._functions)))
+        parts = [*map(CODE, self._functions), *map(OWN, self._instances)]
+        flat = list(itertools.chain(*self._views, *parts))
         return [flat, *map(_contents, self._others)]
 
     def still_holds(self) -> bool:

@@ -64,6 +64,8 @@ class LastTrace:
         if trace.callees or trace.has_read_values or not (watch := before.watch()):
             return
         by_node, weights, nodes = {each.node: each for each in watch.weights}, {}, []
+        if len(by_node) < len(watch.weights):  # two stand for one tensor now, and may not later
+            return
         for position, node in enumerate(trace.nodes):
             if position in trace.operations:
                 if node.scope.run is not trace.run:  # a loop within the step
@@ -71,7 +73,7 @@ class LastTrace:
             elif node in by_node:
                 weights[position] = by_node[node]
             elif position in trace.outside:
-                if not (trace.is_constant(node) or watch.holds(node)):  # as with a dropout mask
+                if not (position in trace.constants or watch.holds(node)):  # as with a dropout mask
                     return
                 nodes.append(node)
                 continue

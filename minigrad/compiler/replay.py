@@ -31,7 +31,7 @@ def replayed(trace: Trace, known: Callable[[int], dict[int, np.ndarray]]) -> Bod
         with Setting(mode, "recording", True), Setting(here, "scope", scope):
             for position, traced in enumerate(trace.nodes[len(nodes) :], len(nodes)):
                 if position not in trace.operations:  # each step makes its own constants
-                    nodes.append(replace(traced) if trace.is_constant(traced) else traced)
+                    nodes.append(replace(traced) if position in trace.constants else traced)
                     continue
                 primitive, operands, params, recording = trace.operations[position]
                 mode.recording, here.scope = recording, move(traced.scope)

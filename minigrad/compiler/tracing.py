@@ -51,6 +51,7 @@ class Trace:
         self.nodes: list[Node] = []
         self.operations: dict[int, Operation] = {}  # the other nodes were not made by the step
         self.outside: dict[int, Node] = {}  # the nodes that are on the ordinary graph
+        self.constants: set[int] = set()  # those of them that are numbers or arrays of its own
         self.callees: dict[int, opaque.Callee] = {}  # users' primitives, and random draws
         self.code_before: list[Snapshot] = []  # what each of those could reach when it was called
         self._positions: dict[Node, int] = {}
@@ -62,7 +63,7 @@ class Trace:
 
         inputs = [self._stand_in(x, x.value.shape[1:], x.requires_grad) for x in xs]
         before = [self._stand_in(each, each.value.shape, None) for each in state]
-        self.start = next_serial()
+        self._start = next_serial()
         self.scope = Scope(run.outer.modules, run, step)  # which its nodes' scopes start from
         scope, mode.refusal, mode.has_read = here.scope, None, False
         try:
@@ -109,6 +110,8 @@ class Trace:
         if type(node.value) is Symbol:
             raise leak_error()
         self.outside[len(self.nodes)] = node
+        if type(node) is Node and node.serial > self._start and not node.inputs:
+            self.constants.add(len(self.nodes))
         symbol = symbol_for(node.value.shape, node.value.dtype)
         return self._add(node, symbol, node.requires_grad)
 
@@ -205,10 +208,6 @@ class Trace:
         self.nodes, self.outside = nodes, {position: nodes[position] for position in self.outside}
         self.xs, self.state, self._positions = [], [], {}
 
-    def is_constant(self, node: Node) -> bool:
-        """Whether a node that is no operation is a number or an array that the step made."""
-        return type(node) is Node and node.serial > self.start and not node.inputs
-
     def check_repeated_by(self, later: Trace) -> None:
         """Raise unless the trace of a later step did just the same."""
         if (self.key, self.shapes, self.starts) != (later.key, later.shapes, later.starts):
@@ -229,7 +228,7 @@ class Trace:
         mine, theirs = self.nodes[position], later.nodes[position]
         if mine is theirs or position in self.operations or isinstance(mine.value, Symbol):
             return mine.name == theirs.name
-        are_constants = self.is_constant(mine) and later.is_constant(theirs)
+        are_constants = position in self.constants and position in later.constants
         return are_constants and mine.value.tobytes() == theirs.value.tobytes()
 
     def as_loop(self, shapes: list[Shape], keys: dict[int, Key]) -> tuple[Loop, list[Var]]:

@@ -238,7 +238,7 @@ class TensorCell:
         run(None)  # makes what is captured
         if self.has_batch_first and self.seed % 2:
             options["mask"] = self.rng.random((steps, self.sizes["b"])) < 0.7
-            options["mask"][0, 0] = True
+            options["mask"][1, ~options["mask"].any(0)] = True
         assert_same(run, backend, [*xs, *state, *self.outside.values()])
 
 

@@ -24,6 +24,7 @@ def test_a_single_step_needs_no_packing_and_agrees(compiled, rng, batch):
 def test_padding_is_skipped_in_several_tiles_of_rows(c_compiler, rng):
     layer, x = nn.GRU(7, 19, bidirectional=True, dtype="float64"), variable(rng, 6, 150, 7)
     mask = (rng.random((6, 150)) < 0.5) & (np.arange(6) != 2)[:, None]
+    mask[4, ~mask.any(0)] = True
     outputs, _ = assert_same_layer(layer, x, "native", mask=mask, reset=rng.random((6, 150)) < 0.2)
     assert all(program.forward.can_skip for program in mg.compiler.programs(outputs))
 

@@ -99,6 +99,8 @@ CHANGES = {
     "another weight": lambda cell, patch: setattr(cell, "rate", nn.Parameter(np.ones(1))),
     "freezing": lambda cell, patch: setattr(cell.rate, "requires_grad", False),
     "an inner layer": lambda cell, patch: setattr(cell.linear, "bias", None),
+    "an inner class": lambda cell, patch: setattr(cell.drop, "__class__", nn.Tanh),
+    "all attributes": lambda cell, patch: setattr(cell, "__dict__", vars(cell) | {"leak": 0.1}),
     "dropout": lambda cell, patch: setattr(cell.drop, "p", 0.5),
     "a built-in class": lambda cell, patch: patch.setattr(
         nn.Linear, "forward", lambda _, x: x[:, :1]
@@ -114,6 +116,12 @@ def test_a_change_between_calls_takes_effect(name, monkeypatch, rng):
     assert_right(layer, x)
 
 
+def written(w):
+    other = mg.zeros_like(w)
+    other.data = w
+    return other
+
+
 READS = {
     "item": lambda w: w[0].item(),
     "if": lambda w: 2 if w.sum() > 4 else 1,
@@ -121,6 +129,7 @@ READS = {
     "data": lambda w: w.data,
     "asarray": lambda w: np.asarray(w.detach()),
     "a NumPy function": lambda w: np.median(w.detach()),
+    "a write of them": written,
     "node": lambda w: w.node.value,
 }
 
@@ -141,6 +150,25 @@ def test_other_weights_for_one_call(rng):
         return outcome(flat(nn.utils.functional_call(layer, {"rate_l0": w * w}, x)), [w])
 
     assert_agree(compute, "numpy")
+
+
+def test_weights_that_were_tied_for_one_call(rng):
+    layer, x, w = nn.RNN(3, 3, dtype="float64"), variable(rng, 3, 2, 3), variable(rng, 3, 3)
+
+    def compute(backend):
+        nn.utils.functional_call(layer.compile(backend), {"weight_ih_l0": w, "weight_hh_l0": w}, x)
+        return outcome(flat(layer(x)), list(layer.parameters()))
+
+    assert_agree(compute, "numpy")
+
+
+def test_a_graph_that_the_cell_held_is_freed():
+    layer, x = new_layer().compile("numpy"), mg.randn(3, 2, 3, dtype="float64")
+    layer.cells[0].last = layer(x)[0]
+    layer(x)
+    gone = weakref.ref(layer.cells[0].last.node.value)
+    del layer.cells[0].last
+    assert gone() is None
 
 
 def test_it_keeps_no_input_no_old_weight_and_no_layer_alive():

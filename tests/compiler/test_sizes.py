@@ -68,6 +68,15 @@ def test_a_slice_that_is_as_long_as_the_batch_is_not_taken_for_it(c_compiler, rn
     assert_same_scan(step, variable(rng, 3, 80), variable(rng, 70, 3), "native")
 
 
+def test_what_all_the_rows_share_is_worked_out_once(c_compiler, rng):
+    def step(inputs, h):
+        x, shared = inputs
+        return shared[0] @ w + shared[1], mg.tanh(h + x)
+
+    w, xs = mg.randn(3, 3, dtype="float64"), (variable(rng, 4, 5, 3), variable(rng, 4, 2, 3))
+    assert_same_scan(step, xs, variable(rng, 5, 3), "native")
+
+
 # Steps whose operations are the same at every size, though their meaning is not.
 SHIFTY = {
     "a slice": lambda h: h + h[:, 1:].sum(),

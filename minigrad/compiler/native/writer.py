@@ -80,8 +80,11 @@ class Writer:
             self.step.append(self._choose_rows(tasks.mask))
         products = ProductWriter(self.rows, self._reserve)
         for stage in fused:
-            if nests := [NestWriter(nest, self.rows, real, needed).source for nest in stage.nests]:
-                self.step.append(each_row(map(self._call, nests)))
+            by_rows: list[str] = []
+            for nest in stage.nests:  # one that has no rows depends on none that has
+                call = self._call(NestWriter(nest, self.rows, real, needed).source)
+                (by_rows if self.rows in nest[0].shape else self.step).append(call)
+            self.step += [each_row(by_rows)] if by_rows else []
             self.step += [line for task in stage.products for line in products.step(task)]
         if products.totals:
             is_due = f"gathered + together > {CHUNK} || (done == steps - 1 && tile == tiles - 1)"
