@@ -47,7 +47,7 @@ class Executable(Protocol):
     """It holds no array between runs, so threads may share it."""
 
     source: str
-    can_skip: bool  # padding. What it stacks for those rows is then 0
+    can_skip: bool  # padding. Its results for those rows are then 0, and what it saves is undefined
 
     def listing(self, title: str) -> str:
         """What runs when, for people to read."""

@@ -98,7 +98,8 @@ class Program:
         return to_save(self.step, {x for _, x in read}, compared)
 
     def _built(self, ys: Numbers, live: Numbers, backend: str) -> Executable:
-        return _executable(derive.backward(self.step, self.wanted, self.saved, ys, live), backend)
+        loop = derive.backward(self.step, self.wanted, self.saved, ys, live)
+        return _executable(loop, backend, len(loop.stacked))
 
     def backward(self, ys: Numbers, live: Numbers) -> Executable:
         """The loop for gradients from these outputs and states. Only the usual one is worth C."""

@@ -11,6 +11,7 @@ from ..autograd.creation import draw
 from ..autograd.provenance import composite
 from ..autograd.tensor import Tensor, TensorLike, apply, as_tensor
 from ..compiler.fused import by_rows
+from ..compiler.native.threads import thread_limit
 from ..recurrence.masks import Mask
 from . import checks
 
@@ -18,6 +19,7 @@ __all__ = ["binary_cross_entropy_with_logits", "cross_entropy", "linear", "mse_l
 
 Reduction = Literal["mean", "sum", "none"]
 REDUCTIONS = get_args(Reduction)
+SHARED_OUT = 1 << 21  # multiply-adds; a smaller product is not worth threads
 
 
 def linear(x: TensorLike, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -25,9 +27,15 @@ def linear(x: TensorLike, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if weight.ndim != 2 or (bias is not None and bias.shape != weight.shape[:1]):
         got = weight.shape, getattr(bias, "shape", None)
         raise ValueError(f"linear needs a weight (out, in) and a bias (out,); got {got}.")
-    if bias is None:
-        return apply(ops.AFFINE, x, weight)
-    return apply(ops.AFFINE, x, weight, bias)
+    weights = (weight,) if bias is None else (weight, bias)
+    if isinstance(x, Tensor) and x.size * weight.shape[0] >= SHARED_OUT and thread_limit() > 1:
+        # BLAS's threads would spin on after this, and take a core from those of a compiled loop.
+        return by_rows(_affine, [x], x.ndim - 1, weights)
+    return apply(ops.AFFINE, x, *weights)
+
+
+def _affine(x: Tensor, *weights: Tensor) -> Tensor:
+    return apply(ops.AFFINE, x, *weights)
 
 
 def dropout_mask(like: Tensor, p: float) -> Tensor:
@@ -106,7 +114,7 @@ def cross_entropy(
         )
     keep = ids != ignore_index if keep is None else keep & (ids != ignore_index)
     ids = checks.ids(ids * keep, logits.shape[-1], "Class id")
-    return _reduce(by_rows(_surprise, logits, ids, keep, axes=ids.ndim), keep, reduction)
+    return _reduce(by_rows(_surprise, [logits, ids, keep], ids.ndim), keep, reduction)
 
 
 def _surprise(logits: Tensor, ids: Tensor, keep: Tensor) -> Tensor:

@@ -48,7 +48,7 @@ def test_evaluation_runs_in_c_and_keeps_no_logits(model, rng):
     logits, ids = variable(rng, 9, 2000), rng.integers(2000, size=9)
     with mg.no_grad():
         losses = F.cross_entropy(logits, ids, reduction="none")
-        surprise = fused.by_rows(F._surprise, logits, mg.tensor(ids), mg.tensor(ids >= 0), axes=1)
+        surprise = fused.by_rows(F._surprise, [logits, mg.tensor(ids), mg.tensor(ids >= 0)], 1)
     x = logits.numpy()
     np.testing.assert_allclose(losses.numpy(), np.log(np.exp(x).sum(1)) - x[range(9), ids], 1e-12)
     assert is_fused(surprise) and not surprise.node.params["ran"]

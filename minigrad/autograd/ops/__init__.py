@@ -40,6 +40,7 @@ UFUNCS: dict[Any, Callable[..., Any]] = {
         p.forward: p for p in PRIMITIVES.values() if isinstance(p.forward, np.ufunc) and callable(p)
     },
     np.matmul: matmul,
+    np.power: power,
     np.positive: identity,
     np.square: lambda x: x * x,
     np.reciprocal: lambda x: 1 / x,

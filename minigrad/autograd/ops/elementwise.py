@@ -49,10 +49,20 @@ def _logaddexp_rule(g: Value, y: Value, a: Value, b: Value) -> Value:
     return g * sigmoid(a - where(y == -math.inf, 0, b))  # 0 if both are -inf, as in logsumexp
 
 
+def _power(a: Value, b: Value) -> Value:
+    """A square and its slope are so common, in losses, that they get a short way."""
+    is_plain = (
+        isinstance(a, np.ndarray) and np.ndim(b) == 0 and a.dtype is getattr(b, "dtype", None)
+    )
+    if is_plain and b in (1, 2):
+        return a * a if b == 2 else a
+    return np.power(a, b)
+
+
 def _power_by_base(g: Value, y: Value, a: Value, b: Value) -> Value:
     if isinstance(b, Tensor) or not np.all(b):  # a**0 is flat, at 0 too
         a = where((a == 0) & (b == 0), 1, a)
-    return g * (b * a ** (b - 1))
+    return g * (b * power(a, b - 1))
 
 
 def _power_by_exponent(g: Value, y: Value, a: Value, b: Value) -> Value:
@@ -77,9 +87,9 @@ multiply = binary("multiply", np.multiply, lambda g, y, a, b: g * b, lambda g, y
                   symbol="⊙", binding=2, c="{0} * {1}", c_integer="{0} * {1}")
 divide = binary("divide", np.divide, lambda g, y, a, b: g / b, lambda g, y, a, b: g * (-y / b),
                 symbol="/", binding=2, c="{0} / {1}")
-power = binary("power", np.power, _power_by_base, _power_by_exponent,
-               symbol="^", binding=3, c="v_power({0}, {1}, m)",
-               c_integer="whole_power({0}, {1}, fault)")
+power: Binary = binary("power", _power, _power_by_base, _power_by_exponent,
+               symbol="^", binding=3, python="np.power({0}, {1})",
+               c="v_power({0}, {1}, m)", c_integer="whole_power({0}, {1}, fault)")
 maximum = binary("maximum", np.maximum, _if_first_wins, _if_second_wins,
                  symbol="max", c="v_maximum({0}, {1})", c_integer="MAX({0}, {1})")
 minimum = binary("minimum", np.minimum, _if_first_wins, _if_second_wins,

@@ -46,7 +46,8 @@ class NativeLoop:
         self.loop, self.last = loop, after_totals(loop)
         unchanging = [var for var in loop.operations if loop.levels[var] == Level.FIXED]
         self.checks = [x for x in loop.operations if _has(Effect.CHECKS, x) and x not in unchanging]
-        kept = loop.stacked + tuple(var.inputs[0] for var in self.checks)
+        checked = tuple(var.inputs[0] for var in self.checks)
+        kept = loop.stacked + checked
         # A state's array serves for it and for its next value, if it has a place for each step.
         self.lasting = [old in kept or new in kept for old, new in zip(loop.state, loop.next)]
         at_hand = {*loop.inputs, *loop.next, *unchanging}
@@ -54,6 +55,7 @@ class NativeLoop:
         # What the user gets must not keep alive the memory of what is only saved.
         self.groups = [[var] for var in stacked if var in loop.stacked[:results]]
         self.groups.append([var for var in stacked if var not in loop.stacked[:results]])
+        self.zeroed = [x for x in stacked if x in loop.stacked[:results] + checked]  # where skipped
 
         fixed = loop.fixed + tuple(var for var in unchanging if not _is_free(var))
         totals = tuple(var for var in loop.operations if var.primitive is TOTAL)
@@ -99,8 +101,8 @@ class NativeLoop:
         series = dict(zip(loop.sequences, sequences))  # those that have time first
         for group, group_types in zip(self.groups, types.groups):
             series.update(zip(group, memory.allocate(group_types)))
-            for var in group if call.skips else ():
-                series[var].fill(0)
+        for var in self.zeroed if call.skips else ():
+            series[var].fill(0)
         first, last = (steps, 0) if reverse else (0, steps)
         for var, start, type in zip(loop.state, state, types.states):
             both = series[var] = memory.allocate([type])[0]

@@ -40,6 +40,7 @@ class Kernel:
         self.real, self.rows = FLOAT64 if FLOAT64 in dtypes else FLOAT32, tasks.rows
         writer = Writer(tasks, self.real)
         self.source, self.arguments, self._sizes = writer.source, writer.arguments, writer.sizes
+        self._splits_time = not (step.state or self.rows)  # no step needs another
         self.can_skip = tasks.mask is not None
         self._has_products = any(task.is_product for task in tasks.tasks)
         self._work: Counter[Count] = Counter()
@@ -66,12 +67,17 @@ class Kernel:
         self._helpers = [products[0].pack, products[0].product] if products else [None, None]
         self._function = loop.run
 
+    def _parts(self, steps: int, sizes: Sizes) -> int:
+        """How many rows, or else steps, can be shared out among threads."""
+        return sizes[self.rows] if self.rows else steps if self._splits_time else 1
+
     def threads(self, steps: int, sizes: Sizes) -> int:
         """How many a call has work for."""
-        if not self.rows or sizes[self.rows] < 8:
+        parts = self._parts(steps, sizes)
+        if parts < 8:
             return 1
         work = steps * sum([cost * size.value(sizes) for size, cost in self._work.items()])
-        return min(work // WORK_FOR_A_THREAD, sizes[self.rows] // 4)
+        return min(work // WORK_FOR_A_THREAD, parts // 4)
 
     def __call__(self, arrays: Arrays, call: Arguments, threads: int) -> Exception | None:
         """Run all the steps. Return the error that NumPy would have raised in one, if any."""
@@ -83,12 +89,14 @@ class Kernel:
 
     def _run(self, arrays: Arrays, call: Arguments, threads: int, thread: int) -> Exception | None:
         assert self._function
-        rows = call.sizes[self.rows] if self.rows else 1
-        start, stop = rows * thread // threads, rows * (thread + 1) // threads
+        steps, parts = call.steps, self._parts(call.steps, call.sizes)
+        start, stop = parts * thread // threads, parts * (thread + 1) // threads
+        if self._splits_time:
+            is_timed = [each.role in ("sequence", "stacked") for each in self.arguments]
+            arrays = [x[start:stop] if timed else x for x, timed in zip(arrays, is_timed)]
+            steps, start, stop = stop - start, 0, 1
         sizes = map(call.sizes.__getitem__, self._sizes)
-        numbers = self._numbers.pack(
-            call.steps, call.reverse, thread, start, stop, call.skips, *sizes
-        )
+        numbers = self._numbers.pack(steps, call.reverse, thread, start, stop, call.skips, *sizes)
         work = np.empty(self._function(numbers, None, None, None, None), COUNT)
         addresses = self._addresses.pack(*map(id, arrays))  # see `Array` in loop.h
         fault = self._function(numbers, addresses, id(work), *self._helpers)
