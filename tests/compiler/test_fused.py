@@ -7,7 +7,7 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn, optim
 from minigrad.autograd.graph import topological
-from minigrad.compiler import fused
+from minigrad.compiler import fused, native
 from tests.compiler.comparing import assert_agree, assert_identical, history_of, outcome, variable
 from tests.compiler.processes import finish, start
 
@@ -63,6 +63,25 @@ def test_history_second_derivatives_and_pictures_are_the_explicit_graphs(model, 
         pictures[backend] = [mg.draw(loss, view=x).digraph.source for x in ("steps", "ops")]
         (slope,) = mg.grad(loss, leaves[0], create_graph=True)
         return outcome([loss, slope], leaves) | history_of(loss)
+
+    assert_agree(compute, "native")
+    assert pictures["native"] == pictures[None]
+
+
+def test_with_threads_the_head_and_the_loss_are_shared_out(model, rng, monkeypatch):
+    for module in (F, native.execute):
+        monkeypatch.setattr(module, "thread_limit", lambda: 3)
+    monkeypatch.setattr(F, "SHARED_OUT", 0)
+    monkeypatch.setattr(native.kernel, "WORK_FOR_A_THREAD", 1)
+    (logits, leaves), ids, pictures = model, rng.integers(19, size=(39, 2)), {}
+
+    def compute(backend):
+        scores = logits(backend)
+        assert is_fused(scores) == bool(backend)
+        loss = F.cross_entropy(scores[1:], ids)
+        pictures[backend] = mg.draw(loss, view="ops").digraph.source
+        (slope,) = mg.grad(loss, leaves[-1], create_graph=True)
+        return outcome([scores, loss, slope], leaves) | history_of(loss)
 
     assert_agree(compute, "native")
     assert pictures["native"] == pictures[None]

@@ -6,6 +6,7 @@ their functions. They may be left out, and a compiled step that needs them then 
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import overload
 
@@ -49,6 +50,7 @@ def _logaddexp_rule(g: Value, y: Value, a: Value, b: Value) -> Value:
     return g * sigmoid(a - where(y == -math.inf, 0, b))  # 0 if both are -inf, as in logsumexp
 
 
+@functools.wraps(np.power, ["__name__"], [])  # which equations write
 def _power(a: Value, b: Value) -> Value:
     """A square and its slope are so common, in losses, that they get a short way."""
     is_plain = (
@@ -88,8 +90,8 @@ multiply = binary("multiply", np.multiply, lambda g, y, a, b: g * b, lambda g, y
 divide = binary("divide", np.divide, lambda g, y, a, b: g / b, lambda g, y, a, b: g * (-y / b),
                 symbol="/", binding=2, c="{0} / {1}")
 power: Binary = binary("power", _power, _power_by_base, _power_by_exponent,
-               symbol="^", binding=3, python="np.power({0}, {1})",
-               c="v_power({0}, {1}, m)", c_integer="whole_power({0}, {1}, fault)")
+               symbol="^", binding=3, c="v_power({0}, {1}, m)",
+               c_integer="whole_power({0}, {1}, fault)")
 maximum = binary("maximum", np.maximum, _if_first_wins, _if_second_wins,
                  symbol="max", c="v_maximum({0}, {1})", c_integer="MAX({0}, {1})")
 minimum = binary("minimum", np.minimum, _if_first_wins, _if_second_wins,
