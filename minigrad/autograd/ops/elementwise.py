@@ -56,8 +56,8 @@ def _power(a: Value, b: Value) -> Value:
     is_plain = (
         isinstance(a, np.ndarray) and np.ndim(b) == 0 and a.dtype is getattr(b, "dtype", None)
     )
-    if is_plain and b in (1, 2):
-        return a * a if b == 2 else a
+    if is_plain and a.dtype.kind == "f" and b in (1, 2):
+        return a * a if b == 2 else a.copy()
     return np.power(a, b)
 
 
