@@ -16,6 +16,7 @@ import functools
 import inspect
 import itertools
 import operator
+import sys
 import types
 from collections.abc import Mapping, Set
 from typing import Any, NamedTuple
@@ -113,7 +114,11 @@ class Snapshot:
         held = [*self._changeable, *(x for space in spaces for x in space.values())]
         if any(isinstance(x, Tensor) and x.node.inputs for x in held):
             return None  # a watch would keep their graphs alive
-        return Watch([x for x in self._reached if id(x) in self._seen], self._changeable + spaces)
+        # Of NumPy and minigrad, what the code names: someone may patch `mg.tanh` between calls.
+        libraries = [x for x, _ in self._namespaces if _is_trusted(x.get("__name__"))]
+        named = [_Entries(each, tuple(self._names & each.keys())) for each in libraries]
+        reached = [x for x in self._reached if id(x) in self._seen]
+        return Watch(reached, self._changeable + spaces + named)
 
     def has(self, value: object) -> bool:
         """Whether something was there before the step ran, or else cannot change."""
@@ -231,6 +236,8 @@ class Watch:
         self._instances = [x for x in reached if type(x).__dictoffset__ and not isinstance(x, type)]
         self.weights: list[Tensor] = []
         self._views: list[Any] = [vars(each).values() for each in classes]  # these stay up to date
+        homes = {each.__module__ for each in classes if _is_trusted(each.__module__)}
+        self._views += [vars(sys.modules[name]).values() for name in homes]  # what they call
         self._others: list[Any] = []
         for each in {id(x): x for x in changeable}.values():
             if isinstance(each, Tensor) and isinstance(each.node, Version):

@@ -91,6 +91,10 @@ CHANGES = {
     "a list": lambda cell, patch: cell.scales.append(2.0),
     "a global dict": lambda cell, patch: patch.setitem(GAIN, "value", 2.0),
     "a global": lambda cell, patch: patch.setitem(globals(), "squash", other_squash),
+    "a function of minigrad": lambda cell, patch: patch.setattr(mg, "sigmoid", mg.sin),
+    "what a built-in layer calls": lambda cell, patch: patch.setattr(
+        nn.layers, "linear", lambda x, weight, bias: x @ weight.T
+    ),
     "reloaded code": lambda cell, patch: patch.setattr(squash, "__code__", other_squash.__code__),
     "a default": lambda cell, patch: patch.setattr(squash, "__defaults__", (3.0,)),
     "an array": lambda cell, patch: cell.array.fill(2),
