@@ -89,11 +89,3 @@ def cuts(shape: Shape, key: Key) -> list[tuple[int, int]]:
 
 def _taken(key: Key) -> int:
     return sum(part is not None and part is not ... and type(part) is not Flag for part in key)
-
-
-def grouped(operands: Sequence[Any], keys: Sequence[Key]) -> list[tuple[Key, Any, list[Any]]]:
-    """The operands of a scatter, as each key with its values and its index arrays."""
-    remaining = iter(operands)
-    return [
-        (key, next(remaining), [next(remaining) for _ in range(key.count(ARRAY))]) for key in keys
-    ]

@@ -6,6 +6,7 @@ if it read none of those values in Python.
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -79,7 +80,7 @@ class LastTrace:
                 continue
             symbol = symbol_for(node.value.shape, node.value.dtype)
             nodes.append(Node(symbol, None, (), {}, node.requires_grad, node.scope, node.name))
-        signature, bare = _signature(trace.xs, trace.state, watch, backend), trace.copy()
+        signature, bare = _signature(trace.xs, trace.state, watch, backend), copy.copy(trace)
         bare.forget_values(nodes)
         self._known = _Known(signature, watch, bare, weights, program, sizes)
 
@@ -92,7 +93,7 @@ class LastTrace:
             return None
         if not known.watch.still_holds():
             return None
-        trace = known.trace.copy()
+        trace = copy.copy(known.trace)
         trace.xs, trace.state, trace.run, trace.step = inputs, before, run, step
         nodes = trace.nodes = list(trace.nodes)
         for position in trace.outside:

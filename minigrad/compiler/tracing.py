@@ -198,11 +198,6 @@ class Trace:
         with Setting(mode, "tracer", None):
             return np.asarray(primitive.forward(*[self._values[i] for i in operands], **params))
 
-    def copy(self) -> Trace:
-        twin = object.__new__(Trace)
-        vars(twin).update(vars(self))
-        return twin
-
     def forget_values(self, nodes: list[Node]) -> None:
         """Keep only what the step did, with these nodes in place of its own."""
         self.nodes, self.outside = nodes, {position: nodes[position] for position in self.outside}

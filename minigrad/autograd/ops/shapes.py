@@ -106,8 +106,7 @@ def _stack_layout(*parts: Shape, axis: int) -> Layout:
 
 
 def _stack(*parts: Value, axis: int) -> np.ndarray:
-    if len(parts) > 1:
-        _one_shape(map(shape_of, parts))
+    _one_shape(map(shape_of, parts))
     stacked = np.array(parts)
     return np.moveaxis(stacked, 0, axis) if axis else stacked
 

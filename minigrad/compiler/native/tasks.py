@@ -14,10 +14,10 @@ from dataclasses import dataclass, field
 
 from ...autograd import ops
 from ...autograd.ops.cumulative import CUMPROD
-from ...autograd.ops.indexing import ALL, Key
+from ...autograd.ops.indexing import ALL, Key, patches
 from ...autograd.ops.reductions import CUMSUM
 from ...autograd.primitive import Effect, Primitive, Shape
-from ..axes import grouped, picking, regrouping
+from ..axes import picking, regrouping
 from ..ir import CONSTANT, Loop, Var
 from ..sizes import Size
 from ..totals import TOTAL
@@ -227,9 +227,9 @@ class Tasks:
 
     def _scatter(self, var: Var, scatter: Var) -> View:
         result = self._result(var, var.shape, self._in_order(var.shape))
-        operands = [*map(self._view, scatter.inputs)]
-        for key, values, arrays in grouped(operands, scatter.params["keys"]):
-            places = self._indexed(result, key, arrays)
+        for patch in patches(scatter.inputs, **scatter.params):
+            values = self._view(patch.values)
+            places = self._indexed(result, patch.key, [*map(self._view, patch.arrays)])
             if self.rows and self.rows not in var.shape:
                 self._refuse_if((self.rows in places.shape) != (var.primitive is TOTAL))
             self._append(Task(None, [values], places, ops.add), self._in_order(places.shape))

@@ -60,9 +60,8 @@ class Writer:
         needed = in_memory(fused)
         self.arguments = [x for x in tasks.buffers if x.role not in ("constant", "scratch")]
         self.sizes = sorted(tasks.loop.sizes)
-        self.types = {"r": "count", "row": "count", "fault": "count *"} | {
-            x.name: "count" for x in self.sizes
-        }
+        self.types = {"r": "count", "row": "count", "fault": "count *"}
+        self.types |= {size.name: "count" for size in self.sizes}
         for buffer in tasks.buffers:
             self.types[f"p{buffer.number}"] = f"{stored_as(buffer.var.dtype)} *"
             self.types[f"down{buffer.number}"] = "count"
@@ -126,9 +125,8 @@ class Writer:
         own = {word: f"{word.rstrip('0123456789')}_{at}" for at, word in enumerate(buffers)}
         text = f"({', '.join(f'{self.types[word]} {word}' for word in used)}) {nest}"
         text = re.sub(r"\w+", lambda word: own.get(word[0], word[0]), text)
-        return (
-            f"{self.functions.setdefault(text, f'nest{len(self.functions)}')}({', '.join(used)});"
-        )
+        name = self.functions.setdefault(text, f"nest{len(self.functions)}")
+        return f"{name}({', '.join(used)});"
 
     def _reserve(self, name: str, size: Count | str, type: str = "real") -> None:
         self.reserving.append(f"{type} *const {name} = RESERVE({type}, {size});")
