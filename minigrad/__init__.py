@@ -1,10 +1,10 @@
 """minigrad: write a cell as its equations, and see every gradient through time."""
 
+import importlib.util as _importlib
 import typing as _typing
 
-from . import compiler as compiler, nn as nn, optim as optim
+from . import nn as nn, optim as optim
 from .autograd import hints as _hints
-from .autograd.backward import grad as grad
 from .autograd.creation import (
     get_rng_state as get_rng_state,
     manual_seed as manual_seed,
@@ -20,6 +20,7 @@ from .autograd.creation import (
 )
 from .autograd.custom import primitive as primitive
 from .autograd.gradcheck import gradcheck as gradcheck
+from .autograd.gradients import grad as grad
 from .autograd.mode import no_grad as no_grad
 from .autograd.nested import detach as detach
 from .autograd.ops.activations import *
@@ -38,9 +39,13 @@ from .serialization import load as load, save as save
 from .viz import Picture as Picture, draw as draw, history as history
 from .viz.equations.sheet import Equations as Equations, equations as equations
 
+# The compiler is the top storey: all but speed is left if its folder is taken out.
+if _typing.TYPE_CHECKING or _importlib.find_spec(".compiler", __name__):
+    from . import compiler as compiler
+
 # A type checker cannot read a computed list. It takes `x as x` and `*` above to mean public.
 if not _typing.TYPE_CHECKING:
-    __all__ = ["compiler", "nn", "optim"]
+    __all__ = [name for name in ("compiler", "nn", "optim") if name in globals()]
     __all__ += [name for name, value in dict(globals()).items() if callable(value)]
 
     def __getattr__(name: str) -> object:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from . import backends
 from .autograd.tensor import Tensor
-from .compiler.fused import elementwise
 from .signals import uninterrupted
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
@@ -210,7 +210,7 @@ class Adam(Optimizer):
         # Both means start at 0, so early on they are too small by the factors 1 - beta**step.
         rate, root = self.lr / (1 - beta1**step), math.sqrt(1 - beta2**step)
         numbers = [beta1, 1 - beta1, beta2, 1 - beta2, rate, root, self.eps, shrink]
-        value, state["exp_avg"], state["exp_avg_sq"] = elementwise(
+        value, state["exp_avg"], state["exp_avg_sq"] = backends.door.elementwise(
             _adam, [value, grad, *means], numbers
         )
         return value

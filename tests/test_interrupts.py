@@ -9,7 +9,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.autograd.provenance import Scope
+from minigrad.autograd.core import Scope
 from minigrad.recurrence import masks
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="it needs a Unix timer")

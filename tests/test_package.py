@@ -18,12 +18,14 @@ REFERENCE = Path(__file__).parent / "reference"
 LEVELS = [
     {"files", "signals"},
     {"autograd"},
-    {"compiler"},
+    {"backends"},
     {"recurrence"},
     {"nn"},
     {"optim", "serialization"},
+    {"tracing"},
     {"runs"},
     {"viz"},
+    {"compiler"},
     {"__init__"},
     {"__main__"},
 ]
@@ -66,21 +68,17 @@ def module_name(source):
     return ".".join(["minigrad", *source.with_suffix("").parts]).removesuffix(".__init__")
 
 
-# A tensor's methods call the operations, which make tensors. These files reach ahead for that.
-REACH_AHEAD = {f"minigrad.autograd.{name}" for name in ("tensor", "operators", "conversions")}
-
-
 def test_imports_point_one_way_within_folders_too():
     sources = {module_name(source): source for source in SOURCES if source.stem != "__main__"}
     needs = {}
     for name, source in sources.items():
         imported = imports(PACKAGE / source, ".".join(["minigrad", *source.parts[:-1]]))
         needs[name] = {each if each in sources else each.rpartition(".")[0] for each in imported}
-        if name in REACH_AHEAD:
-            needs[name] -= {"minigrad.autograd", "minigrad.autograd.ops.shapes"}
-            needs[name] -= {"minigrad.autograd.tensor"}
+    # Under TYPE_CHECKING alone, the operations name the public tensor, for their annotations.
+    needs["minigrad.autograd.ops.declaring"].remove("minigrad.autograd.tensor")
     order = list(graphlib.TopologicalSorter(needs).static_order())  # raises at a cycle
-    assert order.index("minigrad.autograd.graph") < order.index("minigrad.autograd.backward")
+    assert order.index("minigrad.autograd.core") < order.index("minigrad.autograd.tensor")
+    assert not any(name.startswith("minigrad") for name in needs["minigrad.autograd.core"])
 
 
 def test_the_reference_derivations_stand_on_numpy_alone():

@@ -1,10 +1,11 @@
 """Tensors with reverse-mode differentiation.
 
-The whole idea is in five files: primitive, graph, tensor, backward and mode. Read them in that
-order, with ops/elementwise.py for some primitives. Each other file has one concern, and can wait.
+core.py is the whole idea. Read it first, with ops/elementwise.py for some primitives. The other
+files make it a library, each with one concern, and tensor.py puts them together.
 """
 
-from . import backward, ops
-from .tensor import Tensor, apply
+from . import ops
+from .core import apply
+from .tensor import Tensor
 
-__all__ = ["Tensor", "apply", "backward", "ops"]
+__all__ = ["Tensor", "apply", "ops"]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import dis
-import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
@@ -11,9 +9,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minigrad import autograd  # a tensor and its operations need each other
-
-from .provenance import here
+from .core import mode
+from .numpy_functions import FUNCTIONS, UFUNCS, WITHOUT_GRADIENT, Unsupported
 from .writes import Writable
 
 NO_WRITE = (
@@ -22,9 +19,14 @@ NO_WRITE = (
 )
 NO_ARRAY = (
     "Putting this tensor into a NumPy array would drop its gradient, and so would a NumPy function "
-    "that minigrad lacks. To stay on the graph, use "
-    "minigrad's operations; in place of `hs[t] = h`, collect the results in a list and join them "
-    "with mg.stack. For the values alone, use t.numpy() or t.item()."
+    "that minigrad lacks. To stay on the graph, use minigrad's operations, such as mg.exp; in "
+    "place of `hs[t] = h`, collect the results in a list and join them with mg.stack. For the "
+    "values alone, use t.numpy() or t.item()."
+)
+NO_FLOAT = (
+    "Turning this tensor into a Python float, as math.exp(t), float(t) and `array[i] = t` do, "
+    "would drop its gradient. To stay on the graph, use mg.exp and its kin, and collect results "
+    "in a list for mg.stack. For the number alone, as in a log, use t.item()."
 )
 
 
@@ -48,12 +50,14 @@ class Convertible(Writable):
     def __bool__(self) -> bool:
         return bool(self.item())
 
+    def _has_gradient_to_lose(self) -> bool:
+        """There is none under `no_grad`, nor in a loss whose `backward` has run."""
+        node = self.node
+        return mode.recording and node.requires_grad and node is not self._differentiated
+
     def __float__(self) -> float:
-        # NumPy calls this for `array[i, j] = t`. Only the caller's code tells that from float(t).
-        if self.node.requires_grad and (caller := sys._getframe().f_back):
-            instruction = dis.opname[caller.f_code.co_code[caller.f_lasti]]
-            if instruction == "STORE_SUBSCR":
-                raise TypeError(NO_ARRAY)
+        if self._has_gradient_to_lose():
+            raise TypeError(NO_FLOAT)
         return float(self.item())
 
     def __int__(self) -> int:
@@ -87,17 +91,17 @@ class Convertible(Writable):
         raise TypeError(NO_WRITE)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
-        if self.node.requires_grad:
+        if self._has_gradient_to_lose():
             raise TypeError(NO_ARRAY)
         return np.array(self._read(), dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         """`array * t` and `np.tanh(t)` stay on the graph."""
-        if method == "__call__" and ufunc in autograd.ops.FUNCTIONS:
+        if method == "__call__" and ufunc in FUNCTIONS:
             return _call(ufunc, ufunc, args, kwargs)
-        if method == "__call__" and not kwargs and ufunc in autograd.ops.UFUNCS:
-            return autograd.ops.UFUNCS[ufunc](*args)
-        return _on_copies(getattr(ufunc, method), args, kwargs)
+        if method == "__call__" and not kwargs and ufunc in UFUNCS:
+            return UFUNCS[ufunc](*args)
+        return _on_copies(getattr(ufunc, method), args, kwargs, ufunc in WITHOUT_GRADIENT)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         """So do `np.dot(array, t)` and the other functions that minigrad has."""
@@ -111,22 +115,21 @@ class Convertible(Writable):
 def _call(function: Any, own_code: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Run minigrad's counterpart of a NumPy function if a graph is at stake, and else NumPy's code.
 
-    One is at stake inside a cell or a scan even without a gradient: `history` and pictures read it.
+    One is at stake inside a time step even without a gradient: `history` and pictures read it.
     """
-    counterpart = autograd.ops.FUNCTIONS.get(function)
-    nodes = [tensor.node for tensor in _tensors([*args, *kwargs.values()])]
-    cannot_copy = any(x.requires_grad or not isinstance(x.value, np.ndarray) for x in nodes)
-    is_in_step = any(run.state_names for run, _ in here.scope.places())
-    if counterpart and (cannot_copy or is_in_step):
+    counterpart, has_no_gradient = FUNCTIONS.get(function), function in WITHOUT_GRADIENT
+    tensors = list(_tensors([*args, *kwargs.values()]))
+    needs_gradient = any(tensor.node.requires_grad for tensor in tensors)
+    if counterpart and (needs_gradient or mode.scope.run):
         try:
             return counterpart(*args, **kwargs)
-        except autograd.ops.Unsupported as error:
-            if cannot_copy:
+        except Unsupported as error:
+            if not has_no_gradient and any(each._has_gradient_to_lose() for each in tensors):
                 raise TypeError(
                     f"np.{function.__name__} cannot take {error} and keep a tensor on the graph. "
                     f"{error.cure}, or pass t.numpy() for the values alone."
                 ) from None
-    return _on_copies(own_code, args, kwargs)
+    return _on_copies(own_code, args, kwargs, has_no_gradient)
 
 
 def _tensors(value: Any) -> Iterator[Convertible]:
@@ -137,26 +140,26 @@ def _tensors(value: Any) -> Iterator[Convertible]:
             yield from _tensors(member)
 
 
-def _on_copies(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def _on_copies(function: Any, args: Any, kwargs: dict[str, Any], has_no_gradient: bool) -> Any:
     """Call `function` with a copy in place of each tensor, and refuse it if it writes to one."""
     copies: list[tuple[Convertible, np.ndarray]] = []
-    result = function(*_copied(args, copies), **{k: _copied(v, copies) for k, v in kwargs.items()})
+
+    def copied(value: Any) -> Any:
+        if type(value) in (list, tuple, deque):
+            return type(value)(map(copied, value))
+        if not isinstance(value, Convertible):
+            return value
+        copies.append((value, value.numpy() if has_no_gradient else value.__array__()))
+        return copies[-1][1]
+
+    result = function(*copied(args), **{name: copied(value) for name, value in kwargs.items()})
     if any(copy.tobytes() != tensor.node.value.tobytes() for tensor, copy in copies):
         raise TypeError(NO_WRITE)
     return result
 
 
-def _copied(value: Any, copies: list[tuple[Convertible, np.ndarray]]) -> Any:
-    if type(value) in (list, tuple, deque):
-        return type(value)(_copied(member, copies) for member in value)
-    if not isinstance(value, Convertible):
-        return value
-    copies.append((value, value.__array__()))
-    return copies[-1][1]
-
-
 def _rebuild(kind: type, data: np.ndarray, requires_grad: bool, name: str, grad: Any) -> Any:
     tensor: Any = object.__new__(kind)
-    autograd.Tensor.__init__(tensor, data, requires_grad=requires_grad, name=name)
+    Writable.__init__(tensor, data, requires_grad=requires_grad, name=name)
     tensor.grad = grad
     return tensor

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 import os
 from collections.abc import Callable, Hashable, Sequence
@@ -11,10 +10,11 @@ from typing import TYPE_CHECKING, Any, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .graph import Node
-from .mode import Untraceable, mode
+from .arrays import FLOAT64
+from .core import Effect, Node, Primitive, apply, mode
+from .mode import listener
 from .ops.shapes import as_shape
-from .primitive import Primitive
+from .shape_rules import RESULT, Shape, ShapeInfo
 from .tensor import Tensor, TensorLike, as_tensor
 
 if TYPE_CHECKING:
@@ -28,31 +28,24 @@ _forks = 0  # of this process, since its generator was last seeded
 
 def generator() -> np.random.Generator:
     """minigrad's own generator. NumPy's global one is left alone."""
-    if mode.tracer:
-        raise Untraceable("seed the generator or initialise weights. Do that before the loop")
+    listener().on_untraceable("seeds the generator or initialises weights. Do that before the loop")
     return _generator
 
 
 # In a traced step, random numbers are an operation, since each step draws its own.
 DRAW = Primitive(
-    "draw",
-    lambda *arrays, function, settings, kind: function(_generator, *arrays, *settings),
-    promotes=False,
+    "draw", lambda function, settings, kind: function(_generator, *settings), effect=Effect.DRAWS
 )
 
 
 def draw(
-    function: Callable[..., np.ndarray],
-    *settings: Hashable,
-    given: Sequence[Tensor] = (),
-    kind: type[Node] = Node,
+    function: Callable[..., np.ndarray], *settings: Hashable, kind: type[Node] = Node
 ) -> Tensor:
-    """A leaf with the numbers of `function(generator, *given, *settings)`."""
-    inputs = tuple(each.node for each in given)
+    """A leaf with the numbers of `function(generator, *settings)`."""
     params: dict[str, Any] = {"function": function, "settings": settings, "kind": kind}
     if mode.tracer:
-        return Tensor.of(mode.tracer(DRAW, inputs, params))
-    return Tensor.of(kind(DRAW.forward(*[each.value for each in inputs], **params)))
+        return Tensor.of(mode.tracer(DRAW, (), params))
+    return Tensor.of(kind(DRAW.forward(**params)))
 
 
 def manual_seed(seed: int) -> None:
@@ -148,8 +141,8 @@ def _random(
 ) -> Tensor:
     sizes = as_shape(shape[0] if len(shape) == 1 else shape)
     drawn = draw(function, sizes, np.dtype(np.float32 if dtype is None else dtype))
-    if options.get("requires_grad") or not mode.tracer:
-        return Tensor(drawn.node.value, **options)
+    if options.get("requires_grad"):
+        return Tensor(drawn.numpy(), **options)
     name = options.get("name")
     return drawn if name is None else drawn.named(name)
 
@@ -157,40 +150,50 @@ def _random(
 def multinomial(input: TensorLike, num_samples: int, replacement: bool = False) -> Tensor:
     """Draw positions from a row of weights, or from each row of a matrix, in proportion to them."""
     weights = input if isinstance(input, Tensor) else Tensor(input, float)
-    return draw(_positions, num_samples, replacement, given=[weights])
-
-
-def _positions(
-    random: np.random.Generator, weights: np.ndarray, num_samples: int, replacement: bool
-) -> np.ndarray:
-    weights = np.asarray(weights, float)
     if weights.ndim not in (1, 2):
         raise ValueError(
             f"multinomial takes a row of weights or a matrix of rows; got shape {weights.shape}. "
             "Reshape it to (-1, classes)."
         )
-    rows = weights[None] if weights.ndim == 1 else weights
-    peaks = np.maximum.reduce(rows, 1, initial=0).tolist()
-    if not (np.minimum.reduce(rows, None, initial=0) >= 0 and math.inf not in peaks):
+    if operator.index(num_samples) < 1:
+        raise ValueError(f"num_samples must be at least 1; got {num_samples}.")
+    distinct = 1 if replacement else int(num_samples)
+    count = int(num_samples) if distinct == 1 else weights.shape[-1]
+    uniform = draw(_uniform, (*weights.shape[:-1], count), FLOAT64)
+    return apply(MULTINOMIAL, weights, uniform, distinct=distinct)
+
+
+def _multinomial(weights: np.ndarray, uniform: np.ndarray, distinct: int) -> np.ndarray:
+    """Positions, from uniform numbers: one for each sample, or for each weight if `distinct`."""
+    peaks = np.maximum.reduce(weights, -1, float, keepdims=True, initial=0)
+    if not (np.minimum.reduce(weights, None, float, initial=0) >= 0 and np.isfinite(peaks).all()):
         raise ValueError(
             "multinomial needs finite weights of at least 0. Turn logits into such with mg.softmax."
         )
-    if operator.index(num_samples) < 1:
-        raise ValueError(f"num_samples must be at least 1; got {num_samples}.")
-    needed = 1 if replacement else num_samples
-    if any(np.count_nonzero(row) < needed for row in rows):
-        cure = " Draw fewer, or pass replacement=True." if needed > 1 else ""
-        raise ValueError(f"multinomial needs {needed} weight(s) above 0 in each row.{cure}")
+    if (np.add.reduce(weights > 0, -1) < distinct).any():
+        cure = " Draw fewer, or pass replacement=True." if distinct > 1 else ""
+        raise ValueError(f"multinomial needs {distinct} weight(s) above 0 in each row.{cure}")
 
-    drawn = np.empty((len(rows), num_samples), np.int64)
-    for number, peak in enumerate(peaks):
-        row = rows[number] / peak  # so that the sum cannot overflow
-        if needed == 1:  # what `choice` does, without its checks
-            ends = row.cumsum()
-            drawn[number] = (ends / ends[-1]).searchsorted(random.random(num_samples), "right")
-        else:
-            drawn[number] = random.choice(len(row), num_samples, False, row / row.sum())
-    return drawn if weights.ndim == 2 else drawn[0]
+    if distinct > 1:  # The largest of the log-weights plus Gumbel noise are such a sample.
+        with np.errstate(divide="ignore"):
+            scores = np.log(weights, dtype=float) - np.log(-np.log(uniform))
+        return np.argsort(-scores, -1, "stable")[..., :distinct].astype(np.int64)
+    ends = (weights / peaks).cumsum(-1)  # Scaled, the weights cannot add up to infinity.
+    drawn = np.empty(uniform.shape, np.int64)
+    for row, numbers, positions in zip(*np.atleast_2d(ends, uniform, drawn)):
+        positions[:] = (row / row[-1]).searchsorted(numbers, "right")
+    return drawn
+
+
+def _multinomial_shape(weights: Shape, uniform: Shape, distinct: int) -> ShapeInfo:
+    shape = uniform if distinct == 1 else (*uniform[:-1], distinct)
+    rows = [[(0, axis), (1, axis), (RESULT, axis)] for axis in range(len(weights) - 1)]
+    return ShapeInfo(shape, [{}, {}], any_length=rows)
+
+
+MULTINOMIAL = Primitive(
+    "multinomial", _multinomial, promotes=False, effect=Effect.DRAWS, shape_rule=_multinomial_shape
+)
 
 
 def zeros_like(

@@ -7,13 +7,14 @@ from typing import Any, overload
 
 import numpy as np
 
-from .mode import Untraceable, mode
-from .primitive import Primitive, Rule, Value
-from .tensor import NoTensor, Tensor, TensorLike, apply
+from .arrays import plain_array
+from .core import Primitive, Rule, Value, apply
+from .mode import listener
+from .tensor import NoTensor, Tensor, TensorLike
 
 
 class CustomPrimitive(Primitive):
-    """A primitive whose forward and rules are users' code. It has no layout, so it is opaque."""
+    """A primitive whose forward and rules are users' code. It has no shape rule."""
 
     @overload
     def __call__(self, *args: NoTensor, **params: Any) -> np.ndarray: ...
@@ -31,8 +32,7 @@ class CustomPrimitive(Primitive):
                     f"{self.name} got an array as the keyword {key!r}. Keywords are for fixed "
                     "settings; pass arrays by position, with None as their rule."
                 )
-        if mode.tracer and not any(isinstance(arg, Tensor) for arg in args):
-            raise Untraceable(f"call {self.name} without a tensor. Wrap an operand in mg.tensor")
+        listener().on_opaque(self)  # A tracer would not see a call on arrays alone.
         return apply(self, *args, **params)
 
 
@@ -59,11 +59,11 @@ def _checked_rule(rule: Rule, name: str, position: int) -> Rule:
     guarded = _guarded(rule, what)
 
     def call(grad: Value, out: Value, *inputs: Value, **params: Any) -> Value:
-        share, shape = guarded(grad, out, *inputs, **params), inputs[position].shape
-        sizes = zip(reversed(shape), reversed(share.shape))
-        if share.ndim < len(shape) or any(size not in (1, got) for size, got in sizes):
-            raise ValueError(f"{what} must give a gradient of shape {shape}; got {share.shape}.")
-        return share if share.dtype.kind == "f" else share.astype(grad.dtype)
+        found, shape = guarded(grad, out, *inputs, **params), inputs[position].shape
+        sizes = zip(reversed(shape), reversed(found.shape))
+        if found.ndim < len(shape) or any(size not in (1, got) for size, got in sizes):
+            raise ValueError(f"{what} must give a gradient of shape {shape}; got {found.shape}.")
+        return found if found.dtype.kind == "f" else found.astype(grad.dtype)
 
     return call
 
@@ -77,7 +77,7 @@ def _guarded(function: Callable[..., Any], what: str) -> Callable[..., Any]:
             raise TypeError(f"{what} must return one array, not {type(result).__name__}.")
         if any(isinstance(arg, Tensor) for arg in args):
             return result if isinstance(result, Tensor) else Tensor(result)
-        return result.numpy() if isinstance(result, Tensor) else np.array(result)
+        return result.numpy() if isinstance(result, Tensor) else plain_array(result).copy()
 
     return call
 

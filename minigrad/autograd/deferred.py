@@ -1,6 +1,6 @@
-"""Shares of a gradient that wait to be added up, because many together are cheaper than each alone.
+"""Contributions to a gradient that wait to be added up, because that is cheaper in bulk.
 
-A loop sends a share to its input and to each weight at every step. Worked out one by one, each
+A loop sends a contribution to its input and to each weight at every step. Computed one by one, each
 would cost as much as the whole input or weight. No result depends on this file, rounding aside.
 """
 
@@ -9,53 +9,51 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .graph import Node
-from .primitive import Value
+from .core import Deferred, Node, Value, unbroadcast
 
-BULK = 1 << 16  # waiting shares may hold this many numbers, or four times their sum's if more
+BULK = 1 << 16  # waiting terms may hold this many numbers, or four times their sum's if more
 
 
-class Deferred:
-    """What a rule may return in place of a gradient."""
+class Term(Deferred):
+    """One contribution, which a rule returns. Each subclass knows how to add up its own kind."""
 
     __slots__ = ()
     size: int  # how many numbers it holds
-    shape: Any = None  # which no finished gradient has
 
     @staticmethod
-    def total(shares: Sequence[Any]) -> Value:
-        """The sum of some shares of this kind."""
+    def total(terms: Sequence[Any]) -> Value:
+        """The sum of some terms of this kind."""
         raise NotImplementedError
 
-    def worked_out(self) -> Value:
+    def plus(self, contribution: Value, node: Node) -> Deferred:
+        return _Sum(self).plus(contribution, node)
+
+    def evaluate(self) -> Value:
         return self.total([self])
 
 
-class _Pile(Deferred):
-    """One node's shares: the sum of those that are worked out, and a list of the others."""
+class _Sum(Deferred):
+    """One node's contributions: the sum of those that are computed, and a list of the others."""
 
-    def __init__(self, first: Value) -> None:
-        is_deferred = isinstance(first, Deferred)
-        self.sum: Value = None if is_deferred else first
-        self.waiting: list[Deferred] = [first] if is_deferred else []
-        self.size = first.size if is_deferred else 0
+    def __init__(self, first: Term) -> None:
+        self.computed: Value = None
+        self.waiting, self.size = [first], first.size
 
-    def worked_out(self) -> Value:
-        for kind in dict.fromkeys(type(share) for share in self.waiting):
-            total = kind.total([share for share in self.waiting if type(share) is kind])
-            self.sum = total if self.sum is None else self.sum + total
+    def plus(self, contribution: Value, node: Node) -> Deferred:
+        if isinstance(contribution, Term):
+            self.waiting.append(contribution)
+            self.size += contribution.size
+            if self.size > BULK and self.size > 4 * node.value.size:
+                self.evaluate()
+        else:
+            self._add(unbroadcast(contribution, node))
+        return self
+
+    def evaluate(self) -> Value:
+        for kind in dict.fromkeys(type(term) for term in self.waiting):
+            self._add(kind.total([term for term in self.waiting if type(term) is kind]))
         self.waiting, self.size = [], 0
-        return self.sum
+        return self.computed
 
-
-def pile_up(total: Value, share: Value, node: Node) -> Deferred:
-    """`total + share` for a node, where at least one of the two is deferred."""
-    pile = total if isinstance(total, _Pile) else _Pile(total)
-    if isinstance(share, Deferred):
-        pile.waiting.append(share)
-        pile.size += share.size
-    else:
-        pile.sum = share if pile.sum is None else pile.sum + share
-    if pile.size > BULK and pile.size > 4 * node.value.size:
-        pile.worked_out()
-    return pile
+    def _add(self, value: Value) -> None:
+        self.computed = value if self.computed is None else self.computed + value

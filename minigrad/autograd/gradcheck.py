@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from . import ops
-from .backward import grad
+from .core import mode
 from .creation import get_rng_state, set_rng_state
-from .mode import mode
+from .gradients import grad
 from .nested import leaves
 from .setting import Setting
 from .tensor import Tensor, as_tensor

@@ -25,8 +25,6 @@ INSTEAD = {
     "t.dim": "t.ndim",
     "t.numel": "t.size",
     "t.tolist": "t.numpy().{}()",
-    "t.any": "(t != 0).max(), or t.numpy().any()",
-    "t.all": "(t != 0).min(), or t.numpy().all()",
     "t.requires_grad_": "t.requires_grad = True",
     "t.add_ t.sub_ t.mul_ t.copy_ t.fill_ t.zero_": "an assignment to t.data",
     "t.norm t.sign t.isnan t.expm1 t.tril t.triu t.roll t.tile t.multinomial": "mg.{}(t, ...)",

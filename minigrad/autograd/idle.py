@@ -10,11 +10,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Final
 
-from .graph import Node
-from .mode import mode
-from .primitive import Effect, Primitive
-from .promotion import DISCRETE
-from .provenance import Scope, here
+from .core import DISCRETE, Effect, Node, Primitive, Scope, mode
 from .versions import Version
 
 # What one chain of idle nodes may hold. The two limits share one budget.
@@ -41,7 +37,9 @@ def idle_node(
     primitive: Primitive, inputs: tuple[Node, ...], params: dict[str, Any], value: Any
 ) -> Node:
     """The node for an operation whose result requires no gradient."""
-    scope = here.scope
+    scope = mode.scope
+    if primitive.effect is Effect.DRAWS:
+        return params.get("kind", Node)(value)
     if not mode.recording:
         return _unrecorded(primitive, inputs, params, value, scope)
     if primitive.detaches:
@@ -60,8 +58,17 @@ def idle_node(
     came_from = _ancestors(inputs) if not is_kept else ()
     if is_cut or not is_kept:
         inputs, used = (), 0.0
-    requires_grad, name, facts = False, None, (used, is_cut, is_unrecorded, came_from)
-    return Idle(value, primitive, inputs, params, requires_grad, scope, name, *facts)
+    return Idle(
+        value,
+        primitive,
+        inputs,
+        params,
+        scope=scope,
+        budget_used=used,
+        is_cut=is_cut,
+        is_unrecorded=is_unrecorded,
+        came_from=came_from,
+    )
 
 
 def _unrecorded(
@@ -73,7 +80,7 @@ def _unrecorded(
         lost_gradient |= node.requires_grad or (isinstance(node, Idle) and node.is_unrecorded)
     is_view = primitive.effect is Effect.VIEWS and len(inputs) == 1
     kind = PartOfWeight if is_view and isinstance(inputs[0], (Version, PartOfWeight)) else Idle
-    return kind(value, primitive, (), params, False, scope, None, 0.0, False, lost_gradient)
+    return kind(value, primitive, (), params, False, scope, is_unrecorded=lost_gradient)
 
 
 def _ancestors(inputs: tuple[Node, ...]) -> tuple[int, ...]:

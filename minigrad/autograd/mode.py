@@ -1,37 +1,16 @@
-"""What this thread does with an operation: record it, not record it, or hand it to a tracer."""
+"""Turning the record off with `no_grad`, and telling a tracer what Python does beside it."""
 
 from __future__ import annotations
 
 import functools
 import inspect
-import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from .graph import Node
-from .primitive import Primitive
+from .core import Node, Primitive, mode
 from .setting import Setting
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Tracer = Callable[[Primitive, tuple[Node, ...], dict[str, Any]], Node]
-
-
-class _Mode(threading.local):
-    recording = True
-    tracer: Tracer | None = None  # if set, it makes each operation's node, and nothing is computed
-    has_read = False  # whether Python has taken values out of a tensor, since a tracer cleared it
-    refusal: str | None = None  # of the latest `Untraceable`, in case the traced code caught it
-
-
-mode = _Mode()
-
-
-class Untraceable(RuntimeError):
-    """A tracer was set, and something happened that is no operation on tensors."""
-
-    def __init__(self, what: str) -> None:
-        super().__init__(what)
-        mode.refusal = what
 
 
 class no_grad(Setting):
@@ -57,3 +36,27 @@ class no_grad(Setting):
 
         wrapper = generator if inspect.isgeneratorfunction(function) else plain
         return cast(Function, functools.wraps(function)(wrapper))
+
+
+class Listener:
+    """A tracer that also hears of what is no operation on tensors. This one ignores it all."""
+
+    def on_read(self, node: Node) -> None:
+        """Python is about to see the values of a node, or to write over them."""
+
+    def on_call(self, function: Callable[..., Any]) -> None:
+        """The library is about to call a method that users may have written, such as `forward`."""
+
+    def on_opaque(self, primitive: Primitive) -> None:
+        """A primitive without a shape rule is applied, which may run any code."""
+
+    def on_untraceable(self, what: str) -> None:
+        """Something happens that a trace cannot hold. `what` goes on from "the step"."""
+
+
+_NO_ONE = Listener()
+
+
+def listener() -> Listener:
+    """The tracer of this thread, if there is one that listens."""
+    return mode.tracer if isinstance(mode.tracer, Listener) else _NO_ONE

@@ -28,19 +28,9 @@ def rebuild(like: Any, members: Iterable[Any]) -> Any:
     members = iter(members)
     if isinstance(like, dict):
         return {key: rebuild(member, members) for key, member in like.items()}
-    if not isinstance(like, tuple):
-        return None if like is None else next(members)
-    parts = []
-    for member in like:
-        parts.append(next(members) if isinstance(member, Tensor) else rebuild(member, members))
-    return _like(like, parts)
-
-
-def in_order(value: Any, like: Any) -> Any:
-    """`value`, which has the `shapes` of `like`, with its dicts in the order of those in `like`."""
-    if isinstance(like, dict):
-        return {key: in_order(value[key], member) for key, member in like.items()}
-    return tuple(map(in_order, value, like)) if isinstance(like, tuple) else value
+    if isinstance(like, tuple):
+        return _like(like, [rebuild(member, members) for member in like])
+    return None if like is None else next(members)
 
 
 def shapes(value: Any) -> Any:

@@ -1,61 +1,64 @@
-"""Which dtype a value gets. It is NumPy's choice, except that a float tensor's dtype wins."""
+"""Which dtype each operand gets. It is NumPy's choice, except that a float tensor's dtype wins."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from .graph import Node
-from .primitive import Primitive
-
-FLOAT32, FLOAT64 = GRADIENT_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
-DISCRETE = "biu"  # NumPy's kinds for booleans and integers, which have no gradient
+from .arrays import FLOAT32, FLOAT64, plain_array, shared_copy, to_floats
+from .core import Node, Primitive, Value, hooks
+from .writes import Writable
 
 
-def to_array(data: Any, dtype: DTypeLike | None = None) -> np.ndarray:
-    """A private copy of `data`. Arrays keep their dtype; Python floats become float32."""
-    if dtype is not None and type(data) in (int, float):
-        return np.array(data, dtype)
-    array = np.array(data)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(
-            f"A tensor holds real numbers or booleans; got {type(data).__name__} "
-            f"of dtype {array.dtype}."
-        )
-    if dtype is None:
-        while isinstance(data, list | tuple) and data:
-            data = data[0]
-        from_python = array.dtype == FLOAT64 and not hasattr(data, "dtype")
-        dtype = FLOAT32 if from_python else array.dtype.newbyteorder("=")
-    return array.astype(dtype, copy=False)
-
-
-def to_floats(data: Any) -> Any:
-    """Integers and booleans as float64. NumPy would take small ones to float16, or wrap around."""
-    data = data if hasattr(data, "dtype") else np.asarray(data)
-    return data.astype(FLOAT64) if data.dtype.kind in DISCRETE else data
-
-
-def promoted(primitive: Primitive, operands: Sequence[Any]) -> list[np.dtype | None]:
-    """The dtype to cast each operand to, or None. Tensors are given as their nodes.
-
-    Numbers, arrays and integer tensors take the dtype of the widest float tensor.
-    """
-    common: np.dtype | None = None
+def promoted_arrays(primitive: Primitive, operands: Sequence[Value]) -> Sequence[Value]:
+    """The operands of an operation that has no tensor among them."""
     for operand in operands:
-        if isinstance(operand, Node) and operand.value.dtype.kind == "f":
-            common = operand.value.dtype if common is None else max(common, operand.value.dtype)
-    if common is None and primitive.needs_floats:
-        common = FLOAT64
-    elif common is None and float in map(type, operands):
-        common = FLOAT32
+        if primitive.needs_floats or type(operand) is not np.ndarray:
+            break
+    else:  # The usual case, as in a rule: plain arrays that need no cast.
+        return operands
+    # Python's numbers stay as they are, so that NumPy gives them the dtype of the arrays.
+    arrays = [x if isinstance(x, int | float) else plain_array(x) for x in operands]
+    return [*map(to_floats, arrays)] if primitive.needs_floats else arrays
 
-    dtypes = []
+
+def promoted_nodes(primitive: Primitive, operands: Sequence[Value]) -> tuple[Node, ...]:
+    """A node for each operand, of which at least one is a tensor."""
+    nodes = []
+    for operand in operands:
+        if not isinstance(operand, Writable) or operand._buffer is not None:
+            break
+        node = operand._node
+        if not node.requires_grad and node.value.dtype.kind != "f":
+            break
+        nodes.append(node)
+    else:  # The usual case: float tensors that no one is writing to.
+        return tuple(nodes)
+
+    nodes, common = [], _common_dtype(primitive, operands)
     for position, operand in enumerate(operands):
         is_index = not primitive.promotes or (primitive.rules and not primitive.rules[position])
-        is_float = isinstance(operand, Node) and operand.value.dtype.kind == "f"
-        dtypes.append(None if is_index or is_float else common)
-    return dtypes
+        dtype = None if is_index else common
+        if not isinstance(operand, Writable):
+            nodes.append(Node(shared_copy(operand, dtype)))
+        elif dtype is None or operand.dtype.kind == "f":
+            nodes.append(operand.node)
+        else:
+            nodes.append(operands[position].astype(dtype).node)
+    return tuple(nodes)
+
+
+def promoted_tensors(primitive: Primitive, operands: Sequence[Value]) -> list[Value]:
+    """The same as tensors, for an operation that is made of several."""
+    return [hooks.tensor(node) for node in promoted_nodes(primitive, operands)]
+
+
+def _common_dtype(primitive: Primitive, operands: Sequence[Value]) -> np.dtype | None:
+    """The dtype for numbers, arrays and integer tensors: that of the widest float tensor."""
+    floats = [x.dtype for x in operands if isinstance(x, Writable) and x.dtype.kind == "f"]
+    if floats:
+        return max(floats)
+    if primitive.needs_floats:
+        return FLOAT64
+    return FLOAT32 if float in map(type, operands) else None

@@ -1,15 +1,16 @@
-"""Where in a model each node was made. Pictures are laid out by it; no number depends on it."""
+"""The calls and runs that a node's `Scope` holds. Pictures read them, and no number does."""
 
 from __future__ import annotations
 
 import functools
-import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
+
+from .core import Scope, mode
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -50,22 +51,14 @@ class Run:
     serials: dict[int, list[int]] = field(default_factory=dict)
 
 
-class Scope(NamedTuple):
-    modules: tuple[Call, ...] = ()  # outermost first
-    run: Run | None = None
-    step: int | None = None  # position in the input sequence; None before the first step
-    function: Call | None = None  # the outermost `composite`, such as softmax
-
-    def places(self) -> list[tuple[Run, int | None]]:
-        """The run and step, after those of each run around that one."""
-        return [*self.run.outer.places(), (self.run, self.step)] if self.run else []
+def places(scope: Scope) -> list[tuple[Run, int | None]]:
+    """A scope's run and step, after those of each run around that one."""
+    return [*places(scope.run.outer), (scope.run, scope.step)] if scope.run else []
 
 
-class _Here(threading.local):
-    scope = Scope()  # that of the next operation in this thread
-
-
-here = _Here()
+def is_in_step() -> bool:
+    """Whether this thread is inside a cell or the step of a scan."""
+    return any(run.state_names for run, _ in places(mode.scope))
 
 
 def composite(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -73,11 +66,11 @@ def composite(function: Callable[Arguments, Result]) -> Callable[Arguments, Resu
 
     @functools.wraps(function)
     def marked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        modules, run, step, outer_function = scope = here.scope
+        modules, run, step, outer_function = scope = mode.scope
         try:
-            here.scope = Scope(modules, run, step, outer_function or Call(function.__name__))
+            mode.scope = Scope(modules, run, step, outer_function or Call(function.__name__))
             return function(*args, **kwargs)
         finally:
-            here.scope = scope
+            mode.scope = scope
 
     return marked

@@ -11,11 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from .deferred import Deferred
-from .graph import Node
+from .core import Node, Primitive, Value, mode
+from .deferred import Term
 from .idle import Idle, idle_node
-from .primitive import Primitive, Value
-from .provenance import here
 from .tensor import Tensor
 
 
@@ -26,16 +24,16 @@ def bundle(members: Sequence[Value]) -> np.ndarray:
     return array
 
 
-class _OneOfBundle(Deferred):
+class _OneOfBundle(Term):
     size = 0
 
     def __init__(self, grad: Value, number: int, count: int) -> None:
         self.grad, self.number, self.count = grad, number, count
 
     @staticmethod
-    def total(shares: Sequence[_OneOfBundle]) -> np.ndarray:
-        grads = {share.number: share.grad for share in shares}  # each result has one node
-        return bundle([grads.get(number) for number in range(shares[0].count)])
+    def total(terms: Sequence[_OneOfBundle]) -> np.ndarray:
+        grads = {term.number: term.grad for term in terms}  # each result has one node
+        return bundle([grads.get(number) for number in range(terms[0].count)])
 
 
 OUTPUT = Primitive(
@@ -49,7 +47,7 @@ def output(results: Node, number: int, requires_grad: bool, **labels: Any) -> Te
     """One result. It need not depend on every operand, so the caller says if it has a gradient."""
     value, params = results.value[number], {"number": number, **labels}
     if requires_grad:
-        return Tensor.of(Node(value, OUTPUT, (results,), params, True, here.scope))
+        return Tensor.of(Node(value, OUTPUT, (results,), params, True, mode.scope))
     if isinstance(results, Idle) and results.is_cut:
-        return Tensor.of(Idle(value, OUTPUT, (), params, scope=here.scope, is_cut=True))
+        return Tensor.of(Idle(value, OUTPUT, (), params, scope=mode.scope, is_cut=True))
     return Tensor.of(idle_node(OUTPUT, (results,), params, value))

@@ -1,74 +1,82 @@
-"""The tensor, a user's handle on a node; and `apply`, through which every operation goes."""
+"""The public `Tensor`: the core's, with operators, methods and checks on what users pass."""
 
 from __future__ import annotations
 
+import os
+import threading
 import weakref
-from collections.abc import Iterator, Sequence
-from operator import attrgetter
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from minigrad import autograd  # a tensor and its operations need each other
-
-from .graph import Node
+from . import ops
+from .arrays import shared_copy
+from .conversions import Convertible
+from .core import Gradients, Node, Primitive, accumulate, apply, hooks
+from .hints import refuse
 from .idle import idle_node
-from .mode import Untraceable, mode
-from .operators import Operators
-from .primitive import Primitive, Value
-from .promotion import DISCRETE, promoted, to_array, to_floats
-from .provenance import here
+from .mode import listener
+from .ops.declaring import NoTensor as NoTensor
+from .ops.shapes import Axes, Integers
+from .promotion import promoted_arrays, promoted_nodes
+from .versions import refuse_stale
+from .writes import MaybeNone as MaybeNone
 
-MaybeNone = Any  # in `X | MaybeNone`, a type checker checks uses of X and asks for no test of None
-
-NO_PARAMS: dict[str, Any] = {}  # most nodes have none, and share this
-
-# The computed tensors whose `.grad` is wanted, by their nodes.
-retained: weakref.WeakValueDictionary[Node, Tensor] = weakref.WeakValueDictionary()
+if TYPE_CHECKING:
+    Operator = Callable[[Any, "TensorLike"], "Tensor"]
+    Same = TypeVar("Same")  # after `p -= step`, a Parameter is still one
 
 
-def _of_the_value(name: str) -> Any:
-    return property(attrgetter(f"_node.value.{name}"), doc=f"The array's `{name}`.")
+def _unary(primitive: Primitive) -> Callable[[Any], Tensor]:
+    def method(self: Tensor) -> Tensor:
+        return apply(primitive, self)
+
+    method.__name__ = primitive.name
+    method.__doc__ = f"The operation `{primitive.name}` of this tensor."
+    return method
 
 
-class Tensor(Operators):
+def _binary(primitive: Primitive) -> Operator:
+    def method(self: Tensor, b: TensorLike) -> Tensor:
+        return apply(primitive, self, b)
+
+    method.__name__ = primitive.name
+    method.__doc__ = f"The operation `{primitive.name}` of this tensor and `b`."
+    return method
+
+
+def _arithmetic(
+    primitive: Primitive,
+) -> tuple[Operator, Operator, Callable[[Same, TensorLike], Same]]:
+    """The methods behind `t + other`, `other + t` and `t += other`."""
+
+    def reflected(self: Tensor, other: TensorLike) -> Tensor:
+        return apply(primitive, other, self)
+
+    def in_place(self: Any, other: TensorLike) -> Any:
+        return self._in_place(apply(primitive, self, other))
+
+    return _binary(primitive), reflected, in_place
+
+
+class Tensor(Convertible):
     """An array that remembers how it was computed. Make one with `mg.tensor`.
 
-    It holds a `node` and a `grad`. Its base classes add the rest: operators.py the methods,
-    conversions.py the ways into NumPy, and writes.py `.data`, whose copy is `_buffer`.
+    Its base classes are, from the first: the core's tensor; writes.py, with `.data` and `.grad`;
+    and conversions.py, with the ways into Python and NumPy.
     """
 
-    __slots__ = ("_grad", "_masks")
-
-    _masks: dict[int, Any] | None  # only a cell's state has any; see recurrence/masks.py
-
-    def __init__(
-        self,
-        data: ArrayLike,
-        dtype: DTypeLike | None = None,
-        requires_grad: bool = False,
-        name: str | None = None,
-    ) -> None:
-        self._node, self._buffer, self._masks = Node(to_array(data, dtype)), None, None
-        self._grad: np.ndarray | None = None
-        if requires_grad or type(self) is not Tensor:  # a Parameter has versions even if frozen
-            self._new_version(self._node.value, bool(requires_grad))
-        if name is not None:
-            self.named(name)
+    __slots__ = ()
 
     @staticmethod
     def of(node: Node) -> Tensor:
         """The tensor for a node that exists already."""
         tensor = object.__new__(Tensor)
         tensor._node = node
-        tensor._grad = tensor._buffer = tensor._masks = None
+        tensor._grad = tensor._buffer = tensor._differentiated = tensor._masks = None
         return tensor
-
-    shape: tuple[int, ...] = _of_the_value("shape")
-    ndim: int = _of_the_value("ndim")
-    size: int = _of_the_value("size")
-    dtype: np.dtype = _of_the_value("dtype")
 
     @property
     def name(self) -> str | None:
@@ -76,9 +84,7 @@ class Tensor(Operators):
 
     def named(self, name: str) -> Tensor:
         """Label this tensor for pictures and `history`, and return it."""
-        if not isinstance(name, str):
-            raise TypeError(f"A name is a string; got {type(name).__name__}.")
-        self._node.name = name
+        self._set_name(name)
         return self
 
     def __len__(self) -> int:
@@ -89,97 +95,228 @@ class Tensor(Operators):
     def __iter__(self) -> Iterator[Tensor]:
         return (self[row] for row in range(len(self)))
 
-    @property
-    def requires_grad(self) -> bool:
-        if mode.tracer and not isinstance(self._node.value, np.ndarray):
-            raise Untraceable("ask for requires_grad, which may change with time. Ask outside it")
-        return self._node.requires_grad
-
-    @requires_grad.setter
-    def requires_grad(self, wanted: bool) -> None:
-        self._set_requires_grad(bool(wanted))
-
-    @property
-    def grad(self) -> np.ndarray | MaybeNone:
-        """The sum of the gradients that `backward` has brought here; None before the first."""
-        return self._grad
-
-    @grad.setter
-    def grad(self, value: ArrayLike | None) -> None:
-        if value is not self._grad:
-            self._grad = None if value is None else self._fitted(value, "grad")
-
     def backward(self, grad: ArrayLike | None = None) -> None:
         """Add this tensor's gradient to `.grad` of every leaf that it was computed from."""
-        autograd.backward.backward(self, grad)
+        seed = seed_for(self, grad, "backward")
+        if not self.requires_grad:
+            raise RuntimeError(
+                "backward() found no graph: this tensor was computed under no_grad, from a "
+                "gradient taken without create_graph=True, or from nothing that has "
+                "requires_grad=True."
+            )
+        super().backward(seed.node.value)
+        if self.size == 1:
+            self._differentiated = self._node
 
     def retain_grad(self) -> None:
         """Have `backward` fill `.grad` of this computed tensor too."""
+        listener().on_untraceable("calls retain_grad(); name the tensor and use mg.history")
         if not self.requires_grad:
             raise RuntimeError("retain_grad needs a tensor that requires a gradient.")
-        if mode.tracer:
-            raise Untraceable("call retain_grad(). Name the tensor and use mg.history")
-        retained[self.origin] = self
+        self.origin.tensor = weakref.ref(self)
+
+    # Each of the rest is another way to call an operation in `ops`.
+
+    __add__, __radd__, __iadd__ = _arithmetic(ops.add)
+    __sub__, __rsub__, __isub__ = _arithmetic(ops.subtract)
+    __mul__, __rmul__, __imul__ = _arithmetic(ops.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _arithmetic(ops.divide)
+    __mod__, __rmod__, __imod__ = _arithmetic(ops.remainder)
+    __pow__, __rpow__, __ipow__ = _arithmetic(ops.power)
+    __and__, __rand__, __iand__ = _arithmetic(ops.bitwise_and)
+    __or__, __ror__, __ior__ = _arithmetic(ops.bitwise_or)
+    __lt__ = _binary(ops.less)
+    __le__ = _binary(ops.less_equal)
+    __gt__ = _binary(ops.greater)
+    __ge__ = _binary(ops.greater_equal)
+    __pos__ = _unary(ops.identity)
+    __neg__ = _unary(ops.negative)
+    __abs__ = _unary(ops.abs)
+    __invert__ = _unary(ops.invert)
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return NotImplemented if _is_foreign(other) else ops.equal(self, other)
+
+    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return NotImplemented if _is_foreign(other) else ops.not_equal(self, other)
+
+    def __matmul__(self, other: TensorLike) -> Tensor:
+        return ops.matmul(self, other)
+
+    def __rmatmul__(self, other: TensorLike) -> Tensor:
+        return ops.matmul(other, self)
+
+    def __imatmul__(self, other: TensorLike) -> Tensor:
+        return self._in_place(self @ other)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return ops.getitem(self, key)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            refuse("t", name, f"{type(self).__name__!r} object")
+
+    exp = _unary(ops.exp)
+    log = _unary(ops.log)
+    log1p = _unary(ops.log1p)
+    sqrt = _unary(ops.sqrt)
+    abs = _unary(ops.abs)
+    sin = _unary(ops.sin)
+    cos = _unary(ops.cos)
+    tanh = _unary(ops.tanh)
+    sigmoid = _unary(ops.sigmoid)
+    relu = _unary(ops.relu)
+    softplus = _unary(ops.softplus)
+    detach = _unary(ops.detach)
+    maximum = _binary(ops.maximum)
+    minimum = _binary(ops.minimum)
+
+    def clip(self, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
+        return ops.clip(self, min, max)
+
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        return ops.astype(self, dtype)
+
+    def copy(self) -> Tensor:
+        return ops.identity(self)
+
+    def dot(self, b: TensorLike) -> Tensor:
+        return ops.dot(self, b)
+
+    def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.sum(self, axis, keepdims)
+
+    def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.mean(self, axis, keepdims)
+
+    def var(self, axis: Axes = None, *, keepdims: bool = False, ddof: int = 0) -> Tensor:
+        return ops.var(self, axis, keepdims=keepdims, ddof=ddof)
+
+    def std(self, axis: Axes = None, *, keepdims: bool = False, ddof: int = 0) -> Tensor:
+        return ops.std(self, axis, keepdims=keepdims, ddof=ddof)
+
+    def prod(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.prod(self, axis, keepdims)
+
+    def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.max(self, axis, keepdims)
+
+    def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.min(self, axis, keepdims)
+
+    def argmax(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        return ops.argmax(self, axis, keepdims)
+
+    def any(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.any(self, axis, keepdims)
+
+    def all(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.all(self, axis, keepdims)
+
+    def cumsum(self, axis: int | None = None) -> Tensor:
+        return ops.cumsum(self, axis)
+
+    def cumprod(self, axis: int | None = None) -> Tensor:
+        return ops.cumprod(self, axis)
+
+    def logsumexp(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ops.logsumexp(self, axis, keepdims)
+
+    def softmax(self, axis: Axes) -> Tensor:
+        return ops.softmax(self, axis)
+
+    def log_softmax(self, axis: Axes) -> Tensor:
+        return ops.log_softmax(self, axis)
+
+    def reshape(self, *shape: int | Sequence[int]) -> Tensor:
+        sizes: Any = shape[0] if len(shape) == 1 else shape
+        return ops.reshape(self, sizes)
+
+    def ravel(self) -> Tensor:
+        return ops.reshape(self, -1)
+
+    def transpose(self, axes: Sequence[int] | None = None, *more: int) -> Tensor:
+        return ops.transpose(self, axes, *more)
+
+    @property
+    def T(self) -> Tensor:
+        return ops.transpose(self)
+
+    def swapaxes(self, axis1: int, axis2: int) -> Tensor:
+        return ops.swapaxes(self, axis1, axis2)
+
+    def squeeze(self, axis: Axes = None) -> Tensor:
+        return ops.squeeze(self, axis)
+
+    def expand_dims(self, axis: int | Sequence[int]) -> Tensor:
+        return ops.expand_dims(self, axis)
+
+    def broadcast_to(self, shape: int | Sequence[int]) -> Tensor:
+        return ops.broadcast_to(self, shape)
+
+    def flip(self, axis: Axes = None) -> Tensor:
+        return ops.flip(self, axis)
+
+    def repeat(self, repeats: Integers, axis: int | None = None) -> Tensor:
+        return ops.repeat(self, repeats, axis)
+
+    def split(self, sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
+        return ops.split(self, sections, axis)
 
 
-# Narrower than NumPy's ArrayLike, which would let a layer's (outputs, state) pass for a tensor.
-NoTensor = np.ndarray | np.generic | float | Sequence[float] | list[Any]
 TensorLike = Tensor | NoTensor
+
+
+def _is_foreign(value: Any) -> bool:
+    return not isinstance(value, int | float | list | tuple) and not hasattr(value, "__array__")
 
 
 def as_tensor(value: Any, dtype: DTypeLike | None = None) -> Tensor:
     """`value` as a tensor of `dtype`: itself if it is one, and still on the graph if cast."""
     if not isinstance(value, Tensor):
-        return Tensor(value, dtype)
+        return Tensor.of(Node(shared_copy(value, dtype)))
     return value if dtype is None or value.dtype == dtype else value.astype(dtype)
 
 
-def apply(primitive: Primitive, /, *args: Value, **params: Any) -> Value:
-    """Compute a primitive's result. If an operand is a tensor, also record how."""
-    for arg in args:
-        if isinstance(arg, Tensor):
-            break
-    else:  # no tensor among them
-        arrays = map(to_floats, args) if primitive.needs_floats else args
-        return primitive.forward(*arrays, **params)
-
-    inputs, values = [], []
-    for arg in args:
-        node = arg._node if isinstance(arg, Tensor) and arg._buffer is None else None
-        if node and (node.requires_grad or node.value.dtype.kind == "f"):
-            inputs.append(node)  # the usual case: floats that no one is writing to
-            values.append(node.value)
-        else:
-            inputs = promoted_nodes(primitive, args)
-            values = [each.value for each in inputs]
-            break
-    try:
-        if mode.tracer:
-            return Tensor.of(mode.tracer(primitive, tuple(inputs), params))
-        value = np.asarray(primitive.forward(*values, **params))
-    except ValueError as error:
-        shapes = " and ".join(str(each.shape) for each in values[:8])
-        raise ValueError(f"{primitive.name} of {shapes}: {error}") from error
-    return Tensor.of(record(primitive, tuple(inputs), params, value))
+def seed_for(output: Tensor, grad: Any, caller: str) -> Tensor:
+    """The gradient from which a sweep starts: the caller's, or 1 for a scalar."""
+    listener().on_untraceable("takes a gradient")
+    if not isinstance(output, Tensor):
+        raise TypeError(f"{caller}() differentiates a Tensor; got {type(output).__name__}.")
+    if output.dtype.kind != "f":
+        raise TypeError(f"{caller}() needs a float32 or float64 tensor; got {output.dtype}.")
+    if grad is None:
+        if output.size != 1:
+            raise ValueError(
+                f"{caller}() needs a scalar; got shape {output.shape}. Reduce it with .sum() or "
+                ".mean(), or pass grad= of that shape."
+            )
+        return Tensor.of(Node(np.array(1, output.dtype, ndmin=output.ndim)))
+    seed = as_tensor(grad, output.dtype)
+    if seed.shape != output.shape:
+        raise ValueError(f"grad= must have the output's shape {output.shape}; got {seed.shape}.")
+    return seed
 
 
-def record(
-    primitive: Primitive, inputs: tuple[Node, ...], params: dict[str, Any], value: Any
-) -> Node:
-    """The node for an operation that has given `value`."""
-    if mode.recording and primitive.differentiable and value.dtype.kind not in DISCRETE:
-        for node in inputs:
-            if node.requires_grad:
-                return Node(value, primitive, inputs, params or NO_PARAMS, True, here.scope)
-    return idle_node(primitive, inputs, params, value)
+_accumulating = threading.Lock()  # Two threads may add to one `.grad`.
+if hasattr(os, "register_at_fork"):  # A child must not inherit the lock while it is held.
+    os.register_at_fork(
+        before=_accumulating.acquire,
+        after_in_parent=_accumulating.release,
+        after_in_child=_accumulating.release,
+    )
 
 
-def promoted_nodes(primitive: Primitive, args: tuple[Value, ...]) -> list[Node]:
-    """A node for each operand. An array is copied, since the caller may refill it."""
-    operands = [arg.node if isinstance(arg, Tensor) else arg for arg in args]
-    for position, dtype in enumerate(promoted(primitive, operands)):
-        if not isinstance(args[position], Tensor):
-            operands[position] = Node(to_array(args[position], dtype))
-        elif dtype is not None:
-            operands[position] = as_tensor(args[position], dtype).node
-    return operands
+def _checked_accumulate(gradients: Gradients) -> None:
+    refuse_stale(gradients)
+    with _accumulating:
+        accumulate(gradients)
+
+
+hooks.arrays = promoted_arrays
+hooks.nodes = promoted_nodes
+hooks.constant = idle_node
+hooks.tensor = Tensor.of
+hooks.accumulate = _checked_accumulate

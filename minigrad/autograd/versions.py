@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Final
+from typing import Final
 
-from .graph import Node
+from .core import Node
 
 
 @dataclass(eq=False)
 class Lineage:
     """What all the versions of one tensor share."""
 
-    tensor: weakref.ref[Any]
     updates: int = 0  # how often training has changed it
     oldest_usable: int = 0  # `updates` after an optimiser's latest step
     differentiated: bool = False  # since the last update; if so, the next write is one too

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import weakref
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from .graph import Node
+from . import core
+from .arrays import GRADIENT_DTYPES, plain_array, to_array
+from .core import Effect, Node, Primitive, mode
 from .idle import PartOfWeight
-from .mode import mode
-from .primitive import Effect, Layout, Primitive
-from .promotion import GRADIENT_DTYPES
+from .mode import listener
+from .shape_rules import ELEMENTWISE
 from .versions import Lineage, Version
+
+MaybeNone = Any  # in `X | MaybeNone`, a type checker checks uses of X and asks for no test of None
 
 # Stands between a computed tensor's node and the values that were written over it.
 OVERWRITTEN = Primitive(
-    "overwritten",
-    lambda x: x,
-    (lambda g, y, x: g,),
-    layout=lambda shape: Layout(shape, ({axis: axis for axis in range(len(shape))},)),
-    effect=Effect.COPIES,
-    elementwise=True,
+    "overwritten", lambda x: x, (lambda g, y, x: g,), **ELEMENTWISE, effect=Effect.COPIES
 )
 
 LOST_WRITE = (
@@ -32,13 +31,52 @@ LOST_WRITE = (
 )
 
 
-class Writable:
-    """The part of `Tensor` that deals with writes."""
+class Accumulator(Node):
+    """The node of a tensor from `np.zeros_like` or its kin, which `+=` changes in place.
 
-    __slots__ = ("__weakref__", "_buffer", "_node")
+    A loop such as `for total in totals: total += grad**2` would otherwise add nothing, in silence.
+    """
 
-    _node: Node
+    __slots__ = ()
+
+
+def _of_the_value(name: str) -> Any:
+    return property(attrgetter(f"_node.value.{name}"), doc=f"The array's `{name}`.")
+
+
+class Writable(core.Tensor):
+    """The part of `Tensor` that holds values, and deals with writes to them and to `.grad`."""
+
+    __slots__ = ("_buffer", "_differentiated", "_masks")
+
     _buffer: np.ndarray | None  # the writable copy that `.data` has handed out, if any
+    _differentiated: Node | None  # its node, once this is a loss whose `backward` has run
+    _masks: dict[int, Any] | None  # only a cell's state has any; see recurrence/masks.py
+    _is_parameter = False  # a parameter has versions even while it is frozen
+
+    shape: tuple[int, ...] = _of_the_value("shape")
+    ndim: int = _of_the_value("ndim")
+    size: int = _of_the_value("size")
+    dtype: np.dtype = _of_the_value("dtype")
+
+    def __init__(
+        self,
+        data: ArrayLike,
+        dtype: DTypeLike | None = None,
+        requires_grad: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(to_array(data, dtype))
+        self._buffer = self._differentiated = self._masks = None
+        if requires_grad or self._is_parameter:
+            self._new_version(self._node.value, bool(requires_grad))
+        if name is not None:
+            self._set_name(name)
+
+    def _set_name(self, name: str) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"A name is a string; got {type(name).__name__}.")
+        self._node.name = name
 
     @property
     def node(self) -> Node:
@@ -54,7 +92,7 @@ class Writable:
 
     def _read(self) -> Any:
         """The values, for code that is not an operation."""
-        mode.has_read = True
+        listener().on_read(self._node)
         return self.node.value
 
     @property
@@ -65,7 +103,8 @@ class Writable:
     @property
     def data(self) -> np.ndarray:
         """The values, in an array that may be written to. Writes affect later operations only."""
-        made_by, mode.has_read = self._node.primitive, True
+        listener().on_read(self._node)
+        made_by = self._node.primitive
         if made_by and made_by.effect is Effect.VIEWS:
             return _ViewData.of(self._node.value)
         if self._buffer is None:
@@ -83,9 +122,22 @@ class Writable:
             self._buffer = None  # an array that was handed out earlier keeps the old values
             self.assign(array)
 
+    @property
+    def grad(self) -> np.ndarray | MaybeNone:
+        """The sum of the gradients that `backward` has brought here; None before the first."""
+        if mode.tracer:
+            listener().on_untraceable("uses .grad")
+        return self._grad
+
+    @grad.setter
+    def grad(self, value: ArrayLike | None) -> None:
+        if value is not self.grad:
+            self._grad = None if value is None else self._fitted(value, "grad")
+
     def assign(self, value: np.ndarray, *, update: bool = False) -> None:
         """Take `value`, which the caller gives up. `update` marks an optimiser's step."""
         old = self._node
+        listener().on_read(old)
         if isinstance(old, Version):
             if update or old.lineage.differentiated:
                 old.lineage.updates += 1
@@ -96,15 +148,24 @@ class Writable:
         elif old.requires_grad:
             self._node = Node(value, OVERWRITTEN, (self.origin,), requires_grad=True)
         else:
-            self._node = Node(value, name=old.name)
+            kind = Accumulator if isinstance(old, Accumulator) else Node
+            self._node = kind(value, name=old.name)
         if self._buffer is not None and self._buffer.dtype == value.dtype:
             self._buffer[...] = value
         else:
             self._buffer = None
 
-    def _set_requires_grad(self, wanted: bool) -> None:
-        old = self.node
-        if wanted == old.requires_grad:
+    @property
+    def requires_grad(self) -> bool:
+        """Whether gradients reach this tensor."""
+        if mode.tracer:  # A state may come to require one only after some steps.
+            listener().on_read(self._node)
+        return self._node.requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        old, wanted = self.node, bool(wanted)
+        if wanted == self.requires_grad:
             return
         if old.requires_grad and old.inputs:
             raise RuntimeError("Only a leaf can be frozen; use t.detach() on a computed tensor.")
@@ -119,11 +180,12 @@ class Writable:
                 "Write 1.0 for 1, or pass dtype='float32'."
             )
         old = self._node
-        lineage = old.lineage if isinstance(old, Version) else Lineage(weakref.ref(self))
+        lineage = old.lineage if isinstance(old, Version) else Lineage()
         self._node = Version(
             value,
             requires_grad=requires_grad,
             name=old.name,
+            tensor=weakref.ref(self),
             lineage=lineage,
             updates=lineage.updates,
         )
@@ -131,16 +193,20 @@ class Writable:
 
     def _fitted(self, value: Any, what: str) -> np.ndarray:
         """A copy of `value` that can stand for this tensor's `data` or `grad`."""
-        array = np.array(value._read() if isinstance(value, Writable) else value, order="C")
+        array = plain_array(value._read() if isinstance(value, Writable) else value)
         shape, dtype = self._node.value.shape, self._node.value.dtype
         if array.shape != shape:
             raise ValueError(f"t.{what} must keep the shape {shape}; got {array.shape}.")
-        return array.astype(dtype, casting="same_kind", copy=False)
+        return array.astype(dtype, order="C", casting="same_kind")
 
     def _in_place(self, result: Any) -> Any:
         """The outcome of `self += ...` and its kin, given that of `self + ...`."""
         if isinstance(self._node, PartOfWeight):
             raise ValueError(LOST_WRITE)
+        is_on_graph = mode.scope.step is not None or result._node.requires_grad
+        if isinstance(self._node, Accumulator) and not is_on_graph:
+            self.data = result
+            return self
         if not isinstance(self._node, Version):
             return result
         if mode.recording:

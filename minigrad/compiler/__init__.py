@@ -1,10 +1,24 @@
-"""One traced step -> a `Loop` -> passes -> NumPy or C. The compiler knows no cell.
+"""From a traced step to NumPy or C. The compiler knows no cell and no derivative.
 
-Read ir.py for what a `Loop` is, and then scanning.py, the way in. docs/compiling.md lists the rest.
+It is the top storey: nothing imports it but minigrad/__init__.py, and the library reaches it
+through backends.py. Start at scanning.py. docs/compiling.md says what each file does.
 """
 
-from .node import programs
+from .. import backends
+from ..backends import CompileError
+from . import fused
 from .program import Program
-from .symbol import CompileError
+from .scan_call import programs
+from .scanning import compiled_scan
 
 __all__ = ["CompileError", "Program", "programs"]
+
+
+class _OpenDoor(backends.Door):
+    is_open = True
+    scan = staticmethod(compiled_scan)
+    by_rows = staticmethod(fused.by_rows)
+    elementwise = staticmethod(fused.elementwise)
+
+
+backends.door = _OpenDoor()

@@ -8,14 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from ..autograd import ops
-from ..autograd.backward import add_share, sweep
-from ..autograd.graph import Node
-from ..autograd.mode import mode
-from ..autograd.primitive import Primitive
+from ..autograd.core import Node, Primitive, add_contribution, mode, sweep
 from ..autograd.setting import Setting
 from ..autograd.tensor import Tensor
-from .ir import Loop, Var, Vars, constant, operation, operations_behind
-from .symbol import Symbol
+from ..tracing.ir import Loop, Var, Vars, constant, operation, operations_behind
 
 Numbers = frozenset[int]  # some of a loop's outputs or states, by their place among those
 
@@ -32,7 +28,7 @@ def backward(step: Loop, wanted: Collection[Var], saved: Vars, ys: Numbers, live
     var_of: dict[Node, Var] = {}
 
     def node(var: Var, *made_by: Any) -> Node:
-        made = Node(Symbol(var.type), *made_by)
+        made = Node(var.type, *made_by)
         var_of[made] = var
         return made
 
@@ -62,7 +58,7 @@ def backward(step: Loop, wanted: Collection[Var], saved: Vars, ys: Numbers, live
     with Setting(mode, "tracer", write_down):
         seeds: dict[Node, Tensor] = {}
         for end, grad in ends:
-            add_share(seeds, nodes[end], Tensor.of(grad))
+            add_contribution(seeds, nodes[end], Tensor.of(grad))
         found = sweep(list(nodes.values()), seeds, targets, create_graph=True)
 
     def gradient(var: Var) -> Var:

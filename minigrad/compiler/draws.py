@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from ..autograd.creation import generator
-from .opaque import Callee
+from ..tracing.ir import Var
 
 
 class Draws:
     """It draws in the order in which the steps would. The first step has drawn as it was traced.
 
-    A long run keeps only the generator's state before each stretch, and draws again from that.
+    A long run keeps only the generator's state before each segment, and draws again from that.
     """
 
-    def __init__(self, calls: list[Callee], steps: int, reverse: bool) -> None:
-        self._calls, self._steps, self._reverse = calls, steps, reverse
+    def __init__(self, first: dict[Var, np.ndarray], steps: int, reverse: bool) -> None:
+        """`first` has each of the step's draws, with its numbers at the first step."""
+        self._first, self._steps, self._reverse = first, steps, reverse
         self._states: dict[int, Any] = {}  # by the step that drew next
         self._whole: list[np.ndarray] | None = None
 
@@ -25,8 +26,7 @@ class Draws:
         """The numbers of these steps, counted in the order in which they run."""
         if self._whole and stop - start == self._steps:
             return self._whole
-        firsts = [np.asarray(each.result) for each in self._calls]
-        arrays = [np.empty((stop - start, *each.shape), each.dtype) for each in firsts]
+        arrays = [np.empty((stop - start, *each.shape), each.dtype) for each in self._first]
         places = [each[::-1] if self._reverse else each for each in arrays]
         is_repeat = start in self._states
         random = np.random.default_rng(0) if is_repeat else generator()
@@ -34,8 +34,9 @@ class Draws:
         for done, step in enumerate(range(start, stop)):
             if is_repeat and step in self._states:
                 random.bit_generator.state = self._states[step]
-            for place, first, (_, params, _) in zip(places, firsts, self._calls):
-                place[done] = params["function"](random, *params["settings"]) if step else first
+            for place, (var, first) in zip(places, self._first.items()):
+                function, settings = var.params["function"], var.params["settings"]
+                place[done] = function(random, *settings) if step else first
         if len(self._states) == 1 and stop - start == self._steps:
             self._whole = arrays
         return arrays

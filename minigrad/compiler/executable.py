@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from ..tracing.sizes import Sizes
 from .draws import Draws
-from .sizes import Sizes
 
 Arrays = list[np.ndarray]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .ir import CONSTANT, Loop, Var, Vars
+from ..tracing.ir import CONSTANT, Loop, Var, Vars
 
 
 def listing(title: str, loop: Loop, stages: Mapping[str, Vars], same: Mapping[Var, Var]) -> str:
@@ -34,7 +34,7 @@ def listing(title: str, loop: Loop, stages: Mapping[str, Vars], same: Mapping[Va
             lines.append(f"  {heading}:")
         for var in shown:
             assert var.primitive
-            settings = [f"{key}={_setting(x)}" for key, x in var.params.items() if key != "type"]
+            settings = [f"{key}={_setting(x)}" for key, x in var.params.items()]
             call = f"{var.primitive.name}({', '.join([*map(name, var.inputs), *settings])})"
             shape = "×".join(map(str, var.shape)) or "scalar"
             lines.append(f"    {f'{name(var)} = {call}':<56} # {shape}")

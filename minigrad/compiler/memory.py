@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..autograd.primitive import Shape
+from ..autograd.shape_rules import Shape
 
 LINE = 64  # bytes
 WORTH_ALIGNING = 1 << 15  # bytes; for fewer, finding the address costs more than it saves

@@ -1,187 +1,246 @@
 """Which of a step's sizes may differ from call to call, so that one program serves them all.
 
-Axes get one `Size` where an operation needs them to be equally long, and never because they happen
-to be. A size is fixed where an operation's rule needs the number. So a program is right for any
-trace that has its operations, and shapes that fit its pattern.
+Axes get one `Size` where a shape rule needs them to be equally long, and never because they happen
+to be. A size is built in wherever a shape rule does not leave it free. So a program is right for
+any trace that has its operations, and shapes that fit its pattern.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..autograd import ops
-from ..autograd.graph import Node
-from ..autograd.ops.cumulative import CUMPROD
-from ..autograd.ops.indexing import Key
-from ..autograd.ops.reductions import ARGMAX, CUMSUM
-from ..autograd.primitive import Primitive, Shape
+from ..autograd.core import Node
+from ..autograd.creation import DRAW
+from ..autograd.ops.indexing import ARRAY, WHOLE, Flag, Key, picking, skipped_axes
+from ..autograd.shape_rules import Shape
 from ..autograd.tensor import Tensor
-from ..autograd.versions import Version
-from .axes import WHOLE, cuts, picking, regrouping
-from .sizes import BATCH, Size, Sizes, resolved
-from .tracing import Trace
+from ..tracing.ir import Loop, Type, Var, operations_behind
+from ..tracing.sizes import BATCH, Size, Sizes, resolved
+from ..tracing.tracer import Trace
 
-Axis = tuple[int, int]  # a position in the trace, and one of that value's axes
+Axis = tuple[Var, int]
 
-FOR_ANY_SIZE = (ops.SUM, ops.MAX, ops.MIN, ARGMAX, ops.BROADCAST_TO, ops.STACK)
+
+class Outline:
+    """A trace in two parts: its `operations`, as a key for the cache, and its numbers.
+
+    The numbers are the `lengths` of all its axes, and the `starts` of its slices.
+    """
+
+    def __init__(self, trace: Trace, nodes: Mapping[Var, Node]) -> None:
+        step, invariant = trace.step, set(trace.invariant)
+        position = {var: number for number, var in enumerate(trace.variables)}
+        ends = [[position[var] for var in part] for part in (step.state, step.stacked, step.next)]
+        self.operations: list[Any] = [ends, step.mask is None]
+        self.lengths = [length for var in trace.variables for length in var.type.shape]
+        self.starts: dict[tuple[Var, int], int] = {}  # by the operation, and the place in its key
+        for var in trace.variables:
+            primitive, (shape, dtype), settings = var.primitive, var.type, var.params
+            if not primitive:  # Whether a state requires a gradient may differ from call to call.
+                entry: Any = None if var in step.state else nodes[var].requires_grad
+            else:
+                if primitive is DRAW or "shape" in settings:
+                    settings = {}  # Draws are made outside the program, and shapes are numbers.
+                elif primitive is ops.INDEX:  # Work on weights alone is no part of the program.
+                    settings = {} if var in invariant else {"key": self._without_starts(var)}
+                entry = primitive, [position[x] for x in var.inputs], settings, var.is_recorded
+            self.operations.append((entry, len(shape), dtype))
+
+    def _without_starts(self, index: Var) -> list[Any]:
+        shape, key = index.inputs[0].type.shape, list(index.params["key"])
+        for place, axis in _cuts(shape, index.params["key"]):
+            part = key[place]
+            if isinstance(part, slice):
+                self.starts[index, place] = part.indices(shape[axis])[0]
+                key[place] = "slice", part.step
+            else:
+                self.starts[index, place] = int(part) % shape[axis]
+                key[place] = "integer"
+        return key
+
+
+def _cuts(shape: Shape, key: Key) -> list[tuple[int, int]]:
+    """For each integer or proper slice in an index, its place there and the axis that it cuts."""
+    axis, found = 0, []
+    for place, part in enumerate(key):
+        if part is ...:
+            axis += skipped_axes(shape, key)
+        elif part is not None and type(part) is not Flag:
+            if part is not ARRAY and part not in WHOLE:
+                found.append((place, axis))
+            axis += 1
+    return found
 
 
 class Pattern:
-    """The shape of each of a trace's values, with a `Size` wherever that can be."""
+    """A traced step with a `Size` wherever there can be one, and without the work on weights alone.
 
-    def __init__(self, trace: Trace) -> None:
-        self.shapes = _Axes(trace).shapes()
-        self.keys: dict[int, Key] = {}  # of the indices that cut an axis whose size is open
-        starts: dict[tuple[int, int], int | Size] = dict(trace.starts)
-        for at in {at for at, _ in starts if at not in trace.outside}:
-            _, (source, *arrays), params, _ = trace.operations[at]
-            key, shape = list(params["key"]), self.shapes[source]
-            indices = [trace.shapes[each] for each in arrays]
-            places = picking(trace.shapes[source], params["key"], indices).places
-            for place, axis in cuts(shape, params["key"]):
-                if isinstance(shape[axis], Size):
-                    start = key[place] = starts[at, place] = Size(f"at{at}_{place}")
-                    if axis in places:
-                        key[place] = slice(start, start + self.shapes[at][places[axis]])
-            self.keys[at] = tuple(key)
-        # Work on weights alone is no part of the program, so it may cut anywhere.
-        self._cuts = [place for place in starts if place[0] not in trace.outside]
-        self._numbers = (*itertools.chain(*self.shapes), *map(starts.__getitem__, self._cuts))
+    That work stays on the ordinary graph, where it is done once and needs no compiler.
+    """
+
+    def __init__(self, trace: Trace, nodes: Mapping[Var, Node], outline: Outline) -> None:
+        self._shapes = _Groups(trace, nodes).open_shapes()
+        self._starts: dict[tuple[Var, int], int | Size] = dict(outline.starts)
+        self._open: dict[Var, Var] = {}
+        names = ["x", *(f"x{number}" for number in range(1, len(trace.xs)))]
+        usual_names = dict(zip(trace.xs, names)) | dict.fromkeys(trace.draws, "drawn")
+        state_names = dict(zip(trace.step.state, trace.scope.run.state_names))
+        invariant = set(trace.invariant)
+        for var in trace.variables:
+            type = Type(self._shapes[var], var.dtype)
+            if var in state_names:
+                self._open[var] = Var(type, name=f"{state_names[var]}_before")
+            elif var in usual_names:
+                self._open[var] = Var(type, name=var.name or usual_names[var])
+            elif var in invariant and var.primitive is not ops.TRANSPOSE:
+                self._open[var] = Var(type, name=var.name)
+            else:  # A program takes a weight as it lies in memory, and does its own transposing.
+                self._open[var] = self._operation(var, type)
+
+        self.variables = list(self._open.values())  # one for each of the trace's
+        self.step = self._loop(trace)
+        lengths = list(itertools.chain(*self._shapes.values()))
+        self._numbers = (*lengths, *self._starts.values())
+        self._empty_axes = lengths.count(0)
         self._places = {x: at for at, x in enumerate(self._numbers) if isinstance(x, Size)}
+        del self._shapes, self._starts, self._open  # A program must not keep its trace alive.
 
-    def fit(self, trace: Trace) -> Sizes | None:
-        """The sizes that make these shapes the trace's, if any do. An empty axis is never open."""
-        lengths = list(itertools.chain(*trace.shapes))
-        numbers = [*lengths, *map(trace.starts.__getitem__, self._cuts)]
+    def fit(self, outline: Outline) -> Sizes | None:
+        """The sizes that give a trace's numbers, if any do. An empty axis is never open."""
+        numbers = (*outline.lengths, *outline.starts.values())
         sizes = {size: numbers[place] for size, place in self._places.items()}
-        is_as_empty = lengths.count(0) == self._numbers[: len(lengths)].count(0)
-        return sizes if is_as_empty and tuple(numbers) == resolved(self._numbers, sizes) else None
+        is_as_empty = outline.lengths.count(0) == self._empty_axes
+        return sizes if is_as_empty and numbers == resolved(self._numbers, sizes) else None
+
+    def _operation(self, var: Var, type: Type) -> Var:
+        params = dict(var.params)
+        if "shape" in params:
+            params["shape"] = type.shape
+        elif var.primitive is ops.INDEX:
+            params["key"] = self._open_key(var)
+        made = Var(type, var.primitive, tuple(self._open[x] for x in var.inputs), params, var.name)
+        return made if var.is_recorded else Var(type, ops.detach, (made,))
+
+    def _open_key(self, index: Var) -> Key:
+        """An index's key, in which a cut of an open axis starts at a `Size` of its own."""
+        (whole, *arrays), key = index.inputs, list(index.params["key"])
+        places = picking(whole.shape, index.params["key"], [x.shape for x in arrays]).places
+        for place, axis in _cuts(whole.shape, index.params["key"]):
+            if isinstance(self._shapes[whole][axis], Size):
+                start = self._starts[index, place] = Size(f"at{len(self._open)}_{place}")
+                length = self._shapes[index][places[axis]] if axis in places else None
+                key[place] = start if length is None else slice(start, start + length)
+        return tuple(key)
+
+    def _loop(self, trace: Trace) -> Loop:
+        def opened(variables: Iterable[Var]) -> tuple[Var, ...]:
+            return tuple(self._open[var] for var in variables)
+
+        step = trace.step
+        ends = opened(step.outputs)
+        used = {*ends, *(x for var in operations_behind(ends) for x in var.inputs)}
+        fixed = tuple(var for var in opened(trace.invariant) if var in used and not var.primitive)
+        parts = map(opened, (step.sequences, step.state, step.next, step.stacked))
+        sequences, state, next_state, stacked = parts
+        mask = step.mask and self._open[step.mask]
+        return Loop(fixed, sequences, state, next_state, stacked, mask=mask)
 
 
-class _Axes:
+class _Groups:
     """A trace's axes, in groups that must be equally long."""
 
-    def __init__(self, trace: Trace) -> None:
-        self.traced = trace.shapes
+    def __init__(self, trace: Trace, nodes: Mapping[Var, Node]) -> None:
+        self.variables = trace.variables
         self.leaders: dict[Axis, Axis] = {}  # following these ends at one axis for each group
-        self.fixed: list[Axis] = []
-        self.related: list[tuple[list[Axis], list[Axis]]] = []  # axes that are made of others
-        states = range(len(trace.xs), len(trace.xs) + len(trace.state))
-        for before, after in zip(states, trace.next):
-            self.join_ends(before, after)
-        for at, (primitive, operands, params, _) in trace.operations.items():
-            if at not in trace.drawn_ahead:
-                needed = self.follow(at, primitive, operands, params)
-                self.fixed += [] if at in trace.outside else needed  # that is not in the program
+        self.built_in: list[Axis] = []
+        self.regrouped: list[tuple[list[Axis], list[Axis]]] = []
+        for before, after in zip(trace.step.state, trace.step.next):
+            for pair in zip(_axes(before), _axes(after)):
+                self.join(*pair)
+        invariant = set(trace.invariant)
+        for var in trace.variables:
+            if var.inputs:
+                needed = self.follow(var)
+                self.built_in += [] if var in invariant else needed
 
-        wide = [at for at in (*states, *range(len(trace.xs))) if len(self.traced[at]) > 1]
+        wide = [var for var in trace.step.state + trace.xs if len(var.shape) > 1]
         self.batch = self.leader((wide[0], 0)) if wide else None
-        for at, node in trace.outside.items():
-            if at not in trace.operations and not self.has_batch(at):
-                self.fixed += _weight_axes(node, self.axes(at))
-
-    def axes(self, at: int) -> list[Axis]:
-        return [(at, axis) for axis in range(len(self.traced[at]))]
-
-    def length(self, axis: Axis) -> int:
-        return self.traced[axis[0]][axis[1]]
+        for var in trace.step.fixed:
+            if not self.has_batch(var):
+                self.built_in += _weight_axes(nodes[var], _axes(var))
 
     def leader(self, axis: Axis) -> Axis:
         while axis in self.leaders:
             axis = self.leaders[axis]
         return axis
 
-    def has_batch(self, at: int) -> bool:
-        if self.batch and self.length(self.batch) == 1:
-            return self.traced[at][:1] == (1,)
-        return any(self.leader(axis) == self.batch for axis in self.axes(at))
-
     def join(self, a: Axis, b: Axis) -> None:
-        first, second = sorted([self.leader(a), self.leader(b)])
-        if first != second and self.length(a) == self.length(b) > 1:
+        first, second = sorted(map(self.leader, (a, b)), key=lambda x: (x[0].serial, x[1]))
+        if first != second and _length(a) == _length(b) > 1:
             self.leaders[second] = first
 
-    def join_ends(self, a: int, b: int, end: int | None = None) -> None:
-        """Line two values up by their last axes, as broadcasting does."""
-        for pair in zip(reversed(self.axes(a)), reversed(self.axes(b)[:end])):
-            self.join(*pair)
+    def has_batch(self, var: Var) -> bool:
+        if self.batch and _length(self.batch) == 1:
+            return var.shape[:1] == (1,)
+        return any(self.leader(axis) == self.batch for axis in _axes(var))
 
-    def follow(
-        self, at: int, primitive: Primitive, operands: Sequence[int], params: dict[str, Any]
-    ) -> list[Axis]:
-        """Join the axes that an operation ties together. Return those whose sizes it needs."""
-        if primitive.layout is None:
-            return [axis for each in (at, *operands) for axis in self.axes(each)]
-        first, shapes = operands[0], [self.traced[each] for each in operands]
-        if primitive is ops.INDEX:
-            return self.follow_index(first, at, params["key"], operands[1:])
-        if primitive is ops.SCATTER:  # only a rule makes one, so it is work on weights alone
-            return []
-        if primitive is ops.RESHAPE:
-            kept, old, new = regrouping(shapes[0], self.traced[at])
-            for axis, place in kept.items():
-                self.join((first, axis), (at, place))
-            self.related.append(([(first, x) for x in old], [(at, x) for x in new]))
-            return []
-        if primitive.elementwise or primitive in (CUMSUM, CUMPROD):
-            for each in operands:
-                self.join_ends(each, at)
-            return self.axes(at)[params["axis"] :][:1] if primitive is CUMPROD else []  # its rule
+    def follow(self, var: Var) -> list[Axis]:
+        """Join the axes that an operation's shape rule ties. Return those it leaves out."""
+        assert var.primitive and var.primitive.shape_rule
+        info = var.primitive.shape_rule(*[x.shape for x in var.inputs], **var.params)
+        values = [*var.inputs, var]  # so that the number RESULT, -1, gives the result
+        left_out = {(number, axis) for number, x in enumerate(var.inputs) for _, axis in _axes(x)}
+        left_out |= {(-1, axis) for _, axis in _axes(var)}
 
-        mixed, made = [], self.axes(at)
-        for each, kept in zip(operands, primitive.layout(*shapes, **params).kept_axes):
-            mixed += [axis for axis in self.axes(each) if axis[1] not in kept]
-            made = [axis for axis in made if axis[1] not in kept.values()]
-            for axis, place in kept.items():
-                self.join((each, axis), (at, place))
-        if primitive in (ops.MATMUL, ops.AFFINE):
-            self.join(*mixed)
-            return []
-        if primitive is ops.CONCATENATE:
-            self.related.append((mixed, made))
-            return []
-        if primitive in FOR_ANY_SIZE:
-            return made if primitive is ops.STACK else []
-        return mixed + made
+        def taken(group: Iterable[tuple[int, int]]) -> list[Axis]:
+            left_out.difference_update(group)
+            return [(values[number], axis) for number, axis in group]
 
-    def follow_index(self, whole: int, part: int, key: Key, arrays: Sequence[int]) -> list[Axis]:
-        picked, needed = picking(self.traced[whole], key, [self.traced[x] for x in arrays]), []
-        for axis, how in enumerate(picked.parts):
-            if how in WHOLE:
-                self.join((whole, axis), (part, picked.places[axis]))
-            elif isinstance(how, slice):
-                cut = (part, picked.places[axis])
-                needed += [(whole, axis), cut] if how.step not in (None, 1) else []
-                if self.length(cut) > 1:
-                    self.related.append(([(whole, axis)], [cut]))
-        for each in arrays:
-            self.join_ends(each, part, picked.arrays_end)
-        return needed
+        kept = [
+            [(n, old), (-1, new)] for n, x in enumerate(info.kept_axes) for old, new in x.items()
+        ]
+        for group in (*kept, *info.any_length):
+            for pair in itertools.combinations(taken(group), 2):
+                self.join(*pair)
+        self.regrouped += [(taken(old), taken(new)) for old, new in info.regrouped]
+        return [(values[number], axis) for number, axis in left_out]
 
-    def shapes(self) -> list[Shape]:
-        fixed = set(map(self.leader, self.fixed))
+    def open_shapes(self) -> dict[Var, Shape]:
+        built_in = set(map(self.leader, self.built_in))
 
-        def are_fixed(axes: Iterable[Axis]) -> bool:
-            return all(self.length(axis) < 2 or self.leader(axis) in fixed for axis in axes)
+        def are_known(axes: Iterable[Axis]) -> bool:
+            return all(_length(axis) < 2 or self.leader(axis) in built_in for axis in axes)
 
-        while found := [old + new for old, new in self.related if are_fixed(old) != are_fixed(new)]:
-            fixed.update(map(self.leader, itertools.chain(*found)))  # 128 is cut into 4 × 32
+        # If an axis of 128 is built in, so are the 4 and the 32 that it is cut into, and so on.
+        while found := [a + b for a, b in self.regrouped if are_known(a) != are_known(b)]:
+            built_in.update(map(self.leader, itertools.chain(*found)))
 
         names = {self.batch: BATCH}
 
         def size(axis: Axis) -> int | Size:
-            if self.length(axis) < 2 or self.leader(axis) in fixed:
-                return self.length(axis)
+            if are_known([axis]):
+                return _length(axis)
             return names.setdefault(self.leader(axis), Size(f"n{len(names)}"))
 
-        return [tuple(map(size, self.axes(at))) for at in range(len(self.traced))]
+        return {var: tuple(map(size, _axes(var))) for var in self.variables}
+
+
+def _axes(var: Var) -> list[Axis]:
+    return [(var, axis) for axis in range(len(var.shape))]
+
+
+def _length(axis: Axis) -> int:
+    var, number = axis
+    return var.shape[number]
 
 
 def _weight_axes(node: Node, axes: list[Axis]) -> list[Axis]:
     """Loops of a known length are faster, and a model's own sizes do not change. Those are all of
     a parameter's, and the last of any other tensor that is trained."""
-    if isinstance(node, Version) and type(node.lineage.tensor()) is not Tensor:
+    tensor: Tensor | None = node.tensor() if node.tensor else None
+    if tensor is not None and tensor._is_parameter:
         return axes
     return axes[-1:] if node.requires_grad else []

@@ -3,31 +3,26 @@
 from __future__ import annotations
 
 import functools
-import threading
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from ..autograd import ops
+from ..autograd.core import Node
+from ..backends import Backend, CompileError
 from ..files import printable
+from ..tracing.ir import Loop, Var, Vars, cached_property
+from ..tracing.sizes import Sizes
+from ..tracing.tracer import Trace
 from . import derive, memory, native, numpy_backend
 from .derive import Flow, Numbers
 from .executable import Executable
-from .ir import Loop, Vars
-from .patterns import Pattern
+from .patterns import Outline, Pattern
 from .saving import to_save
 from .simplify import simplify
-from .sizes import Sizes
-from .symbol import CompileError
-from .tracing import Trace
 
-Backend = Literal["auto", "numpy", "native"]
-BACKENDS = get_args(Backend)
 CACHE_SIZE = 128
-
-
-def check_backend(backend: Backend | None) -> None:
-    if backend is not None and backend not in BACKENDS:
-        raise ValueError(f"backend must be one of {BACKENDS}, or None; got {backend!r}.")
+LARGEST = 1 << 44  # elements in a value, so that no sum of sizes can overflow in C
 
 
 class Program:
@@ -36,18 +31,27 @@ class Program:
     `backend` is "numpy" or "native", and `reason` says why. `source` is the generated code.
     """
 
-    def __init__(self, trace: Trace, backend: Backend, needs_grad: bool) -> None:
-        self.pattern = Pattern(trace)
-        self.step, variables = trace.as_loop(self.pattern.shapes, self.pattern.keys)
-        self.positions = {var: position for position, var in enumerate(variables)}  # in the trace
-        self.fixed_positions = [self.positions[var] for var in self.step.fixed]
+    def __init__(
+        self,
+        trace: Trace,
+        nodes: Mapping[Var, Node],
+        outline: Outline,
+        backend: Backend,
+        needs_grad: bool,
+    ) -> None:
+        self.pattern = Pattern(trace, nodes, outline)
+        self.step, variables = self.pattern.step, self.pattern.variables
+        # A program serves many traces. Its variables and theirs match by position.
+        self.positions = {var: position for position, var in enumerate(variables)}
+        own = dict(zip(trace.variables, variables))
+        self.operands = [own[var] for var in trace.xs + trace.step.state + trace.invariant]
+        self.fixed_operands = [self.operands.index(var) for var in self.step.fixed]
         self.flow, self._needs_grad = Flow(self.step), needs_grad
         self.sources = functools.lru_cache(64)(self._sources)
-        self.calls = tuple(variables[at] for at in trace.callees if at not in trace.drawn_ahead)
-        self._drawn = [variables[position] for position in trace.drawn_ahead]
+        self._drawn = [own[var] for var in trace.draws]
         self.floats = derive.float_states(self.step)
         # The inputs that get a gradient, states aside: whether those do varies from call to call.
-        requiring = {var for var, node in zip(variables, trace.nodes) if node.requires_grad}
+        requiring = {own[var] for var, node in nodes.items() if node.requires_grad}
         self.wanted = [var for var in self.step.sequences + self.step.fixed if var in requiring]
 
         self.backend: Literal["numpy", "native"] = "numpy" if backend == "numpy" else "native"
@@ -68,19 +72,15 @@ class Program:
 
     def _compile(self) -> None:
         step = self.step
-        # A user's primitive runs even if nothing reads it, and not again for a picture. So
-        # `states` could not be had later.
-        self.saved = self.calls + step.state if self.calls else ()
         self._backwards: dict[tuple[Numbers, Numbers], Executable] = {}
         floats = (number for number, var in enumerate(step.stacked) if var.dtype.kind == "f")
         self.everything = (frozenset(floats), frozenset(self.floats))
-        if self._needs_grad:
-            self.saved = tuple(dict.fromkeys(self._read_by_backward() + self.saved))
+        self.saved = self._read_by_backward() if self._needs_grad else ()
         apart = {*self.saved} - {*step.sequences, *step.stacked} | {*self._drawn}
         apart -= {old for old, new in zip(step.state, step.next) if new in (*apart, *step.stacked)}
         self.saved_apart = [var.type for var in apart]  # what takes memory of its own
         forward = replace(step, stacked=step.stacked + self.saved)
-        self.forward = _executable(forward, self.backend, len(step.stacked))
+        self.forward = executable(forward, self.backend, len(step.stacked))
         if self._needs_grad:
             try:
                 self._backwards[self.everything] = self._built(*self.everything, self.backend)
@@ -99,7 +99,7 @@ class Program:
 
     def _built(self, ys: Numbers, live: Numbers, backend: str) -> Executable:
         loop = derive.backward(self.step, self.wanted, self.saved, ys, live)
-        return _executable(loop, backend, len(loop.stacked))
+        return executable(loop, backend, len(loop.stacked))
 
     def backward(self, ys: Numbers, live: Numbers) -> Executable:
         """The loop for gradients from these outputs and states. Only the usual one is worth C."""
@@ -114,18 +114,17 @@ class Program:
             self._backwards[key] = self._built(ys, live, "numpy")
         return self._backwards[key]
 
-    @functools.cached_property
+    @cached_property
     def keeping_states(self) -> Executable:
         """The forward loop, with the state before each step as its last outputs."""
         stacked = self.step.stacked + self.saved + self.step.state
-        return _executable(replace(self.step, stacked=stacked), self.backend)
+        return executable(replace(self.step, stacked=stacked), self.backend)
 
-    def _sources(self, steps: int) -> list[set[int]]:
-        """For each output and last state, the positions of the inputs that its gradient reaches."""
+    def _sources(self, steps: int) -> list[set[Var]]:
+        """For each output and last state, the inputs that its gradient reaches."""
         ends = [({number}, set[int]()) for number in range(len(self.step.stacked))]
         ends += [(set(), {number}) for number in range(len(self.step.state))]
-        found = (self.flow.follow(frozenset(ys), frozenset(live), steps)[1] for ys, live in ends)
-        return [{self.positions[var] for var in reached} for reached in found]
+        return [self.flow.follow(frozenset(ys), frozenset(live), steps)[1] for ys, live in ends]
 
     def _loops(self) -> dict[str, Executable]:
         if not self._needs_grad:
@@ -144,25 +143,35 @@ class Program:
         return f"<Program on {self.backend}: {self.reason}>"
 
 
-def _executable(loop: Loop, backend: str, results: int = 0) -> Executable:
+def executable(loop: Loop, backend: str, results: int = 0) -> Executable:
     build = native.build if backend == "native" else numpy_backend.build
     return build(simplify(loop), results)
 
 
-# Most recently used first. Keys hold slices, which cannot be hashed but compare quickly.
+# Most recently used first. Keys hold slices, which cannot be hashed but compare quickly. The list
+# is replaced and never changed, so it needs no lock, which a forked child could find held.
 _cache: list[tuple[Any, Program]] = []
-_lock = threading.RLock()
 
 
-def program_for(trace: Trace, backend: Backend, needs_grad: bool) -> tuple[Program, Sizes]:
-    """The program for a trace, and the sizes to run it with. It depends on no value."""
-    key = (backend, needs_grad, backend == "numpy" or native.settings(), trace.key)
-    with _lock:
-        for position, (known, program) in enumerate(_cache):
-            if known == key and (sizes := program.pattern.fit(trace)) is not None:
-                _cache.insert(0, _cache.pop(position))
-                return program, sizes
+def program_for(
+    trace: Trace, nodes: Mapping[Var, Node], backend: Backend, needs_grad: bool
+) -> tuple[Program, Sizes]:
+    """The program for a trace, and the sizes to run it with.
+
+    It depends on no value of the `nodes`, only on which are weights and which require a gradient.
+    """
+    global _cache
+    if huge := [node.value.shape for node in nodes.values() if node.value.size > LARGEST]:
+        raise MemoryError(f"A value of shape {huge[0]} fits no memory. Use smaller sizes.")
+    outline = Outline(trace, nodes)
+    key = (backend, needs_grad, backend == "numpy" or native.settings(), outline.operations)
+    for known, program in _cache:
+        if known == key and (sizes := program.pattern.fit(outline)) is not None:
+            break
+    else:
         memory.keep_freed_memory()
-        program = Program(trace, backend, needs_grad)
-        _cache[:] = [(key, program), *_cache[: CACHE_SIZE - 1]]
-        return program, program.pattern.fit(trace) or {}
+        program = Program(trace, nodes, outline, backend, needs_grad)
+        sizes = program.pattern.fit(outline) or {}
+    others = [entry for entry in _cache if entry[1] is not program]
+    _cache = [(key, program), *others[: CACHE_SIZE - 1]]
+    return program, sizes

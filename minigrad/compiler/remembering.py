@@ -1,120 +1,106 @@
-"""Skipping the trace of a step that is sure to do what it did at the last call.
+"""Skipping the trace of a layer's step, when that is sure to do what it did at the last call.
 
-It is sure to if it is pure, if nothing that it can reach has changed but the values of weights, and
-if it read none of those values in Python.
+It is sure to if the guard sees no change but in the values of weights, and the step read none of
+those values in Python.
 """
 
 from __future__ import annotations
 
-import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..autograd.graph import Node
-from ..autograd.mode import mode
+from ..autograd.core import Node, mode
 from ..autograd.provenance import Run
-from ..autograd.setting import Setting
-from ..autograd.tensor import Tensor, record
-from ..autograd.unrolling import Tensors
+from ..autograd.tensor import Tensor
+from ..backends import Backend
+from ..recurrence.unrolling import Tensors, all_steps
+from ..tracing.ir import Var
+from ..tracing.replay import node_for
+from ..tracing.sizes import Sizes
+from ..tracing.tracer import Trace
 from . import native
-from .program import Backend, Program
-from .purity import Snapshot, Unwatched, Watch
-from .sizes import Sizes
-from .symbol import symbol_for
-from .tracing import Trace
+from .guard import Guard, Unwatched
+from .program import Program
+from .scan_call import ScanCall
 
 
 @dataclass(frozen=True)
 class _Known:
+    """It holds no input and no weight's values, so it keeps no graph alive."""
+
     signature: Any
-    watch: Watch
-    trace: Trace  # with no weight and no input in it, so that it keeps no graph alive
-    weights: dict[int, Tensor]  # by their positions in the trace
+    guard: Guard
+    trace: Trace
     program: Program
     sizes: Sizes
+    weights: dict[Var, Tensor]  # the captured values that are looked up again at each call
+    unchanged: dict[Var, Node]  # the other captured values
 
 
 class LastTraces(Unwatched):
-    """What a layer keeps for its cells. A copy of the layer starts afresh."""
+    """What the compiler keeps on a layer, by the numbers of its cells. A copy starts afresh."""
 
     def __init__(self) -> None:
-        self._by_number: dict[int, LastTrace] = {}
+        self.by_number: dict[int, LastTrace] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LastTraces, ()
 
-    def of(self, number: int, cell: object) -> LastTrace:
-        last = self._by_number.get(number)
-        if not last or last.cell is not cell:
-            last = self._by_number[number] = LastTrace(cell)
-        return last
+
+def last_trace(layer: object, number: int) -> LastTrace:
+    kept = vars(layer).get("_mg_traces") or vars(layer).setdefault("_mg_traces", LastTraces())
+    return kept.by_number.get(number) or kept.by_number.setdefault(number, LastTrace())
 
 
 class LastTrace:
-    def __init__(self, cell: object) -> None:
-        self.cell = cell
-        self._known: _Known | None = None
+    _known: _Known | None = None
 
-    def keep(
-        self, trace: Trace, before: Snapshot, backend: Backend, program: Program, sizes: Sizes
-    ) -> None:
-        """Remember a trace, if all that it used from outside can be found again."""
-        self._known = None
-        if trace.callees or trace.has_read_values or not (watch := before.watch()):
+    def keep(self, step: Any, call: ScanCall, guard: Guard, backend: Backend) -> None:
+        """Remember a trace, if all that it captured can be found again."""
+        self._known, trace = None, call.trace
+        by_node = {node: tensor for tensor, node in guard.weights.items()}
+        are_tied_for_now = len(by_node) < len(guard.weights)  # as `functional_call` may do
+        if trace.draws or are_tied_for_now or not guard.can_serve_later_calls():
             return
-        by_node, weights, nodes = {each.node: each for each in watch.weights}, {}, []
-        if len(by_node) < len(watch.weights):  # two stand for one tensor now, and may not later
-            return
-        for position, node in enumerate(trace.nodes):
-            if position in trace.operations:
-                if node.scope.run is not trace.run:  # a loop within the step
-                    return
-            elif node in by_node:
-                weights[position] = by_node[node]
-            elif position in trace.outside:
-                if not (position in trace.constants or watch.holds(node)):  # as with a dropout mask
-                    return
-                nodes.append(node)
-                continue
-            symbol = symbol_for(node.value.shape, node.value.dtype)
-            nodes.append(Node(symbol, None, (), {}, node.requires_grad, node.scope, node.name))
-        signature, bare = _signature(trace.xs, trace.state, watch, backend), copy.copy(trace)
-        bare.forget_values(nodes)
-        self._known = _Known(signature, watch, bare, weights, program, sizes)
+        weights, unchanged = {}, {}
+        for var in trace.step.fixed:
+            node = call.operands[var]
+            if node in by_node:
+                weights[var] = by_node[node]
+            elif var in trace.constants or node in guard.tensors.values():
+                unchanged[var] = node
+            else:  # It is made for each call, as a locked dropout mask is.
+                return
+        guard.forget_weights_values()
+        inputs = [call.operands[var] for var in trace.xs + trace.step.state]
+        signature = _signature(step, inputs, len(trace.xs), guard, backend)
+        self._known = _Known(signature, guard, trace, call.program, call.sizes, weights, unchanged)
 
     def recall(
-        self, xs: Tensors, state: Tensors, run: Run, step: int, backend: Backend
-    ) -> tuple[Program, Sizes, Trace] | None:
-        """What tracing the step now would give, if that is certain."""
-        known, inputs, before = self._known, [x.node for x in xs], [x.node for x in state]
-        if not known or known.signature != _signature(inputs, before, known.watch, backend):
+        self, step: Any, xs: Tensors, state: Tensors, run: Run, backend: Backend
+    ) -> ScanCall | None:
+        """The call that tracing the step now would lead to, if that is certain."""
+        known, inputs = self._known, [each.node for each in xs + state]
+        if not known or known.signature != _signature(step, inputs, len(xs), known.guard, backend):
             return None
-        if not known.watch.still_holds():
+        if known.guard.change():
             return None
-        trace = copy.copy(known.trace)
-        trace.xs, trace.state, trace.run, trace.step = inputs, before, run, step
-        nodes = trace.nodes = list(trace.nodes)
-        for position in trace.outside:
-            if position in known.weights:
-                nodes[position] = known.weights[position].node
-            elif position in trace.operations:  # work on weights alone is done at each call
-                primitive, operands, params, recording = trace.operations[position]
-                given, old = tuple(nodes[each] for each in operands), nodes[position]
-                value = np.asarray(primitive.forward(*[x.value for x in given], **params))
-                with Setting(mode, "recording", recording):
-                    made = record(primitive, given, params, value)
-                nodes[position] = replace(made, scope=old.scope, name=old.name)
-        trace.outside = {position: nodes[position] for position in trace.outside}
-        return known.program, known.sizes, trace
+        nodes = known.unchanged | {var: weight.node for var, weight in known.weights.items()}
+        for var in known.trace.invariant:
+            if var.primitive:  # Work on weights alone is done again at each call.
+                with np.errstate(all="ignore"):
+                    nodes[var] = node_for(var, nodes, var.scope)
+        steps = all_steps(xs, run)
+        return ScanCall(known.trace, known.program, known.sizes, run, steps, xs, state, nodes)
 
 
-def _signature(xs: list[Node], state: list[Node], watch: Watch, backend: Backend) -> Any:
-    """All that a trace depends on, beside what the watch is on."""
-    nodes = state + [each.node for each in watch.weights]
+def _signature(step: Any, inputs: list[Node], count: int, guard: Guard, backend: Backend) -> Any:
+    """All that a trace depends on, beside what the guard watches. `count` inputs have time."""
+    others = inputs[count:] + [weight.node for weight in guard.weights]
     return (
-        (mode.recording, backend, backend == "numpy" or native.settings()),
-        [(type(x.value), x.value.shape[1:], x.value.dtype, x.requires_grad) for x in xs],
-        [(type(x.value), x.value.shape, x.value.dtype, x.requires_grad) for x in nodes],
+        (step, mode.recording, backend, backend == "numpy" or native.settings()),
+        [(x.value.shape[1:], x.value.dtype, x.requires_grad) for x in inputs[:count]],
+        [(x.value.shape, x.value.dtype, x.requires_grad) for x in others],
     )

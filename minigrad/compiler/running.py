@@ -1,7 +1,7 @@
 """Running a program's loops over a sequence: forward, and then backward.
 
-A long run saves only the state at the start of each stretch of about √T steps. Going back, it runs
-each stretch again. That is the very same code on the very same numbers, so the gradients are too.
+A long run is checkpointed: it saves only the state at the start of each segment of about √T steps,
+and going back it runs each segment again. That gives the very same gradients.
 """
 
 from __future__ import annotations
@@ -12,46 +12,46 @@ from typing import Any
 
 import numpy as np
 
+from ..tracing.ir import Var
+from ..tracing.sizes import resolved
 from .derive import Numbers
 from .executable import Arguments, Arrays, Executable
-from .ir import Var
 from .program import Program
-from .sizes import resolved
 
-SAVING_LIMIT = 1 << 27  # bytes; a run that would save more goes in stretches
-STRETCH = 1 << 22  # bytes that a stretch saves, at least
+SAVING_LIMIT = 1 << 27  # bytes; a run that would save more goes in segments
+SEGMENT_BYTES = 1 << 22  # bytes that a segment saves, at least
 
 
-def stretches(program: Program, call: Arguments) -> range:
-    """The step at which each stretch starts."""
+def segments(program: Program, call: Arguments) -> range:
+    """The step at which each segment starts."""
     steps, size = call.steps, 0
     for shape, dtype in program.saved_apart:
         size += math.prod(resolved(shape, call.sizes)) * dtype.itemsize
-    if size * steps <= SAVING_LIMIT or program.calls:  # a user's primitive must not run twice
+    if size * steps <= SAVING_LIMIT:
         return range(0, steps, steps)
-    return range(0, steps, max(math.isqrt(steps), STRETCH // size))
+    return range(0, steps, max(math.isqrt(steps), SEGMENT_BYTES // size))
 
 
 def forward(program: Program, call: Arguments) -> Arrays:
     """The stacked outputs, then the last state, and then what `backward` needs."""
-    count, starts = len(program.step.stacked), stretches(program, call)
+    count, starts = len(program.step.stacked), segments(program, call)
     if len(starts) == 1:
         stacked, last, _ = program.forward.run(call.whole())
         return stacked[:count] + last + stacked[count:]
-    outputs, states = _in_stretches(program.forward, call, starts, slice(count))
+    outputs, states = _in_segments(program.forward, call, starts, slice(count))
     return outputs + states.pop() + [np.stack(each) for each in zip(*states)]
 
 
 def states(program: Program, call: Arguments) -> Arrays:
     """The state before each step. A chaotic run repeats only under the very same rounding."""
     wanted = slice(len(program.step.stacked + program.saved), None)
-    return _in_stretches(program.keeping_states, call, stretches(program, call), wanted)[0]
+    return _in_segments(program.keeping_states, call, segments(program, call), wanted)[0]
 
 
-def _in_stretches(
+def _in_segments(
     loop: Executable, call: Arguments, starts: range, wanted: slice
 ) -> tuple[Arrays, list[Arrays]]:
-    """Some of a loop's stacked outputs; and its state before each stretch, and after the last."""
+    """Some of a loop's stacked outputs; and its state before each segment, and after the last."""
     pieces, states = [], [call.state]
     for start in starts:
         stacked, state, _ = loop.run(
@@ -59,7 +59,7 @@ def _in_stretches(
         )
         pieces.append(stacked[wanted])
         states.append(state)
-        del stacked  # so that the next stretch can have its memory
+        del stacked  # so that the next segment can have its memory
     return _joined(pieces, call.reverse), states
 
 
@@ -74,8 +74,8 @@ def backward(
     """The gradient of each input that gets one, given those of the outputs and the last state.
 
     Some of those are None, and a state may go without a gradient for the last few steps. Zeros in
-    their place give the same result in a single loop, unless they meet infinity and make NaN, or go
-    to a user's rule. Then each phase of time gets a loop of its own, which skips no padding either.
+    their place give the same result in a single loop, unless they meet infinity and make NaN. Then
+    each phase of time gets a loop of its own, which skips no padding either.
     """
     step, count = program.step, len(program.step.stacked)
     ys = frozenset(n for n, grad in enumerate(grads[:count]) if grad is not None)
@@ -95,7 +95,7 @@ def backward(
         return {var: grad for var, grad in zip(inputs, found) if var in reached}
 
     single_loop = [(program.everything[1], call.steps)]
-    if (phases != single_loop or call.skips) and not program.calls:
+    if phases != single_loop or call.skips:
         found = run(single_loop, call.skips and program.backward(ys, single_loop[0][0]).can_skip)
         if all(map(_is_finite, found.values())):
             return found
@@ -105,8 +105,8 @@ def backward(
 def _saved(
     program: Program, call: Arguments, kept: Arrays, again: bool
 ) -> Iterator[tuple[int, Arrays]]:
-    """The length and the saved values of each stretch, from the last to the first."""
-    starts, count = stretches(program, call), len(program.step.stacked)
+    """The length and the saved values of each segment, from the last to the first."""
+    starts, count = segments(program, call), len(program.step.stacked)
     if len(starts) == 1:
         yield call.steps, program.forward.run(call.whole()).stacked[count:] if again else kept
         return
@@ -127,20 +127,20 @@ def _run_backward(
     state, sums, pieces = given.state, Arrays(), list[Arrays]()
     phases, done = list(phases), 0
     for length, values in saved:
-        stretch = given.between(done, done + length, state)
-        stretch, start = stretch._replace(sequences=values + stretch.sequences), 0
+        segment = given.between(done, done + length, state)
+        segment, start = segment._replace(sequences=values + segment.sequences), 0
         while start < length:
             live, count = phases.pop(0)
             stop = min(start + count, length)
             if stop < start + count:
                 phases.insert(0, (live, start + count - stop))
             loop = program.backward(ys, live)
-            stacked, state, summed = loop.run(stretch.between(start, stop, state))
+            stacked, state, summed = loop.run(segment.between(start, stop, state))
             sums = [a + b for a, b in zip(sums, summed)] if pieces else summed
             pieces.append(stacked)
             start = stop
         done += length
-        del values, stretch  # so that the next stretch can have their memory
+        del values, segment  # so that the next segment can have their memory
     return _joined(pieces, given.reverse) + sums + state
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from ..autograd import ops
-from ..autograd.primitive import Effect
-from .ir import Level, Loop, Var, Vars
+from ..autograd.core import Effect
+from ..tracing.ir import Level, Loop, Var, Vars
 
 
 def to_save(step: Loop, needed: Collection[Var], compared: Collection[Var]) -> Vars:

@@ -1,116 +1,104 @@
-"""The way into the compiler: trace a step, see that the trace stands for every step, and run it."""
+"""The way into the compiler. It has one rule: what the guard cannot vouch for runs as written.
+
+The first step of a scan runs as written, while a tracer notes what it does. If every later step is
+sure to do the same, a program runs them all. If not, the explicit graph goes on from that first
+step, so no effect of the step happens twice.
+"""
 
 from __future__ import annotations
 
+import inspect
 import warnings
 
 from ..autograd import ops
-from ..autograd.creation import DRAW
-from ..autograd.mode import mode
-from ..autograd.provenance import Run, here
-from ..autograd.unrolling import Body, Tensors, all_steps, unroll
-from .node import run_program
-from .program import Backend, program_for
-from .purity import Snapshot
-from .remembering import LastTrace
-from .replay import replayed
-from .symbol import UNCOMPILED, CompileError
-from .tracing import Trace
+from ..autograd.core import mode
+from ..autograd.provenance import Run
+from ..backends import Backend, CompileError
+from ..recurrence.unrolling import Body, Tensors, all_steps, stacked, take_steps
+from ..tracing.tracer import Tracer
+from .guard import Guard
+from .program import program_for
+from .remembering import last_trace
+from .scan_call import ScanCall
 
 
 def compiled_scan(
-    step: object,
+    step: tuple[object, ...],
     body: Body,
     xs: Tensors,
     state: Tensors,
     run: Run,
     backend: Backend,
-    last: LastTrace | None,
+    layer: tuple[object, int] | None,
 ) -> tuple[Tensors, Tensors]:
-    """What `unroll` gives for all the steps. `body` is the user's step, on flat lists, and
-    `step` is all of the user's that it can reach.
+    """What `unroll` gives for all the steps.
 
-    The step is traced on every call, so that nothing goes stale, unless the `last` trace holds.
+    `body` is the user's step on flat lists, and `step` is all of the user's that it can reach. If
+    the scan is a layer's, `layer` has that and its cell's number, and keeps the trace for later.
     """
     steps = all_steps(xs, run)
-    if last and (known := last.recall(xs, state, run, steps[0], backend)):
-        return run_program(*known, steps)
-    pieces, dtypes = list[Tensors](), [[each.dtype for each in state]]
-    while steps:
-        before = Snapshot(step)
-        trace = Trace(body, [x.node for x in xs], [each.node for each in state], run, steps[0])
-        for each, traced in zip(state, trace.nodes[len(xs) :]) if pieces else ():
-            each.node.name = traced.name  # as a replay would, which must change no node
-        dtypes.append([trace.nodes[position].value.dtype for position in trace.next])
-        if dtypes[-1] == dtypes[-2]:
-            ys, state = _repeat(
-                trace, before, body, xs, state, steps, backend, None if pieces else last
-            )
-            steps = range(0)
-        elif dtypes[-1] in dtypes[:-1]:
-            raise CompileError(
-                f"The state's dtype changes at every step. Keep to one, or {UNCOMPILED}."
-            )
-        else:  # as when zeros of float32 meet inputs of float64: this step is unlike the others
-            ys, state = unroll(_as_traced(trace), xs, state, run, steps[:1])
-            steps = steps[1:]
-        pieces.append(ys)
-    if len(pieces) > 1:
-        ys = [ops.concatenate(each[::-1] if run.reverse else each) for each in zip(*pieces)]
-    return ys, state
+    last = last_trace(*layer) if layer else None
+    if last and (call := last.recall(step, xs, state, run, backend)):
+        return call.run_on_graph()
+
+    # The first few steps may be unlike the rest: one fills a cache, or zeros of float32 meet
+    # inputs of float64. Such a change can take a step to reach each member of the state.
+    outputs: list[Tensors] = []
+    for done, t in enumerate(steps):
+        guard = Guard(step)
+        tracer = Tracer(body, on_call=guard.add)
+        ys, after = take_steps(tracer.step, xs, state, run, [t])
+        obstacle = tracer.obstacle or guard.obstacle
+        change = obstacle or _change(guard, state, after)
+        if not change:
+            trace = tracer.trace()
+            needs_grad = mode.recording and any(x.requires_grad for x in tracer.nodes.values())
+            program, sizes = program_for(trace, tracer.nodes, backend, needs_grad)
+            call = ScanCall(trace, program, sizes, run, steps[done:], xs, state, tracer.nodes)
+            if last and not done and not tracer.has_read_invariants:
+                last.keep(step, call, guard, backend)
+            later, state = call.run_on_graph()
+            return _joined(stacked(outputs, run), later, run) if outputs else later, state
+
+        outputs, state = outputs + ys, after
+        if obstacle or done > len(state):
+            _decline(change, backend, tracer.has_opaque_primitive)
+            ys, state = take_steps(body, xs, state, run, steps[done + 1 :])
+            outputs += ys
+            break
+    return stacked(outputs, run), state
 
 
-def _repeat(
-    trace: Trace,
-    before: Snapshot,
-    body: Body,
-    xs: Tensors,
-    state: Tensors,
-    steps: range,
-    backend: Backend,
-    last: LastTrace | None,
-) -> tuple[Tensors, Tensors]:
-    """Do at all of `steps` what was traced at the first, if the step would have."""
-    is_pure = len(steps) == 1 or before.still_holds()
-    needs_grad = mode.recording and any(node.requires_grad for node in trace.nodes)
-    program, sizes = program_for(trace, backend, needs_grad)
-    if last:
-        last.keep(trace, before, backend, program, sizes)
-    # A primitive or a setting that the step makes, such as a `ctx`, is another one at each step.
-    own = [each for each in trace.callees.values() if each.primitive is not DRAW]
-    used = [x for each in own for x in (each.primitive, *each.params.values())]
-    is_apart = len(steps) == 1 or (is_pure and all(map(before.has, used)))
-    if not is_apart and not all(each.still_holds() for each in trace.code_before):
-        # The step and its primitives may share state, so they must take turns as they were written.
-        _warn_if_long(steps, "runs uncompiled, since both it and a primitive of yours keep state")
-        first = _as_traced(trace)
+def _change(guard: Guard, before: Tensors, after: Tensors) -> str | None:
+    """What a step changed, so that the next one may do something else."""
+    if what := guard.change():
+        return f"changes {what}. Pass what changes as an input or a state"
+    if any(old.dtype != new.dtype for old, new in zip(before, after)):
+        return "changes its state's dtype every time. Keep to one"
+    return None
 
-        def in_turn(x: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
-            return first(x, state) if here.scope.step == trace.step else body(x, state)
 
-        return unroll(in_turn, xs, state, trace.run, steps)
-    if not is_pure:
-        _warn_if_long(steps, f"is traced at every step, since it {before.doubt}")
-        for t in steps[1:]:
-            trace.check_repeated_by(Trace(body, trace.xs, trace.state, trace.run, t, trace))
+def _joined(earlier: Tensors, later: Tensors, run: Run) -> Tensors:
+    return [ops.concatenate(pair[::-1] if run.reverse else pair) for pair in zip(earlier, later)]
 
-    results = run_program(program, sizes, trace, steps)
-    relied_on = [before] if is_pure else []
-    relied_on += [] if is_apart else trace.code_before
-    if own and len(steps) > 1 and not all(each.still_holds() for each in relied_on):
+
+def _decline(cause: str, backend: Backend, has_opaque_primitive: bool) -> None:
+    """Say why a step runs as written, or raise if the backend that was asked for does not let it.
+
+    Users' primitives are NumPy code, so for them the explicit graph is what "numpy" asks for.
+    """
+    if backend == "native" or (backend == "numpy" and not has_opaque_primitive):
         raise CompileError(
-            "A primitive of yours changed something that the rest of the step can read, which a "
-            f"compiled step reads only once. Pass that on as a state, or {UNCOMPILED}."
+            f"This step cannot be compiled, since it {cause}. Or let it run as written, with "
+            "backend='auto' or None, as in layer.compile(None)."
         )
-    return results
+    message = f"This step runs as written, on the explicit graph, since it {cause}."
+    warnings.warn(message, stacklevel=_frames_to_the_user())
 
 
-def _warn_if_long(steps: range, how: str) -> None:
-    if len(steps) > 10:
-        message = f"This compiled step is slow: it {how}. Keep that out of its reach."
-        warnings.warn(message, stacklevel=6)
-
-
-def _as_traced(trace: Trace) -> Body:
-    results = {at: each.result for at, each in trace.callees.items() if each.result is not None}
-    return replayed(trace, lambda t: results)
+def _frames_to_the_user() -> int:
+    """Python shows a warning once for each line, so it should be a line of the user's."""
+    frame, count = inspect.currentframe(), 0
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "minigrad":
+        frame, count = frame.f_back, count + 1
+    return count

@@ -8,93 +8,98 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ..autograd import ops
-from ..autograd.graph import Node, next_serial, topological
-from ..autograd.mode import mode
-from ..autograd.primitive import Value
-from ..autograd.setting import Setting
-from ..autograd.tensor import Tensor
-from ..autograd.unrolling import unroll
+from ..autograd.core import Node, Value, next_serial, topological
+from ..autograd.provenance import Run
+from ..tracing.ir import Loop, Var, Vars, cached_property
+from ..tracing.loops import Expansion
+from ..tracing.replay import explicit_steps
+from ..tracing.tracer import Trace
 from . import derive, native, running
 from .derive import Numbers
 from .executable import Arguments, Arrays, Executable
-from .ir import Loop, Var, Vars
-from .node import Explicit, Scan
-from .program import CACHE_SIZE, _executable
-from .replay import replayed
-from .symbol import Symbol
+from .program import CACHE_SIZE, Program, executable
 
-Place = int | str  # a position in the trace; or a state's name, for what the step hands on
+Place = Var | str  # a value of the trace; or a state's name, for what the step hands on
 
 CHUNK = 256  # steps in one call of a loop, so that only the results grow with the sequence
 
 
-class Unrolled:
-    """One compiled scan. Each array that it gives is a new one, with time first."""
+class Series:
+    """One compiled scan, for `history`. Each array that it gives is a new one, with time first."""
 
-    def __init__(self, node: Node) -> None:
-        self.scan: Scan = node.params["scan"]
-        self.results = node.value
-        self.run = replace(self.scan.trace.run, serials={})  # the explicit graph has the original
+    def __init__(
+        self,
+        trace: Trace,
+        program: Program,
+        run: Run,
+        steps: range,
+        operands: Mapping[Var, Node],
+        arguments: Callable[[], Arguments],
+        results: np.ndarray,
+    ) -> None:
+        self.trace, self.program, self.steps = trace, program, steps
+        self.operands, self._arguments, self.results = operands, arguments, results
+        self.run = replace(run, serials={})  # The explicit graph has the original.
         self.places: dict[int, Place] = {}  # of the nodes of `abridged`, by their serials
         # Which states matter may differ in the last few steps. The first stands for the others.
-        steps, count = self.scan.steps, len(self.run.state_names)
-        self.early = steps[: max(1, len(steps) - count - 1)]
+        self.early = steps[: max(1, len(steps) - len(run.state_names) - 1)]
         self.kept = [steps[0], *steps[len(self.early) :]]
-        program = self.scan.program
-        self._vars: dict[Place, Var] = {at: var for var, at in program.positions.items()}
-        self._vars.update(zip(self.run.state_names, program.step.state))
-        self._call = self.scan.arguments([x.value for x in self.scan.operands.values()]).whole()
+        self._in_program: dict[Place, Var] = dict(zip(trace.variables, program.pattern.variables))
+        self._in_program.update(zip(run.state_names, program.step.state))
 
-    @functools.cached_property
-    def abridged(self) -> Explicit:
+    @cached_property
+    def _call(self) -> Arguments:
+        return self._arguments()
+
+    @cached_property
+    def abridged(self) -> Expansion:
         """The explicit graph of the `kept` steps alone, with blanks for their values."""
-        trace, run, start = self.scan.trace, self.run, next_serial()
-        blanks = {
-            position: np.broadcast_to(np.zeros((), node.value.dtype), node.value.shape)
-            for position, node in enumerate(trace.nodes)
-            if isinstance(node.value, Symbol)
-        }
-        xs, state = (list(map(Tensor.of, part)) for part in (trace.xs, trace.state))
-        with Setting(mode, "recording", True), Setting(mode, "tracer", None):
-            ys, state = unroll(replayed(trace, lambda t: blanks), xs, state, run, self.kept)
+        trace, run, start = self.trace, self.run, next_serial()
+        varying = set(trace.variables) - set(trace.invariant)
+        blanks = {var: np.broadcast_to(np.zeros((), var.dtype), var.shape) for var in varying}
+        ends = explicit_steps(trace, self.operands, lambda t: blanks, run, self.kept)
+        count = len(trace.step.stacked)
+        ys, state = ends[:count], ends[count:]
         outputs = []
         for y, whole in zip(ys, self.results):
-            rows, more = y.node.inputs, len(self.early) - 1
+            rows, more = y.inputs, len(self.early) - 1
             rows = rows + rows[-1:] * more if run.reverse else rows[:1] * more + rows
-            outputs.append(replace(y.node, value=whole, inputs=rows))
-        outputs += [each.node for each in state]
+            outputs.append(replace(y, value=whole, inputs=rows))
+        outputs += state
 
         nodes = topological(*outputs, after=start)
-        positions = {id(blank): position for position, blank in blanks.items()}
+        by_blank = {id(blank): var for var, blank in blanks.items()}
         for node in nodes:
             if node.primitive is ops.CARRY and node.scope.run is run:
                 self.places[node.serial] = node.params["state"]
-            elif id(node.value) in positions:
-                self.places[node.serial] = positions[id(node.value)]
+            elif id(node.value) in by_blank:
+                self.places[node.serial] = by_blank[id(node.value)]
         for serials in run.serials.values():
-            self.places.update(zip(serials[len(state) :], range(len(xs))))
-        return Explicit(nodes, outputs)
+            self.places.update(zip(serials[len(state) :], trace.xs))
+        return Expansion(nodes, outputs)
 
     def values(self, places: Sequence[Place]) -> Arrays:
         """The values at these places. States and outputs are the very ones that the loop gave."""
-        trace, step, sequences = self.scan.trace, self.scan.program.step, self._sequences()
-        given = [*zip(trace.ys, self.results), *enumerate(sequences[: len(trace.xs)])]
-        known: dict[Place, Arrays] = {position: [array] for position, array in given}  # in parts
-        states = zip(sequences[len(step.sequences) :], self.results[len(trace.ys) :])
-        for name, position, (before, last) in zip(self.run.state_names, trace.next, states):
+        trace, step, sequences = self.trace, self.program.step, self._sequences()
+        given = [*zip(trace.step.stacked, self.results), *zip(trace.xs, sequences)]
+        known: dict[Place, Arrays] = {var: [array] for var, array in given}  # in parts
+        states = zip(sequences[len(step.sequences) :], self.results[len(step.stacked) :])
+        for name, var, (before, last) in zip(self.run.state_names, trace.step.next, states):
             parts = [last[None], before[:-1]] if self.run.reverse else [before[1:], last[None]]
-            known[name] = known[position] = parts
+            known[name] = known[var] = parts
 
         arrays = [np.concatenate(known[x]) if x in known else self._zeros(x) for x in places]
-        if others := [(self._vars[x], array) for x, array in zip(places, arrays) if x not in known]:
+        if others := [
+            (self._in_program[x], array) for x, array in zip(places, arrays) if x not in known
+        ]:
             loop = _value_loop(step, tuple(var for var, _ in others))
-            self._fill([array for _, array in others], loop, sequences, [], self.scan.steps)
+            self._fill([array for _, array in others], loop, sequences, [], self.steps)
         return arrays
 
     def gradients(
@@ -102,21 +107,21 @@ class Unrolled:
     ) -> tuple[Arrays, dict[str, np.ndarray], list[tuple[Node, np.ndarray]]]:
         """The gradients at these places, given those of the results, of which some are None.
 
-        Also those of the initial states, by name; and the shares of the operands that are `wanted`.
+        Also those of the initial states, by name, and of the operands that are `wanted`.
         """
-        scan, program, step = self.scan, self.scan.program, self.scan.program.step
+        program, step = self.program, self.program.step
         count, floats = len(step.stacked), program.floats
         ys = frozenset(n for n in range(count) if grads[n] is not None)
         live = frozenset(n for n in floats if grads[count + n] is not None)
-        phases, reached = program.flow.follow(ys, live, len(scan.steps))
-        operands = {self._vars[at]: x for at, x in scan.operands.items() if x in wanted}
+        phases, reached = program.flow.follow(ys, live, len(self.steps))
+        operands = {self._in_program[at]: x for at, x in self.operands.items() if x in wanted}
         xs, fixed = (
             tuple(var for var in part if var in operands and var in reached)
             for part in (step.sequences, step.fixed)
         )
-        every = [*places, *(program.positions[var] for var in xs)]
+        every = [*places, *(self.trace.variables[program.positions[var]] for var in xs)]
         arrays = [self._zeros(place) for place in every]
-        variables = [self._vars[place] for place in every]
+        variables = [self._in_program[place] for place in every]
         stacked = [(var, array) for var, array in zip(variables, arrays) if var.dtype.kind == "f"]
 
         sequences = self._sequences() + [grads[n] for n in sorted(ys)]
@@ -124,7 +129,7 @@ class Unrolled:
             grads[count + n] if n in live else np.zeros_like(self.results[count + n])
             for n in floats
         ]
-        sums, left = [np.zeros_like(operands[var].value) for var in fixed], scan.steps[::-1]
+        sums, left = [np.zeros_like(operands[var].value) for var in fixed], self.steps[::-1]
         # Zeros in place of a state's gradient could make NaN, so each phase has its own loop.
         for live, steps in phases:
             backend = program.backend if steps > CHUNK else "numpy"  # few are worth no build
@@ -133,20 +138,20 @@ class Unrolled:
             left = left[steps:]
 
         initial = (step.state[n] for n in floats)
-        shares = zip([*xs, *fixed, *initial], arrays[len(places) :] + sums + state)
+        found = zip([*xs, *fixed, *initial], arrays[len(places) :] + sums + state)
         return (
             arrays[: len(places)],
             {self.run.state_names[n]: grad for n, grad in zip(floats, state)},
-            [(operands[x], share) for x, share in shares if x in operands and x in reached],
+            [(operands[x], grad) for x, grad in found if x in operands and x in reached],
         )
 
     def _sequences(self) -> Arrays:
         """The inputs of each step, and then the state before it."""
-        return self._call.sequences + running.states(self.scan.program, self._call)
+        return self._call.sequences + running.states(self.program, self._call)
 
     def _zeros(self, place: Place) -> np.ndarray:
-        like = self.scan.trace.nodes[self.scan.program.positions[self._vars[place]]].value
-        return np.zeros((len(self.scan.steps), *like.shape), like.dtype)
+        like = self.trace.variables[self.program.positions[self._in_program[place]]]
+        return np.zeros((len(self.steps), *like.shape), like.dtype)
 
     def _fill(
         self,
@@ -163,7 +168,7 @@ class Unrolled:
             span = slice(min(chunk[0], chunk[-1]), max(chunk[0], chunk[-1]) + 1)
             xs = [x[span] for x in sequences]
             call = Arguments(
-                self._call.fixed, xs, state, len(chunk), chunk.step < 0, self.scan.sizes
+                self._call.fixed, xs, state, len(chunk), chunk.step < 0, self._call.sizes
             )
             stacked, state, summed = loop.run(call)
             for array, part in zip(arrays, stacked):
@@ -176,7 +181,7 @@ class Unrolled:
 @functools.lru_cache(CACHE_SIZE)
 def _value_loop(step: Loop, wanted: Vars) -> Executable:
     """It has no state, so NumPy does many steps in each call."""
-    return _executable(Loop(step.fixed, step.sequences + step.state, (), (), wanted), "numpy")
+    return executable(Loop(step.fixed, step.sequences + step.state, (), (), wanted), "numpy")
 
 
 @functools.lru_cache(CACHE_SIZE)
@@ -193,7 +198,7 @@ def _gradient_loop(
     gradient.update(zip([step.state[n] for n in derive.float_states(step)], back.state))
     loop = replace(back, stacked=tuple(gradient[var] for var in stacked))
     with contextlib.suppress(native.Unavailable):
-        executable = _executable(loop, backend)
-        executable.prepare()
-        return executable
-    return _executable(loop, "numpy")
+        built = executable(loop, backend)
+        built.prepare()
+        return built
+    return executable(loop, "numpy")

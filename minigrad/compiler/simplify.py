@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..autograd import ops
-from ..autograd.ops.declaring import broadcast
+from ..autograd.core import Effect
 from ..autograd.ops.indexing import ALL, Key, is_basic
-from ..autograd.primitive import Effect, Shape
-from .ir import Level, Loop, Var, Vars, constant, operation
-from .sizes import is_open
+from ..autograd.shape_rules import Shape, broadcast
+from ..tracing.ir import Level, Loop, Var, Vars, constant, operation
+from ..tracing.sizes import is_open
 
 # Given one operand, these change nothing if its shape stays the same.
 ONLY_SHAPE = (ops.RESHAPE, ops.BROADCAST_TO, ops.CONCATENATE)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ..autograd import ops
+from ..autograd.core import Primitive
 from ..autograd.ops.elementwise import ASTYPE
-from ..autograd.primitive import Primitive
-from .ir import Level, Loop, Var, Vars
+from ..tracing.ir import Level, Loop, Var, Vars
 from .simplify import merge_repeats
 
 

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
+from ..autograd.core import Node, mode, next_serial
 from ..autograd.creation import get_rng_state, set_rng_state
-from ..autograd.graph import Node, next_serial
-from ..autograd.mode import mode, no_grad
-from ..autograd.nested import in_order, leaves, rebuild, shapes
-from ..autograd.provenance import Run, here
+from ..autograd.mode import listener, no_grad
+from ..autograd.nested import leaves, rebuild, shapes
+from ..autograd.provenance import Run, is_in_step
 from ..autograd.tensor import NoTensor, Tensor, TensorLike, as_tensor
-from ..autograd.unrolling import one_step
 from ..recurrence import masks
+from ..recurrence.states import Structure, arrangement, checked_member, members_by_name
+from ..recurrence.unrolling import one_step
 from . import checks
 from .module import Module, Parameter, parameters_in
 
@@ -85,8 +86,8 @@ class Cell(Module):
         batched = x.ndim == 2
         start = starting_state(self, len(x) if batched else 1, x.dtype)
         if state is not None:
-            expected = [each.shape if batched else each.shape[1:] for each in leaves(start)]
-            given = given_state(self, self.state_names, state, expected, x.dtype)
+            shaped = [each.shape if batched else each.shape[1:] for each in leaves(start)]
+            given = given_state(self, self.state_names, state, shaped, x.dtype)
             start = rebuild(start, given if batched else [each[None] for each in given])
         own_masks = masks.continued(self, state) or masks.inner_masks(id(self))
         since = next_serial()
@@ -98,6 +99,7 @@ class Cell(Module):
 
     def _step(self, x: Tensor, state: Any) -> tuple[Tensor, Any]:
         """The cell as a step for `scan`."""
+        listener().on_call(self.forward)
         state = checked_step(self, self.forward, x, state)
         return checked_output(self, x, state), state
 
@@ -107,12 +109,12 @@ class Cell(Module):
 
 def _call(cell: Cell, x: Tensor, state: Any) -> Any:
     """A call is a run of one step, unless it is part of a scan's or another cell's step."""
-    scope = here.scope
+    scope = mode.scope
 
     def step(x: Tensor, state: Any) -> Any:
         return checked_step(cell, partial(Module.__call__, cell), x, state)
 
-    if not mode.recording or any(run.state_names for run, _ in scope.places()):
+    if not mode.recording or is_in_step():
         return step(x, state)
     run = Run(run_name(cell, cell), scope, cell.state_names, cell=weakref.ref(cell), is_call=True)
     return one_step(step, x, state, run)
@@ -132,64 +134,42 @@ def cell_dtype(cell: Cell) -> np.dtype:
 
 def starting_state(cell: Cell, batch_size: int, dtype: np.dtype) -> Any:
     """The cell's own initial state, checked and cast."""
-    state, count = cell.initial_state(batch_size), len(cell.state_names)
-    if is_named := isinstance(state, dict) and state.keys() == {*cell.state_names}:
-        state = {name: state[name] for name in cell.state_names}
-    members = leaves(state)
-    if (
-        not (is_named or (isinstance(state, tuple) == (count > 1) and not isinstance(state, dict)))
-        or len(members) != count
-        or any(getattr(each, "shape", ())[:1] != (batch_size,) for each in members)
-    ):
+    listener().on_call(cell.initial_state)
+    state, names = cell.initial_state(batch_size), cell.state_names
+    rule = f"{type(cell).__name__}.initial_state({batch_size}) must give"
+    members = members_by_name(state, names, rule)
+    has_batch = all(getattr(each, "shape", ())[:1] == (batch_size,) for each in members)
+    if not has_batch or isinstance(state, list):
         raise ValueError(
-            f"{type(cell).__name__}.initial_state({batch_size}) must give "
-            f"{_arrangement(cell.state_names)}, with the batch on axis 0; got {shapes(state)}."
+            f"{rule} {arrangement(names)}, with the batch on axis 0; got {shapes(state)}."
         )
-    return rebuild(state, [as_tensor(each, dtype) for each in members])
+    tensors = [as_tensor(each, dtype) for each in members]
+    return dict(zip(names, tensors)) if isinstance(state, dict) else rebuild(state, tensors)
 
 
 def given_state(
-    owner: Module, names: tuple[str, ...], state: Any, expected: list[Any], dtype: np.dtype
+    owner: Module, names: tuple[str, ...], state: Any, shaped: list[Any], dtype: np.dtype
 ) -> list[Tensor]:
-    """The members of a state that the caller gave, checked and cast."""
-    several = len(names) > 1
-    state = by_position(state, names)
-    members = state if isinstance(state, tuple | list) and several else [state]
-    if len(members) != len(names) or (isinstance(state, tuple | dict) and not several):
-        raise ValueError(
-            f"{type(owner).__name__} expects as its state {_arrangement(names)}; "
-            f"got {shapes(state)}."
-        )
-    tensors = [as_tensor(each, dtype) for each in members]
-    for name, tensor, shape in zip(names, tensors, expected):
-        if tensor.shape != shape:
-            raise ValueError(
-                f"{type(owner).__name__} expects the state {name} of shape {shape} for this "
-                f"input; got {tensor.shape}."
-            )
-    return tensors
-
-
-def by_position(state: Any, names: tuple[str, ...]) -> Any:
-    """A dict by these names as a tuple, or as its one member. Any other state is left as it is."""
-    if not isinstance(state, dict) or state.keys() != {*names}:
-        return state
-    return tuple(state[name] for name in names) if len(names) > 1 else state[names[0]]
+    """The members of a state that the caller gave, with these shapes and this dtype."""
+    who = type(owner).__name__
+    members = members_by_name(state, names, f"{who} expects as its state")
+    return [checked_member(*each, dtype, who) for each in zip(members, names, shaped)]
 
 
 def checked_step(cell: Cell, forward: Callable[[Tensor, Any], Any], x: Tensor, old: Any) -> Any:
     """What a cell's forward returns, if it is a state like the old one."""
-    expected = shapes(old)  # the step may change a dict in place
-    new = forward(x, old)
-    if shapes(new) != expected:
-        raise ValueError(
-            f"{type(cell).__name__}.forward must return the new state: "
-            f"{_arrangement(cell.state_names)}, shaped {expected}; got {shapes(new)}."
-        )
-    return in_order(new, dict.fromkeys(cell.state_names)) if isinstance(new, dict) else new
+    structure = Structure(old)  # It is taken first, since the step may change a dict in place.
+    rule = _rule_for_forward(type(cell).__name__, *cell.state_names)
+    return structure.unflatten(structure.flatten(forward(x, old), rule))
+
+
+@cache
+def _rule_for_forward(cell: str, *names: str) -> str:
+    return f"{cell}.forward must return the new state, as {arrangement(names)}"
 
 
 def checked_output(cell: Cell, x: Tensor, state: Any) -> Tensor:
+    listener().on_call(cell.step_output)
     output = cell.step_output(x, state)
     if not isinstance(output, Tensor | np.ndarray) or output.shape[:1] != x.shape[:1]:
         raise ValueError(
@@ -207,8 +187,3 @@ def output_size(cell: Cell, dtype: np.dtype) -> int:
         output = masks.Masks().step(checked_output, cell, x, state)
     set_rng_state(generator)
     return output.shape[-1]
-
-
-def _arrangement(names: tuple[str, ...]) -> str:
-    plain = f"a tuple ({', '.join(names)})" if len(names) > 1 else f"one tensor, {names[0]}"
-    return f"{plain} (or a dict, if initial_state gives one)"

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..autograd.ops.declaring import ELEMENTWISE
-from ..autograd.primitive import Effect, Primitive
-from ..autograd.promotion import GRADIENT_DTYPES
-from ..autograd.tensor import Tensor, apply, as_tensor
+from ..autograd.arrays import GRADIENT_DTYPES
+from ..autograd.core import Effect, Primitive, apply
+from ..autograd.shape_rules import ELEMENTWISE
+from ..autograd.tensor import Tensor, as_tensor
 
 # The dtype of a layer that is given none. `Recurrent` sets it while it builds its cells.
 default_dtype: ContextVar[DTypeLike] = ContextVar("default_dtype", default=np.float32)

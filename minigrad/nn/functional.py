@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 
+from .. import backends
 from ..autograd import hints, ops
+from ..autograd.core import apply
 from ..autograd.creation import draw
 from ..autograd.provenance import composite
-from ..autograd.tensor import Tensor, TensorLike, apply, as_tensor
-from ..compiler.fused import by_rows
-from ..compiler.native.threads import thread_limit
+from ..autograd.tensor import Tensor, TensorLike, as_tensor
 from ..recurrence.masks import Mask
 from . import checks
 
@@ -19,7 +19,6 @@ __all__ = ["binary_cross_entropy_with_logits", "cross_entropy", "linear", "mse_l
 
 Reduction = Literal["mean", "sum", "none"]
 REDUCTIONS = get_args(Reduction)
-SHARED_OUT = 1 << 21  # multiply-adds; a smaller product is not worth threads
 
 
 def linear(x: TensorLike, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -28,13 +27,12 @@ def linear(x: TensorLike, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         got = weight.shape, getattr(bias, "shape", None)
         raise ValueError(f"linear needs a weight (out, in) and a bias (out,); got {got}.")
     weights = (weight,) if bias is None else (weight, bias)
-    if isinstance(x, Tensor) and x.size * weight.shape[0] >= SHARED_OUT and thread_limit() > 1:
-        # BLAS's threads would spin on after this, and take a core from those of a compiled loop.
-        return by_rows(_affine, [x], x.ndim - 1, weights)
-    return apply(ops.AFFINE, x, *weights)
+    if isinstance(x, Tensor):
+        return backends.door.by_rows(_affine, [x], x.ndim - 1, weights)
+    return _affine(x, *weights)
 
 
-def _affine(x: Tensor, *weights: Tensor) -> Tensor:
+def _affine(x: TensorLike, *weights: Tensor) -> Tensor:
     return apply(ops.AFFINE, x, *weights)
 
 
@@ -114,10 +112,11 @@ def cross_entropy(
         )
     keep = ids != ignore_index if keep is None else keep & (ids != ignore_index)
     ids = checks.ids(ids * keep, logits.shape[-1], "Class id")
-    return _reduce(by_rows(_surprise, [logits, ids, keep], ids.ndim), keep, reduction)
+    losses = backends.door.by_rows(_negative_log_likelihood, [logits, ids, keep], ids.ndim)
+    return _reduce(losses, keep, reduction)
 
 
-def _surprise(logits: Tensor, ids: Tensor, keep: Tensor) -> Tensor:
+def _negative_log_likelihood(logits: Tensor, ids: Tensor, keep: Tensor) -> Tensor:
     """-log p of each class id. A row that is not kept is zeroed, so that its NaN goes nowhere."""
     lowered = ops.reductions.below_peak(ops.where(keep[..., None], logits, 0), -1)
     return ops.log(ops.exp(lowered).sum(-1)) - lowered[(*np.indices(ids.shape, sparse=True), ids)]

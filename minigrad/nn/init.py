@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..autograd import hints
+from ..autograd.core import Effect
 from ..autograd.creation import generator
-from ..autograd.primitive import Effect
 from ..autograd.tensor import Tensor
 from .cells import LSTMCell
 from .module import AnyModule, Module, modules_in

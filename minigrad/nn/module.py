@@ -12,9 +12,11 @@ from typing import Any, ParamSpec, Protocol, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ..autograd.provenance import Call, Scope, here
+from ..autograd.core import Scope, mode
+from ..autograd.mode import listener
+from ..autograd.provenance import Call
 from ..autograd.tensor import Tensor
-from ..compiler.program import Backend, check_backend
+from ..backends import Backend, check_backend
 from ..signals import uninterrupted
 
 AnyModule = TypeVar("AnyModule", bound="Module")
@@ -32,6 +34,7 @@ class Parameter(Tensor):
     """A tensor that its module trains."""
 
     __slots__ = ()
+    _is_parameter = True
 
     def __init__(
         self, data: ArrayLike, requires_grad: bool = True, *, dtype: DTypeLike | None = None
@@ -61,13 +64,15 @@ class Module:
         self: _HasForward[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Result:
         assert isinstance(self, Module)
-        modules, run, step, function = scope = here.scope
+        modules, run, step, function = scope = mode.scope
+        if mode.tracer:
+            listener().on_call(self.forward)
         call = Call(type(self).__name__, self.extra_repr(), self._mg_name, id(self))
         try:
-            here.scope = Scope((*modules, call), run, step, function)
+            mode.scope = Scope((*modules, call), run, step, function)
             return self.forward(*args, **kwargs)
         finally:
-            here.scope = scope
+            mode.scope = scope
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Parameter):

@@ -12,19 +12,18 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..autograd import ops
-from ..autograd.graph import next_serial
-from ..autograd.nested import leaves, rebuild, shapes
+from ..autograd.core import next_serial
+from ..autograd.nested import leaves, rebuild
 from ..autograd.tensor import Tensor, TensorLike, as_tensor
-from ..compiler.program import Backend
-from ..compiler.remembering import LastTraces
+from ..backends import Backend
 from ..recurrence import masks, padding
 from ..recurrence.scanning import Plan, run_steps
+from ..recurrence.states import members_by_name
 from . import checks
 from .cell import (
     Cell,
     HasState,
     PlainState,
-    by_position,
     cell_dtype,
     given_state,
     output_size,
@@ -85,7 +84,6 @@ class Recurrent(Module, Generic[State]):
                 stacklevel=2 if type(self) is Recurrent else 3,
             )
         self.cell_options = cell_options
-        self._mg_traces = LastTraces()
         self.cells: list[Cell] = []
         dtype = checks.float_dtype(dtype)
         token = checks.default_dtype.set(dtype)  # so that weights are drawn in it, not cast to it
@@ -158,7 +156,7 @@ class Recurrent(Module, Generic[State]):
                 cell, backend = self.cells[number], self._mg_backend
                 # A second call would not go on from both ends of a bidirectional layer.
                 goes_on = None if self.bidirectional else cell
-                own = fresh[number], goes_on, self._mg_traces.of(number, cell)
+                own = fresh[number], goes_on, (self, number)
                 plan = Plan(name, cell.state_names, reverse, backend, lengths, mask, reset, *own)
                 step = MethodType(Cell._step, cell)  # even if the cell has a `_step` of its own
                 output, final = run_steps(step, x, starts[number], plan)
@@ -189,22 +187,16 @@ class Recurrent(Module, Generic[State]):
         return x
 
     def _given_states(self, state: Any, own: list[Any], batched: bool) -> list[Any]:
-        """Each cell's share of the given state, arranged like its `own`."""
+        """Each cell's part of the given state, arranged like its `own`."""
         names = self.cells[0].state_names
-        state = by_position(state, names)
-        members = state if len(names) > 1 else (state,)
-        if not isinstance(members, tuple | list) or len(members) != len(names):
-            raise ValueError(
-                f"{type(self).__name__} expects as its state a tuple ({', '.join(names)}); "
-                f"got {shapes(state)}."
-            )
-        shares = [
-            self._shares(name, member, like, batched)
+        members = members_by_name(state, names, f"{type(self).__name__} expects as its state")
+        parts = [
+            self._parts(name, member, like, batched)
             for name, member, like in zip(names, members, zip(*map(leaves, own)))
         ]
-        return [rebuild(own[0], share) for share in zip(*shares)]
+        return [rebuild(own[0], part) for part in zip(*parts)]
 
-    def _shares(
+    def _parts(
         self, name: str, member: Any, like: tuple[Tensor, ...], batched: bool
     ) -> list[Tensor]:
         """The reverse of `_gathered`: a tensor for each cell, checked against that in `like`."""
@@ -212,11 +204,11 @@ class Recurrent(Module, Generic[State]):
         if len(set(expected)) == 1:
             shape = (len(like), *expected[0])
             (whole,) = given_state(self, (name,), member, [shape], like[0].dtype)
-            shares = [whole[number] for number in range(len(like))]
+            parts = [whole[number] for number in range(len(like))]
         else:
             labels = tuple(f"{name}[{number}]" for number in range(len(like)))
-            shares = given_state(self, labels, member, expected, like[0].dtype)
-        return shares if batched else [each[None] for each in shares]
+            parts = given_state(self, labels, member, expected, like[0].dtype)
+        return parts if batched else [each[None] for each in parts]
 
     def _mg_qualified(self, member: str, parameter: str) -> str:
         if not member.startswith("cells."):

@@ -10,8 +10,7 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from ..autograd.graph import Node
-from ..autograd.mode import mode
+from ..autograd.core import Node, mode
 from ..autograd.nested import leaves
 from ..autograd.tensor import Tensor
 

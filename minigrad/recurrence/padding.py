@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..autograd import ops
-from ..autograd.backward import sweep
-from ..autograd.graph import Node, topological
-from ..autograd.mode import mode
+from ..autograd.arrays import plain_array
+from ..autograd.core import Node, mode, sweep, topological
 from ..autograd.provenance import Run, composite
 from ..autograd.tensor import Tensor, as_tensor
-from ..autograd.unrolling import Body, Tensors
+from .unrolling import Body, Tensors
 
 
 def real_steps(lengths: Any, mask: Any, inputs: Tensors, state: Tensors) -> np.ndarray | None:
@@ -34,7 +33,7 @@ def real_steps(lengths: Any, mask: Any, inputs: Tensors, state: Tensors) -> np.n
 
 def flags(name: str, given: Any, shape: tuple[int, ...], axes: str) -> np.ndarray:
     """A copy of `given` as booleans, one for each step of each sequence."""
-    array = given.numpy() if isinstance(given, Tensor) else np.asarray(given)
+    array = given.numpy() if isinstance(given, Tensor) else plain_array(given)
     if array.shape != shape:
         raise ValueError(f"{name} needs the input's {axes}, {shape}; got shape {array.shape}.")
     if array.dtype.kind not in "biuf" or not np.isin(array, (0, 1)).all():
@@ -43,7 +42,7 @@ def flags(name: str, given: Any, shape: tuple[int, ...], axes: str) -> np.ndarra
 
 
 def _checked_lengths(lengths: Any, steps: int, rows: int) -> np.ndarray:
-    array = np.array(lengths)
+    array = plain_array(lengths)
     if array.shape != (rows,):
         raise ValueError(
             f"lengths needs one number for each of the {rows} sequence(s); got shape {array.shape}."
@@ -74,8 +73,8 @@ def skip_padding(body: Body, inputs: Tensors, initial: Tensors, run: Run) -> tup
     real, is_used = Tensor(mask[:, :, None]), mask.sum(0) > 0
     rows = np.where(is_used, np.arange(len(is_used)), is_used.argmax() if is_used.size else 0)
     first = len(mask) - 1 - mask[::-1, rows].argmax(0) if run.reverse else mask[:, rows].argmax(0)
-    spare_state = [Tensor(each.node.value[rows]) for each in initial]
-    spare_inputs = [x.node.value[first, rows] if is_used.any() else x.dtype.type(0) for x in inputs]
+    spare_state = [Tensor(each._read()[rows]) for each in initial]
+    spare_inputs = [x._read()[first, rows] if is_used.any() else x.dtype.type(0) for x in inputs]
     harmless = [padding(real, x, spare, batch_axis=1) for x, spare in zip(inputs, spare_inputs)]
 
     def masked_body(x: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..autograd.graph import Node
-from ..autograd.mode import mode
-from ..autograd.nested import in_order, leaves, rebuild, shapes
-from ..autograd.provenance import Run, here
-from ..autograd.tensor import Tensor, as_tensor
-from ..autograd.unrolling import Body, Tensors, all_steps, unroll
-from ..compiler.program import Backend, check_backend
-from ..compiler.remembering import LastTrace
-from ..compiler.scanning import compiled_scan
+from .. import backends
+from ..autograd.core import Node, mode
+from ..autograd.nested import leaves, shapes
+from ..autograd.provenance import Run
+from ..autograd.tensor import Tensor
+from ..backends import Backend, check_backend
 from . import padding
 from .masks import inner_masks
+from .states import Structure, names_for, with_tensors
+from .unrolling import Body, Tensors, all_steps, unroll
 
 Outputs = TypeVar("Outputs")
 State = TypeVar("State")
@@ -61,24 +60,24 @@ class Plan(NamedTuple):
     reset: np.ndarray | None = None  # (time, batch): True where a new sequence starts
     fresh: Any = None  # the state from which it does
     cell: object | None = None  # so that pictures can join the calls of one layer
-    last_trace: LastTrace | None = None
+    layer: tuple[object, int] | None = None  # and the cell's number; a trace may be kept there
 
 
 def run_steps(step: Callable[[Any, Any], Any], xs: Any, state: Any, plan: Plan) -> Any:
     backend, reverse = plan.backend, bool(plan.reverse)
     check_backend(backend)
     dtype = _float_dtype(leaves(xs) + leaves(state))
-    inputs, initial = _tensors(xs, "xs", dtype), _tensors(state, "state", dtype)
+    xs, state = with_tensors(xs, "xs", dtype), with_tensors(state, "state", dtype)
+    inputs, initial = leaves(xs), leaves(state)
     _check_steps(inputs)
     mask = padding.real_steps(plan.lengths, plan.mask, inputs, initial)
     restarts = ends_afresh = None
     if plan.reset is not None:
         restarts, ends_afresh = padding.restarts(plan.reset, mask, reverse)
-    names, layout = _names(plan.state_names, state), rebuild(xs, range(len(inputs)))
-    cell = None if plan.cell is None else weakref.ref(plan.cell)
-    run = Run(plan.name, here.scope, names, reverse, mask, restarts, cell, input_layout=layout)
+    flat, names = _FlatStep(step, xs, state), names_for(state, plan.state_names)
+    cell, layout = None if plan.cell is None else weakref.ref(plan.cell), flat.xs.numbered
+    run = Run(plan.name, mode.scope, names, reverse, mask, restarts, cell, input_layout=layout)
 
-    flat = _FlatStep(step, rebuild(xs, inputs), rebuild(state, initial))
     body: Body = flat
     if restarts is not None:
         body, inputs = padding.start_afresh(body, inputs, leaves(plan.fresh), run)
@@ -89,44 +88,44 @@ def run_steps(step: Callable[[Any, Any], Any], xs: Any, state: Any, plan: Plan) 
         if backend is None or mode.tracer:  # within a compiled step, the loop is traced in full
             outputs, final = unroll(body, inputs, initial, run, all_steps(inputs, run))
         else:
-            reach = step, layout, rebuild(state, range(len(initial)))
-            last = plan.last_trace if body is flat else None  # masks bring tensors of their own
-            outputs, final = compiled_scan(reach, body, inputs, initial, run, backend, last)
+            # Named tuples may have methods, so they are part of what the step can reach.
+            reach = step, flat.xs.numbered, flat.state.numbered
+            layer = plan.layer if body is flat else None  # Masks bring tensors of their own.
+            outputs, final = backends.door.scan(reach, body, inputs, initial, run, backend, layer)
         if before:
             outputs, final = padding.no_steps(outputs, final, initial, before)
     if ends_afresh is not None and ends_afresh.any():  # their last sequence has no real step
         goes_on = Tensor(~ends_afresh)
         final = [padding.padding(goes_on, *pair) for pair in zip(final, leaves(plan.fresh))]
-    return rebuild(flat.output, outputs), rebuild(state, final)
+    return flat.results(outputs, final)
 
 
 class _FlatStep:
     """A user's step as a function of flat lists, with a check on what it returns."""
 
     def __init__(self, step: Callable[[Any, Any], Any], xs: Any, state: Any) -> None:
-        self.step, self.xs, self.state = step, xs, state
-        self.state_shapes, self.masks = shapes(state), inner_masks(scan)
-        self.output: Any = ...  # the first step's `y`, once there is one
+        self.step, self.masks = step, inner_masks(scan)
+        self.xs, self.state = Structure(xs), Structure(state)
+        self.output: Structure | None = None  # that of the first step's `y`
 
     def __call__(self, x: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
-        result = self.masks.step(self.step, rebuild(self.xs, x), rebuild(self.state, state))
+        result = self.masks.step(self.step, self.xs.unflatten(x), self.state.unflatten(state))
         if not (isinstance(result, tuple) and len(result) == 2):
             raise TypeError(f"A step returns the pair (y, state); got {shapes(result)}.")
         y, new_state = result
-        if shapes(new_state) != self.state_shapes:
-            raise ValueError(
-                "A step must return a state like the one it was given: expected shapes "
-                f"{self.state_shapes}; got {shapes(new_state)}."
-            )
-        if self.output is ...:
-            self.output, self.output_shapes = rebuild(y, leaves(y)), shapes(y)
-        elif shapes(y) != self.output_shapes:
-            raise ValueError(
-                f"Every step must give outputs of the same shapes: the first gave "
-                f"{self.output_shapes}, and step {here.scope.step} gave {shapes(y)}."
-            )
-        y, new_state = in_order(y, self.output), in_order(new_state, self.state)
-        return _tensors(y, "y"), _tensors(new_state, "state")
+        y = y if isinstance(y, Tensor) else with_tensors(y, "y")
+        state = self.state.flatten(
+            new_state, "A step must return a state like the one it was given"
+        )
+        self.output = self.output or Structure(y)
+        rule = f"The outputs of step {mode.scope.step} must be like those of the first step"
+        return self.output.flatten(y, rule), state
+
+    def results(self, outputs: Tensors, state: Tensors) -> tuple[Any, Any]:
+        """The results of the scan, arranged as those of its step are."""
+        # If the step has not run, the compiler remembered it, so it is a layer's, with one output.
+        ys = self.output.unflatten(outputs) if self.output else outputs[0]
+        return ys, self.state.unflatten(state)
 
 
 def _float_dtype(values: list[Any]) -> np.dtype | None:
@@ -135,20 +134,6 @@ def _float_dtype(values: list[Any]) -> np.dtype | None:
         if dtypes := [x.dtype for x in values if isinstance(x, kind) and x.dtype.kind == "f"]:
             return max(dtypes)
     return None
-
-
-def _tensors(value: Any, what: str, dtype: np.dtype | None = None) -> Tensors:
-    members = leaves(value)
-    for position, member in enumerate(members):
-        if not isinstance(member, Tensor):
-            if isinstance(member, list) and any(isinstance(each, Tensor) for each in member):
-                raise TypeError(
-                    f"{what} is a list of tensors. Use a tuple for separate tensors, or mg.stack "
-                    "to join them into one."
-                )
-            is_float = np.asarray(member).dtype.kind == "f"
-            members[position] = as_tensor(member, dtype if is_float else None)
-    return members
 
 
 def _check_steps(inputs: Tensors) -> None:
@@ -165,27 +150,3 @@ def _check_steps(inputs: Tensors) -> None:
         )
     if (0,) in counts:
         raise ValueError(f"A sequence needs at least one step; got shape {inputs[0].shape}.")
-
-
-def _names(names: Sequence[str] | None, arranged: Any) -> tuple[str, ...]:
-    state = leaves(arranged)
-    if names is None and isinstance(arranged, dict):
-        names = list(_paths(arranged))
-    if names is None:
-        return ("h",) if len(state) == 1 else tuple(f"state{i}" for i in range(len(state)))
-    names = (names,) if isinstance(names, str) else tuple(names)
-    if not len(set(names)) == len(names) == len(state):
-        raise ValueError(
-            f"state_names needs one distinct name for each of the state's {len(state)} "
-            f"tensor(s); got {names}."
-        )
-    return names
-
-
-def _paths(state: Any, above: str = "") -> Iterator[str]:
-    """The keys that lead to each tensor of a dict, as in "lower.h"."""
-    if isinstance(state, dict | tuple):
-        for key, member in state.items() if isinstance(state, dict) else enumerate(state):
-            yield from _paths(member, f"{above}.{key}" if above else str(key))
-    elif state is not None:
-        yield above

@@ -5,7 +5,8 @@ from __future__ import annotations
 import operator
 from contextlib import AbstractContextManager
 
-from ..autograd.provenance import Run, Scope, here
+from ..autograd.core import Scope, mode
+from ..autograd.provenance import Run
 from ..autograd.setting import Setting
 
 
@@ -14,7 +15,7 @@ def timestep(t: int) -> AbstractContextManager[object]:
 
     `t` may count up or down. Where it repeats or turns round, a new run starts.
     """
-    t, outer = operator.index(t), here.scope
+    t, outer = operator.index(t), mode.scope
     if t < 0:
         raise ValueError(f"Steps count from 0; got timestep({t}).")
-    return Setting(here, "scope", Scope(outer.modules, Run("loop", outer), t))
+    return Setting(mode, "scope", Scope(outer.modules, Run("loop", outer), t))

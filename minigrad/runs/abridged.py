@@ -1,4 +1,4 @@
-"""A recording in which each compiled scan is spelled out for a few steps only.
+"""A recording in which each compiled scan is expanded for a few steps only.
 
 Those steps show which runs there are, and what each has, just as the whole graph would. The numbers
 for all the steps come from the compiler; see compiler/series.py.
@@ -8,17 +8,28 @@ from __future__ import annotations
 
 from collections import defaultdict
 from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..autograd.backward import Gradients, add_share, fit, pull_back, reaching
-from ..autograd.graph import Node, topological
+from ..autograd.core import (
+    Gradients,
+    Node,
+    add_contribution,
+    pull_back,
+    reaching,
+    topological,
+    unbroadcast,
+)
 from ..autograd.idle import Idle
 from ..autograd.tensor import Tensor
-from ..compiler.node import SCAN, explicit_copy
-from ..compiler.series import Place, Unrolled
+from ..tracing.loops import LOOP, expanded, explicit_copy
 from .loops import Loop, Reading
 from .recording import Recording
+
+# The compiler's object for one scan, and its name for a value of the step. It may be absent.
+Series: TypeAlias = Any
+Place: TypeAlias = Any
 
 SHORT = 32  # up to this many steps, the whole graph is as quick
 
@@ -26,14 +37,14 @@ SHORT = 32  # up to this many steps, the whole graph is as quick
 def for_history(tensor: Tensor) -> Recording:
     """An abridged recording if that is sure to give the same arrays, and else the whole one."""
     order = topological(tensor.node) if isinstance(tensor, Tensor) else []
-    scans = [node.params["scan"] for node in order if node.primitive is SCAN]
+    loops = [node for node in order if node.primitive is LOOP and node.scope.run]
+    scans = {node: node.params["call"].through_time(node) for node in loops}
     if (
-        any(len(scan.steps) > SHORT for scan in scans)
-        and all(scan.trace.state and not scan.program.calls for scan in scans)
-        and all(len(scan.steps) == len(scan.trace.xs[0].value) for scan in scans)
+        all(scans.values())
+        and any(len(scan.steps) > SHORT for scan in scans.values())
         and not any(isinstance(node, Idle) and node.is_cut for node in order)
     ):
-        recording = Abridged(order)
+        recording = Abridged(order, scans)
         if all(map(recording.stands_for_all, recording.loops)):
             return recording
     return Recording(tensor, "history")
@@ -42,11 +53,12 @@ def for_history(tensor: Tensor) -> Recording:
 class Abridged(Recording):
     """Its nodes hold no numbers. It serves `through_time`, and the initial states' gradients."""
 
-    def __init__(self, order: list[Node]) -> None:
+    def __init__(self, order: list[Node], scans: dict[Node, Series]) -> None:
         """`order` is the graph as it was recorded, with one node for each compiled scan."""
-        self._recorded = order
-        self._scans = {node: Unrolled(node) for node in order if node.primitive is SCAN}
-        copies = explicit_copy(order[-1], lambda node: self._scans[node].abridged)
+        self._recorded, self._scans = order, scans
+        copies = explicit_copy(
+            order[-1], lambda x: scans[x].abridged if x in scans else expanded(x)
+        )
         super().__init__(Tensor.of(order[-1]), "history", copies=copies)
         by_run = {scan.run: scan for scan in self._scans.values()}
         self._scan_of = {x: by_run[x.pieces[0]] for x in self.loops if x.pieces[0] in by_run}
@@ -58,7 +70,7 @@ class Abridged(Recording):
             if scan.run.mask is not None and scan.early[0] in loop.real:
                 loop.real[scan.early[0]] = scan.run.mask[early]
         # Arrays are worked out together, and wait here until each is given away.
-        self._ready: dict[tuple[Unrolled, bool], dict[Place, list[np.ndarray]]] = defaultdict(dict)
+        self._ready: dict[tuple[Series, bool], dict[Place, list[np.ndarray]]] = defaultdict(dict)
         self._initial: dict[Node, np.ndarray] | None = None
 
     @cached_property
@@ -98,7 +110,8 @@ class Abridged(Recording):
 
     def _places_in(self, loop: Loop) -> list[Place]:
         nodes = [next(iter(series.values())) for series in loop.tensors.values()]
-        return [*(self._places[node] for node in nodes), *loop.inputs]
+        inputs = [self._scan_of[loop].trace.xs[number] for number in loop.inputs]
+        return [*(self._places[node] for node in nodes), *inputs]
 
     @np.errstate(all="ignore")
     def _sweep(self) -> dict[Node, np.ndarray]:
@@ -108,7 +121,7 @@ class Abridged(Recording):
         wanted = reaching(self._scans, self._recorded)
         loop_of = {scan: loop for loop, scan in self._scan_of.items()}
         for node in filter(wanted.__contains__, reversed(self._recorded)):
-            grad = fit(totals.pop(node), node) if node in totals else None
+            grad = unbroadcast(totals.pop(node), node) if node in totals else None
             if scan := self._scans.get(node):
                 loop, places = loop_of.get(scan), []
                 if loop:  # what a step hands on goes to `future_grads`, and to padded `grads`
@@ -119,7 +132,7 @@ class Abridged(Recording):
                 if loop:
                     initial |= {x: first[name] for name, x in loop.initial.items() if name in first}
                 for operand, share in shares:
-                    add_share(totals, operand, share)
+                    add_contribution(totals, operand, share)
             elif grad is not None:
                 pull_back(node, grad, wanted, totals)
         self._initial = initial

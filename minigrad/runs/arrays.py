@@ -10,8 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..autograd.backward import Gradients, pull_back, reaching, sweep
-from ..autograd.graph import Node
+from ..autograd.core import Gradients, Node, pull_back, reaching, sweep
 from ..autograd.nested import leaves, rebuild
 from ..autograd.tensor import Tensor
 from ..autograd.versions import owner

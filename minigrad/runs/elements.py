@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 
 from ..autograd import ops
-from ..autograd.graph import Node
+from ..autograd.core import Effect, Node, Primitive
 from ..autograd.ops.indexing import ROWS
-from ..autograd.primitive import Effect, Primitive
 
 Labels = Any  # an int for all of a value's elements, or an array that broadcasts to its shape
 NONE = -1  # the label of an element that has none
@@ -139,11 +138,11 @@ def distinct(labels: Labels) -> list[int]:
 
 def kept_axes(node: Node, position: int) -> dict[int, int]:
     """For each axis of an operand along which the operation mixes nothing, the result's axis."""
-    if not (node.primitive and node.primitive.layout):
+    if not (node.primitive and node.primitive.shape_rule):
         return {}
     shapes = (each.value.shape for each in node.inputs)
     params = {"shape": node.value.shape} if node.primitive is ops.RESHAPE else node.params  # no -1
-    return node.primitive.layout(*shapes, **params).kept_axes[position]
+    return node.primitive.shape_rule(*shapes, **params).kept_axes[position]
 
 
 def carried(labels: Labels, axes: dict[int, int], ndim: int) -> list[Labels]:

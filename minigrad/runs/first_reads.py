@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..autograd.graph import Node
-from ..autograd.primitive import Effect
+from ..autograd.core import Effect, Node
 from .elements import (
     NONE,
     Labels,

@@ -10,9 +10,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ..autograd import ops
-from ..autograd.graph import Node
+from ..autograd.core import Node
 from ..autograd.nested import leaves
-from ..autograd.provenance import Run
+from ..autograd.provenance import Run, places
 from .elements import is_padding, same_elements, underlying
 from .loops import INITIAL, Loop, Reading
 from .marked import marked_loop
@@ -37,7 +37,7 @@ def find_loops(order: list[Node], by_serial: dict[int, Node]) -> list[Loop]:
     """The runs that have a step among these nodes, in the order in which they began."""
     found: dict[Run, Piece] = {}
     for node in order:
-        for run, step in node.scope.places():
+        for run, step in places(node.scope):
             piece = found.get(run) or found.setdefault(run, Piece(run))
             if step is not None:
                 piece.steps.setdefault(step, []).append(node)
@@ -170,7 +170,7 @@ def _join_marks(blocks: list[Piece]) -> list[Chain]:
     for block in blocks:
         place = block.run.outer[1:3]
         scopes = {each.scope for node in block.steps[block.mark] for each in node.inputs}
-        read = [ending_with[r] for each in scopes for r, _ in each.places() if r in ending_with]
+        read = [ending_with[r] for each in scopes for r, _ in places(each) if r in ending_with]
         read = [x for x in read if x[0].run.outer[1:3] == place and _follows(x, [block])]
         chain = min(read, key=lambda x: (abs(x[-1].mark - block.mark), x[0].mark), default=[])
         if chain:

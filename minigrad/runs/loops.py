@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..autograd import ops
-from ..autograd.graph import Node
+from ..autograd.core import Node
 from ..autograd.provenance import Call, Run
 from .elements import operands, operation
 

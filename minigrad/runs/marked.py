@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from ..autograd import ops
-from ..autograd.graph import Node
+from ..autograd.core import Node
 from ..autograd.provenance import Run
 from ..autograd.versions import Version
 from ..recurrence.masks import Mask

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..autograd.graph import Node
+from ..autograd.core import Node
 from ..autograd.idle import Idle
 from ..autograd.tensor import Tensor
 from .elements import NONE, distinct, is_move, operands

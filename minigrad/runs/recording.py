@@ -7,12 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from ..autograd.backward import Gradients, fit, pull_back, sweep
-from ..autograd.graph import Node, topological
+from ..autograd.core import Gradients, Node, pull_back, sweep, topological, unbroadcast
 from ..autograd.idle import MAX_BYTES, MAX_OPERATIONS, Idle
 from ..autograd.provenance import Call
 from ..autograd.tensor import Tensor
-from ..compiler.node import explicit_copy
+from ..tracing.loops import explicit_copy
 from .joining import find_loops
 from .loops import Loop, Reading
 
@@ -119,7 +118,9 @@ class Recording:
         with np.errstate(all="ignore"):
             for reader in filter(self._gradients.__contains__, readers):
                 pull_back(reader, self._gradients[reader], [node, *copies], shares)
-            return sum((fit(shares[each], each) for each in shares), np.zeros_like(node.value))
+            return sum(
+                (unbroadcast(shares[each], each) for each in shares), np.zeros_like(node.value)
+            )
 
     def future_gradient(self, loop: Loop, name: str, step: int) -> np.ndarray:
         """The part of a state's gradient that comes back from the run's next step."""

@@ -13,7 +13,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from ..autograd.graph import Node
+from ..autograd.core import Node
 from .elements import (
     NONE,
     Labels,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.autograd.graph import topological
+from minigrad.autograd.core import topological
 from tests.autograd.checking import assert_close, assert_first_order, assert_second_order
 from tests.compiler.comparing import assert_same_scan, variable
 from tests.viz.equations.cells import a_problem, bptt_of, cell, engines_gradients

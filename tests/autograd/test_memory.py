@@ -8,7 +8,7 @@ import pytest
 import minigrad as mg
 from minigrad import nn
 from minigrad.autograd import idle
-from minigrad.autograd.graph import topological
+from minigrad.autograd.core import topological
 from tests.autograd.checking import leaf
 
 pytestmark = pytest.mark.usefixtures("no_cycle_collector")

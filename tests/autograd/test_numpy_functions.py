@@ -7,10 +7,11 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
 from minigrad.autograd.hints import HINTS
-from minigrad.autograd.ops import FUNCTIONS
+from minigrad.autograd.numpy_functions import FUNCTIONS
 from tests.autograd.checking import assert_close, assert_first_order, leaf
 
 X = np.array([[0.5, -1.5, 2.0], [1.25, 0.75, -0.25]])
+ODD = np.array([[np.nan, np.inf, 0], [0, 0, -np.inf]])
 
 # fmt: off
 CALLS = [
@@ -28,14 +29,29 @@ CALLS = [
     "hstack([x, X])", "hstack([x[0], x[1, 0], 2])", "column_stack([x[:, 0], x])",
     "take_along_axis(x, np.array([[2], [0]]), 1)", "pad(x, 1, 'constant', constant_values=2)",
     "tril(x, k=1)", "triu(x)", "roll(x, 1, 1)", "repeat(x, 2, 0)", "tile(x, reps=2)", "expm1(x)",
-    "logaddexp(X[0], x)", "remainder(X[::-1] + 0.1, x)",
+    "logaddexp(X[0], x)", "remainder(X[::-1] + 0.1, x)", "full_like(x, x[0])",
 ]
-FLAT = ["argmax(x, 1, keepdims=True)", "isnan(x)", "shape(x)", "ndim(x)"]
+FLAT = [
+    "argmax(x, 1, keepdims=True)", "shape(x)", "ndim(x)", "size(x)", "size(x, 1)", "any(x * I)",
+    "all(x * I, 1)", "full_like(x, 2.5, int)", "empty_like(x).shape", "logical_not(x * I)",
+    "logical_and(x * I, X > 0)", "logical_or(X > 0, x * I)", "logical_xor(x * I, x > 0)",
+    "isnan(x + ODD)", "isfinite(x + ODD)", "isinf(x + ODD)", "isposinf(x + ODD)",
+    "isneginf(x + ODD)", "isclose(x + ODD, X + ODD + I, 0.1)", "isclose(X, x + ODD)",
+]
+# These have no counterpart in minigrad, and no gradient to lose.
+QUESTIONS = [
+    "allclose(x, X)", "array_equal(X, x)", "argmin(x, 1)", "argsort(x)", "nonzero(x * I)",
+    "count_nonzero(x * I)", "where(x * I)", "searchsorted(X[1, ::-1], x)", "signbit(x)", "floor(x)",
+    "round(x, 1)", "isclose(x + ODD, X + ODD, equal_nan=True)", "result_type(x) == float",
+    "isfinite(x + ODD).all()", "isnan(x + ODD).any(1)", "linalg.matrix_rank(x)",
+]
 # fmt: on
 
 
 def run(call, x):
-    return eval(f"np.{call}", {"np": np, "X": X, "x": x})
+    return eval(
+        f"np.{call}", {"np": np, "X": X, "ODD": ODD, "I": np.array([[0, 1, 0], [1, 1, 1]]), "x": x}
+    )
 
 
 def test_every_function_has_a_case():
@@ -47,6 +63,20 @@ def test_a_gradient_stays_on_the_graph(call):
     assert_close(run(call, leaf(X)), run(call, X))
     if call in CALLS:
         assert_first_order(lambda x: run(call, x), X)
+
+
+@pytest.mark.parametrize("call", QUESTIONS)
+def test_a_function_with_no_gradient_to_lose_takes_any_tensor(call):
+    assert np.array_equal(run(call, leaf(X)), run(call, X))
+
+
+@pytest.mark.parametrize("call", FLAT)
+def test_sizes_and_tests_of_each_element_work_in_a_compiled_step(call, scan):
+    namespace = {"np": np, "X": X, "ODD": ODD, "I": np.array([[0, 1, 0], [1, 1, 1]])}
+    step = eval(f"lambda x, h: (np.multiply(np.{call}, h), h)", namespace)
+    xs = np.stack([X, -X, 0 * X])
+    ys, _ = scan(step, leaf(xs), np.ones(()))
+    assert_close(ys, [run(call, x) for x in xs])
 
 
 @pytest.mark.parametrize("call", [x for x in CALLS + FLAT if "_like" not in x])
@@ -70,7 +100,6 @@ def test_without_a_gradient_the_result_is_numpys_own(call):
         ("linalg.norm(x, 2)", "ord=2"),
         ("linalg.norm(x[0], 1)", "ord=1"),
         ("pad(x, 1, 'edge')", "mode='edge'"),
-        ("where(x)", "a condition alone"),
     ],
 )
 def test_an_argument_is_refused_and_never_ignored(call, argument):
@@ -137,6 +166,14 @@ def test_a_step_stays_on_the_graph_without_a_gradient(scan):
     assert_close(mg.history(ys.sum())[0].input_grads[:, 0, 0], [6, 4, 2])
 
 
+def test_a_marked_step_stays_on_the_graph_without_a_gradient():
+    h = mg.zeros(1)
+    for t in range(3):
+        with mg.timestep(t):
+            h = (mg.tensor([[2.0, 1.0]]) @ np.hstack([h, np.ones(1)])).named("h")
+    assert_close(mg.history(h.sum())[0].grads["h"][:, 0], [4, 2, 1])
+
+
 def test_assigning_into_an_array_says_to_collect_a_list():
     array, h = np.zeros((2, 3)), leaf(X[0])
     with pytest.raises(TypeError, match="in a list"):
@@ -145,7 +182,7 @@ def test_assigning_into_an_array_says_to_collect_a_list():
         array[0, 1] = h.sum()
     assert "in a list" in str(caught.value.__cause__ or caught.value)  # NumPy wraps it
     assert not array.any()
-    array[0, 1], array[0, 2] = float(h.sum()), h.sum().detach()
+    array[0, 1], array[0, 2] = h.sum().item(), h.sum().detach()
     assert_close(array[0], [0, 1, 1])
 
 

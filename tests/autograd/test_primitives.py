@@ -10,7 +10,7 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad.autograd import ops
-from minigrad.autograd.graph import topological
+from minigrad.autograd.core import topological
 from minigrad.autograd.ops import PRIMITIVES
 from tests.autograd.checking import assert_close, assert_first_order, assert_second_order, leaf
 

@@ -81,7 +81,7 @@ def test_iteration_gives_rows_on_the_graph():
 
 def test_one_element_is_a_python_number():
     assert type(leaf([[2.5]]).item()) is float
-    assert (float(leaf(2.5)), int(leaf(2.5)), f"{leaf(2.5):.2f}") == (2.5, 2, "2.50")
+    assert (float(mg.tensor(2.5)), int(leaf(2.5)), f"{leaf(2.5):.2f}") == (2.5, 2, "2.50")
     assert leaf(2) > 1 and not leaf(0)
     assert "abc"[mg.tensor(1)] == "b"
 

@@ -1,12 +1,13 @@
 """Running a recurrence compiled and as the explicit graph, and comparing all that comes out."""
 
 import contextlib
-import importlib
 from unittest import mock
 
 import numpy as np
 
 import minigrad as mg
+from minigrad.autograd import core
+from minigrad.compiler.guard import Unwatched
 
 TOLERANCE = {"float16": 1e-2, "float32": 2e-5, "float64": 1e-11}  # of each element's own size
 
@@ -14,6 +15,17 @@ TOLERANCE = {"float16": 1e-2, "float32": 2e-5, "float64": 1e-11}  # of each elem
 SUMS = {"matmul", "affine", "sum", "cumsum"}
 ROUND = SUMS | {"add", "subtract", "multiply", "divide", "power", "exp", "log", "log1p", "sqrt"}
 ROUND |= {"sin", "cos", "tanh", "sigmoid", "softplus", "expm1", "erfc", "logaddexp", "cumprod"}
+
+
+class Deterministic(Unwatched):
+    """A step that the guard takes on trust. The random cells choose their operations with a
+    generator that they seed at each step, which it could not tell from one that differs."""
+
+    def __init__(self, step):
+        self.step = step
+
+    def __call__(self, x, state):
+        return self.step(x, state)
 
 
 def flat(value):
@@ -58,10 +70,7 @@ def assert_identical(got, expected, what=""):
 def other_rounding(seed):
     """Have the explicit graph get each result and each share of a gradient wrong by a few ulp."""
     rng = np.random.default_rng(seed)
-    tensor, backward = (
-        importlib.import_module(f"minigrad.autograd.{x}") for x in ("tensor", "backward")
-    )
-    record, add_share = tensor.record, backward.add_share
+    record, add_contribution = core.record, core.add_contribution
 
     def shaken(x, like=None):
         if not isinstance(x, np.ndarray | np.floating) or x.dtype.kind != "f":
@@ -70,17 +79,19 @@ def other_rounding(seed):
         return np.asarray(x * (1 + rng.uniform(-4, 4, x.shape) * eps), x.dtype)
 
     def added(totals, node, share):
-        add_share(totals, node, shaken(share, node.value))  # it may be cast before it is added
+        add_contribution(
+            totals, node, shaken(share, node.value)
+        )  # it may be cast before it is added
 
     def recorded(primitive, inputs, params, value):
-        name = primitive.layout and primitive.name
+        name = primitive.shape_rule and primitive.name
         if name in SUMS:
             value = np.asarray(primitive.forward(*[shaken(x.value) for x in inputs], **params))
         return record(primitive, inputs, params, shaken(value) if name in ROUND else value)
 
     with (
-        mock.patch.object(tensor, "record", recorded),
-        mock.patch.object(backward, "add_share", added),
+        mock.patch.object(core, "record", recorded),
+        mock.patch.object(core, "add_contribution", added),
         np.errstate(all="ignore"),
     ):
         yield

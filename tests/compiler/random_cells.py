@@ -2,7 +2,7 @@
 
 A step keeps a pool of values and adds to it by random moves. It draws from a generator that is
 seeded anew at each call, so it is a pure function. `ROW_MOVES` keep the rows of the batch apart,
-`WILD_MOVES` do not, and `OWN_MOVES` call users' primitives, which C cannot do. Every move keeps
+`WILD_MOVES` do not, and `OWN_MOVES` call users' primitives, which run as written. Every move keeps
 values near 1, and kinks are offset so that rounding cannot decide a tie. `EdgeCell` does the
 opposite: its values are zeros, infinities and numbers far apart in size, and its moves are those
 that every backend must get right to the bit.
@@ -18,6 +18,7 @@ import numpy as np
 import minigrad as mg
 import minigrad.nn.functional as F
 from tests.compiler.comparing import (
+    Deterministic,
     assert_agree,
     assert_identical,
     flat,
@@ -374,7 +375,8 @@ class RandomCell:
             self.calls.clear()
             self.noise.bit_generator.state = np.random.PCG64(0).state
             inputs, start = (tuple(view(leaf) for leaf, view in part) for part in (xs, state))
-            return mg.scan(self.step, (*inputs, ids), start, lengths, self.reverse, backend=backend)
+            step = Deterministic(self.step)
+            return mg.scan(step, (*inputs, ids), start, lengths, self.reverse, backend=backend)
 
         run(None)  # makes the parameters
         return run, [leaf for leaf, _ in xs + state] + list(self.parameters.values())
@@ -400,7 +402,7 @@ class RandomCell:
             try:
                 self.compare(*self.problem(steps), backend)
             except mg.compiler.CompileError as error:  # states of two dtypes may change places
-                if len(set(self.state_dtypes)) == 1 or "dtype changes" not in str(error):
+                if len(set(self.state_dtypes)) == 1 or "state's dtype" not in str(error):
                     raise
             for parameter in self.parameters.values():
                 parameter.data = self.numbers(parameter.shape) / np.sqrt(max((1, *parameter.shape)))
@@ -472,7 +474,7 @@ if __name__ == "__main__":
     for seed in range(first, stop):
         for kind in (RandomCell, EdgeCell):
             try:
-                kind(seed, wild=True, own=backend != "native").check(backend)
+                kind(seed, wild=True, own=False).check(backend)
             except Exception as error:
                 failures += 1
                 text = " ".join(str(error).split())[:240]

@@ -15,7 +15,7 @@ import numpy as np
 
 import minigrad as mg
 from minigrad import nn
-from tests.compiler.comparing import assert_same
+from tests.compiler.comparing import Deterministic, assert_same
 from tests.compiler.random_cells import BINARY, FLOATS, UNARY
 
 LETTERS = "bijk"
@@ -232,7 +232,9 @@ class TensorCell:
 
         def run(backend):
             mg.manual_seed(self.seed)
-            results = mg.scan(self.step, (*xs, ids), state, backend=backend, **options)
+            results = mg.scan(
+                Deterministic(self.step), (*xs, ids), state, backend=backend, **options
+            )
             return results, results[0][0].sum() * 0 + mg.rand(1)  # the generator's next number too
 
         run(None)  # makes what is captured

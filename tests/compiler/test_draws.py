@@ -1,8 +1,5 @@
 """Steps that draw from minigrad's generator get the explicit graph's numbers."""
 
-import contextlib
-
-import numpy as np
 import pytest
 
 import minigrad as mg
@@ -12,13 +9,11 @@ from tests.compiler.comparing import (
     assert_agree,
     assert_same,
     history_of,
-    program_of,
     variable,
     weighted_sum,
 )
 
 drop, locked = nn.Dropout(0.4), nn.LockedDropout(0.4)
-jitter = mg.primitive("jitter", lambda x: x + mg.rand(x.shape).numpy(), lambda g, y, x: g)
 
 
 def everything(x, h):
@@ -39,9 +34,9 @@ def seeded(step, xs, h, **options):
 
 
 @pytest.mark.parametrize("options", [{}, {"reverse": True, "lengths": [40, 3]}], ids=str)
-@pytest.mark.parametrize("in_stretches", [False, True])
-def test_dropout_zoneout_and_noise(options, in_stretches, compiled, rng, monkeypatch):
-    for limit in ("SAVING_LIMIT", "STRETCH") if in_stretches else ():
+@pytest.mark.parametrize("in_segments", [False, True])
+def test_dropout_zoneout_and_noise(options, in_segments, compiled, rng, monkeypatch):
+    for limit in ("SAVING_LIMIT", "SEGMENT_BYTES") if in_segments else ():
         monkeypatch.setattr(running, limit, 0)
     xs, h = variable(rng, 40, 2, 3), variable(rng, 2, 3)
     run = seeded(everything, xs, h, **options)
@@ -66,13 +61,14 @@ def test_second_derivatives_and_pictures_draw_nothing_again(rng):
     assert pictures[0] == pictures[1]
 
 
-def test_a_step_that_is_traced_at_every_step_draws_once_for_each(rng):
+def test_a_step_that_runs_as_written_draws_once_for_each(rng):
     def step(x, h):
         log.append(0)
         return everything(x, h)
 
-    log, xs, h = [], variable(rng, 4, 2, 3), variable(rng, 2, 3)
-    assert_same(seeded(step, xs, h), "numpy", [xs, h])
+    log, xs, h = [], variable(rng, 6, 2, 3), variable(rng, 2, 3)
+    with pytest.warns(UserWarning, match="runs as written"):
+        assert_same(seeded(step, xs, h), "auto", [xs, h])
 
 
 def test_a_first_step_of_another_dtype_draws_once(rng):
@@ -80,38 +76,17 @@ def test_a_first_step_of_another_dtype_draws_once(rng):
     assert_same(seeded(everything, xs, mg.zeros(2, 3)), "numpy", [xs])
 
 
-OTHER_CODE = {
-    "a primitive that draws": jitter,
-    "multinomial": lambda h: h + mg.multinomial(mg.softmax(h, -1), 1),
-}
-
-
-@pytest.mark.parametrize("name", OTHER_CODE)
-def test_draws_take_turns_with_other_code_on_numpy(name, rng):
+@pytest.mark.parametrize("options", [(1,), (3, True), (3, False)], ids=str)
+def test_multinomial_takes_turns_with_other_draws(options, rng):
     def step(x, h):
-        return drop(h), OTHER_CODE[name](drop(x) + h)
+        h = drop(x) + h
+        return drop(h), h + mg.multinomial(mg.softmax(h, -1), *options)
 
-    xs, h = variable(rng, 5, 2, 3), variable(rng, 2, 3)
-    ys, _ = assert_same(seeded(step, xs, h), "auto", [xs, h])
-    assert program_of(ys).backend == "numpy"
-
-
-MEDDLING = {
-    "seed": lambda: mg.manual_seed(1),
-    "restore": lambda: mg.set_rng_state(mg.get_rng_state()),
-    "initialise": lambda: nn.Linear(2, 2),
-}
-
-
-@pytest.mark.parametrize("name", MEDDLING)
-def test_a_step_cannot_meddle_with_the_generator(name):
-    def step(x, h):
-        with contextlib.suppress(RuntimeError):
-            MEDDLING[name]()
-        return drop(h), h
-
-    with pytest.raises(mg.compiler.CompileError, match="seed the generator"):
-        mg.scan(step, np.ones((3, 2)), mg.ones(2), backend="numpy")
+    for batch in (2, 4):
+        xs, h = variable(rng, 5, batch, 3), variable(rng, batch, 3)
+        run = seeded(step, xs, h)
+        assert_same(run, "numpy", [xs, h])
+        assert_agree(lambda backend, run=run: history_of(weighted_sum(run(backend))), "numpy")
 
 
 def test_equations_refuse_noise():

@@ -7,8 +7,9 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn, optim
-from minigrad.autograd.graph import topological
+from minigrad.autograd.core import topological
 from tests.compiler.comparing import (
+    Deterministic,
     assert_agree,
     assert_close,
     assert_identical,
@@ -70,7 +71,7 @@ def test_pictures_and_history(kind, lengths, compiled, x):
 
 @pytest.mark.parametrize("seed", range(3001, 3013))
 def test_random_cells(seed):
-    cell = RandomCell(seed, wild=True)
+    cell = RandomCell(seed, wild=True, own=False)
     cell.trained[:], cell.state_dtypes = True, [cell.dtype] * len(cell.states)
     run, leaves = cell.problem(steps=4)
 
@@ -108,7 +109,10 @@ def test_they_show_the_recorded_run_and_never_call_the_step_again(compiled, x, r
         return h, mg.tanh((h * w * rate).named("u") + x)
 
     rate = 0.5
-    runs = [mg.scan(step, x, np.ones((BATCH, INPUTS)), backend=each) for each in (compiled, None)]
+    runs = [
+        mg.scan(Deterministic(step), x, np.ones((BATCH, INPUTS)), backend=each)
+        for each in (compiled, None)
+    ]
     loss, explicit = map(weighted_sum, runs)
     loss.backward()
     optim.SGD([w], lr=1).step()

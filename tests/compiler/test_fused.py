@@ -6,8 +6,9 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn, optim
-from minigrad.autograd.graph import topological
+from minigrad.autograd.core import topological
 from minigrad.compiler import fused, native
+from minigrad.tracing.loops import LOOP
 from tests.compiler.comparing import assert_agree, assert_identical, history_of, outcome, variable
 from tests.compiler.processes import finish, start
 
@@ -15,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("c_compiler")
 
 
 def is_fused(loss):
-    return any(node.primitive is fused.FUSED for node in topological(loss.node))
+    return any(node.primitive is LOOP and not node.scope.run for node in topological(loss.node))
 
 
 @pytest.fixture
@@ -43,15 +44,22 @@ def test_cross_entropy_agrees_with_pytorch(reduction, model, rng, torch):
     np.testing.assert_allclose(mg.grad((loss**2).sum(), logits)[0].numpy(), theirs.grad, 1e-10)
 
 
-def test_evaluation_runs_in_c_and_keeps_no_logits(model, rng):
+def test_a_large_evaluation_agrees_with_the_formula(model, rng):
     model[0]("native")
     logits, ids = variable(rng, 9, 2000), rng.integers(2000, size=9)
     with mg.no_grad():
         losses = F.cross_entropy(logits, ids, reduction="none")
-        surprise = fused.by_rows(F._surprise, [logits, mg.tensor(ids), mg.tensor(ids >= 0)], 1)
     x = logits.numpy()
     np.testing.assert_allclose(losses.numpy(), np.log(np.exp(x).sum(1)) - x[range(9), ids], 1e-12)
-    assert is_fused(surprise) and not surprise.node.params["ran"]
+
+
+@pytest.mark.parametrize("arrays", [(0,), (1,), (0, 1)])
+def test_a_weight_or_a_bias_may_be_an_array(arrays, model, rng, monkeypatch):
+    monkeypatch.setattr(fused, "thread_limit", lambda: 3)
+    monkeypatch.setattr(fused, "WORTH_THREADS", 0)
+    x, w, b = model[0]("native"), rng.normal(size=(4, 19)), rng.normal(size=4)
+    weights = [each if at in arrays else mg.tensor(each) for at, each in enumerate((w, b))]
+    np.testing.assert_allclose(F.linear(x, *weights).numpy(), x.numpy() @ w.T + b, 1e-10)
 
 
 def test_history_second_derivatives_and_pictures_are_the_explicit_graphs(model, rng):
@@ -69,9 +77,9 @@ def test_history_second_derivatives_and_pictures_are_the_explicit_graphs(model, 
 
 
 def test_with_threads_the_head_and_the_loss_are_shared_out(model, rng, monkeypatch):
-    for module in (F, native.execute):
+    for module in (fused, native.execute):
         monkeypatch.setattr(module, "thread_limit", lambda: 3)
-    monkeypatch.setattr(F, "SHARED_OUT", 0)
+    monkeypatch.setattr(fused, "WORTH_THREADS", 0)
     monkeypatch.setattr(native.kernel, "WORK_FOR_A_THREAD", 1)
     (logits, leaves), ids, pictures = model, rng.integers(19, size=(39, 2)), {}
 

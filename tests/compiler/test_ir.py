@@ -1,4 +1,4 @@
-"""What the passes rely on: layouts that tell the truth, and programs that never change."""
+"""What the passes rely on: shape rules that tell the truth, and programs that never change."""
 
 import gc
 import random
@@ -10,12 +10,11 @@ import pytest
 import minigrad as mg
 from minigrad.autograd import ops
 from minigrad.autograd.ops import PRIMITIVES
-from minigrad.autograd.ops.indexing import ALL, ARRAY, ROWS, Flag
+from minigrad.autograd.ops.indexing import ALL, ARRAY, ROWS, Flag, picking
 from minigrad.compiler import derive, native, numpy_backend, simplify
-from minigrad.compiler.axes import picking
-from minigrad.compiler.ir import Type, Var, evaluate, operation, result_type
 from minigrad.compiler.native.lowering import lowered
-from minigrad.compiler.sizes import TYPICAL, Size
+from minigrad.tracing.ir import Type, Var, evaluate, operation, result_type
+from minigrad.tracing.sizes import TYPICAL, Size
 from tests.compiler.comparing import assert_identical, program_of
 from tests.nn.models import make
 
@@ -107,17 +106,14 @@ def attempt(function, *args, **params):
 
 @pytest.mark.parametrize("name", PRIMITIVES)
 @np.errstate(all="ignore")
-def test_a_result_has_the_type_that_numpy_gives_it_or_both_refuse(name):
+def test_a_result_has_the_type_that_numpy_gives_it(name):
     primitive, worked = PRIMITIVES[name], 0
     for arrays, params in cases(name, ["float32", "float64", "int32", "uint8", "bool"]):
         result = attempt(primitive.forward, *arrays, **params)
-        types = [Type(x.shape, x.dtype) for x in arrays]
-        found = attempt(result_type, primitive, types, params)
         if result is not None:
-            assert found == (result.shape, result.dtype), (types, params)
+            types = [Type(x.shape, x.dtype) for x in arrays]
+            assert result_type(primitive, types, params) == (result.shape, result.dtype), params
             worked += 1
-        elif all(x.size for x in arrays):  # that there is no element to pick shows when it runs
-            assert found is None, (types, params)
     assert worked > 20
 
 
@@ -130,7 +126,7 @@ def test_nothing_is_mixed_along_a_kept_axis(name, rng):
     for arrays, params in cases(name, [dtype]):
         if (before := attempt(primitive.forward, *arrays, **params)) is None:
             continue
-        kept = primitive.layout(*(x.shape for x in arrays), **params).kept_axes
+        kept = primitive.shape_rule(*(x.shape for x in arrays), **params).kept_axes
         for number, (x, axes) in enumerate(zip(arrays, kept, strict=True)):
             for axis, place in axes.items():
                 assert x.shape[axis] in (1, before.shape[place])
@@ -141,7 +137,7 @@ def test_nothing_is_mixed_along_a_kept_axis(name, rng):
                     after = primitive.forward(*operands, **params)
                     assert_identical(np.delete(after, 1, place), np.delete(before, 1, place))
                     changes += 1
-    assert changes
+    assert changes or name == "scatter"  # which declares no such axis
 
 
 def test_the_compiler_knows_where_numpy_puts_the_axes_of_an_index():
@@ -177,11 +173,9 @@ def test_a_shape_may_hold_a_size_that_is_known_only_at_run_time(rng):
         evaluate(made, values, {n: rows})
         expected = np.hstack([2 * a @ b, a])[:, 2:].reshape(rows, 2, 4).sum(1)
         np.testing.assert_allclose(values[made[-1]], np.stack([expected] * 3, -1))
-    with pytest.raises(ValueError, match="broadcast"):
-        operation(ops.add, x, Var(Type((Size("m"), 6), FLOAT)))
 
 
-def spelled_out(loop):
+def contents(loop):
     """All that a loop holds, without help from anything that it has cached."""
     found, pending = {}, [*loop.inputs, *loop.outputs]
     for var in pending:
@@ -198,34 +192,27 @@ def gradient_of(step):
 
 def test_a_pass_leaves_the_loop_that_it_is_given_as_it_was():
     step = program_of(make("lstm").compile("numpy")(mg.ones(3, 2, 3))[0]).step
-    before = spelled_out(step)
+    before = contents(step)
     backward = gradient_of(step)
-    assert spelled_out(step) == before
+    assert contents(step) == before
     passes = [simplify.lower, simplify.drop_needless, simplify.merge_repeats]
     for loop in (step, backward):
         for each in [*passes, lowered, numpy_backend.build, native.build]:
-            before, result = spelled_out(loop), each(loop)
-            assert spelled_out(loop) == before, each
+            before, result = contents(loop), each(loop)
+            assert contents(loop) == before, each
             loop = result if each in passes else loop
 
 
 def test_a_cached_program_holds_none_of_the_users_data_or_code():
-    class Setting:
-        pass
-
     def work():
-        def forward(x, setting):
-            return x * 2
-
         def step(x, h):
-            return h, twice(h * w + x, setting=setting) * np.full(11, 0.5)
+            return h, (h * w + x) * np.full(11, 0.5)
 
-        twice, setting = mg.primitive("twice", forward, lambda g, y, x, setting: 2 * g), Setting()
         w, xs = mg.ones(11, requires_grad=True), mg.ones(3, 11)
         ys, _ = mg.scan(step, xs, mg.ones(11), backend="numpy")
         ys.sum().backward()
         mg.history(ys)
-        things = [step, forward, twice, setting, w, *(x.node.value for x in (w, xs, ys))]
+        things = [step, w, *(x.node.value for x in (w, xs, ys))]
         return program_of(ys), list(map(weakref.ref, things))
 
     program, things = work()

@@ -9,7 +9,13 @@ import pytest
 
 import minigrad as mg
 from minigrad import optim
-from tests.compiler.comparing import assert_close, assert_same, variable, weighted_sum
+from tests.compiler.comparing import (
+    Deterministic,
+    assert_close,
+    assert_same,
+    variable,
+    weighted_sum,
+)
 from tests.nn.models import BATCH, HIDDEN, INPUTS, STEPS, make
 
 
@@ -83,7 +89,7 @@ def test_tracing_in_one_thread_leaves_another_alone():
         return h, h + x
 
     seen = set()
-    _, h = mg.scan(step, mg.ones(3), 0.0, backend="numpy")
+    _, h = mg.scan(Deterministic(step), mg.ones(3), 0.0, backend="numpy")
     assert (seen, h.item()) == ({2}, 3)
 
 

@@ -89,19 +89,16 @@ def test_compiling_a_module_without_a_recurrent_layer_warns():
         nn.LSTMCell(2, 3).compile()
 
 
-cube = mg.primitive("cube", lambda x: x**3, lambda g, y, x: 3 * g * x**2)
-
-
-def test_auto_falls_back_and_native_refuses_and_both_say_why(rng):
+def test_auto_takes_numpy_for_what_c_lacks_and_native_refuses_and_both_say_why(rng):
     def step(x, h):
-        return h, mg.tanh(cube(h) + x)
+        return h, mg.tanh(mg.multinomial(mg.exp(h), 1) + x)
 
     xs, h = variable(rng, 4, 2, 3), variable(rng, 2, 3)
     program = program_of(mg.scan(step, xs, h, backend="auto")[0])
     assert program.backend == "numpy"
-    assert "cube" in program.reason
+    assert "multinomial" in program.reason
     assert program.reason in str(program).splitlines()[0]
-    with pytest.raises(mg.compiler.CompileError, match=r"cube.*backend='auto'"):
+    with pytest.raises(mg.compiler.CompileError, match=r"multinomial.*backend='auto'"):
         mg.scan(step, xs, h, backend="native")
 
 

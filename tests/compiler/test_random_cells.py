@@ -5,9 +5,16 @@ import pytest
 from tests.compiler.random_cells import EdgeCell, RandomCell
 from tests.compiler.random_tensors import TensorCell
 
+pytestmark = pytest.mark.filterwarnings("ignore:This step runs as written.*a primitive of your own")
+
 
 @pytest.mark.parametrize("seed", range(120))
 def test_any_cell_on_numpy(seed):
+    RandomCell(seed, wild=True, own=False).check("numpy")
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_any_cell_with_users_primitives(seed):
     RandomCell(seed, wild=True).check("numpy")
 
 

@@ -1,6 +1,9 @@
 """A layer skips the trace of its cell only when that could show nothing new."""
 
+import dataclasses
 import gc
+import operator
+import types
 import weakref
 from unittest import mock
 
@@ -52,7 +55,7 @@ def assert_right(layer, x):
 
 @pytest.fixture
 def traces():
-    with mock.patch.object(scanning, "Trace", wraps=scanning.Trace) as counted:
+    with mock.patch.object(scanning, "Tracer", wraps=scanning.Tracer) as counted:
         yield counted
 
 
@@ -134,7 +137,6 @@ READS = {
     "asarray": lambda w: np.asarray(w.detach()),
     "a NumPy function": lambda w: np.median(w.detach()),
     "a write of them": written,
-    "node": lambda w: w.node.value,
 }
 
 
@@ -144,6 +146,51 @@ def test_a_cell_that_reads_a_weights_values_sees_the_new_ones(name, rng):
     assert_right(layer, x)
     layer.cells[0].rate.data += 1
     assert_right(layer, x)
+
+
+@dataclasses.dataclass
+class Options:
+    inner: object
+
+
+def matched(config):
+    match config:
+        case types.SimpleNamespace(cell=types.SimpleNamespace(mode="add")):
+            return True
+    return False
+
+
+find, fill_in, as_text = getattr, "{0.cell.mode}".format, repr
+ADDING = types.SimpleNamespace(cell=types.SimpleNamespace(mode="add"))
+UNNAMED = {
+    "format": lambda config: "{0.cell.mode}".format(config) == "add",  # noqa: UP030, UP032
+    "format_map": lambda config: "{x.cell.mode}".format_map({"x": config}) == "add",
+    "a bound format": lambda config: fill_in(config) == "add",
+    "str": lambda config: "add" in str(config),
+    "repr by another name": lambda config: "add" in as_text(config),
+    "an f-string": lambda config: "add" in f"{config}",
+    "percent": lambda config: "add" in "%s" % config,  # noqa: UP031
+    "getattr by another name": lambda config: find(find(config, "cell"), "mode") == "add",
+    "attrgetter": lambda config: operator.attrgetter("cell.mode")(config) == "add",
+    "vars": lambda config: vars(vars(config)["cell"])["mode"] == "add",
+    "match": matched,
+    "equality": lambda config: config == ADDING,
+    "membership": lambda config: config in [ADDING],
+    "a dataclass's equality": lambda config: Options(config) == Options(ADDING),
+}
+
+
+@pytest.mark.parametrize("name", UNNAMED)
+def test_a_setting_that_the_code_does_not_name_takes_effect(name):
+    class Switching(nn.Cell):
+        def forward(self, x, h):
+            return h + x if adds(config) else h - x
+
+    adds, config = UNNAMED[name], types.SimpleNamespace(cell=types.SimpleNamespace(mode="add"))
+    layer, x = nn.Recurrent(Switching, 1, 1).compile("numpy"), mg.ones(3, 1, 1)
+    assert [layer(x)[1].item() for _ in range(2)] == [3, 3]
+    config.cell.mode = "subtract"
+    assert layer(x)[1].item() == -3
 
 
 def test_other_weights_for_one_call(rng):

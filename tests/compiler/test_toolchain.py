@@ -274,3 +274,29 @@ def test_the_numpy_backend_calls_no_compiler_and_writes_no_file(builds, cache, t
     xs = mg.tensor(np.ones((3, 2, INPUTS)), requires_grad=True)
     make("rnn").compile("numpy")(xs)[0].sum().backward()
     assert not (tmp_path / "calls").read_text() and not cache.exists()
+
+
+FORK = """
+import os, signal, sys, threading, time
+import minigrad as mg
+from minigrad import nn
+
+def train():
+    nn.LSTM(3, 7).compile("native")(mg.ones(3, 2, 3))[0].sum().backward()
+    print("trained")
+
+thread = threading.Thread(target=train)
+thread.start()
+while thread.is_alive():
+    time.sleep(0.05)
+    if not (child := os.fork()):
+        signal.alarm(60)
+        nn.RNN(2, 2).compile("numpy")(mg.ones(3, 2, 2))[0].sum().backward()
+        sys.exit()  # which runs what the parent has left for its own exit
+    assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs fork")
+def test_a_fork_while_another_thread_builds_harms_neither(c_compiler, tmp_path):
+    assert finish(start(FORK, XDG_CACHE_HOME=str(tmp_path))) == "trained"

@@ -9,7 +9,7 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn, optim
-from minigrad.autograd.graph import Node
+from minigrad.autograd.core import Node
 from tests.nn.models import BATCH, INPUTS, make
 
 

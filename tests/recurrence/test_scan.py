@@ -151,7 +151,7 @@ def test_the_explicit_graph_lets_a_step_read_values():
 
 
 def test_outputs_that_change_shape_are_refused():
-    with pytest.raises(ValueError, match=r"\(1,\).*step 1.*\(2,\)"):
+    with pytest.raises(ValueError, match=r"step 1.*\(1,\).*\(2,\)"):
         mg.scan(lambda n, h: (mg.ones(n.item()), h), np.array([1, 2]), 0.0)
 
 

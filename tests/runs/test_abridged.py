@@ -16,7 +16,7 @@ import minigrad as mg
 from minigrad import nn
 from minigrad.autograd.nested import leaves
 from minigrad.compiler import series
-from minigrad.compiler.node import Scan
+from minigrad.compiler.scan_call import ScanCall
 from minigrad.runs import abridged
 from tests.compiler.comparing import assert_agree, flat, weighted_sum
 from tests.compiler.random_cells import Draw, EdgeCell, RandomCell
@@ -30,7 +30,9 @@ def nothing_is_short(chunk=4):
     with (
         mock.patch.object(abridged, "SHORT", 0),
         mock.patch.object(series, "CHUNK", chunk),
-        mock.patch.object(Scan, "explicit", autospec=True, side_effect=Scan.explicit) as explicit,
+        mock.patch.object(
+            ScanCall, "expand", autospec=True, side_effect=ScanCall.expand
+        ) as explicit,
     ):
         yield explicit
 
@@ -67,7 +69,7 @@ def named(move):
 
 
 def check_random_cell(kind, seed, backend):
-    cell, choose = kind(seed, wild=True), random.Random(seed)
+    cell, choose = kind(seed, wild=True, own=False), random.Random(seed)
     cell.moves = [named(move) for move in cell.moves if move not in (Draw.custom, Draw.opaque)]
     if choose.random() < 0.9:  # else the first step may be unlike the others
         cell.is_mixed = False
@@ -199,14 +201,12 @@ def scanning(step):
     return lambda x, backend: mg.scan(step, x, (x[0], x[1]), backend=backend)[1][0]
 
 
-twice = mg.primitive("twice", lambda x: 2 * x, lambda g, y, x: 2 * g)
 weight = mg.ones(2)
 HARD = {
     "joined calls": chunks,
     "a gradient penalty": gradient_penalty,
     "an explicit run": beside_an_explicit_run,
     "states that take turns": scanning(lambda x, s: ((), (mg.tanh(s[1]), s[0] * x))),
-    "a user's primitive": scanning(lambda x, s: ((), (twice(s[0]), s[1]))),
     "named work on weights": scanning(lambda x, s: ((), (s[0] * (weight / 2).named("w"), s[1]))),
     "a nested scan": scanning(
         lambda x, s: ((), (mg.scan(lambda x, h: (h * x,) * 2, x, x[0])[0] + s[0], s[1]))
@@ -227,7 +227,7 @@ def test_only_jacobians_and_contributions_build_the_explicit_graph():
     lstm, x = nn.LSTM(2, 3, num_layers=2), mg.randn(abridged.SHORT + 1, 2, 2)
     expected = mg.history(lstm(x)[0].sum())[1]
     loss = lstm.compile("numpy")(x)[0].sum()
-    with mock.patch.object(Scan, "explicit", side_effect=AssertionError):
+    with mock.patch.object(ScanCall, "expand", side_effect=AssertionError):
         run = mg.history(loss)[1]
         np.testing.assert_allclose(run.grads["c"], expected.grads["c"], atol=1e-5)
     for ask in (lambda r: r.jacobian(9, 7, "h", "c"), lambda r: r.contributions(lstm.weight_hh_l1)):

@@ -8,7 +8,7 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
 from minigrad.autograd import idle
-from minigrad.autograd.graph import topological
+from minigrad.autograd.core import topological
 
 
 def frozen(module):

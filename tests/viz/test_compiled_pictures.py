@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.autograd.graph import topological
+from minigrad.autograd.core import topological
 
 
 def losses(kind, lengths):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from minigrad.autograd import ops
-from minigrad.autograd.backward import fit, pull_back
+from minigrad.autograd.core import pull_back, unbroadcast
 from minigrad.runs.recording import Recording
 from minigrad.runs.timeline import Timeline
 from minigrad.viz.model.choices import Options, shown_steps
@@ -41,7 +41,7 @@ def direct_dependences(order, shown):
     for target, parts in shown.items():
         totals, reached = {}, {}
         for node in reversed(order):
-            grad = fit(totals.pop(node), node) if node in totals else None
+            grad = unbroadcast(totals.pop(node), node) if node in totals else None
             if node in boxed and grad is not None:
                 reached[node], grad = grad, None
             if node in parts:

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Literal
 
-from ..primitive import Value
-from ..promotion import to_floats
+from ..arrays import to_floats
+from ..core import Value
 from ..provenance import composite
 from .declaring import Array
 from .elementwise import abs, detach, erfc, relu, sigmoid, softplus, where

@@ -8,10 +8,10 @@ from typing import Any, Literal, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..primitive import Value
+from ..arrays import plain_array
+from ..core import Value
 from ..provenance import composite
-from ..tensor import NoTensor, Tensor, TensorLike
-from .declaring import Array
+from .declaring import Array, NoTensor, Tensor, TensorLike
 from .elementwise import identity, where
 from .indexing import along, getitem
 from .shapes import Integers, axis_of, broadcast_to, concatenate, expand_dims, reshape, shape_of
@@ -22,13 +22,13 @@ FEW_COPIES = 8  # `tile` joins so many, which C and equations can do; more are f
 
 
 def _with_shape(x: Value) -> Value:
-    return x if isinstance(x, Tensor) else np.asarray(x)
+    return x if isinstance(x, Tensor) else plain_array(x)
 
 
 def _counts(name: str, counts: Any) -> np.ndarray:
     array = np.asarray(counts)
     if array.size and (array.dtype.kind not in "iu" or array.min() < 0):
-        raise ValueError(f"{name} must hold whole numbers of at least 0; got {counts!r}.")
+        raise ValueError(f"{name} must hold integers of at least 0; got {counts!r}.")
     return array.astype(int)
 
 
@@ -125,7 +125,7 @@ def roll(x: Array, shift: Integers, axis: Integers | None = None) -> Array:
     if axis is None:
         return reshape(roll(reshape(x, -1), shift, 0), shape_of(x))
     if np.asarray(shift).dtype.kind not in "iu":
-        raise TypeError(f"roll shifts by whole numbers; got {shift!r}.")
+        raise TypeError(f"roll shifts by integers; got {shift!r}.")
     rolled: Value = x
     for places, each in np.broadcast(shift, axis):
         each = axis_of(x, each)

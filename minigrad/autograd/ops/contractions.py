@@ -11,9 +11,12 @@ from typing import NamedTuple, overload
 
 import numpy as np
 
-from ..primitive import Shape, Value
+from ..arrays import plain_array
+from ..core import Value
+from ..promotion import promoted_tensors
 from ..provenance import composite
-from ..tensor import NoTensor, Tensor, TensorLike, promoted_nodes
+from ..shape_rules import Shape
+from .declaring import NoTensor, Tensor, TensorLike
 from .elementwise import astype, identity, multiply
 from .indexing import getitem
 from .products import matmul
@@ -72,10 +75,9 @@ def _of_one_dtype(operands: Sequence[Value]) -> list[Value]:
     if not operands:
         raise TypeError('einsum takes subscripts and then operands, as in einsum("ij,j->i", W, x).')
     if any(isinstance(each, Tensor) for each in operands):
-        nodes = promoted_nodes(STACK, tuple(operands))  # like einsum, it takes any number
-        values: list[Value] = [Tensor.of(node) for node in nodes]
+        values = promoted_tensors(STACK, operands)  # like einsum, it takes any number
     else:
-        values = [np.asarray(each) for each in operands]
+        values = [plain_array(each) for each in operands]
     dtype = np.result_type(*(each.dtype for each in values))
     return [each if each.dtype == dtype else each.astype(dtype) for each in values]
 

@@ -8,12 +8,12 @@ import operator
 
 import numpy as np
 
-from ..primitive import Value
+from ..core import Value, apply
 from ..provenance import composite
-from ..tensor import apply
+from ..shape_rules import Shape, ShapeInfo
 from .declaring import Array, builtin
 from .indexing import along
-from .reductions import CUMSUM, sum
+from .reductions import sum
 from .shapes import Axes, axes_of, axis_of, concatenate, reshape, shape_of, split, transpose
 
 __all__ = ["cumprod", "prod"]
@@ -37,8 +37,13 @@ def _cumprod_rule(g: Value, y: Value, x: Value, axis: int) -> Value:
     return concatenate([along(s, axis, 0, 1), along(y, axis, 0, -1) * along(s, axis, 1)], axis)
 
 
+def _cumprod_shape(x: Shape, axis: int) -> ShapeInfo:
+    """The rule above loops over the length of `axis`, so a program has that built in."""
+    return ShapeInfo(x, [{each: each for each in range(len(x)) if each != axis}])
+
+
 # A primitive, because multiplying in any other order could overflow where NumPy's order does not.
-CUMPROD = builtin("cumprod", np.cumprod, _cumprod_rule, layout=CUMSUM.layout)
+CUMPROD = builtin("cumprod", np.cumprod, _cumprod_rule, shape_rule=_cumprod_shape)
 
 
 @composite

@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeVar, overload
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
 
-from ..primitive import Layout, Primitive, Rule, Shape, Value
-from ..tensor import NoTensor, Tensor, TensorLike, apply
+from ..core import Primitive, Rule, Value, apply
+from ..shape_rules import ELEMENTWISE
 from ..writes import OVERWRITTEN
 
+# Operations need only the core's tensor. But what they give users is the public one, which is
+# defined after them, and a type checker has to be told so.
+if TYPE_CHECKING:
+    from ..tensor import Tensor as Tensor
+else:
+    from ..core import Tensor
+
+# Narrower than NumPy's ArrayLike, which would let a layer's (outputs, state) pass for a tensor.
+NoTensor = np.ndarray | np.generic | float | Sequence[float] | list[Any]
+TensorLike = Tensor | NoTensor
 Array = TypeVar("Array", Tensor, np.ndarray)  # an operation gives the kind that it is given
 
 PRIMITIVES: dict[str, Primitive] = {OVERWRITTEN.name: OVERWRITTEN}  # every built-in one
@@ -69,20 +79,3 @@ def binary(name: str, forward: Callable[..., Any], *rules: Rule, **facts: Any) -
 def unchanged(first: Value, *others: Value, **params: Any) -> Value:
     """A forward function that copies, or a rule that hands its gradient on."""
     return first
-
-
-def broadcast(*shapes: Shape, **params: Any) -> Layout:
-    """NumPy's broadcasting: the last axes line up, and a size of 1 stretches."""
-    rank = max(map(len, shapes))
-    result = [1] * rank
-    for shape in shapes:
-        for axis, size in enumerate(shape, rank - len(shape)):
-            if result[axis] == 1:
-                result[axis] = size
-            elif size not in (1, result[axis]):
-                raise ValueError("operands could not be broadcast together")
-    kept = [{axis: axis + rank - len(shape) for axis in range(len(shape))} for shape in shapes]
-    return Layout(tuple(result), tuple(kept))
-
-
-ELEMENTWISE: dict[str, Any] = {"layout": broadcast, "elementwise": True}

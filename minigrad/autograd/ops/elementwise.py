@@ -13,11 +13,22 @@ from typing import overload
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..primitive import Effect, Value
-from ..promotion import GRADIENT_DTYPES
+from ..arrays import GRADIENT_DTYPES
+from ..core import Effect, Value, apply
 from ..provenance import composite
-from ..tensor import NoTensor, Tensor, TensorLike, apply
-from .declaring import ELEMENTWISE, Array, Binary, Unary, binary, builtin, unary, unchanged
+from ..shape_rules import ELEMENTWISE
+from .declaring import (
+    Array,
+    Binary,
+    NoTensor,
+    Tensor,
+    TensorLike,
+    Unary,
+    binary,
+    builtin,
+    unary,
+    unchanged,
+)
 
 # fmt: off
 __all__ = [

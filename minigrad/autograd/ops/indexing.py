@@ -7,14 +7,15 @@ import math
 import operator
 from collections.abc import Iterator, Sequence
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..deferred import Deferred
-from ..primitive import Effect, Layout, Shape, Value
-from ..tensor import Tensor, apply
-from .declaring import builtin
+from ..arrays import plain_array
+from ..core import Effect, Value, apply
+from ..deferred import Term
+from ..shape_rules import RESULT, Axis, Shape, ShapeInfo, broadcast
+from .declaring import Tensor, builtin
 
 # An index is a static `key` of integers and slices. Index arrays are operands of the node, and
 # the key holds this mark in the place of each.
@@ -22,6 +23,8 @@ ARRAY = "array"
 Key = tuple[Any, ...]
 ROWS = (ARRAY,)  # the key of `table[ids]`
 ALL = slice(None)
+REVERSED = slice(None, None, -1)
+WHOLE = (ALL, REVERSED)  # the slices that mean the same on an axis of any length
 
 
 class Flag(Enum):
@@ -33,9 +36,9 @@ class Flag(Enum):
         return np.array(self.value)
 
 
-class Patch(Deferred):
+class Patch(Term):
     """A gradient that is zero outside one index. Many of them are added into one buffer;
-    spelling out the zeros for each `x[t]` of a loop would cost T²."""
+    writing out the zeros for each `x[t]` of a loop would cost T²."""
 
     __slots__ = ("arrays", "key", "size", "values", "whole")
 
@@ -44,17 +47,17 @@ class Patch(Deferred):
         self.whole, self.size = shape, values.size
 
     @staticmethod
-    def total(shares: Sequence[Patch]) -> Value:
-        if isinstance(shares[0].values, Tensor):
-            operands = [operand for each in shares for operand in (each.values, *each.arrays)]
-            keys = tuple(each.key for each in shares)
-            return apply(SCATTER, *operands, keys=keys, shape=shares[0].whole)
-        shape, values = shares[0].whole, shares[0].values
-        if _cover_the_last_axis(shares):
-            return np.concatenate([each.values for each in reversed(shares)], -1)
-        by_columns = len(shape) == values.ndim == 2 and values.flags.fnc and not shares[0].arrays
+    def total(terms: Sequence[Patch]) -> Value:
+        if isinstance(terms[0].values, Tensor):
+            operands = [operand for each in terms for operand in (each.values, *each.arrays)]
+            keys = tuple(each.key for each in terms)
+            return apply(SCATTER, *operands, keys=keys, shape=terms[0].whole)
+        shape, values = terms[0].whole, terms[0].values
+        if _cover_the_last_axis(terms):
+            return np.concatenate([each.values for each in reversed(terms)], -1)
+        by_columns = len(shape) == values.ndim == 2 and values.flags.fnc and not terms[0].arrays
         total = np.zeros(shape, values.dtype, "F" if by_columns else "C")  # as the slices lie
-        for patch in shares:
+        for patch in terms:
             patch.add_to(total)
         return total
 
@@ -69,11 +72,11 @@ class Patch(Deferred):
             np.add.at(total, _filled(self.key, self.arrays), self.values)
 
 
-def _cover_the_last_axis(shares: Sequence[Patch]) -> bool:
+def _cover_the_last_axis(terms: Sequence[Patch]) -> bool:
     """Whether these are the gradients of all the parts of a `split`, as a cell's gates are."""
-    *before, stop = shares[0].whole or (0,)
+    *before, stop = terms[0].whole or (0,)
     whole_axes = (ALL,) * len(before)
-    for patch in shares:  # the last part's comes first
+    for patch in terms:  # the last part's comes first
         start = stop - patch.values.shape[-1] if patch.values.ndim else 0
         if patch.key != (*whole_axes, slice(start, stop)):
             return False
@@ -99,23 +102,73 @@ def _index_rule(g: Value, y: Value, x: Value, *arrays: Value, key: Key) -> Patch
     return Patch(g, key, arrays, x.shape)
 
 
-def _index_layout(x: Shape, *arrays: Shape, key: Key) -> Layout:
-    if key == ROWS and x:
-        (ids,) = arrays
-        columns = {axis: axis - 1 + len(ids) for axis in range(1, len(x))}
-        return Layout((*ids, *x[1:]), (columns, {axis: axis for axis in range(len(ids))}))
-    whole = _whole_axes(key, x)  # NumPy says what becomes of the others, on values of no size
-    indices = [np.broadcast_to(0, shape) for shape in arrays]
-    rest = np.broadcast_to(False, x[whole:])[_filled(key[whole:], indices)].shape
-    return Layout(
-        (*x[:whole], *rest), ({axis: axis for axis in range(whole)}, *({} for _ in arrays))
-    )
+class Picking(NamedTuple):
+    """What an index does, by NumPy's rules."""
+
+    shape: Shape  # of the result
+    parts: list[Any]  # for each of the operand's axes: an integer, a slice or ARRAY
+    places: dict[int, int]  # where each axis that is sliced is in the result
+    arrays_end: int  # the index arrays are broadcast to the result's axes just before this one
 
 
-def _whole_axes(key: Key, shape: Shape) -> int:
-    """How many of the first axes an index leaves as they are, for certain."""
-    leading = itertools.takewhile(lambda part: part == ALL, key[: len(shape)])
-    return len(list(leading)) if is_basic(key) else 0
+def picking(shape: Shape, key: Key, arrays: Sequence[Shape]) -> Picking:
+    parts: list[Any] = []
+    result: list[tuple[int | None, Any]] = []  # each axis that a slice or None gives, with its size
+    picks: list[tuple[int, int]] = []  # each other part's place in the key, and in `result`
+    for place, part in enumerate(key if ... in key else (*key, ...)):
+        if part is None:
+            result.append((None, 1))
+        elif part is ... or isinstance(part, slice):
+            for each in [ALL] * skipped_axes(shape, key) if part is ... else [part]:
+                result.append((len(parts), _length(each, shape[len(parts)])))
+                parts.append(each)
+        else:
+            picks.append((place, len(result)))
+            parts += [] if isinstance(part, Flag) else [part]
+
+    start = end = 0
+    if not is_basic(key):
+        flags = [(int(part.value),) for part in key if isinstance(part, Flag)]
+        common = broadcast(*arrays, *flags).shape
+        # The arrays' axes take the place of what they pick from, or go first if a slice parts it.
+        are_neighbours = picks[-1][0] - picks[0][0] == len(picks) - 1
+        start = picks[0][1] if are_neighbours else 0
+        end = start + len(common)
+        result[start:start] = [(None, size) for size in common]
+    places = {axis: place for place, (axis, _) in enumerate(result) if axis is not None}
+    return Picking(tuple(size for _, size in result), parts, places, end)
+
+
+def skipped_axes(shape: Shape, key: Key) -> int:
+    """How many axes the `...` of an index stands for."""
+    return len(shape) - sum(not (x is None or x is ... or isinstance(x, Flag)) for x in key)
+
+
+def _length(part: slice, size: Any) -> Any:
+    if part in WHOLE:
+        return size
+    # Along an axis whose size is not known yet, the compiler keeps a slice within its bounds.
+    return len(range(size)[part]) if isinstance(size, int) else part.stop - part.start
+
+
+def _index_shape(x: Shape, *arrays: Shape, key: Key) -> ShapeInfo:
+    shape, parts, places, arrays_end = picking(x, key, arrays)
+    kept: dict[int, int] = {}
+    any_length: list[list[Axis]] = []
+    regrouped = []
+    for axis, part in enumerate(parts):
+        if not isinstance(part, slice):
+            any_length.append([(0, axis)])
+        elif part == ALL:
+            kept[axis] = places[axis]
+        elif part == REVERSED:
+            any_length.append([(0, axis), (RESULT, places[axis])])
+        elif part.step in (None, 1):
+            any_length.append([(0, axis)])
+            if shape[places[axis]] not in (0, 1):
+                regrouped.append(([(0, axis)], [(RESULT, places[axis])]))
+    of_arrays = [{i: i + arrays_end - len(each) for i in range(len(each))} for each in arrays]
+    return ShapeInfo(shape, [kept, *of_arrays], any_length, regrouped)
 
 
 def patches(operands: Sequence[Value], keys: Sequence[Key], shape: Shape) -> Iterator[Patch]:
@@ -131,15 +184,14 @@ def _scatter(*operands: Value, keys: Sequence[Key], shape: Shape) -> np.ndarray:
 
 
 def _scatter_rule(g: Value, y: Value, *operands: Value, **params: Any) -> list[Value]:
-    shares = []
+    grads = []
     for patch in patches(operands, **params):
-        shares += [apply(INDEX, g, *patch.arrays, key=patch.key), *(None for _ in patch.arrays)]
-    return shares
+        grads += [apply(INDEX, g, *patch.arrays, key=patch.key), *(None for _ in patch.arrays)]
+    return grads
 
 
-def _scatter_layout(*operands: Shape, keys: Sequence[Key], shape: Shape) -> Layout:
-    whole = min(_whole_axes(key, shape) for key in keys)
-    return Layout(shape, tuple({axis: axis for axis in range(whole)} for _ in operands))
+def _scatter_shape(*operands: Shape, keys: Sequence[Key], shape: Shape) -> ShapeInfo:
+    return ShapeInfo(shape, [{} for _ in operands])
 
 
 INDEX = builtin(
@@ -147,11 +199,11 @@ INDEX = builtin(
     _index,
     _index_rule,  # the arrays hold integers, and need none
     promotes=False,
-    layout=_index_layout,
+    shape_rule=_index_shape,
     effect=Effect.VIEWS,
 )
 SCATTER = builtin(
-    "scatter", _scatter, joint_rule=_scatter_rule, promotes=False, layout=_scatter_layout
+    "scatter", _scatter, joint_rule=_scatter_rule, promotes=False, shape_rule=_scatter_shape
 )
 
 
@@ -185,9 +237,9 @@ def getitem(x: Value, key: Any) -> Value:
 
 def _index_arrays(part: Any, x: Value, key: Any) -> Sequence[Value]:
     """Integer arrays that pick the same places as `part`."""
-    if not isinstance(part, Tensor | np.ndarray):
-        part = np.array(part)
-        part = part if part.size else part.astype(np.intp)
+    if not isinstance(part, Tensor):
+        is_empty_list = not isinstance(part, np.ndarray) and not np.size(part)
+        part = plain_array(part).astype(np.intp) if is_empty_list else plain_array(part)
     if part.dtype == bool:
         np.broadcast_to(False, x.shape)[key]  # raises if the mask has the wrong shape
         return np.nonzero(np.asarray(part))

@@ -10,17 +10,18 @@ from typing import overload
 
 import numpy as np
 
-from ..deferred import Deferred
-from ..mode import mode
-from ..primitive import Layout, Shape, Value
-from ..tensor import NoTensor, Tensor, TensorLike, apply, promoted_nodes
-from .declaring import broadcast, builtin, unchanged
+from ..arrays import plain_array
+from ..core import Value, apply, mode
+from ..deferred import Term
+from ..promotion import promoted_tensors
+from ..shape_rules import Shape, ShapeInfo, broadcast
+from .declaring import NoTensor, Tensor, TensorLike, builtin, unchanged
 from .shapes import concatenate, expand_dims, reshape, squeeze, swapaxes
 
 __all__ = ["matmul"]
 
 
-class Product(Deferred):
+class Product(Term):
     """The gradient `a.T @ b` of a weight. A sum of these is one product of stacked rows."""
 
     __slots__ = ("a", "b", "size")
@@ -29,18 +30,18 @@ class Product(Deferred):
         self.a, self.b, self.size = a, b, a.size + b.size
 
     @staticmethod
-    def total(shares: Sequence[Product]) -> Value:
+    def total(terms: Sequence[Product]) -> Value:
         if mode.tracer:  # a compiler stacks the rows of all the steps, and need not know how many
-            return functools.reduce(operator.add, map(Product.alone, shares))
-        a, b = [_rows(each.a) for each in shares], [_rows(each.b) for each in shares]
-        if len(shares) == 1:
+            return functools.reduce(operator.add, map(Product.alone, terms))
+        a, b = [_rows(each.a) for each in terms], [_rows(each.b) for each in terms]
+        if len(terms) == 1:
             return apply(MATMUL, a[0].T, b[0])
         return apply(MATMUL, concatenate(a).T, concatenate(b))
 
     def alone(self) -> Value:
         a, b = (x[None] if x.ndim == 1 else x for x in (self.a, self.b))
         product = apply(MATMUL, swapaxes(a, -1, -2), b)
-        return product.sum(range(a.ndim - 2)) if a.ndim > 2 else product
+        return product.sum(tuple(range(a.ndim - 2))) if a.ndim > 2 else product
 
 
 def _rows(x: Value) -> Value:
@@ -66,14 +67,15 @@ def _by_right(g: Value, y: Value, a: Value, b: Value) -> Value:
     return Product(a, g) if b.ndim == 2 else apply(MATMUL, swapaxes(a, -1, -2), g)
 
 
-def _product_layout(a: Shape, b: Shape) -> Layout:
+def _product_shape(a: Shape, b: Shape) -> ShapeInfo:
     """`b` has at least two axes. `a` has one only where `b` has two."""
-    if a[-1] != b[-2]:
-        raise ValueError("the last axis on the left must match the rows on the right")
-    stacks, (left, right) = broadcast(a[:-2], b[:-2])
-    shape = (*stacks, *a[-2:-1], b[-1])
+    stacks = broadcast(a[:-2], b[:-2])
+    shape = (*stacks.shape, *a[-2:-1], b[-1])
+    left, right = stacks.kept_axes
     rows = {len(a) - 2: len(shape) - 2} if len(a) > 1 else {}
-    return Layout(shape, (left | rows, right | {len(b) - 1: len(shape) - 1}))
+    columns = {len(b) - 1: len(shape) - 1}
+    inner = [(0, len(a) - 1), (1, len(b) - 2)]
+    return ShapeInfo(shape, [left | rows, right | columns], any_length=[inner])
 
 
 def _affine(x: np.ndarray, w: np.ndarray, b: np.ndarray | None = None) -> np.ndarray:
@@ -83,13 +85,14 @@ def _affine(x: np.ndarray, w: np.ndarray, b: np.ndarray | None = None) -> np.nda
     return np.add(product, b, product if product.dtype == b.dtype else None)
 
 
-def _affine_layout(x: Shape, w: Shape, *bias: Shape) -> Layout:
-    shape, (rows, _) = _product_layout(x, w[::-1])
-    return Layout(shape, (rows, *({0: len(shape) - 1} for _ in (w, *bias))))
+def _affine_shape(x: Shape, w: Shape, *bias: Shape) -> ShapeInfo:
+    last = len(x) - 1
+    kept = [{axis: axis for axis in range(last)}, *({0: last} for _ in (w, *bias))]
+    return ShapeInfo((*x[:last], w[0]), kept, any_length=[[(0, last), (1, 1)]])
 
 
 MATMUL = builtin(
-    "matmul", _product, _by_left, _by_right, layout=_product_layout, symbol="@", binding=2
+    "matmul", _product, _by_left, _by_right, shape_rule=_product_shape, symbol="@", binding=2
 )
 
 # `x @ w.T + b` as one node in place of three. It borrows the rules of the product and the sum.
@@ -99,7 +102,7 @@ AFFINE = builtin(
     lambda g, y, x, w, b=None: _by_left(g, y, x, w.T),
     lambda g, y, x, w, b=None: _by_right(x, y, g, w),  # (x.T @ g).T, which is g.T @ x
     unchanged,
-    layout=_affine_layout,
+    shape_rule=_affine_shape,
 )
 
 
@@ -111,7 +114,7 @@ def matmul(a: Tensor, b: TensorLike) -> Tensor: ...
 def matmul(a: NoTensor, b: Tensor) -> Tensor: ...
 def matmul(a: Value, b: Value) -> Value:
     """`a @ b`, with NumPy's rules for vectors and for stacks of matrices."""
-    a, b = (x if hasattr(x, "shape") else np.asarray(x) for x in (a, b))
+    a, b = (x if hasattr(x, "shape") else plain_array(x) for x in (a, b))
     left, right = a.shape, b.shape
     if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
         raise ValueError(
@@ -119,7 +122,7 @@ def matmul(a: Value, b: Value) -> Value:
             "the rows on the right."
         )
     if 1 in (len(left), len(right)) and isinstance(a, Tensor) != isinstance(b, Tensor):
-        a, b = map(Tensor.of, promoted_nodes(MATMUL, (a, b)))  # so the graph has the vector itself
+        a, b = promoted_tensors(MATMUL, (a, b))  # so the graph has the vector itself
     if len(right) == 1:
         return squeeze(matmul(a, expand_dims(b, 1)), -1)
     if len(left) == 1:

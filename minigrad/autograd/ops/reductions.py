@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from ..primitive import Layout, Shape, Value
-from ..promotion import to_floats
+from ..arrays import to_floats
+from ..core import Value, apply
 from ..provenance import composite
-from ..tensor import apply
+from ..shape_rules import RESULT, Shape, ShapeInfo
 from .declaring import Array, builtin
 from .elementwise import abs, detach, exp, log, multiply, sqrt, subtract, where
 from .shapes import BROADCAST_TO, Axes, axes_of, axis_of, expand_dims, flip, reshape, shape_of
@@ -22,13 +22,20 @@ __all__ = [
 # fmt: on
 
 
-def _reduced(x: Shape, axis: tuple[int, ...], keepdims: bool) -> Layout:
+def _reduced(x: Shape, axis: tuple[int, ...], keepdims: bool) -> ShapeInfo:
     others = [each for each in range(len(x)) if each not in axis]
     if keepdims:
         shape = tuple(1 if each in axis else size for each, size in enumerate(x))
-        return Layout(shape, ({each: each for each in others},))
-    shape = tuple(x[each] for each in others)
-    return Layout(shape, ({each: place for place, each in enumerate(others)},))
+        kept = {each: each for each in others}
+    else:
+        shape = tuple(x[each] for each in others)
+        kept = {each: place for place, each in enumerate(others)}
+    return ShapeInfo(shape, [kept], any_length=[[(0, each)] for each in axis])
+
+
+def _cumsum_shape(x: Shape, axis: int) -> ShapeInfo:
+    kept = {each: each for each in range(len(x)) if each != axis}
+    return ShapeInfo(x, [kept], any_length=[[(0, axis), (RESULT, axis)]])
 
 
 def _restore(reduced: Value, axis: tuple[int, ...], keepdims: bool) -> Value:
@@ -46,17 +53,17 @@ def _extreme_rule(g: Value, y: Value, x: Value, axis: tuple[int, ...], keepdims:
     return where(loses, 0, _restore(g, axis, keepdims) / where(ties == 0, 1, ties))
 
 
-SUM = builtin("sum", np.add.reduce, _sum_rule, layout=_reduced)
-MAX = builtin("max", np.maximum.reduce, _extreme_rule, layout=_reduced)
-MIN = builtin("min", np.minimum.reduce, _extreme_rule, layout=_reduced)
+SUM = builtin("sum", np.add.reduce, _sum_rule, shape_rule=_reduced)
+MAX = builtin("max", np.maximum.reduce, _extreme_rule, shape_rule=_reduced)
+MIN = builtin("min", np.minimum.reduce, _extreme_rule, shape_rule=_reduced)
 ARGMAX = builtin(
-    "argmax", np.argmax, layout=lambda x, axis, keepdims: _reduced(x, (axis,), keepdims)
+    "argmax", np.argmax, shape_rule=lambda x, axis, keepdims: _reduced(x, (axis,), keepdims)
 )
 CUMSUM = builtin(
     "cumsum",
     np.cumsum,
     lambda g, y, x, axis: flip(cumsum(flip(g, axis), axis), axis),
-    layout=lambda x, axis: Layout(x, _reduced(x, (axis,), keepdims=True).kept_axes),
+    shape_rule=_cumsum_shape,
 )
 
 
@@ -88,6 +95,18 @@ def cumsum(x: Array, axis: int | None = None) -> Array:
     if axis is None:
         return apply(CUMSUM, reshape(x, -1), axis=0)
     return apply(CUMSUM, x, axis=axis_of(x, axis))
+
+
+@composite
+def any(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
+    """Whether some value along `axis` is not 0."""
+    return sum(x != 0, axis, keepdims) > 0
+
+
+@composite
+def all(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
+    """Whether no value along `axis` is 0."""
+    return sum(x == 0, axis, keepdims) == 0
 
 
 def _count(x: Value, axis: Axes) -> int:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..primitive import Effect, Layout, Primitive, Shape, Value
-from ..tensor import NoTensor, Tensor, TensorLike, apply
-from .declaring import Array, broadcast, builtin, unchanged
+from ..core import Effect, Primitive, Value, apply
+from ..shape_rules import RESULT, Shape, ShapeInfo, broadcast
+from .declaring import Array, NoTensor, Tensor, TensorLike, builtin, unchanged
 from .indexing import ALL, INDEX, Key, along
 
 # fmt: off
@@ -57,34 +58,51 @@ def axes_of(x: Value, axis: Axes) -> tuple[int, ...]:
     return (axis_of(x, axis),)
 
 
-def _reshape_layout(x: Shape, shape: Shape) -> Layout:
-    same = 0  # how many of the first axes stay as they are
-    while same < min(len(x), len(shape)) and x[same] == shape[same] != 0:
-        same += 1
-    rest = np.broadcast_to(False, x[same:]).reshape(shape[same:]).shape  # NumPy works out a -1
-    return Layout((*x[:same], *rest), ({axis: axis for axis in range(same)},))
+class Regrouping(NamedTuple):
+    """What a reshape does to the axes that are longer than 1."""
+
+    kept: dict[int, int]  # those at either end that stay as they are, each with its new place
+    old: list[int]  # the others, which are merged...
+    new: list[int]  # ...and cut into these
 
 
-def _transpose_layout(x: Shape, axes: tuple[int, ...]) -> Layout:
-    if len(axes) != len(x):
-        raise ValueError("axes don't match array")
-    return Layout(tuple(x[axis] for axis in axes), ({axis: axes.index(axis) for axis in axes},))
+def regrouping(before: Shape, after: Shape) -> Regrouping:
+    old, new = ([axis for axis, size in enumerate(x) if size != 1] for x in (before, after))
+    kept = {}
+    for end in (0, -1):
+        while old and new and before[old[end]] == after[new[end]] != 0:
+            kept[old.pop(end)] = new.pop(end)
+    return Regrouping(kept, old, new)
 
 
-def _broadcast_layout(x: Shape, shape: Shape) -> Layout:
-    result, (kept, _) = broadcast(x, shape)
-    if result != shape:
-        raise ValueError(f"it cannot be stretched to {shape}")
-    return Layout(shape, (kept,))
+def _reshape_shape(x: Shape, shape: Shape) -> ShapeInfo:
+    if any(isinstance(size, int) and size < 0 for size in shape):
+        rest = math.prod(x) // math.prod(size for size in shape if size >= 0)
+        shape = tuple(rest if size < 0 else size for size in shape)
+    kept, old, new = regrouping(x, shape)
+    for axis, (before, after) in enumerate(zip(x, shape)):  # a batch of 1 stays the batch
+        if before != after or before == 0:
+            break
+        kept[axis] = axis
+    regrouped = ([(0, axis) for axis in old], [(RESULT, axis) for axis in new])
+    return ShapeInfo(shape, [kept], regrouped=[regrouped])
 
 
-def _concatenate_layout(*parts: Shape, axis: int) -> Layout:
+def _transpose_shape(x: Shape, axes: tuple[int, ...]) -> ShapeInfo:
+    return ShapeInfo(tuple(x[axis] for axis in axes), [{axis: axes.index(axis) for axis in axes}])
+
+
+def _broadcast_shape(x: Shape, shape: Shape) -> ShapeInfo:
+    kept = broadcast(x, shape).kept_axes[0]
+    return ShapeInfo(shape, [kept], any_length=[[(RESULT, axis)] for axis in range(len(shape))])
+
+
+def _concatenate_shape(*parts: Shape, axis: int) -> ShapeInfo:
     first = parts[0]
-    if len({(len(part), part[:axis], part[axis + 1 :]) for part in parts}) > 1:
-        raise ValueError(f"all parts need one shape but for axis {axis}")
     shape = (*first[:axis], sum(part[axis] for part in parts), *first[axis + 1 :])
     kept = {each: each for each in range(len(shape)) if each != axis}
-    return Layout(shape, (kept,) * len(parts))
+    joined = [(number, axis) for number in range(len(parts))]
+    return ShapeInfo(shape, [kept] * len(parts), regrouped=[(joined, [(RESULT, axis)])])
 
 
 def _concatenate_rule(g: Value, y: Value, *parts: Value, axis: int) -> list[Value]:
@@ -92,21 +110,15 @@ def _concatenate_rule(g: Value, y: Value, *parts: Value, axis: int) -> list[Valu
     return [along(g, axis, start, stop) for start, stop in itertools.pairwise(ends)]
 
 
-def _one_shape(shapes: Iterable[Shape]) -> Shape:
-    first, *others = distinct = set(shapes)
-    if others:
-        raise ValueError(f"all parts need one shape; got {sorted(distinct)[:4]}")
-    return first
-
-
-def _stack_layout(*parts: Shape, axis: int) -> Layout:
-    first = _one_shape(parts)
+def _stack_shape(*parts: Shape, axis: int) -> ShapeInfo:
+    first = parts[0]
     kept = {each: each if each < axis else each + 1 for each in range(len(first))}
-    return Layout((*first[:axis], len(parts), *first[axis:]), (kept,) * len(parts))
+    return ShapeInfo((*first[:axis], len(parts), *first[axis:]), [kept] * len(parts))
 
 
 def _stack(*parts: Value, axis: int) -> np.ndarray:
-    _one_shape(map(shape_of, parts))
+    if len(shapes := set(map(shape_of, parts))) > 1:
+        raise ValueError(f"all parts need one shape; got {sorted(shapes)[:4]}")
     stacked = np.array(parts)
     return np.moveaxis(stacked, 0, axis) if axis else stacked
 
@@ -120,32 +132,34 @@ RESHAPE: Primitive = builtin(
     "reshape",
     lambda x, shape: np.asarray(x).reshape(shape),
     lambda g, y, x, shape: apply(RESHAPE, g, shape=x.shape),
-    layout=_reshape_layout,
+    shape_rule=_reshape_shape,
     effect=Effect.VIEWS,
 )
 TRANSPOSE: Primitive = builtin(
     "transpose",
     lambda x, axes: np.asarray(x).transpose(axes),
     lambda g, y, x, axes: apply(TRANSPOSE, g, axes=tuple(map(axes.index, range(len(axes))))),
-    layout=_transpose_layout,
+    shape_rule=_transpose_shape,
     effect=Effect.VIEWS,
 )
 BROADCAST_TO = builtin(
     "broadcast_to",
     np.broadcast_to,
     unchanged,
-    layout=_broadcast_layout,
+    shape_rule=_broadcast_shape,
     effect=Effect.VIEWS,
 )
 CONCATENATE = builtin(
     "concatenate",
     lambda *parts, axis: np.concatenate(parts, axis),
     joint_rule=_concatenate_rule,
-    layout=_concatenate_layout,
+    shape_rule=_concatenate_shape,
     effect=Effect.JOINS,
     symbol="concat",
 )
-STACK = builtin("stack", _stack, joint_rule=_stack_rule, layout=_stack_layout, effect=Effect.JOINS)
+STACK = builtin(
+    "stack", _stack, joint_rule=_stack_rule, shape_rule=_stack_shape, effect=Effect.JOINS
+)
 
 
 def reshape(x: Array, shape: int | Sequence[int]) -> Array:

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...autograd.core import Effect
 from ...autograd.ops.indexing import Key
-from ...autograd.primitive import Effect, Shape
+from ...autograd.shape_rules import Shape
+from ...tracing.ir import CONSTANT, Level, Loop, Type, Var, evaluate, operations_behind
+from ...tracing.sizes import Size, resolved
 from .. import memory
 from ..executable import Arguments, Results
-from ..ir import CONSTANT, Level, Loop, Type, Var, evaluate, operations_behind
 from ..listing import listing
-from ..sizes import Size, resolved
 from ..totals import TOTAL, after_totals, with_totals
 from .kernel import Kernel
 from .lowering import lowered, summed_in_place
@@ -24,8 +25,6 @@ from .views import Buffer
 
 def build(loop: Loop, results: int = 0) -> NativeLoop:
     for var in loop.operations:
-        if var.primitive and var.primitive.layout is None:
-            raise Unavailable(f"{var.primitive.name} runs Python code at each step")
         if var.dtype.itemsize > 8:
             raise Unavailable(f"it computes in {var.dtype}")
     return NativeLoop(with_totals(lowered(loop), summed_in_place), results)

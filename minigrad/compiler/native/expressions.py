@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...autograd import ops
-from ...autograd.primitive import Primitive
+from ...autograd.core import Primitive
 from .toolchain import Unavailable
 
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ...autograd.primitive import Shape
-from ..sizes import Size, typical_size
+from ...autograd.shape_rules import Shape
+from ...tracing.sizes import Size, typical_size
 from .tasks import Task
 from .views import Buffer
 

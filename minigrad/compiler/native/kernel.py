@@ -12,10 +12,10 @@ from importlib import resources
 
 import numpy as np
 
-from ...autograd.promotion import FLOAT32, FLOAT64
+from ...autograd.arrays import FLOAT32, FLOAT64
+from ...tracing.ir import Loop, Var
+from ...tracing.sizes import BATCH, Sizes
 from ..executable import Arguments, Arrays
-from ..ir import Loop, Var
-from ..sizes import BATCH, Sizes
 from . import toolchain
 from .expressions import is_whole
 from .tasks import RowsMix, Tasks

@@ -8,10 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from ...autograd import ops
+from ...autograd.core import Effect, Primitive
 from ...autograd.ops.elementwise import ASTYPE
 from ...autograd.ops.reductions import ARGMAX
-from ...autograd.primitive import Effect, Primitive, Shape
-from ..ir import Level, Loop, Type, Var, Vars, constant, operation
+from ...autograd.shape_rules import Shape
+from ...tracing.ir import Level, Loop, Type, Var, Vars, constant, operation
 from ..simplify import drop_needless, merge_repeats
 from ..totals import TOTAL
 

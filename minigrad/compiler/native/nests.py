@@ -10,8 +10,8 @@ from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
-from ...autograd.primitive import Shape
-from ..sizes import Size
+from ...autograd.shape_rules import Shape
+from ...tracing.sizes import Size
 from .expressions import Value, applied, converted, held_as, is_whole, literal, neutral
 from .fusion import Nest, is_scalar
 from .lowering import POSITION

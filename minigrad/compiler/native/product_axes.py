@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...autograd.primitive import Shape
-from ..sizes import Size, typical_size
+from ...autograd.shape_rules import Shape
+from ...tracing.sizes import Size, typical_size
 from .views import View
 
 NARROW = 64  # a product is slow if its result has fewer columns

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ..sizes import Size
+from ...tracing.sizes import Size
 from .nests import address, each_row, indices, loop
 from .product_axes import is_weight
 from .tasks import Task

@@ -13,13 +13,14 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ...autograd import ops
+from ...autograd.core import Effect, Primitive
 from ...autograd.ops.cumulative import CUMPROD
-from ...autograd.ops.indexing import ALL, Key, patches
+from ...autograd.ops.indexing import ALL, Key, patches, picking
 from ...autograd.ops.reductions import CUMSUM
-from ...autograd.primitive import Effect, Primitive, Shape
-from ..axes import picking, regrouping
-from ..ir import CONSTANT, Loop, Var
-from ..sizes import Size
+from ...autograd.ops.shapes import regrouping
+from ...autograd.shape_rules import Shape
+from ...tracing.ir import CONSTANT, Loop, Var
+from ...tracing.sizes import Size
 from ..totals import TOTAL
 from .lowering import uses
 from .product_axes import product_axes

@@ -14,10 +14,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
+from ...backends import CompileError
 from ...files import write_atomically
-from ..symbol import CompileError
 from .threads import side_by_side
 
 # No -ffast-math: it would drop NaNs, and switch off denormal numbers for the whole process.
@@ -74,13 +75,23 @@ def _load(compiler: list[str], flags: list[str], sources: tuple[str, ...]) -> li
 def _fault(*compiler: str) -> str | None:
     """Why a compiler can build nothing, if so. It is asked once: on a Mac, that opens a dialog."""
     try:
-        with tempfile.TemporaryDirectory(prefix="minigrad-") as scratch:
+        with _scratch_folder() as scratch:
             _compile([*compiler, *FLAGS], PROBE, Path(scratch, "probe.so"))
     except Unavailable as error:
         return str(error)
     except OSError as error:
         return f"building with {compiler[0]} failed ({error})"
     return None
+
+
+@contextlib.contextmanager
+def _scratch_folder() -> Iterator[str]:
+    """A `TemporaryDirectory` would also be removed when a forked child exits, in mid-build."""
+    folder = tempfile.mkdtemp(prefix="minigrad-")
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _compiler() -> list[str]:
@@ -143,7 +154,7 @@ def _cached(key: str) -> ctypes.CDLL | None:
 
 def _build(command: list[str], source: str, key: str) -> ctypes.CDLL:
     try:
-        with tempfile.TemporaryDirectory(prefix="minigrad-") as scratch:
+        with _scratch_folder() as scratch:
             built = Path(scratch, f"{key}.so")
             _compile(command, source, built)
             _store(key, built.read_bytes())

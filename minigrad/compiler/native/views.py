@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from ...autograd.ops.indexing import ALL, ARRAY, Key
-from ...autograd.primitive import Shape
-from ..axes import WHOLE, picking, regrouping
-from ..ir import Var
-from ..sizes import Size, Sizes, Sum, typical_size
+from ...autograd.ops.indexing import ALL, ARRAY, WHOLE, Key, picking
+from ...autograd.ops.shapes import regrouping
+from ...autograd.shape_rules import Shape
+from ...tracing.ir import Var
+from ...tracing.sizes import Size, Sizes, Sum, typical_size
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@
 that is left, and `execute` runs the stages.
 """
 
-from ..ir import Loop
+from ...tracing.ir import Loop
 from ..totals import with_totals
 from .execute import NumpyLoop
 from .kernel import NumpyKernel, prefers_outside, suited_to_numpy

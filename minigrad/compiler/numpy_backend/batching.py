@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from ...autograd import ops
+from ...autograd.core import Effect
 from ...autograd.ops.indexing import ALL, ROWS, is_basic
-from ...autograd.primitive import Effect
-from ..ir import Type, Var, Vars, operation
-from ..sizes import Size
+from ...tracing.ir import Type, Var, Vars, operation
+from ...tracing.sizes import Size
 from ..totals import Total
 
 STEPS = Size("steps")
@@ -31,7 +31,7 @@ def batched(var: Var, inputs: Vars) -> Var | None:
         return replace(var, type=type, inputs=inputs)
     keys = var.params.get("keys", [var.params.get("key", ())])
     is_vector_product = primitive is ops.MATMUL and len(var.inputs[0].shape) == 1 and has_time[1]
-    if primitive.layout is None or not all(map(is_basic, keys)) or is_vector_product:
+    if not primitive.shape_rule or not all(map(is_basic, keys)) or is_vector_product:
         return None
 
     operands = []
@@ -47,9 +47,9 @@ def batched(var: Var, inputs: Vars) -> Var | None:
     params, type = _shifted(var.params, var), for_many_steps(var).type
     if primitive.effect in (Effect.VIEWS, Effect.JOINS) or primitive is ops.SCATTER:
         return Var(type, primitive, tuple(operands), params, var.name)
-    # The layout must agree that this mixes no steps, and is otherwise the same operation.
-    shape, kept_axes = primitive.layout(*(x.shape for x in operands), **params)
-    _, before = primitive.layout(*(x.shape for x in var.inputs), **var.params)
+    # The shape rule must agree that this mixes no steps, and is otherwise the same operation.
+    shape, kept_axes, *_ = primitive.shape_rule(*(x.shape for x in operands), **params)
+    before = primitive.shape_rule(*(x.shape for x in var.inputs), **var.params).kept_axes
     for x, old, kept, kept_before in zip(operands, var.inputs, kept_axes, before):
         added = len(x.shape) - len(old.shape)
         expected = {(0, 0), *((axis + added, place + 1) for axis, place in kept_before.items())}

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...tracing.ir import Level, Var, evaluate
+from ...tracing.sizes import Sizes, resolved
 from .. import memory
 from ..executable import Arguments, Arrays, Results
-from ..ir import Level, Var, evaluate
 from ..listing import listing
-from ..sizes import Sizes, resolved
 from ..totals import Total
 from .batching import STEPS
 from .kernel import NumpyKernel

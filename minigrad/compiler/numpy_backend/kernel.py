@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from ...autograd import ops
-from ...autograd.ops.declaring import ELEMENTWISE
-from ...autograd.primitive import Primitive
+from ...autograd.core import Primitive
+from ...autograd.shape_rules import ELEMENTWISE
+from ...tracing.ir import Level, Loop, Var, Vars, constant, operation, operations_behind
+from ...tracing.sizes import resolved
 from ..executable import Arguments, Arrays
-from ..ir import Level, Loop, Var, Vars, constant, operation, operations_behind
 from ..simplify import merge_repeats
-from ..sizes import resolved
 
 SMALL = 1 << 11  # numbers
 
 # Quicker ways to do one step's share of a product or a sum: NumPy's own function, on operands that
 # are laid out before the loop.
-DOT = Primitive("matmul", np.ndarray.dot, layout=ops.MATMUL.layout)
+DOT = Primitive("matmul", np.ndarray.dot, shape_rule=ops.MATMUL.shape_rule)
 CONTIGUOUS = Primitive("contiguous", np.ascontiguousarray, **ELEMENTWISE)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from ..ir import Level, Loop, Var, Vars, operations_behind
+from ...tracing.ir import Level, Loop, Var, Vars, operations_behind
 from ..totals import Total, after_totals
 from .batching import batched, for_many_steps
 

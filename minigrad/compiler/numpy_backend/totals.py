@@ -9,9 +9,9 @@ import numpy as np
 
 from ...autograd import ops
 from ...autograd.ops.indexing import ROWS
-from ..ir import Type, Var
+from ...tracing.ir import Type, Var
+from ...tracing.sizes import typical_size
 from ..simplify import transposed
-from ..sizes import typical_size
 from ..totals import Total
 
 NARROW = 64  # a product is slow if its result has fewer columns; it is then taken transposed

@@ -6,8 +6,7 @@ import itertools
 from collections.abc import Container, Iterator
 
 from ...autograd import ops
-from ...autograd.graph import Node
-from ...autograd.primitive import Effect
+from ...autograd.core import Effect, Node
 from . import terms
 from .columns import Columns
 from .matrices import is_number

@@ -9,12 +9,12 @@ import itertools
 from typing import Any
 
 from ...autograd import ops
-from ...autograd.graph import Node, topological
+from ...autograd.core import Node, topological
 from ...autograd.ops.elementwise import ASTYPE
 from ...autograd.ops.indexing import is_basic
-from ...autograd.primitive import Shape
-from ...compiler.symbol import symbol_for
+from ...autograd.shape_rules import Shape
 from ...runs.elements import is_copy, kept_axes
+from ...tracing.ir import Type
 from .matrices import FLOAT, Matrices, essential, flat, is_number
 from .step import Step
 
@@ -82,7 +82,7 @@ class Columns(Matrices):
         new = self._of(result)
         if new.inputs and new not in self.after.values():
             return new
-        return Node(symbol_for(new.value.shape, new.value.dtype), ops.identity, (new,))
+        return Node(Type(new.value.shape, new.value.dtype), ops.identity, (new,))
 
     def _given(self, node: Node) -> Node:
         """A weight, a number, or some other array that the step did not compute."""

@@ -8,12 +8,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ...autograd import ops
-from ...autograd.backward import Gradients, fit, pull_back, reaching
-from ...autograd.graph import Node
-from ...autograd.mode import mode
+from ...autograd.core import Gradients, Node, mode, pull_back, reaching, unbroadcast
 from ...autograd.setting import Setting
 from ...autograd.tensor import Tensor
-from ...compiler.symbol import symbol_for
+from ...tracing.ir import Type
 from .algebra import Algebra
 from .columns import columns_of
 from .matrices import is_number
@@ -124,7 +122,7 @@ class Derivation:
                 symbols.put(gradient, symbols[node].detail._replace(time=0, is_gradient=True))
 
     def _given(self, like: Node, name: Name) -> Node:
-        node = Node(symbol_for(like.value.shape, like.value.dtype))
+        node = Node(Type(like.value.shape, like.value.dtype))
         self.symbols.put(node, name)
         return node
 
@@ -142,13 +140,13 @@ class Derivation:
                 own = [Tensor.of(self.from_outside)] * (node is output) + shares[node][::-1]
                 if own:
                     total = functools.reduce(ops.add, own).node
-                    value = symbol_for(node.value.shape, node.value.dtype)
+                    value = Type(node.value.shape, node.value.dtype)
                     self.gradients[node] = Node(value, ops.identity, (total,))
                     found: Gradients = {}
                     if node.inputs:
                         pull_back(node, Tensor.of(self.gradients[node]), wanted, found, True)
                     for operand, share in found.items():
-                        shares[operand].append(fit(share, operand))
+                        shares[operand].append(unbroadcast(share, operand))
 
     def _choose_lines(self) -> Algebra:
         """Give a line to each nameless result that is long and is used more than once."""

@@ -13,10 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...autograd import ops
-from ...autograd.graph import Node
-from ...autograd.primitive import Primitive, Shape
-from ...compiler.ir import Type, result_type
-from ...compiler.symbol import symbol_for
+from ...autograd.core import Node, Primitive
+from ...autograd.shape_rules import Shape
+from ...tracing.ir import Type, result_type
 
 FLOAT = np.dtype(np.float64)
 
@@ -62,7 +61,7 @@ class Matrices:
         key = primitive, inputs, repr(params)
         if key not in self._made:
             types = [Type(each.value.shape, each.value.dtype) for each in inputs]
-            value = symbol_for(*result_type(primitive, types, params))
+            value = result_type(primitive, types, params)
             self._made[key] = Node(value, primitive, inputs, params)
         return self._made[key]
 
@@ -76,7 +75,7 @@ class Matrices:
         return self._made.setdefault((number, type(number)), Node(np.full((1, 1), number)))
 
     def leaf(self, shape: Shape, dtype: np.dtype = FLOAT) -> Node:
-        node = Node(symbol_for(flat(shape), FLOAT if dtype.kind == "f" else dtype))
+        node = Node(Type(flat(shape), FLOAT if dtype.kind == "f" else dtype))
         if len(essential(shape)) > 2:
             self.obstacles[node] = f"has a value of shape {essential(shape)}"
         return node

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...autograd import ops
-from ...autograd.graph import Node
+from ...autograd.core import Node
 from ...files import printable
 from ...nn.cell import Cell
 from ...nn.recurrent import Recurrent

@@ -8,23 +8,22 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...autograd import ops
-from ...autograd.creation import DRAW, get_rng_state, set_rng_state
-from ...autograd.graph import Node
-from ...autograd.mode import mode
+from ...autograd.core import Effect, Node, Scope, mode
+from ...autograd.creation import get_rng_state, set_rng_state
 from ...autograd.nested import leaves, rebuild
-from ...autograd.provenance import Run, Scope
+from ...autograd.provenance import Run
 from ...autograd.setting import Setting
-from ...autograd.unrolling import Tensors
+from ...autograd.tensor import Tensor
 from ...autograd.versions import Version
-from ...compiler.purity import Snapshot
-from ...compiler.symbol import UNCOMPILED, CompileError
-from ...compiler.tracing import Trace
 from ...nn.cell import Cell, cell_dtype, starting_state
 from ...nn.layers import Dropout
 from ...nn.module import every_name, modules_in
 from ...recurrence.masks import Masks
+from ...recurrence.unrolling import Tensors
 from ...runs.elements import is_copy, is_move, operands as operands_of, underlying
 from ...runs.loops import INITIAL, Loop
+from ...tracing.ir import Var
+from ...tracing.tracer import Trace, Tracer
 
 
 class Unwritable(ValueError):
@@ -49,50 +48,72 @@ class Step:
 def step_of_cell(cell: Cell) -> Step:
     """What a cell does to one sequence, when it is not training."""
     start, modules = starting_state(cell, 1, cell_dtype(cell)), modules_in(cell)
-    x, state = Node(np.ones((2, 1, cell.input_size), cell_dtype(cell))), leaves(start)
-    run, masks = Run("cell", Scope(), cell.state_names), Masks()
+    masks, scope = Masks(), Scope(run=Run("cell", Scope(), cell.state_names), step=0)
 
     def body(xs: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
         output, new = masks.step(Cell._step, cell, xs[0], rebuild(start, state))
         return [output], leaves(new)
 
+    def traced() -> Tracer:
+        tracer = Tracer(body)
+        x = Tensor(np.ones((1, cell.input_size), cell_dtype(cell)))
+        tracer.step([x], [Tensor(each.numpy()) for each in leaves(start)])
+        return tracer
+
     generator = get_rng_state()
     try:
         with ExitStack() as settings:
             settings.enter_context(Setting(mode, "recording", True))
+            settings.enter_context(Setting(mode, "scope", scope))
             for module in modules:
                 settings.enter_context(Setting(module, "training", False))
-            before = Snapshot(cell)
-            trace = Trace(body, [x], [each.node for each in state], run, 0)
-            if any(each.primitive is DRAW for each in trace.callees.values()):
-                raise Unwritable(
-                    "A cell with equations cannot draw random numbers. Pass noise in as an "
-                    "input, or draw its run with mg.draw."
-                )
-            if not before.still_holds():
-                trace.check_repeated_by(Trace(body, trace.xs, trace.state, run, 1, trace))
-    except CompileError as error:
-        reason = str(error).replace("compiled step", "cell with equations")
-        raise Unwritable(reason.replace(UNCOMPILED, "draw its run with mg.draw")) from error
+            first, second = traced(), traced()
     finally:
         set_rng_state(generator)
+    trace = _checked_trace(first, second)
 
     weights: dict[Node, list[str]] = {}
     for name, parameter in every_name(cell):
         weights.setdefault(parameter.node, []).append(name)
-    made = {trace.nodes[at]: recorded for at, (*_, recorded) in trace.operations.items()}
-    operands = {trace.nodes[at]: each[1] for at, each in trace.operations.items()}
+    nodes, operations = first.nodes, [var for var in trace.variables if var.primitive]
     return Step(
         f"{type(cell).__name__}({cell.extra_repr()})",
-        {node: tuple(trace.nodes[at] for at in operands[node]) for node in made},
-        {"x": trace.nodes[0]},
-        dict(zip(cell.state_names, trace.nodes[1:])),
-        {name: trace.nodes[at] for name, at in zip(cell.state_names, trace.next)},
+        {nodes[var]: tuple(nodes[x] for x in var.inputs) for var in operations},
+        {"x": nodes[trace.xs[0]]},
+        {name: nodes[var] for name, var in zip(cell.state_names, trace.step.state)},
+        {name: nodes[var] for name, var in zip(cell.state_names, trace.step.next)},
         weights,
-        output=trace.nodes[trace.ys[0]],
-        detached={node for node, is_recorded in made.items() if not is_recorded},
+        output=nodes[trace.step.stacked[0]],
+        detached={nodes[var] for var in operations if not var.is_recorded},
         has_dropout=any(isinstance(each, Dropout) and each.p for each in modules),
     )
+
+
+def _checked_trace(first: Tracer, second: Tracer) -> Trace:
+    """The trace of a step, if one set of equations holds for every step, as two calls show."""
+    trace, cure = first.trace(), "Or draw its run with mg.draw."
+    if any(var.primitive and var.primitive.effect is Effect.DRAWS for var in trace.variables):
+        raise Unwritable(
+            f"A cell with equations cannot draw random numbers. Pass noise in as an input. {cure}"
+        )
+    if first.obstacle and not first.has_opaque_primitive:  # That is refused later, by its name.
+        raise Unwritable(f"This cell has no equations, since it {first.obstacle}. {cure}")
+    if _all_it_did(trace, first.nodes) != _all_it_did(second.trace(), second.nodes):
+        raise Unwritable(
+            "A cell with equations must do the same at every step, but this one may keep a counter "
+            f"or draw random numbers. Pass what changes as an input or a state. {cure}"
+        )
+    return trace
+
+
+def _all_it_did(trace: Trace, nodes: dict[Var, Node]) -> list[object]:
+    position = {var: number for number, var in enumerate(trace.variables)}
+    done: list[object] = [position[var] for var in trace.step.outputs]
+    for var in trace.variables:
+        done += [var.type, var.primitive, var.params, [position[x] for x in var.inputs]]
+    for var in trace.step.fixed:
+        done.append(nodes[var].value.tobytes() if var in trace.constants else nodes[var])
+    return done
 
 
 def step_of_loop(loop: Loop) -> Step:

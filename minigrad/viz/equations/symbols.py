@@ -7,7 +7,7 @@ import re
 from collections import Counter, defaultdict
 
 from ...autograd import ops
-from ...autograd.graph import Node
+from ...autograd.core import Node
 from ..model.names import textbook
 from .columns import Columns
 from .terms import Name, Term

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...autograd import ops
-from ...autograd.primitive import Primitive
+from ...autograd.core import Primitive
 
 Shape = tuple[int, int]
 SCALAR = (1, 1)

@@ -9,7 +9,7 @@ from functools import cache, partial
 import numpy as np
 
 from ...autograd import ops
-from ...autograd.graph import Node
+from ...autograd.core import Node
 from ...runs.elements import (
     is_copy,
     is_move,

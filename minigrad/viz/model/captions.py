@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...autograd import ops
-from ...autograd.graph import Node
+from ...autograd.core import Node
 from ...runs.elements import NONE, distinct, is_copy, is_move, same_elements
 from ...runs.loops import INITIAL, Loop
 from .abridged import Abridged

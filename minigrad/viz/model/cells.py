@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...autograd.graph import Node
+from ...autograd.core import Node
 from ...runs.elements import operands
 from ...runs.loops import INITIAL, Loop
 

@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 from ...autograd import ops
-from ...autograd.graph import Node
+from ...autograd.core import Node
 from ...runs.elements import is_copy, is_lookup, is_move, is_number, operands, operation
 from .labels import Markup, text, width
 

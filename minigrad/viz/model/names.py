@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ...autograd.graph import Node
+from ...autograd.core import Node
 from ...autograd.versions import owner
 from ...runs.elements import is_mask
 from ...runs.loops import Loop

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from ...autograd import ops
-from ...autograd.graph import Node
+from ...autograd.core import Node
 from ...runs.elements import (
     Labels,
     distinct,

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...autograd import ops
-from ...autograd.graph import Node
+from ...autograd.core import Node
 from ...runs.elements import NONE, Labels, compact, distinct
 from ...runs.loops import INITIAL, Loop
 from ...runs.timeline import Column

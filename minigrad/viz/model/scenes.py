@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from ...autograd.graph import Node
+from ...autograd.core import Node
 from ...runs.elements import is_move, underlying
 from ...runs.loops import Loop
 from ...runs.recording import norm

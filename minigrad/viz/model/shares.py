@@ -9,8 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ...autograd.backward import Gradients, pull_back, sweep
-from ...autograd.graph import Node
+from ...autograd.core import Gradients, Node, pull_back, sweep
 from ...runs.loops import Loop
 from ...runs.recording import Recording
 from ..equations.derivation import Derivation, Line

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from ...autograd import ops
-from ...autograd.graph import Node
+from ...autograd.core import Node
 from ...autograd.provenance import Call
 from ...recurrence.masks import Mask
 from ...runs.elements import (

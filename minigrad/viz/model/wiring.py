@@ -13,8 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...autograd import ops
-from ...autograd.graph import Node
-from ...autograd.primitive import Effect
+from ...autograd.core import Effect, Node
 from ...runs.elements import (
     NONE,
     Labels,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...autograd.graph import Node
+from ...autograd.core import Node
 from ...runs.nonfinite import flawed_weights
 from ...runs.recording import norm
 from ...runs.timeline import Timeline

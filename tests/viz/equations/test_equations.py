@@ -244,7 +244,7 @@ twice = mg.primitive("twice", lambda x: 2 * x, lambda g, y, x: 2 * g)
         (lambda self, x, h: mg.cumsum(h, -1), r"uses cumsum on \(4,\)"),
         (lambda self, x, h: twice(h), "uses twice"),
         (lambda self, x, h: h.reshape(-1, 2, 2).swapaxes(1, 2).reshape(-1, 4), "uses reshape"),
-        (lambda self, x, h: h if h.sum() > 0 else -h, "cannot read a value"),
+        (lambda self, x, h: h if h.sum() > 0 else -h, "reads a value"),
         (lambda self, x, h: h + mg.randn(4), "random numbers"),
     ],
 )

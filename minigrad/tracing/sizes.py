@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..autograd.primitive import Shape
+from ..autograd.shape_rules import Shape
 
 TYPICAL = 32  # what a pass takes a `Size` to be, where it has to weigh one way against another
 
@@ -38,6 +38,10 @@ class Sum:
 
     def __add__(self, other: int | Size) -> Sum:
         return Sum((*self.terms, other))
+
+    def __sub__(self, start: object) -> int | Size:
+        """The length of the slice from `start` to this."""
+        return self.terms[-1]
 
 
 Sizes = Mapping[Size, int]  # their values in one call

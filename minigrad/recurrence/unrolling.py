@@ -6,12 +6,12 @@ import gc
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from .graph import Node
-from .mode import mode
-from .nested import leaves, rebuild
-from .ops import CARRY, INDEX, identity, stack
-from .provenance import Run, Scope, here
-from .tensor import Tensor, apply, as_tensor
+from ..autograd.core import Node, Scope, apply, mode
+from ..autograd.nested import leaves, rebuild
+from ..autograd.ops import CARRY, INDEX, identity, stack
+from ..autograd.provenance import Run
+from ..autograd.setting import Setting
+from ..autograd.tensor import Tensor, as_tensor
 
 Tensors = list[Tensor]
 Body = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]  # (x, state) -> (y, state), all flat
@@ -21,15 +21,23 @@ def unroll(
     body: Body, xs: Tensors, state: Tensors, run: Run, steps: Sequence[int]
 ) -> tuple[Tensors, Tensors]:
     """Run `body` at these positions of `xs`. Return its stacked outputs and the last state."""
+    outputs, state = take_steps(body, xs, state, run, steps)
+    return stacked(outputs, run), state
+
+
+def take_steps(
+    body: Body, xs: Tensors, state: Tensors, run: Run, steps: Sequence[int]
+) -> tuple[list[Tensors], Tensors]:
+    """The outputs of each of these steps, and the state after the last."""
     outputs: list[Tensors] = []
-    scope, was_collecting = here.scope, gc.isenabled()
+    scope, was_collecting = mode.scope, gc.isenabled()
     try:
-        gc.disable()  # a graph has no cycles, yet Python would search it for some as it grows
-        if steps[0] == all_steps(xs, run)[0]:
-            here.scope = Scope(run.outer.modules, run)
+        gc.disable()  # A graph has no cycles, yet Python would search it for some as it grows.
+        if all_steps(xs, run)[0] in steps[:1]:
+            mode.scope = Scope(run.outer.modules, run)
             state = _hand_over(state, run.state_names)
         for t in steps:
-            here.scope = Scope(run.outer.modules, run, t)
+            mode.scope = Scope(run.outer.modules, run, t)
             inputs = [apply(INDEX, x, key=(t,)) for x in xs]
             ys, state = body(inputs, state)
             outputs.append(ys)
@@ -37,22 +45,27 @@ def unroll(
                 made = [_made(each.node, run).serial for each in state]
                 run.serials[t] = made + [x.node.serial for x in inputs]
             state = _hand_over(state, run.state_names)
-        here.scope = run.outer
-        in_order = reversed(outputs) if run.reverse else outputs
-        return [stack(column) for column in zip(*in_order)], state
+        return outputs, state
     finally:
-        here.scope = scope
+        mode.scope = scope
         if was_collecting:
             gc.enable()
 
 
+def stacked(outputs: list[Tensors], run: Run) -> Tensors:
+    """Each of a step's outputs through time, in the order of the inputs."""
+    in_order = outputs[::-1] if run.reverse else outputs
+    with Setting(mode, "scope", run.outer):
+        return [stack(column) for column in zip(*in_order)]
+
+
 def one_step(step: Callable[[Tensor, Any], Any], x: Tensor, state: Any, run: Run) -> Any:
     """Call `step` as a run of one step. Each state that it takes or gives has a node to itself."""
-    scope = here.scope
+    scope = mode.scope
     try:
-        here.scope = Scope(scope.modules, run)
+        mode.scope = Scope(scope.modules, run)
         state = rebuild(state, _hand_over(leaves(state), run.state_names))
-        here.scope = Scope(scope.modules, run, 0)
+        mode.scope = Scope(scope.modules, run, 0)
         x, made = identity(x), list[Tensor]()
         state = step(x, state)
         for each in map(as_tensor, leaves(state)):
@@ -62,7 +75,7 @@ def one_step(step: Callable[[Tensor, Any], Any], x: Tensor, state: Any, run: Run
         run.serials[0] = [each.node.serial for each in (*made, x)]
         return rebuild(state, made)
     finally:
-        here.scope = scope
+        mode.scope = scope
 
 
 def all_steps(xs: Tensors, run: Run) -> range:

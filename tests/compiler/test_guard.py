@@ -11,6 +11,7 @@ import functools
 import itertools
 import math
 import os
+import pathlib
 import random
 import sys
 import threading
@@ -24,8 +25,8 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
-from minigrad.compiler import CompileError, tracing
-from tests.compiler.comparing import assert_same_layer, assert_same_scan, variable
+from minigrad.compiler import CompileError
+from tests.compiler.comparing import assert_same, assert_same_layer, assert_same_scan, variable
 
 IMPURE = []
 COUNT = 0
@@ -227,7 +228,7 @@ def a_deque():
 
 
 @impure
-def a_list_that_is_too_long_to_watch():
+def a_long_list():
     return list(range(20_000, 0, -1)).pop
 
 
@@ -346,8 +347,10 @@ def places(monkeypatch):
     monkeypatch.setitem(sys.modules, "ticking", types.SimpleNamespace(tick=counter()))
 
 
-def total(step, state=0.0):
-    return mg.scan(step, mg.ones(6), state, backend="numpy")[0].numpy()[-1]
+def total(step):
+    """The last output of six steps, which must run as written."""
+    with pytest.warns(UserWarning, match="runs as written"):
+        return mg.scan(step, mg.ones(6), 0.0, backend="auto")[0].numpy()[-1]
 
 
 @pytest.mark.parametrize("make", IMPURE)
@@ -359,8 +362,9 @@ def test_a_change_at_a_late_step_of_a_later_call(make, places):
     tick, switch = make(), math.inf
     assert total(step) == 6
     switch = tick() + 6  # which the last of the next six ticks reaches
-    with pytest.raises(CompileError, match="step 5 ran other operations"):
-        total(step)
+    assert total(step) == 4
+    with pytest.raises(CompileError):
+        mg.scan(step, mg.ones(6), 0.0, backend="numpy")
 
 
 GENERATOR, COIN = np.random.default_rng(0), random.Random(0)
@@ -375,15 +379,11 @@ DRAWS = {
 
 
 @pytest.mark.parametrize("name", DRAWS)
-def test_a_draw_that_matters_only_on_a_later_call(name):
-    def step(x, h):
-        return (h + x + level * draw(),) * 2
-
-    draw, level = DRAWS[name], 0
-    assert total(step) == 6
-    level = 1
-    with pytest.raises(CompileError, match="other numbers"):
-        total(step)
+def test_a_draw_of_another_library_is_made_at_each_step(name):
+    with pytest.warns(UserWarning, match="runs as written"):
+        draw = DRAWS[name]
+        ys, _ = mg.scan(lambda x, h: (x * draw(), h), np.ones(6), 0.0, backend="auto")
+    assert len(set(ys.numpy())) > 1
 
 
 @pytest.mark.parametrize("where", ["state", "xs"])
@@ -396,11 +396,13 @@ def test_a_method_of_a_named_tuple_that_the_step_is_given(where):
         def scaled(self):
             return self.value * tick()
 
-    with pytest.raises(CompileError, match="other numbers"):
+    with pytest.warns(UserWarning, match="runs as written"):
         if where == "state":
-            total(lambda x, s: (s.scaled(), s), Given(mg.ones(())))
+            step, xs, state = lambda x, s: (s.scaled(), s), mg.ones(6), Given(mg.ones(()))
         else:
-            mg.scan(lambda x, h: (x.scaled(), h), Given(mg.ones(6)), 0.0, backend="numpy")
+            step, xs, state = lambda x, h: (x.scaled(), h), Given(mg.ones(6)), 0.0
+        ys, _ = mg.scan(step, xs, state, backend="auto")
+    assert ys.numpy().tolist() == list(range(6))
 
 
 class Gated(nn.Cell):
@@ -427,25 +429,19 @@ def test_a_cells_method_that_is_overridden_after_a_pure_run(method, on):
     layer(mg.ones(6, 3))
     (cell,) = layer.cells
     setattr(*((kind, method, late) if on == "class" else (cell, method, late.__get__(cell))))
-    with pytest.raises(CompileError, match="step 5"):
+    with pytest.raises(CompileError, match="can reach tick"):
         layer(mg.ones(6, 3))
 
 
 # Ordinary steps must not pay for all this.
 
 
-@pytest.fixture
-def traces(monkeypatch):
-    """Every trace that is made. A step could not count its own calls and stay pure."""
-    made, init = [], tracing.Trace.__init__
-    monkeypatch.setattr(tracing.Trace, "__init__", lambda *args: made.append(init(*args)))
-    return made
-
-
 @dataclasses.dataclass
 class Settings:
     rate: float = 0.5
     gains: tuple = (1, 2)
+    folder: pathlib.Path = pathlib.Path()  # which no step reads
+    output: object = sys.stderr
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -467,8 +463,8 @@ class Level(enum.IntEnum):
 
 
 SETTINGS, FROZEN, PAIR, TABLE = Settings(), FrozenSettings(), Pair(0.5, 2), {"f": [mg.tanh]}
+WORDS = {str(number): number for number in range(30_000)}
 KIND, GAINS, HALF = Kind.SOFT, np.arange(3.0), np.float32(0.5)
-cube = mg.primitive("cube", lambda x, k=1: k * x**3, lambda g, y, x, k=1: 3 * k * g * x**2)
 PURE = {
     "math": lambda h: h / math.sqrt(h.shape[-1]),
     "numpy": lambda h: np.tanh(h) * np.arange(3) + np.sum(np.eye(3), 0) * GAINS * HALF,
@@ -481,22 +477,45 @@ PURE = {
     "a table of functions": lambda h: TABLE["f"][0](h),
     "a partial": functools.partial(mg.softmax, axis=-1),
     "no_grad": mg.no_grad()(lambda h: h * 2),
-    "a primitive": lambda h: cube(mg.tanh(h), k=2),
+    "a vocabulary": lambda h: h * WORDS["7"] / len(WORDS),
+    "a generator that is not drawn from": lambda h: h * GENERATOR.random() if h.ndim > 9 else h,
+    "a message": lambda h: h.named(f"h{h.ndim}"),
+    "functools": lambda h: functools.reduce(mg.add, map(functools.partial(mg.add, 1), [h, h])),
 }
 
 
 @pytest.mark.parametrize("name", PURE)
-def test_a_pure_step_is_traced_once_for_each_call(name, traces, rng):
+def test_a_pure_step_is_compiled(name, rng):
     function, xs = PURE[name], variable(rng, 5, 2, 3)
-    for calls in (1, 2):
-        assert_same_scan(lambda x, h: (h, function(h) + x), xs, variable(rng, 2, 3), "numpy")
-        assert len(traces) == calls
+    assert_same_scan(lambda x, h: (h, function(h) + x), xs, variable(rng, 2, 3), "numpy")
 
 
-def test_a_pure_step_on_named_tuples_is_traced_once(traces, rng):
+def test_a_pure_step_on_named_tuples_is_compiled(rng):
     xs, state = (Pair(variable(rng, *shape), variable(rng, *shape)) for shape in [(5, 3), (3,)])
     assert_same_scan(lambda x, s: (s.first, Pair(s.second, x.first)), xs, state, "numpy")
-    assert len(traces) == 1
+
+
+class Decoder(nn.Module):
+    """Its step names `self`, and its `forward` uses much that the step does not."""
+
+    def __init__(self):
+        self.cell, self.settings = nn.GRUCell(3, 3, dtype="float64"), Settings()
+        self.vocabulary = [Pair(str(number), []) for number in range(30_000)]
+        self.generator, self.batches = np.random.default_rng(0), (n for n in range(99))
+        self.corpus = np.zeros(1 << 23)
+
+    def forward(self, xs, backend):
+        def step(x, h):
+            h = self.cell(x, h) * self.settings.rate
+            return h, h
+
+        print(next(self.batches), self.generator.random(), len(self.vocabulary), self.corpus[0])
+        return mg.scan(step, xs, xs[0], backend=backend)
+
+
+def test_what_a_model_holds_and_its_step_never_reads_is_no_obstacle(rng):
+    model, xs = Decoder(), variable(rng, 5, 2, 3)
+    assert_same(lambda backend: model(xs, backend), "numpy", [xs, *model.cell.parameters()])
 
 
 class Halved(nn.GRUCell):
@@ -505,8 +524,7 @@ class Halved(nn.GRUCell):
 
 
 @pytest.mark.parametrize("cell", [nn.RNNCell, nn.GRUCell, nn.LSTMCell, Gated, Halved])
-def test_a_pure_cell_is_traced_once_for_each_call(cell, traces, rng):
+def test_a_pure_cell_is_compiled(cell, rng):
     layer, x = nn.Recurrent(cell, 3, 3), variable(rng, 5, 2, 3, dtype="float32")
-    for calls, lengths in enumerate([None, [5, 2]], 1):
+    for lengths in [None, [5, 2]]:
         assert_same_layer(layer, x, "numpy", lengths=lengths)
-        assert len(traces) == calls

@@ -1,7 +1,8 @@
-"""The compiler's form of a program. It has shapes and dtypes but no data, and never changes.
+"""The one form of a program. It has shapes and dtypes but no data, and never changes.
 
-The forward pass is a `Loop`, and so is the backward pass: the same passes and the same backends
-serve both. A pass is a function that returns a new one.
+A `Var` is a value and the operation that makes it, as a node is in a graph. A `Loop` says which of
+them are a step's inputs, states and outputs. A traced step is a `Loop`, and so is its backward
+pass. A compiler's pass is a function from one `Loop` to the next.
 """
 
 from __future__ import annotations
@@ -11,20 +12,41 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..autograd import ops
-from ..autograd.primitive import Effect, Layout, Primitive, Shape
-from .axes import picking
-from .sizes import Size, Sizes, is_open, typical_size, with_numbers
+from ..autograd.core import Effect, Primitive, Scope
+from ..autograd.shape_rules import Shape, ShapeInfo
+from .sizes import Size, Sizes, typical_size, with_numbers
+
+Result = TypeVar("Result")
+
+
+class cached_property(Generic[Result]):
+    """That of `functools` has a lock before Python 3.12, which a forked child may find held."""
+
+    def __init__(self, compute: Callable[[Any], Result]) -> None:
+        self.compute = compute
+
+    def __get__(self, owner: Any, kind: type) -> Result:
+        return vars(owner).setdefault(self.compute.__name__, self.compute(owner))
 
 
 class Type(NamedTuple):
-    shape: Shape  # of any rank, in whole numbers and `Size`s
+    """A shape and a dtype. It can stand for the value of a node that has no numbers."""
+
+    shape: Shape  # of any rank, in integers and `Size`s
     dtype: np.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements, in a typical call."""
+        return typical_size(self.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +58,8 @@ class Var:
     inputs: tuple[Var, ...] = ()
     params: Mapping[str, Any] = field(default_factory=dict)
     name: str | None = None
+    scope: Scope = field(default=Scope())  # where in the model the tracer saw the operation
+    is_recorded: bool = True  # False if that was under `no_grad`
     serial: int = field(default_factory=itertools.count().__next__, init=False)
 
     @cached_property
@@ -48,8 +72,7 @@ class Var:
 
     @cached_property
     def size(self) -> int:
-        """The number of elements, in a typical call."""
-        return typical_size(self.shape)
+        return self.type.size
 
     @cached_property
     def open_params(self) -> tuple[str, ...]:
@@ -67,7 +90,7 @@ class Var:
 Vars = tuple[Var, ...]
 
 CONSTANT = Primitive(
-    "constant", lambda value: np.asarray(value), layout=lambda value: Layout((), ())
+    "constant", lambda value: np.asarray(value), shape_rule=lambda value: ShapeInfo((), ())
 )
 
 
@@ -81,16 +104,9 @@ def operation(primitive: Primitive, *inputs: Var, **params: Any) -> Var:
 
 @np.errstate(all="ignore")
 def result_type(primitive: Primitive, types: Sequence[Type], params: Mapping[str, Any]) -> Type:
-    if primitive.layout is None:
-        return params["type"]  # see opaque.py
-    shapes = [each.shape for each in types]
-    has_sizes = any(map(is_open, [*shapes, params.get("shape", ())]))
-    if has_sizes and "shape" in params:  # these layouts ask NumPy, which needs numbers
-        shape = params["shape"]
-    elif has_sizes and primitive is ops.INDEX:
-        shape = picking(shapes[0], params["key"], shapes[1:]).shape
-    else:
-        shape = primitive.layout(*shapes, **params).shape
+    """The shape is the shape rule's. The dtype is what NumPy gives for operands of one element."""
+    assert primitive.shape_rule
+    shape = primitive.shape_rule(*[each.shape for each in types], **params).shape
     if primitive.effect is Effect.VIEWS or "shape" in params:
         return Type(shape, types[0].dtype)
     single_zeros = [np.zeros([1] * len(shape), dtype) for shape, dtype in types]

@@ -1,0 +1,83 @@
+"""The one place where users' numbers, lists and arrays become the arrays of a graph."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .core import DISCRETE
+
+FLOAT32, FLOAT64 = GRADIENT_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
+WORTH_SHARING = 256  # elements; a smaller array takes about as much memory as its node does
+
+# The latest copy of each large array, by where the array lies in memory, while a graph holds it.
+_copies: weakref.WeakValueDictionary[Any, np.ndarray] = weakref.WeakValueDictionary()
+
+
+def plain_array(data: Any) -> np.ndarray:
+    """`np.asarray(data)`, but for masked arrays, of which that would read the hidden values."""
+    if type(data) is not np.ndarray and _hides_values(data):
+        raise ValueError(
+            "This masked array hides some of its values, and a tensor has no mask, so they would "
+            "be taken for data. Pass `array.filled(0)`, and leave those places out by giving the "
+            "loss or the layer `mask=`, which is true where a value is real. `.filled()` takes "
+            "any other stand-in too."
+        )
+    return np.asarray(data)
+
+
+def _hides_values(data: Any) -> bool:
+    if isinstance(data, list | tuple):
+        has_only_numbers = set(map(type, data)) <= {int, float, bool}
+        return not has_only_numbers and any(map(_hides_values, data))
+    is_subclass = isinstance(data, np.ndarray) and type(data) is not np.ndarray
+    return is_subclass and bool(np.ma.is_masked(data))
+
+
+def to_array(data: Any, dtype: DTypeLike | None = None) -> np.ndarray:
+    """A private copy of `data`. Arrays keep their dtype; Python floats become float32."""
+    if dtype is not None and type(data) in (int, float):
+        return np.array(data, dtype)
+    array = plain_array(data)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(
+            f"A tensor holds real numbers or booleans; got {type(data).__name__} "
+            f"of dtype {array.dtype}."
+        )
+    if dtype is None:
+        while isinstance(data, list | tuple) and data:
+            data = data[0]
+        from_python = array.dtype == FLOAT64 and not hasattr(data, "dtype")
+        dtype = FLOAT32 if from_python else array.dtype.newbyteorder("=")
+    return array.astype(dtype)
+
+
+def shared_copy(data: Any, dtype: DTypeLike | None = None) -> np.ndarray:
+    """`to_array` for an operand. Uses of one array share a copy for as long as it is unchanged.
+
+    An operand must be copied, since its owner may refill it before `backward`. But a matrix that
+    every step of a loop reads should not be in memory once for each step.
+    """
+    if not isinstance(data, np.ndarray) or data.size < WORTH_SHARING or data.itemsize > 8:
+        return to_array(data, dtype)
+    array = plain_array(data)
+    key = (array.ctypes.data, array.shape, array.strides, array.dtype.str, str(dtype))
+    copy = _copies.get(key)
+    if copy is None or not _have_same_bits(copy, array.astype(copy.dtype, copy=False)):
+        copy = _copies[key] = to_array(array, dtype)
+    return copy
+
+
+def _have_same_bits(a: np.ndarray, b: np.ndarray) -> bool:
+    """Compared as floats, NaN would differ from itself, and -0 would equal 0."""
+    bits = f"u{min(a.itemsize, 8)}"
+    return a.itemsize <= 8 and bool((a.view(bits) == b.view(bits)).all())
+
+
+def to_floats(data: Any) -> Any:
+    """Integers and booleans as float64. NumPy would take small ones to float16, or wrap around."""
+    data = data if hasattr(data, "dtype") else plain_array(data)
+    return data.astype(FLOAT64) if data.dtype.kind in DISCRETE else data

@@ -1,0 +1,113 @@
+"""Flattening and checking states. A step's inputs and outputs are treated in the same way.
+
+Users arrange tensors in tuples and dicts. The time loop, the tracer and the compiler see only flat
+lists of them.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..autograd.nested import leaves, rebuild, shapes
+from ..autograd.tensor import Tensor, as_tensor
+
+
+class Structure:
+    """How the members of a state are arranged, and their shapes. It holds none of them."""
+
+    def __init__(self, like: Any) -> None:
+        self.shapes = shapes(like)
+        self.numbered = rebuild(like, itertools.count())  # with each member's number in its place
+
+    def flatten(self, value: Any, rule: str) -> list[Tensor]:
+        """The members of `value`, which must have this structure, as the `rule` says in words."""
+        if shapes(value) != self.shapes:
+            raise ValueError(f"{rule}: expected shapes {self.shapes}; got {shapes(value)}.")
+        return [as_tensor(member) for member in leaves(_in_order(value, self.numbered))]
+
+    def unflatten(self, members: Iterable[Any]) -> Any:
+        return rebuild(self.numbered, members)
+
+
+def _in_order(value: Any, like: Any) -> Any:
+    """`value`, with the keys of its dicts in the order of those in `like`."""
+    if isinstance(like, dict):
+        return {key: _in_order(value[key], member) for key, member in like.items()}
+    return tuple(map(_in_order, value, like)) if isinstance(like, tuple) else value
+
+
+def with_tensors(value: Any, what: str, dtype: np.dtype | None = None) -> Any:
+    """`value` with a tensor for each array or number. Those that hold floats take `dtype`."""
+    members = leaves(value)
+    for position, member in enumerate(members):
+        if not isinstance(member, Tensor):
+            if isinstance(member, list) and any(isinstance(each, Tensor) for each in member):
+                raise TypeError(
+                    f"{what} is a list of tensors. Use a tuple for separate tensors, or mg.stack "
+                    "to join them into one."
+                )
+            is_float = np.asarray(member).dtype.kind == "f"
+            members[position] = as_tensor(member, dtype if is_float else None)
+    return rebuild(value, members)
+
+
+def members_by_name(state: Any, names: Sequence[str], rule: str) -> list[Any]:
+    """A member for each name, from a cell's state: a dict by the names, a tuple, or one alone."""
+    if isinstance(state, dict):
+        members = [state[name] for name in names] if state.keys() == set(names) else []
+    elif len(names) == 1:
+        members = [state]
+    else:
+        members = list(state) if isinstance(state, tuple | list) else []
+    if len(members) != len(names):
+        raise ValueError(f"{rule} {arrangement(names)}; got {shapes(state)}.")
+    return members
+
+
+def checked_member(member: Any, name: str, shape: Any, dtype: np.dtype, owner: str) -> Tensor:
+    """One member of a state that a caller gave, as a tensor of this shape and dtype."""
+    if isinstance(member, tuple | dict):
+        raise ValueError(
+            f"{owner} expects as its state {arrangement([name])}; got {shapes(member)}."
+        )
+    tensor = as_tensor(member, dtype)
+    if tensor.shape != shape:
+        raise ValueError(
+            f"{owner} expects the state {name} of shape {shape} for this input; got {tensor.shape}."
+        )
+    return tensor
+
+
+def arrangement(names: Sequence[str]) -> str:
+    """How a cell with these names arranges its state, in words."""
+    plain = f"a tuple ({', '.join(names)})" if len(names) > 1 else f"one tensor, {names[0]}"
+    return f"{plain} (or a dict, if initial_state gives one)"
+
+
+def names_for(state: Any, names: Sequence[str] | None) -> tuple[str, ...]:
+    """A name for each member of a scan's state: those given, or a dict's keys, or made up."""
+    count = len(leaves(state))
+    if names is None and isinstance(state, dict):
+        names = list(_paths(state))
+    if names is None:
+        return ("h",) if count == 1 else tuple(f"state{i}" for i in range(count))
+    names = (names,) if isinstance(names, str) else tuple(names)
+    if not len(set(names)) == len(names) == count:
+        raise ValueError(
+            f"state_names needs one distinct name for each of the state's {count} tensor(s); "
+            f"got {names}."
+        )
+    return names
+
+
+def _paths(state: Any, above: str = "") -> Iterator[str]:
+    """The keys that lead to each tensor of a dict, as in "lower.h"."""
+    if isinstance(state, dict | tuple):
+        for key, member in state.items() if isinstance(state, dict) else enumerate(state):
+            yield from _paths(member, f"{above}.{key}" if above else str(key))
+    elif state is not None:
+        yield above

@@ -1,0 +1,94 @@
+"""A whole loop as one operation. On the graph, this is the one node that compiled code makes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..autograd import several
+from ..autograd.core import Node, Primitive, Value, sweep, topological
+from ..autograd.idle import Idle, is_worth_keeping
+from ..autograd.tensor import Tensor
+
+
+class Expansion(NamedTuple):
+    """The explicit graph that a loop stands for."""
+
+    nodes: list[Node]  # in order
+    outputs: list[Node]  # for the loop's results
+
+
+class LoopCall:
+    """The setting of a `LOOP` operation: its body, and a way to run it. The compiler makes them."""
+
+    def forward(self, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The results, and after them whatever `backward` will need."""
+        raise NotImplementedError
+
+    def backward(self, grads: Any, results: Any, operands: Sequence[np.ndarray]) -> list[Value]:
+        """A gradient or None for each operand, given one or None for each result."""
+        raise NotImplementedError
+
+    def expand(self, node: Node) -> Expansion:
+        """The same work with a node for each operation, given the node of the whole loop."""
+        raise NotImplementedError
+
+    def through_time(self, node: Node) -> Any:
+        """For `history`: an object that gives each step's numbers without that graph, or None."""
+        return None
+
+
+def _forward(*operands: np.ndarray, call: LoopCall) -> np.ndarray:
+    return several.bundle(call.forward(operands))
+
+
+def _rule(grads: np.ndarray, results: Value, *operands: Value, call: LoopCall) -> list[Value]:
+    if not isinstance(results, Tensor):
+        return call.backward(grads, results, operands)
+    # The gradient is to be differentiated in turn, so it needs a graph: it takes the explicit one.
+    nodes, outputs = call.expand(results.node)
+    seeds = {node: grad for node, grad in zip(outputs, grads) if grad is not None}
+    inputs = [operand.node for operand in operands]
+    found = sweep(nodes, seeds, {node for node in inputs if node.requires_grad}, create_graph=True)
+    return [found.pop(node, None) for node in inputs]
+
+
+LOOP = Primitive("loop", _forward, joint_rule=_rule, promotes=False)
+
+
+def expanded(loop: Node) -> Expansion:
+    return loop.params["call"].expand(loop)
+
+
+def explicit_copy(root: Node, expand: Callable[[Node], Expansion] = expanded) -> dict[Node, Node]:
+    """A copy of each node of a graph, in which every `LOOP` is expanded.
+
+    It is empty if there is none. The graph itself stays as it is.
+    """
+    order, copies = topological(root), dict[Node, Node]()
+    if not any(node.primitive is LOOP for node in order):
+        return copies
+
+    def copy(node: Node) -> None:
+        if node not in copies:
+            inputs = tuple([copies.get(x, x) for x in node.inputs])
+            if isinstance(node, Idle) and node.primitive:  # Work on a constant output is dropped.
+                is_kept = is_worth_keeping(node.primitive, inputs, node.value, node.scope)
+                inputs = inputs if is_kept else ()
+            copies[node] = replace(node, inputs=inputs)
+
+    outputs: dict[Node, list[Node]] = {}  # of each loop
+    for node in order:
+        if node.primitive is LOOP:
+            nodes, outputs[node] = expand(node)
+            for each in nodes:
+                copy(each)
+        elif node.inputs and node.inputs[0] in outputs:  # It takes one of a loop's results.
+            copies[node] = copies[outputs[node.inputs[0]][node.params["number"]]]
+            copies[node].name = node.name
+        else:
+            copy(node)
+    return copies

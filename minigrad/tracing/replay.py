@@ -1,0 +1,106 @@
+"""Making the nodes of an explicit graph from a trace, without running users' code again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..autograd.core import Node, Scope, mode, record
+from ..autograd.provenance import Run
+from ..autograd.setting import Setting
+from ..autograd.tensor import Tensor
+from ..recurrence.unrolling import Tensors, unroll
+from .ir import Var
+from .tracer import Trace
+
+
+def node_for(var: Var, nodes: Mapping[Var, Node], scope: Scope, value: Any = None) -> Node:
+    """Do a traced operation again, on the `nodes` of its operands. Its `value` may be known."""
+    assert var.primitive
+    inputs, params = tuple([nodes[x] for x in var.inputs]), dict(var.params)
+    if value is None:
+        value = np.asarray(var.primitive.forward(*[x.value for x in inputs], **params))
+    outer = mode.recording, mode.scope
+    try:
+        mode.recording, mode.scope = var.is_recorded, scope
+        node = record(var.primitive, inputs, params, value)
+    finally:
+        mode.recording, mode.scope = outer
+    node.name = var.name
+    return node
+
+
+def explicit_steps(
+    trace: Trace,
+    operands: Mapping[Var, Node],
+    known: Callable[[int], Mapping[Var, np.ndarray]],
+    run: Run,
+    steps: Sequence[int],
+) -> list[Node]:
+    """Record what the traced step did, at each of these steps. Return the outputs and last state.
+
+    `operands` has the nodes of the whole sequences, the initial state and the invariant values.
+    `known(t)` has values of step `t` that are not to be computed again.
+    """
+    invariant_values = {var: operands[var].value for var in trace.invariant}
+
+    @np.errstate(all="ignore")
+    def body(xs: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
+        assert mode.scope.step is not None
+        move, values = (
+            _Mover(trace.scope, mode.scope),
+            {**invariant_values, **known(mode.scope.step)},
+        )
+        nodes = {var: each.node for var, each in zip(trace.xs + trace.step.state, xs + state)}
+        for var in trace.variables:
+            if var in nodes:
+                nodes[var].name = var.name
+            elif var.primitive:
+                nodes[var] = node_for(var, nodes, move(var.scope), values.get(var))
+            elif var in trace.constants:  # Each step of an explicit graph makes its own.
+                nodes[var] = replace(operands[var])
+            else:
+                nodes[var] = operands[var]
+        move.renumber({old: nodes[var].serial for old, var in zip(trace.serials, trace.variables)})
+        ys = [Tensor.of(nodes[var]) for var in trace.step.stacked]
+        return ys, [Tensor.of(nodes[var]) for var in trace.step.next]
+
+    xs = [Tensor.of(operands[var]) for var in trace.xs]
+    state = [Tensor.of(operands[var]) for var in trace.step.state]
+    with Setting(mode, "recording", True), Setting(mode, "tracer", None):
+        ys, state = unroll(body, xs, state, run, steps)
+    return [each.node for each in ys + state]
+
+
+class _Mover:
+    """Moves scopes from the traced step to another. Calls and loops within it are made anew."""
+
+    def __init__(self, traced: Scope, step: Scope) -> None:
+        self.traced, self.step = traced, step
+        self.copies: dict[Any, Any] = {None: None}
+
+    def __call__(self, scope: Scope) -> Scope:
+        inner = scope.modules[len(self.traced.modules) :]
+        modules = (*self.step.modules, *map(self._copy, inner))
+        function = self._copy(scope.function)
+        if scope.run is self.traced.run:
+            return Scope(modules, self.step.run, self.step.step, function)
+        return Scope(modules, self._copy(scope.run), scope.step, function)
+
+    def _copy(self, original: Any) -> Any:
+        """This step's own copy of a `Call` or a `Run`."""
+        if original not in self.copies:
+            if isinstance(original, Run):
+                self.copies[original] = replace(original, outer=self(original.outer), serials={})
+            else:
+                self.copies[original] = replace(original)
+        return self.copies[original]
+
+    def renumber(self, serials: dict[int, int]) -> None:
+        """Tell each inner run which of the new nodes are its states and inputs."""
+        for old, new in self.copies.items():
+            for t, noted in old.serials.items() if isinstance(old, Run) else ():
+                new.serials[t] = [serials.get(each, each) for each in noted]
