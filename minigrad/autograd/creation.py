@@ -77,17 +77,21 @@ if hasattr(os, "register_at_fork"):
 
 def get_rng_state() -> dict[str, Any]:
     """The generator's state, in a form that `mg.save` can store."""
-    return dict(generator().bit_generator.state)
+    return {**generator().bit_generator.state, "forks": _forks}
 
 
 def set_rng_state(state: dict[str, Any]) -> None:
     """Continue from a state that `get_rng_state` gave."""
+    global _forks
     trial = np.random.PCG64()
     try:
         trial.state = state  # type: ignore[assignment]
+        forks = operator.index(state.get("forks", 0))  # Earlier releases did not store the count.
+        if forks < 0:
+            raise ValueError(f"its count of forks is {forks}")
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"set_rng_state takes a result of mg.get_rng_state(): {error}") from error
-    generator().bit_generator.state = trial.state
+    generator().bit_generator.state, _forks = trial.state, forks
 
 
 def tensor(

@@ -247,3 +247,50 @@ def test_forked_workers_draw_their_own_numbers_which_follow_from_the_seed():
     assert len(set(seeded)) == len(set(draws(""))) == 4
     assert seeded == draws("mg.manual_seed(0)")
     assert float(seeded[-1]) == mg.randn(1).item()  # forking leaves the parent's alone
+
+
+def drawn_by_a_worker():
+    if not hasattr(os, "fork"):
+        pytest.skip("it needs fork")
+    read, write = os.pipe()
+    if not (child := os.fork()):
+        try:
+            os.write(write, mg.rand(4).numpy().tobytes())
+        finally:
+            os._exit(0)
+    os.close(write)
+    os.waitpid(child, 0)
+    with open(read, "rb") as pipe:
+        return pipe.read()
+
+
+def test_a_restored_generator_gives_workers_the_same_numbers(tmp_path):
+    first = drawn_by_a_worker()
+    mg.save({"rng": mg.get_rng_state()}, tmp_path / "run")
+    expected = [drawn_by_a_worker(), drawn_by_a_worker(), mg.rand(1).item()]
+    mg.manual_seed(99)
+    mg.set_rng_state(mg.load(tmp_path / "run")["rng"])
+    assert [drawn_by_a_worker(), drawn_by_a_worker(), mg.rand(1).item()] == expected
+    assert len({first, *expected}) == 4
+
+
+def test_a_state_without_a_count_of_forks_is_like_a_new_seed():
+    mg.manual_seed(5)
+    expected = drawn_by_a_worker()
+    mg.set_rng_state(np.random.PCG64(5).state)
+    assert drawn_by_a_worker() == expected
+    assert mg.rand(1, dtype="float64").item() == np.random.default_rng(5).random()
+
+
+def test_workers_differ_across_a_trial_run():
+    first = drawn_by_a_worker()
+    mg.gradcheck(mg.tanh, mg.ones(1, dtype="float64", requires_grad=True))
+    assert drawn_by_a_worker() != first
+
+
+@pytest.mark.parametrize("forks", [-1, 1.5, None])
+def test_a_bad_count_of_forks_changes_nothing(forks):
+    before = mg.get_rng_state()
+    with pytest.raises(ValueError, match="get_rng_state"):
+        mg.set_rng_state({**np.random.PCG64(5).state, "forks": forks})
+    assert mg.get_rng_state() == before
