@@ -96,7 +96,10 @@ def _outline(value: Any, path: tuple[Any, ...], arrays: dict[str, np.ndarray]) -
 
 
 def load(path: str | os.PathLike[str]) -> dict[Any, Any]:
-    """Read what `save` stored, or any other safetensors file as a flat dict of arrays."""
+    """Read what `save` stored, or any other safetensors file as a flat dict of arrays.
+
+    NumPy has no bfloat16, so such arrays become float32, which holds their values exactly.
+    """
     import safetensors
 
     file_path = Path(path).expanduser()
@@ -104,7 +107,12 @@ def load(path: str | os.PathLike[str]) -> dict[Any, Any]:
     try:
         with safetensors.safe_open(file_path, "np") as file:
             description = (file.metadata() or {}).get(METADATA_KEY)
-            arrays = {name: np.array(file.get_tensor(name)) for name in list(file.keys())}
+            dtypes = {name: file.get_slice(name).get_dtype() for name in list(file.keys())}
+            widened = _bfloat16_arrays(file_path) if "BF16" in dtypes.values() else {}
+            arrays = {
+                name: widened[name] if name in widened else np.array(file.get_tensor(name))
+                for name in dtypes
+            }
     except safetensors.SafetensorError as error:
         raise ValueError(
             f"{path} is not a whole safetensors file: it is cut short, or of another format "
@@ -134,6 +142,18 @@ def load(path: str | os.PathLike[str]) -> dict[Any, Any]:
         f"{path} has checkpoint format {stored['version']}, and this minigrad reads up to "
         f"{FORMAT_VERSION}. Upgrade minigrad."
     )
+
+
+def _bfloat16_arrays(path: Path) -> dict[str, np.ndarray]:
+    """A file's bfloat16 arrays as float32. A bfloat16 is the upper 16 bits of a float32."""
+    import safetensors
+
+    arrays = {}
+    for name, stored in safetensors.deserialize(path.read_bytes()):
+        if stored["dtype"] == "BF16":
+            bits = np.frombuffer(stored["data"], "<u2").astype(np.uint32) << 16
+            arrays[name] = bits.view(np.float32).reshape(stored["shape"])
+    return arrays
 
 
 def _restore(outline: Any, arrays: dict[str, np.ndarray]) -> Any:

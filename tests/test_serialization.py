@@ -196,13 +196,35 @@ def test_files_of_pytorch_that_cannot_be_read_say_what_to_do(path, torch):
     torch.save({"w": torch.ones(2)}, path)
     with pytest.raises(ValueError, match="save_file"):
         mg.load(path)
-    save_file({"w": torch.ones(2, dtype=torch.bfloat16)}, path)
+    save_file({"w": torch.ones(2).to(torch.float8_e4m3fn), "b": torch.ones(2).bfloat16()}, path)
     # In a process of its own, since other libraries can teach NumPy this dtype.
     script = "import sys, minigrad; minigrad.load(sys.argv[1])"
     result = subprocess.run(
         [sys.executable, "-c", script, path], cwd=ROOT, capture_output=True, text=True
     )
     assert "Save it again as float32" in result.stderr
+
+
+def test_bfloat16_loads_as_float32_bit_for_bit(path, torch):
+    from safetensors.torch import save_file
+
+    every_value = torch.arange(-(2**15), 2**15).short().view(torch.bfloat16).reshape(256, 256)
+    stored = {
+        "every value": every_value,
+        "scalar": torch.tensor(-2.5).bfloat16(),
+        "empty": torch.ones(0, 3).bfloat16(),
+        "half": torch.ones(3).half(),
+        "ids": torch.arange(3),
+    }
+    save_file(stored, path)
+    loaded = mg.load(path)
+    assert loaded.keys() == stored.keys()
+    for name, tensor in stored.items():
+        expected = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+        array = loaded[name]
+        assert type(array) is np.ndarray and array.flags.writeable
+        assert (array.dtype, array.shape) == (expected.dtype, expected.shape)
+        assert array.tobytes() == expected.tobytes()
 
 
 @pytest.mark.parametrize(
