@@ -162,7 +162,8 @@ def test_the_stored_checkpoint_opens_and_trains_on(path):
 
     training.train(path, 3, source=STORED)  # no update: everything goes in and comes out again
     again = mg.load(path)
-    for part in ("model", "rng", "state"):
+    assert_identical(again["rng"], {**checkpoint["rng"], "forks": 0})
+    for part in ("model", "state"):
         assert_identical(again[part], checkpoint[part])
     assert_identical(again["optimizer"]["state"], checkpoint["optimizer"]["state"])
 
