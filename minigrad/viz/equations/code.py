@@ -119,7 +119,8 @@ class Code:
 
     def _results(self) -> list[str]:
         columns, symbols = self.derivation.columns, self.derivation.symbols
-        lines = ["grads = {name: np.zeros(value.shape) for name, value in parameters.items()}"]
+        names = ", ".join(_quoted(name) for each in columns.step.weights.values() for name in each)
+        lines = [f"grads = {{name: np.zeros(parameters[name].shape) for name in [{names}]}}"]
         reached = {weight for weight, _ in self.derivation.shares}
         for node in (x for x in symbols if x in columns.pieces and symbols[x] in reached):
             weight, ranges = columns.pieces[node]
