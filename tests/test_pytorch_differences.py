@@ -80,6 +80,10 @@ DIFFERENCES = {
     "Layers in a plain list or dict": (
         "m = nn.Module(); m.a, m.b = [nn.Linear(1, 1)], {'c': nn.Linear(1, 1)}; "
         "len(list(m.parameters())), len(m.state_dict())", [0, 0], [4, 4]),
+    "A plain tensor that `__init__` sets": (
+        "init = lambda self: (nn.Module.__init__(self), setattr(self, 'mask', T(1.)))[0]; "
+        "m = type('M', (nn.Module,), {'__init__': init, '__module__': 'mine'})().double(); "
+        "list(m.state_dict()), dtype(m.mask)", [[], "float32"], [["mask"], "float64"]),
     "The order of `parameters()`": (
         "m = nn.Module(); m.a = nn.Linear(1, 1, False); m.w = nn.Parameter(T(1.)); "
         "[name for name, _ in m.named_parameters()]", ["w", "a.weight"], ["a.weight", "w"]),

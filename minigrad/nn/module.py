@@ -12,10 +12,21 @@ from typing import Any, ParamSpec, Protocol, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from ..autograd.promotion import to_array
 from ..autograd.provenance import Call, Scope, here
 from ..autograd.tensor import Tensor
 from ..compiler.program import Backend, check_backend
 from ..signals import uninterrupted
+from .buffers import (
+    Buffer,
+    Path,
+    is_trainable,
+    loaded_buffers,
+    noting_buffers,
+    own_buffers,
+    replace_buffers,
+    tensor_paths,
+)
 
 AnyModule = TypeVar("AnyModule", bound="Module")
 Arguments = ParamSpec("Arguments")
@@ -45,7 +56,8 @@ class Parameter(Tensor):
 class Module:
     """The base class of layers and models: set attributes in `__init__`, and write `forward`.
 
-    Parameters and modules are found in the attributes, inside lists, tuples and dicts too.
+    Parameters and modules are found in the attributes, inside lists, tuples and dicts too. Any
+    other tensor that is there when `__init__` returns is a buffer: saved and cast, but not trained.
     minigrad's own attributes are `training` and those that start with `_mg_`. Any other name is
     free, even `modules`, so the methods here do not look each other up on the instance.
     """
@@ -53,6 +65,17 @@ class Module:
     training = True
     _mg_dtype: np.dtype = np.dtype(np.float32)
     _mg_name: str | None = None  # this module's name in the one that holds it
+    _mg_buffers: dict[Path, bool] = {}  # noqa: RUF012  # Each path tells whether it is persistent.
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if not cls.__module__.startswith("minigrad."):  # The built-in layers have no buffers.
+            for name in vars(cls).keys() & {"__init__", "__post_init__"}:
+                setattr(cls, name, noting_buffers(vars(cls)[name]))
+
+    @noting_buffers
+    def __post_init__(self, *fields: Any) -> None:
+        """A dataclass gets its `__init__` too late to be wrapped, but that one calls this."""
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} needs a forward method.")
@@ -80,6 +103,22 @@ class Module:
         elif isinstance(value, Module) and value._mg_name is None:
             value._mg_name = name
         super().__setattr__(name, value)
+
+    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+        """Set an attribute and make it a buffer, which is saved only if it is `persistent`.
+
+        `tensor` may also be None for now, an array to make one of, or a container of tensors.
+        """
+        if not isinstance(name, str) or not name or "." in name:
+            raise ValueError(f"A buffer's name is a string without dots; got {name!r}.")
+        if isinstance(old := getattr(self, name, None), Parameter) or callable(old):
+            raise ValueError(f"{name} is a {type(old).__name__}. Give the buffer another name.")
+        if isinstance(tensor, Parameter):
+            raise TypeError(f"A buffer is not trained, so {name} cannot be a Parameter. Detach it.")
+        paths = tensor_paths(name, tensor)
+        setattr(self, name, tensor if paths or tensor is None else Tensor(tensor))
+        others = {path: each for path, each in self._mg_buffers.items() if path[0] != name}
+        self._mg_buffers = others | dict.fromkeys([(name,), *paths], persistent)
 
     # Finding what a module holds
 
@@ -164,28 +203,38 @@ class Module:
     # Saving and showing
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        """A copy of each parameter's values, by name."""
-        return {name: parameter.numpy() for name, parameter in every_name(self)}
+        """A copy of the values of each parameter and persistent buffer, by name."""
+        buffers = [(name, each.value) for name, each in every_buffer(self) if each.persistent]
+        tensors = [*every_name(self), *buffers]
+        return {name: each.numpy() for name, each in tensors if isinstance(each, Tensor)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Take the values of a `state_dict`. If anything in it does not fit, nothing changes."""
+        """Take the values of a `state_dict`. If anything in it does not fit, nothing changes.
+
+        A buffer takes the shape that was saved. One that the state lacks stays, with a warning.
+        """
         if not isinstance(state, Mapping):
             raise TypeError(
                 f"load_state_dict takes a dict, such as mg.load(path); got {type(state).__name__}."
             )
         parameters = dict(every_name(self))
+        buffers = {name: each for name, each in every_buffer(self) if each.persistent}
         found = {parameters[name] for name in state if name in parameters}  # tied: by any one name
         problems = [f"{name} is missing" for name, each in parameters.items() if each not in found]
-        problems += [f"{name} is not one of its parameters" for name in state.keys() - parameters]
-        values: dict[Parameter, np.ndarray] = {}
-        for name, parameter in parameters.items():
-            if name in state:
-                given = state[name]
-                array = given.numpy() if isinstance(given, Tensor) else np.array(given)
+        arrays: dict[str, np.ndarray] = {}
+        values: dict[Tensor, np.ndarray] = {}
+        for name, given in state.items():
+            if name not in parameters and name not in buffers:
+                problems.append(f"{name} is not one of its parameters or persistent buffers")
+                continue
+            array = arrays[name] = (
+                given.numpy() if isinstance(given, Tensor) else np.asanyarray(given)
+            )
+            if array.dtype.kind not in "biuf":
+                problems.append(f"{name} holds {array.dtype}, not real numbers")
+            elif (parameter := parameters.get(name)) is not None:
                 if array.shape != parameter.shape:
                     problems.append(f"{name} has shape {array.shape}, not {parameter.shape}")
-                elif array.dtype.kind not in "biuf":
-                    problems.append(f"{name} holds {array.dtype}, not real numbers")
                 elif not np.array_equal(values.setdefault(parameter, array), array, equal_nan=True):
                     problems.append(f"{name} differs from the entry that it is tied to")
         if problems:
@@ -194,10 +243,15 @@ class Module:
                 f"{'; '.join(sorted(problems))}. Build the model as it was when it was saved, "
                 "and from a checkpoint pass the model's part alone."
             )
-        values = {each: array.astype(each.dtype, order="C") for each, array in values.items()}
+        replacements = loaded_buffers(buffers, arrays, values)
+        values = {
+            each: np.asarray(to_array(array, each.dtype), order="C")
+            for each, array in values.items()
+        }
         with uninterrupted():
-            for parameter, array in values.items():
-                parameter.assign(array)
+            for tensor, array in values.items():
+                tensor.assign(array)
+            replace_buffers(replacements)
 
     def extra_repr(self) -> str:
         """The arguments to show in `repr` and in pictures."""
@@ -223,15 +277,24 @@ def parameters_in(module: Module) -> list[Parameter]:
 
 def cast(module: AnyModule, dtype: DTypeLike) -> AnyModule:
     """Give all of a module this dtype. If that fails, nothing changes."""
-    floats = [p for p in parameters_in(module) if p.dtype.kind == "f" and p.dtype != dtype]
-    values = [p.numpy().astype(dtype) for p in floats]
-    grads = [None if p.grad is None else p.grad.astype(dtype) for p in floats]
+    buffers = [each for _, each in every_buffer(module) if isinstance(each.value, Tensor)]
+    tensors = dict.fromkeys([*parameters_in(module), *(each.value for each in buffers)])
+    floats = [each for each in tensors if each.dtype.kind == "f" and each.dtype != dtype]
+    trained = [each for each in floats if is_trainable(each)]
+    values = [p.numpy().astype(dtype) for p in trained]
+    grads = [None if p.grad is None else p.grad.astype(dtype) for p in trained]
+    new = {
+        each: each.astype(dtype) if each.requires_grad else Tensor(each, dtype, name=each.name)
+        for each in floats
+        if not is_trainable(each)
+    }
     with uninterrupted():
         for each in modules_in(module):
             each._mg_dtype = np.dtype(dtype)
-        for parameter, value, grad in zip(floats, values, grads):
-            parameter.assign(value)
-            parameter.grad = grad
+        for tensor, value, grad in zip(trained, values, grads):
+            tensor.assign(value)
+            tensor.grad = grad
+        replace_buffers([(each, new[each.value]) for each in buffers if each.value in new])
     return module
 
 
@@ -255,6 +318,18 @@ def every_name(module: Module, above: tuple[int, ...] = ()) -> Iterator[tuple[st
         elif id(member) not in above:
             for inner, parameter in every_name(member, above):
                 yield module._mg_qualified(name, inner), parameter
+
+
+def every_buffer(module: Module, above: tuple[int, ...] = ()) -> Iterator[tuple[str, Buffer]]:
+    """Every buffer under every name it has, like `every_name`."""
+    above = (*above, id(module))
+    for name, buffer in own_buffers(module):
+        if not isinstance(buffer.value, Parameter):  # A subclass may have made it one.
+            yield name, buffer
+    for name, member in module._mg_members():
+        if isinstance(member, Module) and id(member) not in above:
+            for inner, buffer in every_buffer(member, above):
+                yield module._mg_qualified(name, inner), buffer
 
 
 _SETTINGS = {bool, int, float, str, type(None)}  # most attributes, and quick to pass over

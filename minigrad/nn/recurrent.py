@@ -55,6 +55,7 @@ class Recurrent(Module, Generic[State]):
     """
 
     _mg_backend: Backend | None = None  # set by `compile`
+    _mg_buffers = {("cell_options",): False}  # noqa: RUF012  # The cells save what they keep of it.
 
     def __init__(
         self,
@@ -225,14 +226,18 @@ class Recurrent(Module, Generic[State]):
         return f"{parameter}_l{layer}_reverse" if reverse else f"{parameter}_l{layer}"
 
     def _locate(self, name: str) -> tuple[Cell, str] | None:
-        """For a name such as `weight_hh_l0`, the cell that has the parameter and its name there."""
+        """For a name such as `weight_hh_l0`, the cell that has the tensor and its name there."""
         if (match := QUALIFIED.fullmatch(name)) and (cells := vars(self).get("cells")):
             own, layer, reverse = match[1], int(match[2]), bool(match[3])
             if layer < self.num_layers and reverse in self._directions:
                 cell = cells[layer * len(self._directions) + reverse]
-                if isinstance(getattr(cell, own, None), Parameter):
+                if isinstance(getattr(cell, own, None), Parameter) or (own,) in cell._mg_buffers:
                     return cell, own
         return None
+
+    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+        owner, own = self._locate(name) or (self, name)
+        Module.register_buffer(owner, own, tensor, persistent)
 
     def __getattr__(self, name: str) -> Parameter:
         if found := self._locate(name):

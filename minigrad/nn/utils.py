@@ -14,7 +14,8 @@ from ..autograd import ops
 from ..autograd.setting import Setting
 from ..autograd.tensor import Tensor, TensorLike, as_tensor
 from ..signals import uninterrupted
-from .module import Module, Parameter, every_name
+from .buffers import GONE, Buffer, replace_buffers
+from .module import Module, Parameter, every_buffer, every_name
 
 __all__ = ["clip_grad_norm_", "functional_call", "pad_sequence"]
 
@@ -106,16 +107,19 @@ def functional_call(
     args: Any,
     kwargs: Mapping[str, Any] | None = None,
 ) -> Any:
-    """Call a module with these tensors in place of the parameters of their names.
+    """Call a module with these tensors in place of the parameters and buffers of their names.
 
     They may be computed, and the gradient goes on through them. `args` is a tuple, or else the one
     argument. Meanwhile the module's parameters stand for them, so no other thread may use it.
     """
     own, given = dict(every_name(module)), dict[Parameter, str]()
-    nodes = {}
+    buffers = {name: each for name, each in every_buffer(module) if each.value is not GONE}
+    nodes, replacements = {}, _given_buffers(buffers, parameters)
     for name, value in parameters.items():
+        if name not in own and name in buffers:
+            continue
         if name not in own:
-            raise ValueError(f"{type(module).__name__} has no {name!r}; it has {list(own)}.")
+            raise ValueError(f"{type(module).__name__} has no {name!r}; it has {[*own, *buffers]}.")
         if parameters[given.setdefault(own[name], name)] is not value:
             raise ValueError(f"{name} is tied to {given[own[name]]}. Give only one of them.")
         nodes[own[name]] = node = as_tensor(value, own[name].dtype).node
@@ -125,4 +129,20 @@ def functional_call(
         for parameter, node in nodes.items():
             settings.enter_context(Setting(parameter, "_buffer", None))
             settings.enter_context(Setting(parameter, "_node", node))
+        for buffer, _ in replacements:  # Each attribute gets its present value back afterwards.
+            holder, attribute = buffer.module, buffer.path[0]
+            settings.enter_context(Setting(holder, attribute, getattr(holder, attribute)))
+        replace_buffers(replacements)
         return module(*(args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
+
+
+def _given_buffers(
+    buffers: dict[str, Buffer], given: Mapping[str, TensorLike]
+) -> list[tuple[Buffer, Tensor]]:
+    """The tensor to stand for each buffer that is named, or is tied to one that is."""
+    by_tensor = {id(buffers[name].value): given[name] for name in given if name in buffers}
+    return [
+        (buffer, as_tensor(given.get(name, by_tensor[id(buffer.value)]), buffer.float_dtype))
+        for name, buffer in buffers.items()
+        if name in given or (isinstance(buffer.value, Tensor) and id(buffer.value) in by_tensor)
+    ]

@@ -28,7 +28,7 @@ def small_model():
 def test_parameters_are_named_by_path_in_order_of_assignment():
     model = Holder(scale=nn.Parameter(1.0), body=small_model(), constant=mg.ones(2))
     assert names(model) == ["scale", "body.0.weight", "body.0.bias", "body.2.weight", "body.2.bias"]
-    assert list(model.state_dict()) == names(model)
+    assert list(model.state_dict()) == [*names(model), "constant"]
 
 
 @pytest.mark.parametrize(
