@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Container
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -17,14 +17,19 @@ from ..autograd.tensor import Tensor
 from ..autograd.versions import owner
 from .elements import distinct, kept_axes
 from .loops import INITIAL, Loop, Reading, Series
-from .recording import Recording
+from .recording import Recording, gradient_through
 from .timeline import Timeline
 
 
 class ByName(dict[str, np.ndarray]):
     """A dict whose KeyError lists the names that it has."""
 
+    def __init__(self, reasons: dict[str, str] | None = None) -> None:
+        self.reasons = reasons or {}  # why some names are missing
+
     def __missing__(self, name: str) -> np.ndarray:
+        if name in self.reasons:
+            raise KeyError(self.reasons[name])
         raise KeyError(
             f"This run has no {name!r}; it has {list(self)}. Name a tensor in the step with "
             ".named(...). One that the loss was not computed from is not recorded, and "
@@ -79,7 +84,7 @@ class RunArrays:
 
     @cached_property
     def future_grads(self) -> dict[str, np.ndarray]:
-        """The part of each state's `grads` that comes back from the next step; 0 at the last."""
+        """The part of each state's `grads` that comes back from later steps; 0 at the last."""
         self._need_gradients("future_grads")
         loop, grads = self._outline, ByName()
         for name in filter(self.grads.__contains__, loop.states):
@@ -94,8 +99,10 @@ class RunArrays:
     def initial_grads(self) -> dict[str, np.ndarray]:
         """The derivative of the loss by each initial state."""
         self._need_gradients("initial_grads")
-        gradient = partial(self._source.future_gradient, self._outline, step=INITIAL)
-        return ByName({name: np.array(gradient(name)) for name in self._outline.initial})
+        loop, grads = self._outline, ByName(self._outline.unknown_initial)
+        for name in loop.initial:
+            grads[name] = np.array(self._source.future_gradient(loop, name, INITIAL))
+        return grads
 
     @cached_property
     def inputs(self) -> Any:
@@ -110,6 +117,8 @@ class RunArrays:
 
     def _each_input(self, gradient: bool) -> Any:
         loop = self._outline
+        if loop.unknown_inputs:
+            raise ValueError(loop.unknown_inputs)
         read = [loop.inputs.get(number) for number in leaves(loop.input_layout)]
         arrays = [self._through_time("The input", x, gradient) if x else None for x in read]
         return rebuild(loop.input_layout, arrays)
@@ -198,25 +207,29 @@ class RunArrays:
         if t == k:
             return lambda seed: seed if of == wrt else 0
         source, result = loop.handed_on(wrt, k), loop.states[of][t]
-        if source is None and k == INITIAL and loop.is_marked:
-            raise ValueError(
-                f"The first step is unlike the second, so the graph does not show the initial "
-                f"{wrt!r}. Start from a tensor, such as mg.zeros(...), in a loop of several steps."
-            )
+        if k == INITIAL and wrt in loop.unknown_initial:
+            raise ValueError(loop.unknown_initial[wrt])
         if source is None:
             return lambda seed: 0
-        _, own, copies = loop.readings[wrt, k] if k == INITIAL else Reading(source)
+        reading = loop.readings[wrt, k] if k == INITIAL else Reading(source)
+        if reading.uses and source.value.shape != next(iter(loop.states[wrt].values())).value.shape:
+            raise ValueError(
+                f"The initial {wrt!r} has another shape than the later ones, {source.value.shape}. "
+                "Give it theirs before the loop, as with mg.broadcast_to."
+            )
+        targets = set(reading.readers or [source])
         others = {loop.handed_on(name, k) for name in loop.states}
-        others |= {x for x in order if own and source in x.inputs and x not in own}  # they share it
-        later = order[order.index(source) : order.index(result) + 1]
-        wanted = reaching([source, *copies], [node for node in later if node not in others])
+        later = order[min(map(order.index, targets)) : order.index(result) + 1]
+        wanted = reaching(targets, [node for node in later if node not in others])
         between = [node for node in later if node in wanted]
 
+        @np.errstate(all="ignore")
         def pull(seed: np.ndarray) -> Any:
             seeds = {result: loop.where_real(t, seed, 0)}
             if t in loop.real and (held := loop.handed_on(of, before)):  # by a padded row
                 seeds[held] = seed - seeds[result]
-            return _sum_at([source, *copies], between, seeds, wanted)
+            found = sweep(between, seeds, targets, wanted=wanted)
+            return gradient_through(reading, found) if reading.uses else found.get(source, 0)
 
         return pull
 

@@ -20,12 +20,38 @@ Series = dict[int, Node]  # one tensor of the step, at each step
 INITIAL = -1  # stands for the step before the first
 
 
+class Use(NamedTuple):
+    """One operand of one operation, or a part of it."""
+
+    reader: Node
+    position: int
+    part: range | None = None  # of a vector that NumPy joined before the graph saw it
+    axis: int = 0  # along which that part lies
+
+    @property
+    def operand(self) -> Node:
+        return self.reader.inputs[self.position]
+
+    def part_of(self, array: np.ndarray) -> np.ndarray:
+        """What it takes of the operand's value or gradient."""
+        return array.take(self.part, self.axis) if self.part else array
+
+
 class Reading(NamedTuple):
-    """A tensor as one step reads it. It has `readers` if others may read that node too."""
+    """A tensor as a run reads it. It has `uses` if only those count towards its gradient."""
 
     node: Node
-    readers: tuple[Node, ...] = ()
-    copies: tuple[Node, ...] = ()  # a NumPy array becomes a new node each time that it is used
+    uses: tuple[Use, ...] = ()
+
+    @property
+    def readers(self) -> list[Node]:
+        return list(dict.fromkeys(use.reader for use in self.uses))
+
+    @property
+    def copies(self) -> list[Node]:
+        """A NumPy array becomes a new node each time that it is used."""
+        whole = dict.fromkeys(use.operand for use in self.uses if not use.part)
+        return [node for node in whole if node is not self.node]
 
 
 @dataclass(eq=False)
@@ -39,9 +65,12 @@ class Loop:
     states: dict[str, Series] = field(default_factory=dict)
     # By a state's name and the step that made it:
     carries: dict[tuple[str, int], Node] = field(default_factory=dict)  # what a scan hands on
-    readings: dict[tuple[str, int], Reading] = field(default_factory=dict)  # by the next step
+    readings: dict[tuple[str, int], Reading] = field(default_factory=dict)  # by later steps
     inputs: dict[int, dict[int, Reading]] = field(default_factory=dict)  # by number, then by step
     input_layout: Any = 0
+    # Why the graph does not show a marked loop's initial state, by its name; or all its inputs.
+    unknown_initial: dict[str, str] = field(default_factory=dict)
+    unknown_inputs: str = ""
     real: dict[int, np.ndarray] = field(default_factory=dict)  # the rows that are not padding
     restarts: list[int] = field(default_factory=list)  # the steps at which some row starts afresh
     marks: Run | None = None  # the first block of the `timestep` loop that numbers its steps

@@ -4,18 +4,31 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ..autograd import ops
 from ..autograd.graph import Node
 from ..autograd.provenance import Run
-from ..autograd.versions import Version
 from ..recurrence.masks import Mask
 from .elements import is_move, is_number, operands, operation, underlying
-from .loops import INITIAL, Loop, Reading, UniqueNames, modules_of
+from .loops import INITIAL, Loop, Reading, UniqueNames, Use, modules_of
+from .twins import Role, Twins, Uses, nodes_of, roles
 
-Readers = dict[Node, list[Node]]
+
+@dataclass
+class Beginning:
+    """What the first steps read in place of the states of earlier steps."""
+
+    uses: dict[str, list[Use]]  # by state
+    lacking: set[str]  # the states of which an early step lacks a use that a later one has
+    unlike: dict[int, int]  # each step in which NumPy may have done some work, with a later one
+
+    @cached_property
+    def taken(self) -> set[Use]:
+        return {*itertools.chain(*self.uses.values())}
 
 
 def marked_loop(blocks: list[Run], steps: dict[int, list[Node]], cells: list[Loop]) -> list[Loop]:
@@ -29,36 +42,38 @@ def marked_loop(blocks: list[Run], steps: dict[int, list[Node]], cells: list[Loo
     loop = Loop("loop", blocks, own, next(iter(steps)) > next(reversed(steps)), marks=blocks[0])
     loop.is_nested = blocks[0].outer.run is not None
 
-    readers: Readers = defaultdict(list)
+    uses: Uses = defaultdict(list)
     for node in loop.step_of:
-        for operand in dict.fromkeys(node.inputs):
-            readers[operand].append(node)
-    passed_on = _passed_on(loop, readers)
+        for position, operand in enumerate(node.inputs):
+            uses[operand].append(Use(node, position))
+    passed_on = _passed_on(loop, uses)
     if cells and not _remembers(loop, passed_on):
         for cell in cells:
             cell.beside = own
         return []
-    _name_states(loop, passed_on)
-    weights = (node for node in readers if isinstance(node, Version))
-    shared: set[Node] = {
-        x for x in weights if len({loop.step_of[reader] for reader in readers[x]}) > 1
-    }
-    _complete_states(loop, shared)
-    for step, later in itertools.pairwise(loop.steps):
-        for name, series in loop.states.items():
-            if (
-                found := [x for x in readers[series[step]] if loop.step_of[x] == later]
-                if step in series
-                else []
-            ):
-                loop.readings[name, step] = Reading(series[step], tuple(found))
-    _find_initial(loop, shared)
-    _find_inputs(loop, readers)
+    steps_reading = {x: {loop.step_of[use.reader] for use in each} for x, each in uses.items()}
+    shared = {x for x in uses if x not in loop.step_of and len(steps_reading[x]) > 1}
+
+    # Until the initial states are known, a shared tensor of a state's shape may be one of them.
+    shapes = {state.value.shape for state in passed_on}
+    twins = Twins(loop, uses, weights={x for x in shared if x.value.shape not in shapes})
+    _name_states(loop, passed_on, twins.role_of)
+    for name, series in loop.states.items():
+        for step, state in series.items():
+            if later := [use for use in uses[state] if loop.step_of[use.reader] != step]:
+                loop.readings[name, step] = Reading(state, tuple(later))
+    early = _beginning(loop, twins)
+    _find_initial(loop, uses, early)
+
+    role_of = roles(loop, weights=shared - {use.operand for use in early.taken})
+    _complete_states(loop, role_of)
+    _find_inputs(loop, _series_read(loop, twins, role_of, shared, early), early)
     return [loop]
 
 
-def _passed_on(loop: Loop, readers: Readers) -> list[Node]:
+def _passed_on(loop: Loop, uses: Uses) -> list[Node]:
     """The float tensors that a later step reads, without the running totals, such as a loss."""
+    readers = {node: [use.reader for use in uses[node]] for node in loop.step_of}
     totals: set[Node] = set()  # what the loop only ever adds to, or scales by a number
     plain_sums: set[Node] = set()
     for node in reversed(loop.step_of):
@@ -91,14 +106,16 @@ def _remembers(loop: Loop, passed_on: list[Node]) -> bool:
     return not remembering.isdisjoint(passed_on)
 
 
-def _name_states(loop: Loop, passed_on: list[Node]) -> None:
+def _name_states(loop: Loop, passed_on: list[Node], role_of: dict[Node, Role]) -> None:
     names = UniqueNames(taken=())
+    by_role: dict[Role, str] = {}  # the last steps may hand on only some of the states
     for step, group in itertools.groupby(passed_on, loop.step_of.__getitem__):
         states = list(group)
         nameless = [state for state in states if not state.name]
         is_free = len(nameless) == 1 and all(state.name != "h" for state in states)
         for state in states:
-            name = state.name or ("h" if is_free else f"state{states.index(state)}")
+            usual = "h" if is_free else f"state{states.index(state)}"
+            name = state.name or by_role.setdefault(role_of[state], usual)
             loop.states.setdefault(names.of(state, name, step), {})[step] = state
     # The last to be computed is usually the output, which a scan's states begin with.
     order = {node: position for position, node in enumerate(loop.step_of)}
@@ -106,37 +123,66 @@ def _name_states(loop: Loop, passed_on: list[Node]) -> None:
     loop.states = dict(ranked)
 
 
-def _complete_states(loop: Loop, shared: set[Node]) -> None:
+def _complete_states(loop: Loop, role_of: dict[Node, Role]) -> None:
     """Find the states that nothing reads as states, such as those of the last step."""
     for series in loop.states.values():
-        step, latest = next(reversed(series.items()))
-        role = _roles(loop, step, shared)[latest]
+        latest = next(reversed(series.values()))
         for step in [step for step in loop.steps if step not in series]:
-            alike = [node for node, its in _roles(loop, step, shared).items() if its == role]
+            alike = [node for node in loop.steps[step] if role_of[node] == role_of[latest]]
             named = [x for x in loop.steps[step] if latest.name and x.name == latest.name]
             if found := alike or [x for x in named if modules_of(x) == modules_of(latest)]:
                 series[step] = found[-1]
 
 
-def _find_initial(loop: Loop, shared: set[Node]) -> None:
-    """The first step reads the initial state wherever the second reads the first's result.
+def _beginning(loop: Loop, twins: Twins) -> Beginning:
+    """An early step reads an initial state wherever a later one reads an earlier one's result."""
+    firsts: dict[tuple[str, int], list[Use]] = {}  # at the first step that has each lag
+    for (name, made), reading in loop.readings.items():
+        for step, group in itertools.groupby(reading.uses, lambda use: loop.step_of[use.reader]):
+            firsts.setdefault((name, step - made), list(group))
 
-    If it does not, as when NumPy has done part of its work, the initial state stays unknown.
-    """
-    if len(loop.steps) < 2:
-        return
-    first, second, *_ = loop.steps
-    earlier, roles = _roles(loop, first, shared), _roles(loop, second, shared)
-    twins = {role: node for node, role in earlier.items()}
-    for name in loop.states:
-        state, readers, _ = loop.readings.get((name, first), (None, (), ()))
-        if state and all(roles[reader] in twins for reader in readers):
-            own = tuple(twins[roles[reader]] for reader in readers)
-            pairs = (zip(twin.inputs, reader.inputs) for twin, reader in zip(own, readers))
-            node, *copies = dict.fromkeys(a for each in pairs for a, b in each if b is state)
-            fits = node not in loop.step_of and node.value.shape in (state.value.shape, ())
-            if fits and all(_is_same_array(node, each) for each in copies):
-                loop.readings[name, INITIAL] = Reading(node, own, tuple(copies))
+    early = Beginning({name: [] for name in loop.states}, set(), {})
+    steps = list(loop.steps)
+    for (name, _), uses in firsts.items():
+        for use in uses:
+            later = loop.step_of[use.reader]
+            for step in reversed(steps[: steps.index(later)]):
+                found = twins.of_use(use, step)
+                if any(x.operand in loop.step_of and not x.part for x in found):
+                    break  # this use has read the loop's own states before, at another lag
+                early.uses[name] += found
+                if not found:
+                    early.lacking.add(name)
+                if not found or found[0].part:
+                    early.unlike[step] = max(later, early.unlike.get(step, later), key=steps.index)
+    return early
+
+
+def _find_initial(loop: Loop, uses: Uses, early: Beginning) -> None:
+    """Give each state the one tensor that it starts from, or the reason why there is none."""
+    for name, own in early.uses.items():
+        nodes = nodes_of(own)
+        every = [use for node in nodes for use in uses.get(node, ())]
+        further = [use for use in every if use not in early.taken]
+        # The graph has every use of a tensor that requires a gradient, even by NumPy's functions.
+        if not nodes or (name in early.lacking and not nodes[0].requires_grad):
+            loop.unknown_initial[name] = (
+                f"The graph does not show the initial {name!r}: the first steps are unlike the "
+                "later ones, as when NumPy does part of their work. Start from a tensor with "
+                "requires_grad=True; if the steps still differ, use mg.grad for its gradient."
+            )
+        elif not all(_is_same_array(nodes[0], node) for node in nodes[1:]):
+            loop.unknown_initial[name] = (
+                f"{name!r} starts from several tensors, so it has no one initial state. Use "
+                "mg.grad for the derivative by each, or start every lag from the same tensor."
+            )
+        elif further and not {*own, *further}.issuperset(every):
+            loop.unknown_initial[name] = (
+                f"{name!r} starts from the same tensor as another state, and the graph does not "
+                "say for which of them each step reads it. Give each state a tensor of its own."
+            )
+        else:
+            loop.readings[name, INITIAL] = Reading(nodes[0], tuple(dict.fromkeys(own + further)))
 
 
 def _is_same_array(a: Node, b: Node) -> bool:
@@ -144,55 +190,59 @@ def _is_same_array(a: Node, b: Node) -> bool:
     return are_plain and np.array_equal(a.value, b.value, equal_nan=a.value.dtype.kind == "f")
 
 
-def _roles(loop: Loop, step: int, shared: set[Node]) -> dict[Node, tuple[int, int]]:
-    """A key for each node of a step, equal for the nodes that do the same in other steps."""
-    formulas: dict[Node, object] = {weight: weight for weight in shared}
-    seen: Counter[int] = Counter()
-    roles = {}
-    for node in loop.steps[step]:
-        inputs = tuple(formulas.get(operand) for operand in node.inputs)
-        is_own = any(isinstance(each, int) for each in inputs)
-        params = repr(node.params) if is_own else ""  # x[t] differs at every step
-        formula = formulas[node] = hash((node.primitive, inputs, params, modules_of(node)))
-        seen[formula] += 1
-        roles[node] = formula, seen[formula]
-    return roles
-
-
-def _find_inputs(loop: Loop, readers: Readers) -> None:
-    """An input is what one step has to itself, or its own slice of what the steps share."""
-    sharing = {x: len({loop.step_of[reader] for reader in each}) for x, each in readers.items()}
-    first = [reading for (_, step), reading in loop.readings.items() if step == INITIAL]
-    starts = {node for reading in first for node in (reading.node, *reading.copies)}
+def _series_read(
+    loop: Loop, twins: Twins, role_of: dict[Node, Role], shared: set[Node], early: Beginning
+) -> list[dict[int, Reading]]:
+    """What each step has to itself, or its own slice of what the steps share, through time."""
     series: dict[object, dict[int, Reading]] = defaultdict(dict)
-    for step in loop.steps:
-        found: dict[Node, Reading] = {}
+    by_role: dict[object, object] = {}  # the last steps may need only some of the inputs
+    for step in [step for step in loop.steps if step not in early.unlike]:
+        found: dict[Node, None] = {}
         for node in loop.cell(step) if loop.states else loop.steps[step]:
-            if _slice(node, loop):
-                found[node] = Reading(node, tuple(readers[node]))
+            if _slice(node, loop) and Use(node, 0) not in early.taken:
+                found[node] = None
                 continue
             for x in operands(node) if node.inputs else ():
-                is_own = x not in loop.step_of and sharing[x] == 1 and x not in starts
+                is_own = x not in loop.step_of and x not in shared
                 if is_own and not isinstance(x, Mask) and not _is_constant(x, node):
-                    found[x] = Reading(x, tuple(readers[x]))
+                    found[x] = None
         seen: Counter[object] = Counter()
-        for x, reading in found.items():
-            kind = x.value.shape, x.value.dtype.kind
-            seen[kind] += 1
-            series[kind, seen[kind]][step] = reading
+        for x in found:
+            if own := [use for use in twins.uses[x] if use not in early.taken]:
+                kind = x.value.shape, x.value.dtype.kind
+                seen[kind] += 1
+                role = kind, role_of.get(x), role_of[own[0].reader], own[0].position
+                series[by_role.setdefault(role, (kind, seen[kind]))][step] = Reading(x, tuple(own))
 
+    # An array in an unlike step may be NumPy's work on a state, so only its place can tell.
+    for step in [step for step in reversed(loop.steps) if step in early.unlike]:
+        for readings in series.values():
+            later = readings.get(early.unlike[step])
+            if later and (reading := twins.of_input(later, step)):
+                readings[step] = reading
+    return list(series.values())
+
+
+def _find_inputs(loop: Loop, series: list[dict[int, Reading]], early: Beginning) -> None:
+    """The inputs are the series that vary; failing that, the arrays. Equal series are one input."""
     inputs: list[dict[int, Reading]] = []
-    for readings in series.values():
-        if twin := next((each for each in inputs if _are_alike(each, readings, loop)), None):
-            for step, (node, its_readers, _) in readings.items():
-                own, earlier, copies = twin[step]
-                twin[step] = Reading(own, (*dict.fromkeys(earlier + its_readers),), (*copies, node))
-        elif len(readings) > 1 or len(loop.steps) == 1:
+    for readings in series:
+        if same := next((each for each in inputs if _are_alike(each, readings, loop)), None):
+            for step, reading in readings.items():
+                same[step] = Reading(same[step].node, same[step].uses + reading.uses)
+        elif len(readings) > 1 or len(loop.steps) - len(early.unlike) == 1:
             inputs.append(readings)
     steady = [each for each in inputs if not _varies(each, loop)]
     arrays = [x for x in steady if all(_is_data(reading.node) for reading in x.values())]
     loop.inputs = dict(enumerate([each for each in inputs if each not in steady] or arrays))
     loop.input_layout = 0 if len(loop.inputs) == 1 else tuple(loop.inputs)
+    for step, later in early.unlike.items():
+        if any(later in each and step not in each for each in loop.inputs.values()):
+            loop.unknown_inputs = (
+                f"The graph does not show the input of step {step}, which is unlike step {later}, "
+                "as when NumPy does part of its work. Make the inputs one tensor with "
+                "requires_grad=True, and take x[t] inside each step."
+            )
 
 
 def _are_alike(first: dict[int, Reading], second: dict[int, Reading], loop: Loop) -> bool:

@@ -12,7 +12,7 @@ from ..autograd.graph import Node
 from ..autograd.idle import Idle
 from ..autograd.tensor import Tensor
 from .elements import NONE, distinct, is_move, operands
-from .loops import Reading
+from .loops import Reading, Use
 from .recording import Recording
 from .timeline import Column, Timeline
 
@@ -43,7 +43,7 @@ def explain_nan(loss: Tensor) -> str | None:
         node, flawed, operand = failure
         assert operand
         what = f"the gradient of {_operation(node)} came to {_flaw(flawed)}"
-        if _is_finite(recording.through(Reading(operand, (node,)))):
+        if _is_finite(_share(recording, node, operand)):
             what = f"adding up finite gradients overflowed at an operand of {_operation(node)}"
         where, given = _where(Timeline(recording), failure), _span(recording.gradient(node))
         return (
@@ -112,9 +112,15 @@ def _in_backward_pass(recording: Recording) -> Failure | None:
         (x, each) for x in trained if x not in flawed for each in x.inputs if each in flawed
     ]
     for node, operand in suspects:
-        if not _is_finite(share := recording.through(Reading(operand, (node,)))):
+        if not _is_finite(share := _share(recording, node, operand)):
             return Failure(node, share, operand)
     return next((Failure(x, recording.gradient(each), each) for x, each in suspects), None)
+
+
+def _share(recording: Recording, node: Node, operand: Node) -> np.ndarray:
+    """The part of an operand's gradient that one operation sends back."""
+    uses = [Use(node, position) for position, each in enumerate(node.inputs) if each is operand]
+    return recording.through(Reading(operand, tuple(uses)))
 
 
 def _forward_sentence(timeline: Timeline, failure: Failure) -> str:

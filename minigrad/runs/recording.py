@@ -61,8 +61,8 @@ class Recording:
         wanted.update(self.trained)
         for loop in self.loops:
             wanted.update(loop.carries.values())
-            for node, readers, _ in loop.readings.values():
-                wanted.update([node], readers)
+            for reading in loop.readings.values():
+                wanted.update([reading.node], reading.readers)
             wanted.update(*(series.values() for series in loop.states.values()))
         if wanted != self._wanted:
             self._wanted = wanted
@@ -111,18 +111,13 @@ class Recording:
         return np.zeros_like(node.value) if found is None else found
 
     def through(self, reading: Reading) -> np.ndarray:
-        """The part of a tensor's gradient that comes by way of one step's reading of it."""
-        node, readers, copies = reading
-        if not readers:
-            return self.gradient(node)
-        shares: Gradients = {}
-        with np.errstate(all="ignore"):
-            for reader in filter(self._gradients.__contains__, readers):
-                pull_back(reader, self._gradients[reader], [node, *copies], shares)
-            return sum((fit(shares[each], each) for each in shares), np.zeros_like(node.value))
+        """The part of a tensor's gradient that comes by way of one reading of it."""
+        if not reading.uses:
+            return self.gradient(reading.node)
+        return gradient_through(reading, self._gradients)
 
     def future_gradient(self, loop: Loop, name: str, step: int) -> np.ndarray:
-        """The part of a state's gradient that comes back from the run's next step."""
+        """The part of a state's gradient that comes back from the run's later steps."""
         reading = loop.readings.get((name, step))
         return self.through(reading) if reading else np.zeros_like(loop.states[name][step].value)
 
@@ -149,6 +144,24 @@ class Recording:
 
     def shows_gradient(self, node: Node) -> bool:
         return self.has_gradients and node.value.dtype.kind == "f"
+
+
+@np.errstate(all="ignore")
+def gradient_through(reading: Reading, gradients: Gradients) -> np.ndarray:
+    """The sum of the shares that a tensor's uses get of their readers' gradients."""
+    total = np.zeros_like(reading.node.value)
+    for use in reading.uses:
+        reader, stand_in = use.reader, Node(use.operand.value)
+        if reader in gradients and total.dtype.kind == "f":
+            # A stand-in gets this use's share alone, even if the reader takes the tensor twice.
+            inputs = list(reader.inputs)
+            inputs[use.position] = stand_in
+            alone = Node(reader.value, reader.primitive, tuple(inputs), reader.params)
+            shares: Gradients = {}
+            pull_back(alone, gradients[reader], [stand_in], shares)
+            if shares:
+                total += use.part_of(fit(shares[stand_in], stand_in))
+    return total
 
 
 def norm(array: np.ndarray) -> float:

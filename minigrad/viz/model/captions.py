@@ -127,6 +127,10 @@ class Captions:
             loop, name, step = other.loop, other.states[target.lane], INITIAL
             if not (target.box.is_start and same_elements(loop.initial[name], [state])):
                 return None
+        reading = loop.readings.get((name, step))
+        if reading and reading.uses:  # a step that reaches further back has an arrow of its own
+            uses = [use for use in reading.uses if loop.step_of[use.reader] in target.box.steps]
+            return self.recording.through(reading._replace(uses=tuple(uses))) if uses else None
         return self.recording.future_gradient(loop, name, step)
 
     def _weights(self, loop: Loop) -> list[Node]:
@@ -177,7 +181,7 @@ class Captions:
         with np.errstate(all="ignore"):
             is_rounding = np.abs(total - future) <= 8 * np.finfo(total.dtype).eps * np.abs(future)
             here = np.where(is_rounding, 0, total - future)
-        return [("from this step", here), ("from the next", future)]
+        return [("from this step", here), ("from later steps", future)]
 
     def descending(self, source: End) -> np.ndarray | None:
         """What comes down to a small state, if one arrow alone takes it out of its row."""

@@ -143,11 +143,9 @@ class Outline:
                     for each in {node, cell.loop.handed_on(name, step) or node}:
                         lanes.setdefault(each, []).append((cell, name, step))
                 if first := cell.loop.readings.get((name, INITIAL)):
-                    for reader, start in itertools.product(
-                        first.readers, [first.node, *first.copies]
-                    ):
-                        starts.setdefault(reader, []).append((start, cell, name))
-                    if not first.readers:
+                    for use in first.uses:
+                        starts.setdefault(use.reader, []).append((use.operand, cell, name))
+                    if not first.uses:
                         lanes[first.node] = [(cell, name, None)]
 
         for node in timeline.nodes:

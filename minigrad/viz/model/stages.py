@@ -108,7 +108,8 @@ class Stages:
     def _looks_like_weight(self, leaf: Node) -> bool:
         """A weight is learnt, or named and used by the model; and no step has it to itself."""
         timeline, readers = self.timeline, self.readers[leaf]
-        if leaf.value.dtype.kind != "f" or leaf.primitive is ops.detach or leaf in self.inputs:
+        is_given = leaf in self.inputs or leaf in self.starts
+        if leaf.value.dtype.kind != "f" or leaf.primitive is ops.detach or is_given:
             return False
         if any(is_lookup(each) and each.inputs[0] is leaf for each in readers):
             return True
