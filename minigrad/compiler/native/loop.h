@@ -58,14 +58,72 @@ INLINE whole whole_power(whole base, whole exponent, count *fault) {
     return result;
 }
 
+/* A sum that is far larger than its terms rounds their digits away. So terms are added to a partial
+   sum, which is folded into a total after about this many of them. */
+#define TERMS 64
+
+/* What the total has no digits for stays in the partial sum, as in Kahan's summation. */
+INLINE void fold(vec *total, vec *partial) {
+    vec sum = *total + *partial, rest = *partial - (sum - *total);
+    *partial = PICK(v_abs(rest) < (real)__builtin_inf(), rest, splat(0));
+    *total = sum;
+}
+
+/* A long sum in a register. Call `tally` after each term, and add `total` at the end. */
+typedef struct { vec total; count terms; } Sum;
+
+INLINE void tally(Sum *sum, vec *partial) {
+    if (__builtin_expect(++sum->terms % TERMS == 0, 0)) fold(&sum->total, partial);
+}
+
+/* An array of long sums. Most never have to be folded, so the first fold allocates the totals.
+   If there is no memory for those, the partial sums just go on growing. */
+typedef struct { real *totals; count terms; } Sums;
+
+void *calloc(__SIZE_TYPE__ items, __SIZE_TYPE__ size);
+void free(void *memory);
+
+static __attribute__((noinline, unused)) real *fold_all(real *totals, real *partials, count size) {
+    if (!totals) totals = calloc(size, sizeof(real));
+    if (totals) ALONG(i, size,
+        vec total = load(totals + i, m), partial = load(partials + i, m);
+        fold(&total, &partial);
+        store(totals + i, total, m);
+        store(partials + i, partial, m);
+    )
+    return totals;
+}
+
+/* The `terms` are counted over the whole array, so folding is always a small part of the work. */
+INLINE void tally_all(Sums *sums, real *partials, count size, count terms) {
+    sums->terms += terms;
+    if (sums->terms >= TERMS * size) *sums = (Sums){fold_all(sums->totals, partials, size), 0};
+}
+
+/* Leave the whole sums where the partial ones were. */
+INLINE void finish_all(Sums *sums, real *partials, count size) {
+    if (sums->totals) {
+        fold_all(sums->totals, partials, size);
+        __builtin_memcpy(partials, sums->totals, size * sizeof(real));
+        free(sums->totals);
+    }
+    *sums = (Sums){0};
+}
+
 /* c = a b, or c += a b, where `b` lies transposed. For a row or two, packing it would take longer. */
 static __attribute__((noinline, unused)) void unpacked_product(count rows, count columns,
         count depth, const real *a, count down, const real *b, count b_across, real *c,
         count c_down, int add) {
     for (count r = 0; r < rows; r++, a += down, c += c_down)
         for (count j = 0; j < columns; j++) {
-            vec sum = splat(0);
-            ALONG_UNROLLED(k, depth, sum += load(a + k, m) * load(b + j * b_across + k, m);)
+            vec total = splat(0), sum = splat(0);
+            for (count start = 0; start < depth; start += TERMS * LANES) {
+                const real *left = a + start, *right = b + j * b_across + start;
+                count part = MIN(TERMS * LANES, depth - start);
+                if (start) fold(&total, &sum);
+                ALONG_UNROLLED(k, part, sum += load(left + k, m) * load(right + k, m);)
+            }
+            sum += total;
             ACROSS(sum, sum + other)
             c[j] = (add ? c[j] : 0) + sum[0];
         }

@@ -10,15 +10,18 @@ from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
+from ...autograd import ops
 from ...autograd.primitive import Shape
 from ..sizes import Size
 from .expressions import Value, applied, converted, held_as, is_whole, literal, neutral
 from .fusion import Nest, is_scalar
 from .lowering import POSITION
 from .tasks import Task
-from .views import ONE, Buffer, View
+from .views import ONE, Buffer, View, count
 
 SHORT = 12  # lines; in an inner loop with so few, counting would take much of the time
+FEW_TERMS = 64  # a sum with no more terms needs no folding; see TERMS in loop.h
+FEW_IN_LANES = 4 * FEW_TERMS  # a sum in a register shares its terms among the lanes
 
 
 def block(opening: str, lines: Iterable[str], closing: str = "}") -> str:
@@ -44,6 +47,12 @@ def address(view: View, indices: Sequence[str]) -> str:
         indices = ["row" if index == "r" else index for index in indices]
     moves = [i if x == ONE else f"{i} * {x}" for i, x in zip(indices, view.strides) if x]
     return " + ".join([f"p{view.buffer.number}", *map(str, view.offsets), *moves])
+
+
+def _may_exceed(shape: Iterable[int | Size], limit: int) -> bool:
+    """Whether a shape has more elements than this, or a size that is not known yet."""
+    elements = count(shape)
+    return bool(elements.sizes) or elements.factor > limit
 
 
 class NestWriter:
@@ -83,9 +92,12 @@ class NestWriter:
         moving = (x for each in view.with_positions() for x, s in enumerate(each.strides, 1) if s)
         return max([self.first, *moving])
 
-    def _define(self, value: Value) -> Value:
+    def _new_name(self) -> str:
         self.count += 1
-        name, level = f"v{self.count}", max(self.first, value.level)
+        return f"v{self.count}"
+
+    def _define(self, value: Value) -> Value:
+        name, level = self._new_name(), max(self.first, value.level)
         kind = "whole" if is_whole(value.dtype) else "vec"
         self.before[level].append(f"{kind} {name} = {value.text};")
         return Value(name, value.dtype, level)
@@ -159,7 +171,8 @@ class NestWriter:
             return applied(combine, [Value(a, dtype), Value(b, dtype)], dtype)
 
         earlier = self._load(result, place).text
-        is_in_register = not self.is_scalar and level < self.innermost
+        is_sum = combine is ops.add and dtype.kind == "f" and not task.running
+        is_in_register = level < self.innermost and (is_sum or not self.is_scalar)
         is_done_at_once = is_in_register and all(result.strides[self.first : level])
         is_done_at_once &= not result.lookups
         if task.starts_result and not is_done_at_once:
@@ -168,6 +181,8 @@ class NestWriter:
             total = self._define(Value(start, dtype, level)).text
             term = f"first_lanes({value.text}, m, {start})"
             self.before[-1].append(f"{total} = {combined(total, term)};")
+            if is_sum and _may_exceed(task.shape[level:], FEW_IN_LANES):
+                self._fold_register(total, level)
             self.after[level].append(f"ACROSS({total}, {combined(total, 'other')})")
             last = total if task.starts_result and is_done_at_once else combined(earlier, total)
             self.after[level].append(self._store(result, place, last))
@@ -176,6 +191,28 @@ class NestWriter:
             self.before[-1].append(self._store(result, place, total))
             if task.running:
                 self._write(task.running, total)
+        if is_sum and not result.lookups:
+            self._fold_memory(result, level)
+
+    def _fold_register(self, partial: str, level: int) -> None:
+        """Keep the digits of a sum along the loops from `level` inwards."""
+        name = f"sum_{partial}"
+        self.before[level].append(f"Sum {name} = {{0}};")
+        self.before[-1].append(f"tally(&{name}, &{partial});")
+        self.after[level].append(f"{partial} += {name}.total;")
+
+    def _fold_memory(self, result: View, level: int) -> None:
+        """Keep the digits of the sums that the loops outside `level` add to again and again."""
+        summed = [axis for axis in range(self.first, level) if not result.strides[axis]]
+        if not _may_exceed([result.shape[axis] for axis in summed], FEW_TERMS):
+            return
+        outer, inner = summed[0], summed[-1] + 1
+        size = count(result.shape[axis] for axis in range(outer, level) if axis not in summed)
+        name = self._new_name()
+        sums = f"&{name}, {address(result, self.indices[:outer])}, {size}"
+        self.before[outer].append(f"Sums {name} = {{0}};")
+        self.after[inner].append(f"tally_all({sums}, {count(result.shape[inner:level])});")
+        self.after[outer].append(f"finish_all({sums});")
 
     def _fill(self, buffer: Buffer, value: str) -> str:
         whole = buffer.whole()

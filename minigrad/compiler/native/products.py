@@ -23,10 +23,14 @@ class ProductWriter:
         self.weight_sizes: list[Count] = []
         self._copies: dict[object, str] = {}
 
+    def gathers(self, task: Task) -> bool:
+        """Whether it has too few terms for a good product, and so takes those of many steps."""
+        return task.is_product and task.shape[-2] in (self.rows, 1)
+
     def step(self, task: Task) -> list[str]:
         """What a product does at each step."""
         m, k, n = ("rows" if size == self.rows else size for size in task.shape[-3:])
-        if k in ("rows", 1):  # too few terms for a good product, so those of many steps are taken
+        if self.gathers(task):
             return self._gathered(task, m, k, n)
         (a, b), c, at = task.operands, task.result, indices(task.shape[:-3], self.rows)
         # It adds to a total, and to what earlier turns of the loops around it have summed.

@@ -7,12 +7,13 @@ import textwrap
 
 import numpy as np
 
+from ..sizes import Size
 from .expressions import stored_as
 from .fusion import in_memory, stages
 from .nests import NestWriter, address, block, each_row, loop
 from .products import CHUNK, ProductWriter
-from .tasks import Tasks
-from .views import Buffer, Count, View
+from .tasks import Task, Tasks
+from .views import Buffer, Count, View, count
 
 TEMPLATE = """\
 {nests}/* Without `work`, it only returns how many counts that must hold. */
@@ -41,6 +42,8 @@ count run(const count *given, Array *const *array, Array *work, Pack *pack, Prod
 """
 MANY_NESTS = 12  # to inline more would make the compiler slow
 FIRST_SIZE = 6  # in `given`
+CROWDING = 16  # a scatter's terms count this many times, since most may go to a few places
+LAST_OF_ALL = "done == steps - 1 && tile == tiles - 1"
 
 # Which part of its array each kind of buffer is.
 TURNS = {
@@ -85,10 +88,19 @@ class Writer:
                 (by_rows if self.rows in nest[0].shape else self.step).append(call)
             self.step += [each_row(by_rows)] if by_rows else []
             self.step += [line for task in stage.products for line in products.step(task)]
+        for task in tasks.tasks:
+            if task.result.buffer.role == "total":
+                lines = products.totals if products.gathers(task) else self.step
+                lines.append(self._tally(task))
         if products.totals:
-            is_due = f"gathered + together > {CHUNK} || (done == steps - 1 && tile == tiles - 1)"
+            is_due = f"gathered + together > {CHUNK} || ({LAST_OF_ALL})"
             self.step.append("gathered += rows;")
             self.step.append(block(f"if ({is_due}) {{", [*products.totals, "gathered = 0;"]))
+        for buffer in self.arguments:
+            if buffer.role == "total":  # each tile has its own part of a total that has rows
+                is_last = "done == steps - 1" if buffer.rows else LAST_OF_ALL
+                self.setup.append(f"Sums sums{buffer.number} = {{0}};")
+                self.step.append(f"if ({is_last}) finish_all({_sums(buffer)});")
 
         lasting = [x for x, for_all in needed.items() if for_all or x.role != "scratch"]
         row_size = _total([x.row_size for x in lasting if x.rows])
@@ -117,6 +129,15 @@ class Writer:
             copies.append(f"__builtin_memcpy({', '.join(ends)}, {size});")
         choice = f"if (!skips || *({address(mask, ['r'])})) chosen[rows++] = row;"
         return "rows = 0;\n" + loop("row", "all_rows", [choice, block("else {", copies)])
+
+    def _tally(self, task: Task) -> str:
+        """Count the terms that a task has added to a total over time; see `Sums` in loop.h."""
+        shape = [Size("rows") if size == self.rows else size for size in task.shape]
+        if task.is_product:
+            del shape[-2]  # it sums along this axis first, and adds the result as one term
+        if task.result.lookups:
+            shape.append(CROWDING)
+        return f"tally_all({_sums(task.result.buffer)}, {count(shape)});"
 
     def _call(self, nest: str) -> str:
         """A call of the nest as a function. Nests that differ only in their buffers share one."""
@@ -155,6 +176,12 @@ class Writer:
             place += f" + first * {buffer.whole().strides[buffer.shape.index(buffer.rows)]}"
         lines = self.step if has_turns or buffer.rows else self.setup
         lines.append(f"{type} *const p{n} = {place};")
+
+
+def _sums(total: Buffer) -> str:
+    """The arguments by which `tally_all` and `finish_all` know a total."""
+    size = f"all_rows * {total.row_size}" if total.rows else total.row_size
+    return f"&sums{total.number}, p{total.number}, {size}"
 
 
 def _total(counts: list[Count]) -> str:
