@@ -15,13 +15,25 @@ from ..sizes import typical_size
 from ..totals import Total
 
 NARROW = 64  # a product is slow if its result has fewer columns; it is then taken transposed
+LONG = 512  # rows; a longer sum would lose digits, if it took them one after another
+TERMS = 64  # in each partial sum of a long one
 
 
 def _total_of_rows(x: np.ndarray) -> np.ndarray:
     rows = x.reshape(math.prod(x.shape[:2]), *x.shape[2:])
-    if rows.ndim == 2 and rows.flags.c_contiguous:  # BLAS is the faster adder
-        return np.ones((1, len(rows)), x.dtype).dot(rows)
-    return rows.sum(0, keepdims=True)
+    while len(rows) > LONG:
+        count, left_over = divmod(len(rows), TERMS)
+        partial_sums = _sum(rows[left_over:].reshape(TERMS, count, *x.shape[2:]))
+        rows = np.concatenate([rows[:left_over], partial_sums])
+    return _sum(rows)[None]
+
+
+def _sum(x: np.ndarray) -> np.ndarray:
+    """The sum along the first axis."""
+    if x.ndim > 1 and x.flags.c_contiguous:  # BLAS is the faster adder
+        matrix = x.reshape(len(x), math.prod(x.shape[1:]))
+        return np.ones(len(x), x.dtype).dot(matrix).reshape(x.shape[1:])
+    return x.sum(0)
 
 
 def _total_of_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
