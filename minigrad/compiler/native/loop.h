@@ -61,6 +61,7 @@ INLINE whole whole_power(whole base, whole exponent, count *fault) {
 /* A sum that is far larger than its terms rounds their digits away. So terms are added to a partial
    sum, which is folded into a total after about this many of them. */
 #define TERMS 64
+#define TERMS_IN_MEMORY 256 /* a fold costs more there than in a register */
 
 /* What the total has no digits for stays in the partial sum, as in Kahan's summation. */
 INLINE void fold(vec *total, vec *partial) {
@@ -97,7 +98,8 @@ static __attribute__((noinline, unused)) real *fold_all(real *totals, real *part
 /* The `terms` are counted over the whole array, so folding is always a small part of the work. */
 INLINE void tally_all(Sums *sums, real *partials, count size, count terms) {
     sums->terms += terms;
-    if (sums->terms >= TERMS * size) *sums = (Sums){fold_all(sums->totals, partials, size), 0};
+    if (sums->terms >= TERMS_IN_MEMORY * size)
+        *sums = (Sums){fold_all(sums->totals, partials, size), 0};
 }
 
 /* Leave the whole sums where the partial ones were. */

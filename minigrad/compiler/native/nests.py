@@ -20,8 +20,7 @@ from .tasks import Task
 from .views import ONE, Buffer, View, count
 
 SHORT = 12  # lines; in an inner loop with so few, counting would take much of the time
-FEW_TERMS = 64  # a sum with no more terms needs no folding; see TERMS in loop.h
-FEW_IN_LANES = 4 * FEW_TERMS  # a sum in a register shares its terms among the lanes
+FEW_TERMS = 256  # a sum with no more terms needs no folding; see TERMS in loop.h
 
 
 def block(opening: str, lines: Iterable[str], closing: str = "}") -> str:
@@ -49,10 +48,10 @@ def address(view: View, indices: Sequence[str]) -> str:
     return " + ".join([f"p{view.buffer.number}", *map(str, view.offsets), *moves])
 
 
-def _may_exceed(shape: Iterable[int | Size], limit: int) -> bool:
-    """Whether a shape has more elements than this, or a size that is not known yet."""
-    elements = count(shape)
-    return bool(elements.sizes) or elements.factor > limit
+def _may_be_long(sizes: Iterable[int | Size]) -> bool:
+    """Whether a sum along axes of these sizes has many terms, or a number not known yet."""
+    terms = count(sizes)
+    return bool(terms.sizes) or terms.factor > FEW_TERMS
 
 
 class NestWriter:
@@ -181,7 +180,7 @@ class NestWriter:
             total = self._define(Value(start, dtype, level)).text
             term = f"first_lanes({value.text}, m, {start})"
             self.before[-1].append(f"{total} = {combined(total, term)};")
-            if is_sum and _may_exceed(task.shape[level:], FEW_IN_LANES):
+            if is_sum and _may_be_long(task.shape[level:]):
                 self._fold_register(total, level)
             self.after[level].append(f"ACROSS({total}, {combined(total, 'other')})")
             last = total if task.starts_result and is_done_at_once else combined(earlier, total)
@@ -204,7 +203,7 @@ class NestWriter:
     def _fold_memory(self, result: View, level: int) -> None:
         """Keep the digits of the sums that the loops outside `level` add to again and again."""
         summed = [axis for axis in range(self.first, level) if not result.strides[axis]]
-        if not _may_exceed([result.shape[axis] for axis in summed], FEW_TERMS):
+        if not _may_be_long(result.shape[axis] for axis in summed):
             return
         outer, inner = summed[0], summed[-1] + 1
         size = count(result.shape[axis] for axis in range(outer, level) if axis not in summed)

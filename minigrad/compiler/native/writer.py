@@ -42,7 +42,7 @@ count run(const count *given, Array *const *array, Array *work, Pack *pack, Prod
 """
 MANY_NESTS = 12  # to inline more would make the compiler slow
 FIRST_SIZE = 6  # in `given`
-CROWDING = 16  # a scatter's terms count this many times, since most may go to a few places
+CROWDING = 64  # a scatter's terms count this many times, since most may go to a few places
 LAST_OF_ALL = "done == steps - 1 && tile == tiles - 1"
 
 # Which part of its array each kind of buffer is.
