@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..autograd.core import Gradients, Node, pull_back, sweep, topological
+from ..autograd.core import Gradients, Node, pull_back, sweep, topological, unbroadcast
 from ..autograd.idle import MAX_BYTES, MAX_OPERATIONS, Idle
 from ..autograd.provenance import Call
 from ..autograd.tensor import Tensor
@@ -159,7 +159,7 @@ def gradient_through(reading: Reading, gradients: Gradients) -> np.ndarray:
             shares: Gradients = {}
             pull_back(alone, gradients[reader], [stand_in], shares)
             if shares:
-                total += use.part_of(fit(shares[stand_in], stand_in))
+                total += use.part_of(unbroadcast(shares[stand_in], stand_in))
     return total
 
 

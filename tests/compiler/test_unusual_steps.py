@@ -177,6 +177,13 @@ def test_a_boolean_state_and_output(compiled, rng):
     assert_same_scan(step, variable(rng, 6, 2, 5), state, compiled)
 
 
+def test_booleans_that_are_compared_with_an_integer(compiled, rng):
+    def step(x, count):
+        return ((x > 0) == 1, (x > 0) != count, mg.where(x > 0, x < 1, False) > 0), count + 1
+
+    assert_same_scan(step, variable(rng, 3, 2, 19), np.array(0), compiled)
+
+
 def counting(x, state):
     h, count = state
     return count * 2, (mg.tanh(h + x) / (count + 1), count + 1)

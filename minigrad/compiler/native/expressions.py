@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,10 +56,15 @@ def converted(value: Value, to_whole: bool) -> str:
     return f"to_whole({value.text})" if to_whole else f"splat((real){value.text})"
 
 
+def works_on_integers(operands: Iterable[np.dtype], result: np.dtype) -> bool:
+    """Whether an elementwise operation takes single integers, as a comparison of them does too."""
+    kinds = {dtype.kind for dtype in operands}
+    return is_whole(result) or (result.kind == "b" and "f" not in kinds and kinds != {"b"})
+
+
 def applied(primitive: Primitive, operands: Sequence[Value], dtype: np.dtype) -> str:
     """An elementwise primitive, before its result is rounded."""
-    kinds = {each.dtype.kind for each in operands}
-    on_integers = is_whole(dtype) or (dtype.kind == "b" and "f" not in kinds and kinds != {"b"})
+    on_integers = works_on_integers([each.dtype for each in operands], dtype)
     template = primitive.c_integer if on_integers else primitive.c
     if not template:
         raise Unavailable(f"the C generator lacks {primitive.name} of integers")

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ...autograd.shape_rules import Shape
 from ...tracing.sizes import Size, typical_size
+from .expressions import works_on_integers
 from .tasks import Task
 from .views import Buffer
 
@@ -29,6 +30,8 @@ def is_scalar(task: Task, rows: Size | None) -> bool:
     if task.running and not task.result.strides[-1]:
         return True
     if task.combine and task.result.buffer.var.dtype.kind in "iu":
+        return True
+    if (made := task.operation) and works_on_integers([x.dtype for x in made.inputs], made.dtype):
         return True
     views = [*task.reads(), *task.writes()]
     return any(view.strides[-1] and view.buffer.var.dtype.kind in "iu" for view in views)

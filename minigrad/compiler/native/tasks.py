@@ -77,7 +77,7 @@ class Tasks:
             self._refuse_if(rows is not None and rows not in var.shape)
             self._views[var] = self._buffer("state", var)
         self._refuse_if(mask is not None and mask.shape[:1] != (rows,))
-        self.mask = mask and self._view(mask)
+        self.mask = self._view(mask) if mask else None
         # Where results go. One that is computed in the right order is written there at once.
         self._ends: list[tuple[Var, Role, Var]] = [
             *((var, "next", state) for var, state in zip(loop.next, loop.state)),
