@@ -38,7 +38,7 @@ def _whole_number(least: int, most: int) -> Callable[[str], int]:
     def parse(word: str) -> int:
         if not word.isdecimal() or not least <= int(word) <= most:
             raise argparse.ArgumentTypeError(
-                f"needs a whole number from {least} up to {most:,}; got {word!r}"
+                f"needs an integer from {least} up to {most:,}; got {word!r}"
             )
         return int(word)
 

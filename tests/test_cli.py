@@ -41,7 +41,7 @@ def test_the_options_reach_the_picture(tmp_path):
     [
         ("draw transformer", "invalid choice"),
         ("draw rnn --steps 0", "from 1 up"),
-        ("draw rnn --layers two", "whole number"),
+        ("draw rnn --layers two", "integer"),
         ("draw rnn -o a.jpg", ".svg, .png"),
         ("draw rnn -o missing/a.dot", "create the folder"),
         ("draw rnn --variant textbook", "for gru"),

@@ -206,18 +206,17 @@ def apply(primitive: Primitive, /, *operands: Value, **params: Any) -> Value:
     else:  # There is no tensor among them, so the result is a plain array.
         return primitive.forward(*hooks.arrays(primitive, operands), **params)
 
-    inputs = hooks.nodes(primitive, operands)
+    inputs, values = hooks.nodes(primitive, operands), []
+    for node in inputs:
+        values.append(node.value)
     try:
         if mode.tracer:
             return hooks.tensor(mode.tracer(primitive, inputs, params))
-        value = np.asarray(primitive.forward(*map(value_of, inputs), **params))
+        value = np.asarray(primitive.forward(*values, **params))
     except ValueError as error:
-        shapes = " and ".join(str(node.value.shape) for node in inputs[:8])
+        shapes = " and ".join(str(each.shape) for each in values[:8])
         raise ValueError(f"{primitive.name} of {shapes}: {error}") from error
     return hooks.tensor(record(primitive, inputs, params, value))
-
-
-value_of = attrgetter("value")
 
 
 def record(primitive: Primitive, inputs: tuple[Node, ...], params: Params, value: Any) -> Node:
@@ -226,7 +225,7 @@ def record(primitive: Primitive, inputs: tuple[Node, ...], params: Params, value
         for node in inputs:
             if node.requires_grad:
                 return Node(value, primitive, inputs, params or NO_PARAMS, True, mode.scope)
-    return hooks.constant(primitive, inputs, params, value)
+    return hooks.passive(primitive, inputs, params, value)
 
 
 # 5. The backward pass: the chain rule, from the last node to the first.
@@ -276,8 +275,12 @@ def pull_back(
     """Apply one node's rules, and add what they give to the totals of its wanted operands."""
     primitive = node.primitive
     assert primitive
-    seen_as = hooks.tensor if create_graph else value_of
-    args = [grad, seen_as(node), *map(seen_as, node.inputs)]
+    if create_graph:
+        args = [grad, hooks.tensor(node), *map(hooks.tensor, node.inputs)]
+    else:
+        args = [grad, node.value]
+        for operand in node.inputs:
+            args.append(operand.value)
 
     if primitive.joint_rule:
         for operand, contribution in zip(node.inputs, primitive.joint_rule(*args, **node.params)):
@@ -346,7 +349,7 @@ class Hooks:
     arrays: Callable[[Primitive, Sequence[Value]], Sequence[Value]] = lambda _, operands: operands
     nodes: Callable[[Primitive, Sequence[Value]], tuple[Node, ...]] = _as_nodes
     # The node for a result that requires no gradient. The library keeps its past for pictures.
-    constant: Callable[..., Node] = lambda primitive, inputs, params, value: Node(value)
+    passive: Callable[..., Node] = lambda primitive, inputs, params, value: Node(value)
     # The tensor for a result. The library's has operators and methods.
     tensor: Callable[[Node], Value] = Tensor.of
     # The end of `backward`. The library first checks that no weight has been stepped meanwhile.

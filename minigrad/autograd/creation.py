@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import os
 from collections.abc import Callable, Hashable, Sequence
@@ -169,23 +170,25 @@ def multinomial(input: TensorLike, num_samples: int, replacement: bool = False) 
 
 def _multinomial(weights: np.ndarray, uniform: np.ndarray, distinct: int) -> np.ndarray:
     """Positions, from uniform numbers: one for each sample, or for each weight if `distinct`."""
-    peaks = np.maximum.reduce(weights, -1, float, keepdims=True, initial=0)
-    if not (np.minimum.reduce(weights, None, float, initial=0) >= 0 and np.isfinite(peaks).all()):
+    weights = np.asarray(weights, float)
+    peaks = np.maximum.reduce(weights, -1, keepdims=True, initial=0)
+    largest = peaks.ravel().tolist()
+    if not (np.minimum.reduce(weights, None, initial=0) >= 0 and math.inf not in largest):
         raise ValueError(
             "multinomial needs finite weights of at least 0. Turn logits into such with mg.softmax."
         )
-    if (np.add.reduce(weights > 0, -1) < distinct).any():
+    if 0 in largest or (distinct > 1 and (np.count_nonzero(weights, -1) < distinct).any()):
         cure = " Draw fewer, or pass replacement=True." if distinct > 1 else ""
         raise ValueError(f"multinomial needs {distinct} weight(s) above 0 in each row.{cure}")
 
     if distinct > 1:  # The largest of the log-weights plus Gumbel noise are such a sample.
         with np.errstate(divide="ignore"):
-            scores = np.log(weights, dtype=float) - np.log(-np.log(uniform))
+            scores = np.log(weights) - np.log(-np.log(uniform))
         return np.argsort(-scores, -1, "stable")[..., :distinct].astype(np.int64)
     ends = (weights / peaks).cumsum(-1)  # Scaled, the weights cannot add up to infinity.
     drawn = np.empty(uniform.shape, np.int64)
-    for row, numbers, positions in zip(*np.atleast_2d(ends, uniform, drawn)):
-        positions[:] = (row / row[-1]).searchsorted(numbers, "right")
+    for row in range(len(ends)) if ends.ndim == 2 else [...]:
+        drawn[row] = (ends[row] / ends[row][-1]).searchsorted(uniform[row], "right")
     return drawn
 
 

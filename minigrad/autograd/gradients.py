@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .core import Node, Value, mode, sweep, topological
-from .idle import Idle
+from .passive import PassiveNode
 from .setting import Setting
 from .tensor import Tensor, seed_for
 from .versions import Lineage, Version, owner, refuse_stale, was_frozen_in
@@ -38,7 +38,7 @@ def grad(
                 f"Input {position} requires no gradient. Make it with "
                 "mg.tensor(..., requires_grad=True) before computing the output."
             )
-    if isinstance(root, Idle) and root.is_unrecorded:
+    if isinstance(root, PassiveNode) and root.is_unrecorded:
         raise RuntimeError(
             "grad() found no graph. Compute the output outside no_grad; if it is itself a "
             "gradient, take that one with create_graph=True."
@@ -80,4 +80,4 @@ def _result(position: int, tensor: Tensor, total: Value, order: list[Node]) -> T
         return Tensor(zeros)
     if isinstance(total, Tensor):
         return +total  # a node of its own, since two inputs may have got the very same tensor
-    return Tensor.of(Idle(np.array(total), is_unrecorded=True))
+    return Tensor.of(PassiveNode(np.array(total), is_unrecorded=True))

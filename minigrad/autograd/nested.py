@@ -29,7 +29,11 @@ def rebuild(like: Any, members: Iterable[Any]) -> Any:
     if isinstance(like, dict):
         return {key: rebuild(member, members) for key, member in like.items()}
     if isinstance(like, tuple):
-        return _like(like, [rebuild(member, members) for member in like])
+        parts = []
+        for member in like:
+            is_leaf = member is not None and not isinstance(member, (tuple, dict))
+            parts.append(next(members) if is_leaf else rebuild(member, members))
+        return same_kind(like, parts)
     return None if like is None else next(members)
 
 
@@ -56,9 +60,10 @@ def detach(state: Any) -> Any:
     if isinstance(state, list):
         return [detach(member) for member in state]
     if isinstance(state, tuple):
-        return _like(state, [detach(member) for member in state])
+        return same_kind(state, [detach(member) for member in state])
     return None if state is None else ops.detach(as_tensor(state))
 
 
-def _like(like: tuple[Any, ...], members: list[Any]) -> tuple[Any, ...]:
-    return like._make(members) if hasattr(like, "_make") else tuple(members)  # a named tuple
+def same_kind(like: tuple[Any, ...], members: list[Any]) -> tuple[Any, ...]:
+    """A tuple of these members, or a named one if `like` is."""
+    return like._make(members) if hasattr(like, "_make") else tuple(members)

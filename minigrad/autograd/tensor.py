@@ -16,10 +16,10 @@ from .arrays import shared_copy
 from .conversions import Convertible
 from .core import Gradients, Node, Primitive, accumulate, apply, hooks
 from .hints import refuse
-from .idle import idle_node
 from .mode import listener
 from .ops.declaring import NoTensor as NoTensor
 from .ops.shapes import Axes, Integers
+from .passive import passive_node
 from .promotion import promoted_arrays, promoted_nodes
 from .versions import refuse_stale
 from .writes import MaybeNone as MaybeNone
@@ -317,6 +317,6 @@ def _checked_accumulate(gradients: Gradients) -> None:
 
 hooks.arrays = promoted_arrays
 hooks.nodes = promoted_nodes
-hooks.constant = idle_node
+hooks.passive = passive_node
 hooks.tensor = Tensor.of
 hooks.accumulate = _checked_accumulate

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from . import core
 from .arrays import GRADIENT_DTYPES, plain_array, to_array
 from .core import Effect, Node, Primitive, mode
-from .idle import PartOfWeight
 from .mode import listener
+from .passive import PartOfWeight
 from .shape_rules import ELEMENTWISE
 from .versions import Lineage, Version
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..autograd import several
+from ..autograd import bundles
 from ..autograd.core import Node, Scope, Value, mode, next_serial, record, topological
 from ..autograd.nested import leaves
 from ..autograd.provenance import Run
@@ -116,9 +116,9 @@ def by_rows(
     if not (compiled := _compiled(function, tuple(kinds[:count]), tuple(kinds[count:]))):
         return function(*tensors, *weights)
     call.compiled = compiled
-    results = several.bundle(call.forward([node.value for node in inputs]))
+    results = bundles.bundle(call.forward([node.value for node in inputs]))
     node = record(LOOP, inputs, {"call": call}, results)
-    return several.output(node, 0, node.requires_grad)
+    return bundles.output(node, 0, node.requires_grad)
 
 
 def _is_for_c(node: Node, weights: Sequence[Tensor]) -> bool:
@@ -134,7 +134,7 @@ def _is_for_c(node: Node, weights: Sequence[Tensor]) -> bool:
         return bool(node.value.size >= LARGE)
     found = [node] if node.requires_grad and node.value.size else []
     for each in found:  # The list grows as it is read.
-        if each.primitive is several.OUTPUT and "program" in each.params:
+        if each.primitive is bundles.OUTPUT and "program" in each.params:
             return bool(each.params["program"].backend == "native")
         found += each.inputs if len(found) < NEAR else ()
     return False

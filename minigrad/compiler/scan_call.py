@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd import several
+from ..autograd import bundles
 from ..autograd.core import Node, Scope, Value, mode, next_serial, record, topological
 from ..autograd.ops.indexing import Patch
 from ..autograd.provenance import Run
@@ -54,7 +54,7 @@ class ScanCall(LoopCall):
     def run_on_graph(self) -> tuple[Tensors, Tensors]:
         """Run the loop and record it. Return its stacked outputs and its last state."""
         inputs, outer = tuple(self.operands.values()), mode.scope
-        value = several.bundle(self.forward([node.value for node in inputs]))
+        value = bundles.bundle(self.forward([node.value for node in inputs]))
         try:
             mode.scope = Scope(outer.modules, self.run)
             results = record(LOOP, inputs, {"call": self}, value)
@@ -65,7 +65,7 @@ class ScanCall(LoopCall):
         outputs = []
         for number, sources in enumerate(self.program.sources(len(self.steps))):
             requires_grad = results.requires_grad and not requiring.isdisjoint(sources)
-            outputs.append(several.output(results, number, requires_grad, program=self.program))
+            outputs.append(bundles.output(results, number, requires_grad, program=self.program))
         count = len(self.trace.step.stacked)
         return outputs[:count], outputs[count:]
 
@@ -147,6 +147,6 @@ def programs(tensor: Tensor) -> list[Program]:
     """The programs that ran to compute `tensor`, in order: one for each compiled scan."""
     if not isinstance(tensor, Tensor):
         raise TypeError(f"programs takes a loss or a layer's outputs; got {type(tensor).__name__}.")
-    results = [node for node in topological(tensor.node) if node.primitive is several.OUTPUT]
+    results = [node for node in topological(tensor.node) if node.primitive is bundles.OUTPUT]
     of_scans = [node for node in results if "program" in node.params]
     return list({node.inputs or node: node.params["program"] for node in of_scans}.values())

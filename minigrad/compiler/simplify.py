@@ -99,7 +99,7 @@ def lower(loop: Loop) -> Loop:
 
 
 def _columns(key: Key, shape: Shape) -> range | None:
-    """The stretch of the last axis that an index picks, if that is all it does."""
+    """The range of the last axis that an index picks, if that is all it does."""
     parts = [part for part in key if part is not None]
     if all(part in (..., ALL) for part in parts):
         return range(shape[-1])

@@ -16,7 +16,7 @@ from ..autograd.nested import leaves, rebuild, shapes
 from ..autograd.provenance import Run, is_in_step
 from ..autograd.tensor import NoTensor, Tensor, TensorLike, as_tensor
 from ..recurrence import masks
-from ..recurrence.states import Structure, arrangement, checked_member, members_by_name
+from ..recurrence.states import arrangement, checked, checked_member, members_by_name
 from ..recurrence.unrolling import one_step
 from . import checks
 from .module import Module, Parameter, parameters_in
@@ -99,7 +99,9 @@ class Cell(Module):
 
     def _step(self, x: Tensor, state: Any) -> tuple[Tensor, Any]:
         """The cell as a step for `scan`."""
-        listener().on_call(self.forward)
+        if mode.tracer:
+            listener().on_call(self.forward)
+            listener().on_call(self.step_output)
         state = checked_step(self, self.forward, x, state)
         return checked_output(self, x, state), state
 
@@ -158,9 +160,9 @@ def given_state(
 
 def checked_step(cell: Cell, forward: Callable[[Tensor, Any], Any], x: Tensor, old: Any) -> Any:
     """What a cell's forward returns, if it is a state like the old one."""
-    structure = Structure(old)  # It is taken first, since the step may change a dict in place.
+    expected = shapes(old)  # They are taken first, since the step may change a dict in place.
     rule = _rule_for_forward(type(cell).__name__, *cell.state_names)
-    return structure.unflatten(structure.flatten(forward(x, old), rule))
+    return checked(forward(x, old), expected, rule)
 
 
 @cache
@@ -169,7 +171,6 @@ def _rule_for_forward(cell: str, *names: str) -> str:
 
 
 def checked_output(cell: Cell, x: Tensor, state: Any) -> Tensor:
-    listener().on_call(cell.step_output)
     output = cell.step_output(x, state)
     if not isinstance(output, Tensor | np.ndarray) or output.shape[:1] != x.shape[:1]:
         raise ValueError(

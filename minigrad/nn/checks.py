@@ -21,7 +21,7 @@ default_dtype: ContextVar[DTypeLike] = ContextVar("default_dtype", default=np.fl
 
 def size(name: str, value: Any) -> int:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
-        raise ValueError(f"{name} must be a whole number of at least 1; got {value!r}.")
+        raise ValueError(f"{name} must be an integer of at least 1; got {value!r}.")
     return int(value)
 
 

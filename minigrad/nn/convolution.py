@@ -55,7 +55,7 @@ class Conv1d(Module):
                 raise ValueError("padding='same' needs stride=1. Give the padding as a number.")
         elif not isinstance(self.padding, Integral) or int(self.padding) < 0:
             raise ValueError(
-                f"padding is 'same', 'valid' or a whole number of at least 0; got {padding!r}. "
+                f"padding is 'same', 'valid' or an integer of at least 0; got {padding!r}. "
                 "To pad one end only, use mg.pad."
             )
         if in_channels % groups or out_channels % groups:

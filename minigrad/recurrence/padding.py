@@ -48,11 +48,9 @@ def _checked_lengths(lengths: Any, steps: int, rows: int) -> np.ndarray:
             f"lengths needs one number for each of the {rows} sequence(s); got shape {array.shape}."
         )
     if array.dtype.kind not in "iuf":
-        raise TypeError(
-            f"lengths must be whole numbers; got {array.dtype}. Pass booleans as mask=."
-        )
+        raise TypeError(f"lengths must be integers; got {array.dtype}. Pass booleans as mask=.")
     for wrong, reason in [
-        (array != np.floor(array), "is not a whole number"),
+        (array != np.floor(array), "is not an integer"),
         (array < 0, "is negative"),
         (array > steps, f"is more than the {steps} step(s) of the input"),
     ]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.nested import leaves, rebuild, shapes
+from ..autograd.nested import leaves, rebuild, same_kind, shapes
 from ..autograd.tensor import Tensor, as_tensor
 
 
@@ -24,20 +24,28 @@ class Structure:
         self.numbered = rebuild(like, itertools.count())  # with each member's number in its place
 
     def flatten(self, value: Any, rule: str) -> list[Tensor]:
-        """The members of `value`, which must have this structure, as the `rule` says in words."""
-        if shapes(value) != self.shapes:
-            raise ValueError(f"{rule}: expected shapes {self.shapes}; got {shapes(value)}.")
-        return [as_tensor(member) for member in leaves(_in_order(value, self.numbered))]
+        """The members of `value`, which is `checked` against this structure."""
+        members = leaves(checked(value, self.shapes, rule))
+        return [x if isinstance(x, Tensor) else as_tensor(x) for x in members]
 
     def unflatten(self, members: Iterable[Any]) -> Any:
         return rebuild(self.numbered, members)
 
 
-def _in_order(value: Any, like: Any) -> Any:
-    """`value`, with the keys of its dicts in the order of those in `like`."""
-    if isinstance(like, dict):
-        return {key: _in_order(value[key], member) for key, member in like.items()}
-    return tuple(map(_in_order, value, like)) if isinstance(like, tuple) else value
+def checked(value: Any, expected: Any, rule: str) -> Any:
+    """`value`, if its `shapes` are the `expected` ones, as the `rule` says in words."""
+    if shapes(value) != expected:
+        raise ValueError(f"{rule}: expected shapes {expected}; got {shapes(value)}.")
+    return value if isinstance(value, Tensor) else _in_order(value, expected)
+
+
+def _in_order(value: Any, expected: Any) -> Any:
+    """`value`, with the keys of its dicts in the expected order."""
+    if isinstance(value, dict):
+        return {key: _in_order(value[key], member) for key, member in expected.items()}
+    if isinstance(value, tuple) and set(map(type, value)) != {Tensor}:
+        return same_kind(value, [*map(_in_order, value, expected)])
+    return value
 
 
 def with_tensors(value: Any, what: str, dtype: np.dtype | None = None) -> Any:

@@ -21,7 +21,7 @@ from ..autograd.core import (
     topological,
     unbroadcast,
 )
-from ..autograd.idle import Idle
+from ..autograd.passive import PassiveNode
 from ..autograd.tensor import Tensor
 from ..tracing.loops import LOOP, expanded, explicit_copy
 from .loops import Loop, Reading
@@ -42,7 +42,7 @@ def for_history(tensor: Tensor) -> Recording:
     if (
         all(scans.values())
         and any(len(scan.steps) > SHORT for scan in scans.values())
-        and not any(isinstance(node, Idle) and node.is_cut for node in order)
+        and not any(isinstance(node, PassiveNode) and node.is_cut for node in order)
     ):
         recording = Abridged(order, scans)
         if all(map(recording.stands_for_all, recording.loops)):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..autograd.core import Node
-from ..autograd.idle import Idle
+from ..autograd.passive import PassiveNode
 from ..autograd.tensor import Tensor
 from .elements import NONE, distinct, is_move, operands
 from .loops import Reading, Use
@@ -31,7 +31,7 @@ def explain_nan(loss: Tensor) -> str | None:
     recording = Recording(loss, "explain_nan")
     root = recording.root
     if not root.inputs and not _is_finite(root.value):
-        is_unrecorded = isinstance(root, Idle) and root.primitive
+        is_unrecorded = isinstance(root, PassiveNode) and root.primitive
         cure = " Compute it outside no_grad, from a model's weights." if is_unrecorded else ""
         return f"This tensor holds {_flaw(root.value)}, and has no graph that says why.{cure}"
     if failure := _spoiling_the_result(recording) or _in_forward_pass(recording.order):

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from ..autograd.core import Gradients, Node, pull_back, sweep, topological, unbroadcast
-from ..autograd.idle import MAX_BYTES, MAX_OPERATIONS, Idle
+from ..autograd.passive import MAX_BYTES, MAX_OPERATIONS, PassiveNode
 from ..autograd.provenance import Call
 from ..autograd.tensor import Tensor
 from ..tracing.loops import explicit_copy
@@ -40,7 +40,7 @@ class Recording:
 
     def _refuse_cuts(self, caller: str) -> None:
         """Before a cut, the graph lacks paths to the root. Runs that began after it are whole."""
-        cuts = [node for node in self.order if isinstance(node, Idle) and node.is_cut]
+        cuts = [node for node in self.order if isinstance(node, PassiveNode) and node.is_cut]
         if cuts and not (self.loops and cuts[-1].serial < next(iter(self.loops[0].step_of)).serial):
             raise RuntimeError(
                 f"{caller} needs the whole graph, and this one was cut. Where nothing requires a "
@@ -75,7 +75,7 @@ class Recording:
 
     def came_from(self, leaf: Node) -> Node | None:
         """The record ends at an `argmax`, but it knows what that was computed from."""
-        serials = leaf.came_from if isinstance(leaf, Idle) else ()
+        serials = leaf.came_from if isinstance(leaf, PassiveNode) else ()
         return next((self.by_serial[each] for each in serials if each in self.by_serial), None)
 
     @cached_property

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..autograd import several
+from ..autograd import bundles
 from ..autograd.core import Node, Primitive, Value, sweep, topological
-from ..autograd.idle import Idle, is_worth_keeping
+from ..autograd.passive import PassiveNode, is_worth_keeping
 from ..autograd.tensor import Tensor
 
 
@@ -42,7 +42,7 @@ class LoopCall:
 
 
 def _forward(*operands: np.ndarray, call: LoopCall) -> np.ndarray:
-    return several.bundle(call.forward(operands))
+    return bundles.bundle(call.forward(operands))
 
 
 def _rule(grads: np.ndarray, results: Value, *operands: Value, call: LoopCall) -> list[Value]:
@@ -75,7 +75,9 @@ def explicit_copy(root: Node, expand: Callable[[Node], Expansion] = expanded) ->
     def copy(node: Node) -> None:
         if node not in copies:
             inputs = tuple([copies.get(x, x) for x in node.inputs])
-            if isinstance(node, Idle) and node.primitive:  # Work on a constant output is dropped.
+            if (
+                isinstance(node, PassiveNode) and node.primitive
+            ):  # Work on a constant output is dropped.
                 is_kept = is_worth_keeping(node.primitive, inputs, node.value, node.scope)
                 inputs = inputs if is_kept else ()
             copies[node] = replace(node, inputs=inputs)

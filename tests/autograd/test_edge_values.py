@@ -123,3 +123,11 @@ def test_integers_compute_in_float64(function, dtype, wrap):
 @pytest.mark.parametrize("bounds", [(np.nan, 2), (0, np.nan), (leaf(np.nan), None)])
 def test_a_bound_of_nan_is_not_hidden(bounds):
     assert np.isnan(leaf(1).clip(*bounds).item())
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e-20, 1.0, 1e20, 1e37])
+def test_a_norm_is_right_where_its_squares_are_out_of_range(scale):
+    x = mg.tensor(np.array([[3, -4], [0, 0]]) * scale, "float32", requires_grad=True)
+    lengths = mg.norm(x, axis=1)
+    np.testing.assert_allclose(lengths.numpy(), [5 * scale, 0], 1e-6)
+    np.testing.assert_allclose(mg.grad(lengths.sum(), x)[0].numpy(), [[0.6, -0.8], [0, 0]], 1e-6)

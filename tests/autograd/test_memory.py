@@ -7,7 +7,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.autograd import idle
+from minigrad.autograd import passive
 from minigrad.autograd.core import topological
 from tests.autograd.checking import leaf
 
@@ -17,7 +17,7 @@ LIMIT = 64
 
 @pytest.fixture
 def low_limit(monkeypatch):
-    monkeypatch.setattr(idle, "MAX_OPERATIONS", LIMIT)
+    monkeypatch.setattr(passive, "MAX_OPERATIONS", LIMIT)
 
 
 def watch(tensor):

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("c_compiler")
 
 TENTH = float(np.float32(0.1))
 CLOSE = 5e-6
-LONG = 200_003  # not a whole number of vectors
+LONG = 200_003  # not an integer of vectors
 
 # How a step uses a weight, the weight's shape, and the terms that a row gives each of its elements.
 WEIGHTS = {

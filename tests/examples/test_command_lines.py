@@ -44,7 +44,7 @@ def test_a_file_is_refused_as_the_output_folder(name, refusal):
         ("rnn_gradient --steps 1000", "300 or less"),
         ("long_memory --length 1", "2 or more"),
         ("long_memory --models transformer", "attention"),
-        ("speakers --epochs 2.5", "whole number"),
+        ("speakers --epochs 2.5", "integer"),
         ("sunspots --epochs 0", "1 or more"),
         ("custom_cell --steps 5", "6 or more"),
         ("associative_recall --pairs 27", "26 or less"),

@@ -100,12 +100,12 @@ def test_lengths_changed_before_backward(scan):
     [
         ([1, -1], ValueError, r"lengths\[1\] = -1 is negative"),
         ([4, 1], ValueError, r"lengths\[0\] = 4 is more than the 3 step"),
-        ([1, 1.5], ValueError, "1.5 is not a whole number"),
-        ([1, np.nan], ValueError, "not a whole number"),
+        ([1, 1.5], ValueError, "1.5 is not an integer"),
+        ([1, np.nan], ValueError, "not an integer"),
         ([1, 1, 1], ValueError, r"2 sequence.*\(3,\)"),
         ([1], ValueError, r"2 sequence.*\(1,\)"),
         (2, ValueError, "2 sequence"),
-        ([True, False], TypeError, "whole numbers.*bool"),
+        ([True, False], TypeError, "integers.*bool"),
     ],
 )
 def test_bad_lengths(scan, lengths, error, message):

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
-from minigrad.autograd import idle
+from minigrad.autograd import passive
 from minigrad.autograd.core import topological
 
 
@@ -65,7 +65,7 @@ def test_a_gradient_through_spikes_that_are_outputs_is_not_dropped(scan):
 @pytest.mark.parametrize("limit", [("MAX_OPERATIONS", 20), ("MAX_BYTES", 20_000)], ids=str)
 @pytest.mark.parametrize("look", [mg.history, mg.draw])
 def test_a_cut_that_would_change_the_numbers_is_an_error(look, limit, on_backend, monkeypatch):
-    monkeypatch.setattr(idle, *limit)
+    monkeypatch.setattr(passive, *limit)
     layer, head = frozen(on_backend(nn.GRU(1, 4))), frozen(nn.Linear(4, 1))
     x = mg.randn(60, 2, 1)
     with pytest.raises(RuntimeError, match=r"was cut.*require a gradient"):
@@ -77,7 +77,7 @@ def test_a_cut_that_would_change_the_numbers_is_an_error(look, limit, on_backend
 def test_a_cut_before_the_runs_changes_nothing(monkeypatch):
     layer, x = frozen(nn.GRU(1, 4)), mg.randn(5, 2, 1)
     expected = mg.history(layer(x)[0].sum())[0].grads["h"]
-    monkeypatch.setattr(idle, "MAX_OPERATIONS", 20)
+    monkeypatch.setattr(passive, "MAX_OPERATIONS", 20)
     x = nn.ReLU()(x) - nn.ReLU()(-x)  # the same values, but on the record
     for _ in range(25):
         x = +x
@@ -85,7 +85,7 @@ def test_a_cut_before_the_runs_changes_nothing(monkeypatch):
 
 
 def test_an_endless_marked_loop_is_bounded_too(monkeypatch):
-    monkeypatch.setattr(idle, "MAX_BYTES", 50_000)
+    monkeypatch.setattr(passive, "MAX_BYTES", 50_000)
     cell, h, sizes = frozen(nn.GRUCell(1, 4)), None, []
     for t in range(200):
         with mg.timestep(t):

@@ -288,7 +288,7 @@ def test_without_any_graphviz_only_dot_is_saved(view, tmp_path, monkeypatch):
         (lambda loss: mg.draw(loss.numpy()), TypeError, "got ndarray"),
         (lambda loss: mg.draw(loss, "unrolled"), ValueError, "'steps', 'ops'"),
         (lambda loss: mg.draw(loss, steps=2), TypeError, r"range\(4\)"),
-        (lambda loss: mg.draw(loss, steps=[0.5]), TypeError, "whole numbers"),
+        (lambda loss: mg.draw(loss, steps=[0.5]), TypeError, "integers"),
         (lambda loss: mg.draw(loss, steps=[3]), ValueError, "are 0 to 2"),
         (lambda loss: mg.draw(loss, steps=[]), ValueError, "picks none"),
         (lambda loss: mg.draw(loss, "folded", [0]), ValueError, "Leave out steps"),

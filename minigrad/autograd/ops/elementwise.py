@@ -102,7 +102,7 @@ divide = binary("divide", np.divide, lambda g, y, a, b: g / b, lambda g, y, a, b
                 symbol="/", binding=2, c="{0} / {1}")
 power: Binary = binary("power", _power, _power_by_base, _power_by_exponent,
                symbol="^", binding=3, c="v_power({0}, {1}, m)",
-               c_integer="whole_power({0}, {1}, fault)")
+               c_integer="integer_power({0}, {1}, fault)")
 maximum = binary("maximum", np.maximum, _if_first_wins, _if_second_wins,
                  symbol="max", c="v_maximum({0}, {1})", c_integer="MAX({0}, {1})")
 minimum = binary("minimum", np.minimum, _if_first_wins, _if_second_wins,
@@ -110,7 +110,7 @@ minimum = binary("minimum", np.minimum, _if_first_wins, _if_second_wins,
 remainder = binary("remainder", np.remainder,
                    lambda g, y, a, b: g, lambda g, y, a, b: g * ((y - a) / b),
                    symbol="mod", c="v_remainder({0}, {1}, m)",
-                   c_integer="whole_remainder({0}, {1})")
+                   c_integer="integer_remainder({0}, {1})")
 logaddexp = binary("logaddexp", np.logaddexp,
                    _logaddexp_rule, lambda g, y, a, b: _logaddexp_rule(g, y, b, a),
                    needs_floats=True,

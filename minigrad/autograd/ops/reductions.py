@@ -11,8 +11,18 @@ from ..core import Value, apply
 from ..provenance import composite
 from ..shape_rules import RESULT, Shape, ShapeInfo
 from .declaring import Array, builtin
-from .elementwise import abs, detach, exp, log, multiply, sqrt, subtract, where
-from .shapes import BROADCAST_TO, Axes, axes_of, axis_of, expand_dims, flip, reshape, shape_of
+from .elementwise import abs, clip, detach, exp, log, minimum, relu, sqrt, subtract, where
+from .shapes import (
+    BROADCAST_TO,
+    Axes,
+    axes_of,
+    axis_of,
+    expand_dims,
+    flip,
+    reshape,
+    shape_of,
+    squeeze,
+)
 
 # fmt: off
 __all__ = [
@@ -145,7 +155,20 @@ def norm(x: Array, *, axis: Axes = None, keepdims: bool = False) -> Array:
     `axis` goes by keyword, because NumPy and PyTorch read a second argument as the kind of norm.
     """
     x = to_floats(x)
-    return _root(sum(multiply(x, x), axis, keepdims))
+    scale = _safe_scale(x, axis)
+    scaled = x / scale
+    length = _root(sum(scaled * scaled, axis, keepdims=True)) * scale
+    return length if keepdims else squeeze(length, axes_of(x, axis))
+
+
+def _safe_scale(x: Value, axis: Axes) -> Value:
+    """1; or the largest magnitude along `axis`, where its square would overflow or underflow."""
+    if not x.size:
+        return 1
+    limits, peak = np.finfo(x.dtype), max(abs(detach(x)), axis, keepdims=True)
+    bound = float(limits.max) ** 0.4
+    is_extreme = relu(minimum(bound - peak, peak - 1 / bound)) == 0  # Equations leave out `== 0`.
+    return where(is_extreme, clip(peak, limits.tiny, limits.max), 1)
 
 
 def below_peak(x: Value, axis: Axes) -> Value:

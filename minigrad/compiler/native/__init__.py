@@ -3,7 +3,7 @@
 lowering     leaves few kinds of operation: a matrix product is a multiplication and a sum
 tasks        says what each reads and writes, through `views` of memory, and in which order
 fusion       groups the tasks into nests that hand values on in registers
-writer       spells the loop out, with `nests`, `expressions` and `products`
+writer       writes the loop's C, with `nests`, `expressions` and `products`
 toolchain    builds and caches it
 kernel       calls it, on the arrays that `execute` gets ready
 """

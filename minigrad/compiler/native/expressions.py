@@ -1,4 +1,4 @@
-"""Single values in C. Floats and booleans are vectors of `real`, and an integer is one `whole`."""
+"""Single values in C. Floats and booleans go in vectors of `real`, and integers one by one."""
 
 from __future__ import annotations
 
@@ -19,17 +19,17 @@ class Value(NamedTuple):
     level: int = 0  # how many of a nest's loops it changes with, from the outermost
 
 
-def is_whole(dtype: np.dtype) -> bool:
+def is_integer(dtype: np.dtype) -> bool:
     return dtype.kind in "iu"
 
 
 def stored_as(dtype: np.dtype) -> str:
-    return "count" if is_whole(dtype) else "real"
+    return "count" if is_integer(dtype) else "real"
 
 
 def literal(number: Any, dtype: np.dtype) -> str:
-    if is_whole(dtype):
-        return f"({'-' if number < 0 else ''}(whole){abs(int(number))}u)"
+    if is_integer(dtype):
+        return f"({'-' if number < 0 else ''}(integer){abs(int(number))}u)"
     text = repr(float(number)).replace("inf", "__builtin_inf()")
     return f"splat({text})".replace("nan", '__builtin_nan("")')
 
@@ -37,7 +37,7 @@ def literal(number: Any, dtype: np.dtype) -> str:
 def neutral(combine: Primitive, dtype: np.dtype) -> str:
     """The value from which a reduction starts."""
     least, most = -math.inf, math.inf
-    if is_whole(dtype):
+    if is_integer(dtype):
         least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
     starts = {ops.add: 0, ops.multiply: 1, ops.maximum: least, ops.minimum: most}
     return literal(starts[combine], dtype)  # type: ignore[index]
@@ -45,21 +45,21 @@ def neutral(combine: Primitive, dtype: np.dtype) -> str:
 
 def held_as(text: str, dtype: np.dtype, real: np.dtype) -> str:
     """Wrapped or rounded to what a dtype can hold, since the loop may compute in a wider one."""
-    if is_whole(dtype):
+    if is_integer(dtype):
         return f"(__{dtype.name.upper()}_TYPE__)({text})"
     return text if dtype.kind == "b" or dtype == real else f"as_{dtype.name}({text})"
 
 
-def converted(value: Value, to_whole: bool) -> str:
-    if is_whole(value.dtype) == to_whole:
+def converted(value: Value, to_integer: bool) -> str:
+    if is_integer(value.dtype) == to_integer:
         return value.text
-    return f"to_whole({value.text})" if to_whole else f"splat((real){value.text})"
+    return f"to_integer({value.text})" if to_integer else f"splat((real){value.text})"
 
 
 def works_on_integers(operands: Iterable[np.dtype], result: np.dtype) -> bool:
     """Whether an elementwise operation takes single integers, as a comparison of them does too."""
     kinds = {dtype.kind for dtype in operands}
-    return is_whole(result) or (result.kind == "b" and "f" not in kinds and kinds != {"b"})
+    return is_integer(result) or (result.kind == "b" and "f" not in kinds and kinds != {"b"})
 
 
 def applied(primitive: Primitive, operands: Sequence[Value], dtype: np.dtype) -> str:
@@ -70,6 +70,6 @@ def applied(primitive: Primitive, operands: Sequence[Value], dtype: np.dtype) ->
         raise Unavailable(f"the C generator lacks {primitive.name} of integers")
     text = template.format(*(converted(each, on_integers) for each in operands))
     if on_integers:
-        return text if is_whole(dtype) else f"splat(({text}) != 0)"
+        return text if is_integer(dtype) else f"splat(({text}) != 0)"
     is_arithmetic_on_booleans = dtype.kind == "b" and primitive.differentiable
     return f"TRUTH(({text}) != 0)" if is_arithmetic_on_booleans else text

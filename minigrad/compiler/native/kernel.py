@@ -17,7 +17,7 @@ from ...tracing.ir import Loop, Var
 from ...tracing.sizes import BATCH, Sizes
 from ..executable import Arguments, Arrays
 from . import toolchain
-from .expressions import is_whole
+from .expressions import is_integer
 from .tasks import RowsMix, Tasks
 from .threads import side_by_side
 from .toolchain import Unavailable
@@ -52,7 +52,7 @@ class Kernel:
 
     def stored(self, var: Var) -> np.dtype:
         """Floats and booleans are held in the step's widest float dtype."""
-        return COUNT if is_whole(var.dtype) else self.real
+        return COUNT if is_integer(var.dtype) else self.real
 
     def prepare(self) -> None:
         if self._function:

@@ -44,16 +44,16 @@ INLINE count position(count index, count size, count *fault) {
 }
 
 /* NumPy leaves a float that no integer can hold to the processor, and x86 gives this. */
-INLINE whole to_whole(vec x) {
+INLINE integer to_integer(vec x) {
     if (x[0] >= (real)0x1p63 && x[0] < (real)0x1p64) return (__UINT64_TYPE__)x[0];
     return x[0] >= (real)-0x1p63 && x[0] < (real)0x1p63 ? (count)x[0] : -__INT64_MAX__ - 1;
 }
 
-INLINE whole whole_remainder(whole a, whole b) { return b ? (a % b + b) % b : 0; }
+INLINE integer integer_remainder(integer a, integer b) { return b ? (a % b + b) % b : 0; }
 
-INLINE whole whole_power(whole base, whole exponent, count *fault) {
+INLINE integer integer_power(integer base, integer exponent, count *fault) {
     if (exponent < 0) return note_fault(fault, NEGATIVE_POWER, exponent, 0);
-    whole result = 1;
+    integer result = 1;
     for (; exponent; exponent /= 2, base *= base) result *= exponent % 2 ? base : 1;
     return result;
 }

@@ -21,7 +21,7 @@ POSITIONS = Primitive("positions", lambda shape: np.arange(shape[0], dtype=POSIT
 
 
 def lowered(loop: Loop) -> Loop:
-    for each in (_spell_out, _turn_transposes, drop_needless, _merge_sums, merge_repeats):
+    for each in (_decompose, _turn_transposes, drop_needless, _merge_sums, merge_repeats):
         loop = each(loop)
     return loop
 
@@ -47,7 +47,7 @@ def _cast(x: Var, dtype: np.dtype) -> Var:
     return x if x.dtype == dtype else operation(ASTYPE, x, dtype=dtype)
 
 
-def _spell_out(loop: Loop) -> Loop:
+def _decompose(loop: Loop) -> Loop:
     def rule(old: Var, inputs: Vars) -> Var | None:
         if loop.levels[old] == Level.FIXED:
             return None

@@ -13,7 +13,7 @@ import numpy as np
 from ...autograd import ops
 from ...autograd.shape_rules import Shape
 from ...tracing.sizes import Size
-from .expressions import Value, applied, converted, held_as, is_whole, literal, neutral
+from .expressions import Value, applied, converted, held_as, is_integer, literal, neutral
 from .fusion import Nest, is_scalar
 from .lowering import POSITION
 from .tasks import Task
@@ -97,7 +97,7 @@ class NestWriter:
 
     def _define(self, value: Value) -> Value:
         name, level = self._new_name(), max(self.first, value.level)
-        kind = "whole" if is_whole(value.dtype) else "vec"
+        kind = "integer" if is_integer(value.dtype) else "vec"
         self.before[level].append(f"{kind} {name} = {value.text};")
         return Value(name, value.dtype, level)
 
@@ -113,7 +113,7 @@ class NestWriter:
         dtype, level = view.buffer.var.dtype, self._level(view)
         if view.buffer.role == "constant":
             return Value(literal(view.buffer.var.params["value"], dtype), dtype)
-        if is_whole(dtype):
+        if is_integer(dtype):
             text = f"*({place})"
         elif not self._has_lanes(level):
             text = f"splat(*({place}))"
@@ -124,7 +124,7 @@ class NestWriter:
         return Value(held_as(text, dtype, self.real), dtype, level)
 
     def _store(self, view: View, place: str, text: str) -> str:
-        if is_whole(view.buffer.var.dtype):
+        if is_integer(view.buffer.var.dtype):
             return f"*({place}) = {text};"
         if not self._has_lanes(self._level(view)):
             return f"*({place}) = first_lane({text});"
@@ -147,13 +147,13 @@ class NestWriter:
             assert task.operation.primitive
             dtype, level = task.operation.dtype, max(each.level for each in operands)
             text = held_as(applied(task.operation.primitive, operands, dtype), dtype, self.real)
-            if not is_whole(dtype) and not self._has_lanes(level):
+            if not is_integer(dtype) and not self._has_lanes(level):
                 text = f"splat(first_lane({text}))"
             if dtype.kind == "f" and not task.combine:  # within a sum, fusing does no harm
                 text = f"rounded({text})"
             value = self._define(Value(text, dtype, level))
         dtype = task.result.buffer.var.dtype
-        value = Value(converted(value, is_whole(dtype)), dtype, value.level)
+        value = Value(converted(value, is_integer(dtype)), dtype, value.level)
         if task.combine:
             self._combine(task, value)
         else:
@@ -216,6 +216,6 @@ class NestWriter:
     def _fill(self, buffer: Buffer, value: str) -> str:
         whole = buffer.whole()
         row = address(whole, ["r" if size == self.rows else "0" for size in whole.shape])
-        if is_whole(buffer.var.dtype):
+        if is_integer(buffer.var.dtype):
             return loop("i", buffer.row_size, [f"({row})[i] = {value};"])
         return f"ALONG(i, {buffer.row_size}, store({row} + i, {value}, m);)"

@@ -36,7 +36,7 @@ typedef __UINT64_TYPE__ word;
 #endif
 
 typedef __INT64_TYPE__ count;
-typedef __int128 whole; /* holds the value of any integer dtype */
+typedef __int128 integer; /* holds the value of any integer dtype */
 typedef real vec __attribute__((vector_size(BYTES)));
 typedef real unaligned __attribute__((vector_size(BYTES), aligned(sizeof(real)), may_alias));
 typedef word bits __attribute__((vector_size(BYTES)));

@@ -19,7 +19,7 @@ from ...tracing.sizes import Size, Sizes, Sum, typical_size
 
 @dataclass(frozen=True)
 class Count:
-    """A whole number times some run-time sizes. As text it is C."""
+    """An integer times some run-time sizes. As text it is C."""
 
     factor: int
     sizes: tuple[Size, ...] = ()

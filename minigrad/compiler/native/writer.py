@@ -1,4 +1,4 @@
-"""Spelling a loop out in C. The text holds numbered names and sizes, and nothing of the user's."""
+"""Writing a loop in C. The text holds numbered names and sizes, and nothing of the user's."""
 
 from __future__ import annotations
 

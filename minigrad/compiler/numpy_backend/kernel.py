@@ -19,7 +19,7 @@ from ..simplify import merge_repeats
 
 SMALL = 1 << 11  # numbers
 
-# Quicker ways to do one step's share of a product or a sum: NumPy's own function, on operands that
+# Quicker ways to do one step's part of a product or a sum: NumPy's own function, on operands that
 # are laid out before the loop.
 DOT = Primitive("matmul", np.ndarray.dot, shape_rule=ops.MATMUL.shape_rule)
 CONTIGUOUS = Primitive("contiguous", np.ascontiguousarray, **ELEMENTWISE)

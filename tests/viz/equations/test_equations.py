@@ -270,3 +270,18 @@ def test_the_manual_quotes_the_equations_as_they_are(page):
     (quoted,) = [each for each in re.findall(r"```text\n(.*?)```", source, re.S) if "δa_" in each]
     printed = {" ".join(line.split()) for line in str(mg.equations(names["cell"])).splitlines()}
     assert {" ".join(line.split()) for line in quoted.splitlines()} <= printed
+
+
+def test_the_code_gives_no_false_zero_for_a_learnt_initial_state():
+    class LearntStart(nn.RNNCell):
+        def __init__(self):
+            super().__init__(2, 3, bias=False)
+            self.start = nn.Parameter(mg.ones(3))
+
+        def initial_state(self, batch_size):
+            return self.start.broadcast_to((batch_size, 3))
+
+    learnt, derived = LearntStart(), {}
+    exec(mg.equations(learnt).code, derived)
+    grads = derived["bptt"](learnt.state_dict(), np.ones((4, 2)), (np.ones(3),), np.ones((4, 3)))
+    assert set(grads) == {"weight_ih", "weight_hh"}

@@ -13,7 +13,7 @@ import numpy as np
 
 from .core import Node, Primitive, Value, mode
 from .deferred import Term
-from .idle import Idle, idle_node
+from .passive import PassiveNode, passive_node
 from .tensor import Tensor
 
 
@@ -48,6 +48,6 @@ def output(results: Node, number: int, requires_grad: bool, **labels: Any) -> Te
     value, params = results.value[number], {"number": number, **labels}
     if requires_grad:
         return Tensor.of(Node(value, OUTPUT, (results,), params, True, mode.scope))
-    if isinstance(results, Idle) and results.is_cut:
-        return Tensor.of(Idle(value, OUTPUT, (), params, scope=mode.scope, is_cut=True))
-    return Tensor.of(idle_node(OUTPUT, (results,), params, value))
+    if isinstance(results, PassiveNode) and results.is_cut:
+        return Tensor.of(PassiveNode(value, OUTPUT, (), params, scope=mode.scope, is_cut=True))
+    return Tensor.of(passive_node(OUTPUT, (results,), params, value))

@@ -1,7 +1,8 @@
-"""Nodes that no gradient passes in training, and how much of their past they keep.
+"""Passive nodes, which require no gradient, and how much of their past they keep.
 
 A frozen model is recorded all the same, for pictures and `history`. Nothing ever detaches its
-state, though, so an endless loop would fill the memory. Its record is cut, far beyond real losses.
+state, though, so an endless loop would fill the memory. Its record is therefore cut when a chain of
+passive nodes reaches a limit, which lies far beyond the size of any real loss.
 """
 
 from __future__ import annotations
@@ -13,32 +14,32 @@ from typing import Any, Final
 from .core import DISCRETE, Effect, Node, Primitive, Scope, mode
 from .versions import Version
 
-# What one chain of idle nodes may hold. The two limits share one budget.
+# What one chain of passive nodes may hold. The two limits share one budget.
 MAX_OPERATIONS = 50_000  # outside scans and `timestep`
 MAX_BYTES = 1 << 30
 NODE_BYTES = 500  # of a node itself, without its values
 
 
 @dataclass(eq=False, repr=False, slots=True)
-class Idle(Node):
+class PassiveNode(Node):
+    is_unrecorded: Final[bool] = False  # it has a gradient, but no graph for that was recorded
     budget_used: Final[float] = 0.0  # by the costliest chain that ends here; 1 is all of it
     is_cut: Final[bool] = False  # it let go of its inputs because the budget ran out
-    is_unrecorded: Final[bool] = False  # it has a gradient, but no graph for that was recorded
     came_from: Final[tuple[int, ...]] = ()  # if it kept no inputs, the serials of some ancestors
 
 
-class PartOfWeight(Idle):
+class PartOfWeight(PassiveNode):
     """A slice of a parameter, taken under `no_grad`, where `row *= 0` means to change it."""
 
     __slots__ = ()
 
 
-def idle_node(
+def passive_node(
     primitive: Primitive, inputs: tuple[Node, ...], params: dict[str, Any], value: Any
 ) -> Node:
     """The node for an operation whose result requires no gradient."""
     scope = mode.scope
-    if primitive.effect is Effect.DRAWS:
+    if not primitive.differentiable and primitive.effect is Effect.DRAWS:
         return params.get("kind", Node)(value)
     if not mode.recording:
         return _unrecorded(primitive, inputs, params, value, scope)
@@ -46,7 +47,7 @@ def idle_node(
         return Node(value, primitive, (), params, False, scope)
     used, is_unrecorded = 0.0, False
     for node in inputs:
-        if isinstance(node, Idle):
+        if isinstance(node, PassiveNode):
             used, is_unrecorded = max(used, node.budget_used), is_unrecorded or node.is_unrecorded
 
     is_kept = is_worth_keeping(primitive, inputs, value, scope)
@@ -58,7 +59,7 @@ def idle_node(
     came_from = _ancestors(inputs) if not is_kept else ()
     if is_cut or not is_kept:
         inputs, used = (), 0.0
-    return Idle(
+    return PassiveNode(
         value,
         primitive,
         inputs,
@@ -75,20 +76,26 @@ def _unrecorded(
     primitive: Primitive, inputs: tuple[Node, ...], params: dict[str, Any], value: Any, scope: Scope
 ) -> Node:
     """The node for an operation under `no_grad`. It keeps none of its past."""
-    lost_gradient = False
+    kind, lost_gradient = PassiveNode, False
     for node in inputs:
-        lost_gradient |= node.requires_grad or (isinstance(node, Idle) and node.is_unrecorded)
-    is_view = primitive.effect is Effect.VIEWS and len(inputs) == 1
-    kind = PartOfWeight if is_view and isinstance(inputs[0], (Version, PartOfWeight)) else Idle
-    return kind(value, primitive, (), params, False, scope, is_unrecorded=lost_gradient)
+        lost_gradient |= node.requires_grad or (
+            isinstance(node, PassiveNode) and node.is_unrecorded
+        )
+        is_of_weight = type(node) in (Version, PartOfWeight)
+        if is_of_weight and len(inputs) == 1 and primitive.effect is Effect.VIEWS:
+            kind = PartOfWeight
+    return kind(value, primitive, (), params, False, scope, None, None, lost_gradient)
 
 
 def _ancestors(inputs: tuple[Node, ...]) -> tuple[int, ...]:
-    """Numbers hold no graph alive, yet let a picture show where a fed-back `argmax` came from."""
+    """The serials of a few ancestors, so that a picture can show where an `argmax` came from.
+
+    Unlike the nodes themselves, they keep no graph alive.
+    """
     serials: list[int] = []
     while inputs and len(serials) < 16:
         node = max(inputs, key=attrgetter("serial"))
-        if isinstance(node, Idle) and node.came_from:
+        if isinstance(node, PassiveNode) and node.came_from:
             return node.came_from
         serials += [node.serial] if node.inputs else []
         inputs = node.inputs
