@@ -58,7 +58,7 @@ def forgive_the_console() -> None:
 def at_least(least: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if not text.isdecimal() or int(text) < least:
-            raise argparse.ArgumentTypeError(f"give a whole number, {least} or more, not {text!r}")
+            raise argparse.ArgumentTypeError(f"give an integer, {least} or more, not {text!r}")
         return int(text)
 
     return parse

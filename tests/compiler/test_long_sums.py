@@ -72,9 +72,9 @@ def test_each_thread_and_each_row_has_its_own_sums(threads, monkeypatch):
     assert_allclose(gradient(mg.multiply, (3,), xs), TENTH * 3000 * scales.sum(0), CLOSE)
 
 
-def test_a_run_in_stretches(monkeypatch):
+def test_a_run_in_segments(monkeypatch):
     monkeypatch.setattr(running, "SAVING_LIMIT", 0)
-    monkeypatch.setattr(running, "STRETCH", 0)
+    monkeypatch.setattr(running, "SEGMENT_BYTES", 0)
     found = gradient(lambda x, w: mg.exp(x @ w - 3), (3, 3), mg.ones(2500, 512, 3))
     assert_allclose(found, TENTH * 2500 * 512, CLOSE)
 

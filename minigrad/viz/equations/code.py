@@ -119,10 +119,7 @@ class Code:
 
     def _results(self) -> list[str]:
         columns, symbols = self.derivation.columns, self.derivation.symbols
-        # A parameter that the step does not read, such as a learnt initial state, gets no entry.
-        read = {x for operands in columns.step.operands.values() for x in operands}
-        weights = [names for weight, names in columns.step.weights.items() if weight in read]
-        names = ", ".join(_quoted(name) for each in weights for name in each)
+        names = ", ".join(_quoted(name) for each in columns.step.weights.values() for name in each)
         lines = [f"grads = {{name: np.zeros(parameters[name].shape) for name in [{names}]}}"]
         reached = {weight for weight, _ in self.derivation.shares}
         for node in (x for x in symbols if x in columns.pieces and symbols[x] in reached):

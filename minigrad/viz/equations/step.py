@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...autograd import ops
-from ...autograd.core import Effect, Node, Scope, mode
+from ...autograd.core import Effect, Node, Scope, mode, topological
 from ...autograd.creation import get_rng_state, set_rng_state
 from ...autograd.nested import leaves, rebuild
 from ...autograd.provenance import Run
@@ -72,9 +72,12 @@ def step_of_cell(cell: Cell) -> Step:
         set_rng_state(generator)
     trace = _checked_trace(first, second)
 
+    # The equations begin at a given state, so they have no gradient for what only makes that.
+    only_in_start = {*topological(*(each.node for each in leaves(start)))} - {*first.nodes.values()}
     weights: dict[Node, list[str]] = {}
     for name, parameter in every_name(cell):
-        weights.setdefault(parameter.node, []).append(name)
+        if parameter.node not in only_in_start:
+            weights.setdefault(parameter.node, []).append(name)
     nodes, operations = first.nodes, [var for var in trace.variables if var.primitive]
     return Step(
         f"{type(cell).__name__}({cell.extra_repr()})",

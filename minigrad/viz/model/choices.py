@@ -102,7 +102,7 @@ def _from_start(step: int, last: int) -> int:
 
 def _checked(step: object, known: set[int], last: int) -> int:
     if not isinstance(step, SupportsIndex):
-        raise TypeError(f"steps= holds whole numbers; got {step!r}.")
+        raise TypeError(f"steps= holds integers; got {step!r}.")
     number = operator.index(step)
     if _from_start(number, last) not in known:
         raise ValueError(f"There is no step {number}: the steps are {min(known)} to {last}.")
