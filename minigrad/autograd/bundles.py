@@ -24,22 +24,24 @@ def bundle(members: Sequence[Value]) -> np.ndarray:
     return array
 
 
-class _OneOfBundle(Term):
+class _OutputGradient(Term):
+    """The gradient of result `number` of `count`. Summing these gathers them into a bundle."""
+
     size = 0
 
     def __init__(self, grad: Value, number: int, count: int) -> None:
         self.grad, self.number, self.count = grad, number, count
 
     @staticmethod
-    def total(terms: Sequence[_OneOfBundle]) -> np.ndarray:
-        grads = {term.number: term.grad for term in terms}  # each result has one node
+    def total(terms: Sequence[_OutputGradient]) -> np.ndarray:
+        grads = {term.number: term.grad for term in terms}  # no result occurs twice
         return bundle([grads.get(number) for number in range(terms[0].count)])
 
 
 OUTPUT = Primitive(
     "output",
     lambda results, number, **labels: results[number],
-    (lambda g, y, results, number, **labels: _OneOfBundle(g, number, len(results)),),
+    (lambda g, y, results, number, **labels: _OutputGradient(g, number, len(results)),),
 )
 
 

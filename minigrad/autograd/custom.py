@@ -1,4 +1,4 @@
-"""Users' own primitives: declared like the built-in ones, and guarded against slips."""
+"""Users' own primitives: declared like the built-in ones, and checked for common mistakes."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def _checked_rule(rule: Rule, name: str, position: int) -> Rule:
 
 
 def _guarded(function: Callable[..., Any], what: str) -> Callable[..., Any]:
-    """Let `function` neither write to recorded arrays nor keep hold of the one it returns."""
+    """Give `function` read-only arrays and copy its result, so it cannot change the graph."""
 
     def call(*args: Value, **params: Any) -> Value:
         result = function(*map(_read_only, args), **params)

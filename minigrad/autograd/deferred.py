@@ -11,14 +11,15 @@ from typing import Any
 
 from .core import Deferred, Node, Value, unbroadcast
 
-BULK = 1 << 16  # waiting terms may hold this many numbers, or four times their sum's if more
+# Waiting terms are added up once their size exceeds both this and four times the size of their sum.
+BULK = 1 << 16
 
 
 class Term(Deferred):
-    """One contribution, which a rule returns. Each subclass knows how to add up its own kind."""
+    """A contribution that is not computed yet. Each subclass knows how to add up its own kind."""
 
     __slots__ = ()
-    size: int  # how many numbers it holds
+    size: int  # how many elements it holds while it waits
 
     @staticmethod
     def total(terms: Sequence[Any]) -> Value:

@@ -45,6 +45,7 @@ def gradcheck(
             return ops.concatenate([part.reshape(-1) for part in parts])
 
     flat = outputs()
+    # Each sweep starts from a one-hot gradient, and gives one row of every input's Jacobian.
     rows = [grad(flat, checked.values(), np.eye(1, len(flat), row)[0]) for row in range(len(flat))]
     for column, (position, tensor) in enumerate(checked.items()):
         jacobian = np.array([row[column].numpy() for row in rows]).reshape(len(rows), *tensor.shape)

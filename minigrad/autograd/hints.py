@@ -1,10 +1,10 @@
-"""What to write here in place of the PyTorch names that minigrad lacks."""
+"""What to write in place of the PyTorch names that minigrad lacks."""
 
 from __future__ import annotations
 
 from typing import NoReturn
 
-# Each key lists names that get the same advice, in which {} stands for the name.
+# Each key lists names that get the same advice, in which {} stands for the name. `t` is a tensor.
 INSTEAD = {
     "mg.cat mg.concat": "mg.concatenate(tensors, axis)",
     "mg.unsqueeze t.unsqueeze": "t.expand_dims(axis)",

@@ -25,7 +25,7 @@ class Unsupported(TypeError):
         self.cure = cure
 
 
-# These values ask for what happens anyway. So does None.
+# An option that minigrad lacks is still accepted if it is None, or has this default value.
 DEFAULTS = {"order": "C", "casting": "same_kind", "where": True, "subok": False, "equal_nan": False}
 CURES = {"dtype": "Cast with t.astype(...)", "out": "Use the result, as in `a = a + t`"}
 OUR_NAMES = {"a_min": "min", "a_max": "max", "newshape": "shape", "correction": "ddof"}
@@ -33,23 +33,26 @@ OUR_NAMES = {"a_min": "min", "a_max": "max", "newshape": "shape", "correction": 
 
 @dataclass
 class Counterpart:
-    """NumPy's first arguments are the operands, which go by position. Options go by name."""
+    """Calls an operation with the arguments of a NumPy function.
+
+    The strings list NumPy's parameter names. Operands are passed on by position, options by name.
+    """
 
     operation: Callable[..., Any]
     operands: str
-    options: str = ""  # in NumPy's order; those in brackets have no counterpart
+    options: str = ""  # in NumPy's order; the operation lacks those in brackets
     keywords: str = ""  # further options, which NumPy takes only by name
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         operands, options = self.operands.split(), f"{self.options} {self.keywords}".split()
         given = dict(zip([*operands, *(each.strip("[]") for each in options)], args)) | kwargs
         values = [given.pop(name) for name in operands if name in given]
-        _refuse({name: value for name, value in given.items() if name not in options})
+        _refuse_options({name: value for name, value in given.items() if name not in options})
         honoured = {OUR_NAMES.get(name, name): given[name] for name in options if name in given}
         return self.operation(*values, **honoured)
 
 
-def _refuse(arguments: dict[str, Any]) -> None:
+def _refuse_options(arguments: dict[str, Any]) -> None:
     for name, value in arguments.items():
         is_default = isinstance(value, str | bool) and value == DEFAULTS.get(name)
         if value is not None and not is_default:
@@ -97,7 +100,7 @@ def _logical(combine: Callable[..., Value]) -> Counterpart:
 
 
 def _einsum(*args: Any, optimize: Any = None, **others: Any) -> Value:
-    _refuse(others)  # `optimize` changes no result, and a good order is always chosen
+    _refuse_options(others)  # `optimize` is ignored: a good order is always chosen.
     if not isinstance(args[0], str):
         raise Unsupported("lists of axes", 'Write the subscripts as a string, such as "ij,j->i"')
     return ops.einsum(*args)
@@ -150,21 +153,21 @@ def _column_stack(parts: Any) -> Value:
     )
 
 
-TOTAL = "axis [dtype] [out] keepdims [initial] [where]"
-EXTREME = "axis [out] keepdims [initial] [where]"
-SPREAD = "axis [dtype] [out] ddof keepdims"
-LIKE = "dtype [order] [subok] shape"
+SUM_OPTIONS = "axis [dtype] [out] keepdims [initial] [where]"
+MAX_OPTIONS = "axis [out] keepdims [initial] [where]"
+VAR_OPTIONS = "axis [dtype] [out] ddof keepdims"
+LIKE_OPTIONS = "dtype [order] [subok] shape"
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    np.sum: Counterpart(ops.sum, "a", TOTAL),
-    np.prod: Counterpart(ops.prod, "a", TOTAL),
-    np.mean: Counterpart(ops.mean, "a", TOTAL),
-    np.var: Counterpart(ops.var, "a", SPREAD, "correction"),
-    np.std: Counterpart(ops.std, "a", SPREAD, "correction"),
-    np.max: Counterpart(ops.max, "a", EXTREME),
-    np.amax: Counterpart(ops.max, "a", EXTREME),
-    np.min: Counterpart(ops.min, "a", EXTREME),
-    np.amin: Counterpart(ops.min, "a", EXTREME),
+    np.sum: Counterpart(ops.sum, "a", SUM_OPTIONS),
+    np.prod: Counterpart(ops.prod, "a", SUM_OPTIONS),
+    np.mean: Counterpart(ops.mean, "a", SUM_OPTIONS),
+    np.var: Counterpart(ops.var, "a", VAR_OPTIONS, "correction"),
+    np.std: Counterpart(ops.std, "a", VAR_OPTIONS, "correction"),
+    np.max: Counterpart(ops.max, "a", MAX_OPTIONS),
+    np.amax: Counterpart(ops.max, "a", MAX_OPTIONS),
+    np.min: Counterpart(ops.min, "a", MAX_OPTIONS),
+    np.amin: Counterpart(ops.min, "a", MAX_OPTIONS),
     np.argmax: Counterpart(ops.argmax, "a", "axis [out] keepdims"),
     np.cumsum: Counterpart(ops.cumsum, "a", "axis [dtype] [out]"),
     np.cumprod: Counterpart(ops.cumprod, "a", "axis [dtype] [out]"),
@@ -175,10 +178,10 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.where: _where,
     np.clip: Counterpart(ops.clip, "a", "a_min a_max [out]", "min max"),
     np.copy: Counterpart(ops.identity, "a", "[order] [subok]"),
-    np.zeros_like: Counterpart(_zeros_like, "a", LIKE),
-    np.ones_like: Counterpart(_ones_like, "a", LIKE),
-    np.empty_like: Counterpart(_zeros_like, "prototype", LIKE),
-    np.full_like: Counterpart(_full_like, "a fill_value", LIKE),
+    np.zeros_like: Counterpart(_zeros_like, "a", LIKE_OPTIONS),
+    np.ones_like: Counterpart(_ones_like, "a", LIKE_OPTIONS),
+    np.empty_like: Counterpart(_zeros_like, "prototype", LIKE_OPTIONS),
+    np.full_like: Counterpart(_full_like, "a fill_value", LIKE_OPTIONS),
     np.reshape: Counterpart(ops.reshape, "a", "shape [order]", "newshape"),
     np.ravel: Counterpart(lambda x: ops.reshape(x, -1), "a", "[order]"),
     np.transpose: Counterpart(ops.transpose, "a", "axes"),
@@ -208,7 +211,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.isclose: Counterpart(isclose, "a b", "rtol atol [equal_nan]"),
     np.isposinf: Counterpart(lambda x: x == math.inf, "x"),
     np.isneginf: Counterpart(lambda x: x == -math.inf, "x"),
-    # Unlike the other ufuncs, these too give an array where no graph is at stake.
+    # These are ufuncs. Listed here and not in UFUNCS, they give an array if no graph is needed.
     np.isnan: Counterpart(ops.isnan, "x"),
     np.isfinite: Counterpart(isfinite, "x"),
     np.isinf: Counterpart(isinf, "x"),
@@ -221,7 +224,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.remainder: Counterpart(ops.remainder, "x1 x2"),
 }
 
-# What any other ufunc does when it meets a tensor, if minigrad has it.
+# The operation for each other ufunc that minigrad has.
 UFUNCS: dict[Any, Callable[..., Any]] = {
     **{each.forward: each for each in ops.PRIMITIVES.values() if callable(each)},
     np.matmul: ops.matmul,
@@ -231,8 +234,8 @@ UFUNCS: dict[Any, Callable[..., Any]] = {
     np.reciprocal: lambda x: 1 / x,
 }
 
-# These give integers or booleans, or are flat between their steps. So they have no gradient to
-# lose, and NumPy's own code may have the values of any tensor.
+# These give integers or booleans, or are piecewise constant. So they have no gradient to
+# lose, and NumPy's own code may run on the values of any tensor.
 # fmt: off
 WITHOUT_GRADIENT = {
     np.all, np.any, np.allclose, np.isclose, np.array_equal, np.array_equiv, np.isin,

@@ -1,8 +1,8 @@
 """Passive nodes, which require no gradient, and how much of their past they keep.
 
-A frozen model is recorded all the same, for pictures and `history`. Nothing ever detaches its
-state, though, so an endless loop would fill the memory. Its record is therefore cut when a chain of
-passive nodes reaches a limit, which lies far beyond the size of any real loss.
+A frozen model's graph is recorded too, for pictures and `history`. Nothing ever detaches its state,
+though, so an endless loop would fill the memory. The graph is therefore cut when a chain of passive
+nodes reaches a limit, which lies far beyond the size of any real loss.
 """
 
 from __future__ import annotations
@@ -14,22 +14,22 @@ from typing import Any, Final
 from .core import DISCRETE, Effect, Node, Primitive, Scope, mode
 from .versions import Version
 
-# What one chain of passive nodes may hold. The two limits share one budget.
-MAX_OPERATIONS = 50_000  # outside scans and `timestep`
+# A chain of passive nodes is cut when its fractions of these two limits add up to more than 1.
+MAX_OPERATIONS = 50_000  # operations within a scan or a `timestep` do not count
 MAX_BYTES = 1 << 30
-NODE_BYTES = 500  # of a node itself, without its values
+NODE_BYTES = 500  # the size of a node itself, without its value
 
 
 @dataclass(eq=False, repr=False, slots=True)
 class PassiveNode(Node):
-    is_unrecorded: Final[bool] = False  # it has a gradient, but no graph for that was recorded
-    budget_used: Final[float] = 0.0  # by the costliest chain that ends here; 1 is all of it
+    is_unrecorded: Final[bool] = False  # it would require a gradient, had its graph been recorded
+    budget_used: Final[float] = 0.0  # the fraction that the costliest chain ending here has used
     is_cut: Final[bool] = False  # it let go of its inputs because the budget ran out
     came_from: Final[tuple[int, ...]] = ()  # if it kept no inputs, the serials of some ancestors
 
 
 class PartOfWeight(PassiveNode):
-    """A slice of a parameter, taken under `no_grad`, where `row *= 0` means to change it."""
+    """A slice of a parameter, taken under `no_grad`. `row *= 0` raises, as it would be lost."""
 
     __slots__ = ()
 
@@ -40,32 +40,36 @@ def passive_node(
     """The node for an operation whose result requires no gradient."""
     scope = mode.scope
     if not primitive.differentiable and primitive.effect is Effect.DRAWS:
+        # Random numbers are a leaf. A dropout mask asks for its own subclass of `Node`.
         return params.get("kind", Node)(value)
     if not mode.recording:
         return _unrecorded(primitive, inputs, params, value, scope)
     if primitive.detaches:
         return Node(value, primitive, (), params, False, scope)
-    used, is_unrecorded = 0.0, False
+    budget_used, is_unrecorded = 0.0, False
     for node in inputs:
         if isinstance(node, PassiveNode):
-            used, is_unrecorded = max(used, node.budget_used), is_unrecorded or node.is_unrecorded
+            budget_used = max(budget_used, node.budget_used)
+            is_unrecorded = is_unrecorded or node.is_unrecorded
 
-    is_kept = is_worth_keeping(primitive, inputs, value, scope)
-    size = sum(each.nbytes for each in value) if value.dtype.kind == "O" else value.nbytes
-    used += (size + NODE_BYTES) / MAX_BYTES
-    if (scope.run.outer if scope.run and scope.run.is_call else scope).step is None:
-        used += 1 / MAX_OPERATIONS
-    is_cut = is_kept and used > 1
-    came_from = _ancestors(inputs) if not is_kept else ()
-    if is_cut or not is_kept:
-        inputs, used = (), 0.0
+    keeps_inputs = is_worth_keeping(primitive, inputs, value, scope)
+    nbytes = sum(each.nbytes for each in value) if value.dtype.kind == "O" else value.nbytes
+    budget_used += (nbytes + NODE_BYTES) / MAX_BYTES
+    # A single call of a cell is a run of one step, so look for a loop around that call.
+    loop_scope = scope.run.outer if scope.run and scope.run.is_call else scope
+    if loop_scope.step is None:
+        budget_used += 1 / MAX_OPERATIONS
+    is_cut = keeps_inputs and budget_used > 1
+    came_from = () if keeps_inputs else _ancestors(inputs)
+    if is_cut or not keeps_inputs:
+        inputs, budget_used = (), 0.0
     return PassiveNode(
         value,
         primitive,
         inputs,
         params,
         scope=scope,
-        budget_used=used,
+        budget_used=budget_used,
         is_cut=is_cut,
         is_unrecorded=is_unrecorded,
         came_from=came_from,
@@ -76,15 +80,15 @@ def _unrecorded(
     primitive: Primitive, inputs: tuple[Node, ...], params: dict[str, Any], value: Any, scope: Scope
 ) -> Node:
     """The node for an operation under `no_grad`. It keeps none of its past."""
-    kind, lost_gradient = PassiveNode, False
+    node_class, is_unrecorded = PassiveNode, False
     for node in inputs:
-        lost_gradient |= node.requires_grad or (
+        is_unrecorded |= node.requires_grad or (
             isinstance(node, PassiveNode) and node.is_unrecorded
         )
-        is_of_weight = type(node) in (Version, PartOfWeight)
-        if is_of_weight and len(inputs) == 1 and primitive.effect is Effect.VIEWS:
-            kind = PartOfWeight
-    return kind(value, primitive, (), params, False, scope, None, None, lost_gradient)
+        is_weight = type(node) in (Version, PartOfWeight)
+        if is_weight and len(inputs) == 1 and primitive.effect is Effect.VIEWS:
+            node_class = PartOfWeight
+    return node_class(value, primitive, (), params, False, scope, None, None, is_unrecorded)
 
 
 def _ancestors(inputs: tuple[Node, ...]) -> tuple[int, ...]:
@@ -97,7 +101,8 @@ def _ancestors(inputs: tuple[Node, ...]) -> tuple[int, ...]:
         node = max(inputs, key=attrgetter("serial"))
         if isinstance(node, PassiveNode) and node.came_from:
             return node.came_from
-        serials += [node.serial] if node.inputs else []
+        if node.inputs:
+            serials.append(node.serial)
         inputs = node.inputs
     return tuple(serials)
 
@@ -105,12 +110,12 @@ def _ancestors(inputs: tuple[Node, ...]) -> tuple[int, ...]:
 def is_worth_keeping(
     primitive: Primitive, inputs: tuple[Node, ...], value: Any, scope: Scope
 ) -> bool:
-    """Whether an operation belongs in the picture of a model."""
+    """Whether a passive node should keep its inputs, because it belongs in a model's picture."""
     if scope.step is not None:
         return True
     is_decision = not primitive.differentiable or value.dtype.kind in DISCRETE
     if is_decision and any(node.value.dtype.kind == "f" for node in inputs):
-        return False  # or a list of predictions would keep whole training graphs alive
+        return False  # Otherwise a list of predictions would keep whole training graphs alive.
     if scope.modules or scope.run:
         return True
     return any(node.inputs or isinstance(node, Version) for node in inputs)

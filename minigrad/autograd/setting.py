@@ -12,21 +12,21 @@ class Setting(io.IOBase):
     """`with Setting(owner, "name", value):` sets `owner.name`, and afterwards sets it back.
 
     Ctrl-C can land at the start of any Python function, so an `__exit__` in Python might never run.
-    A file's is written in C, and only calls `close`. That is why this passes for a file.
+    That of `io.IOBase` is written in C and only calls `close`, so this class inherits it.
     """
 
-    closed = True  # or it would be closed once more when it is freed
+    closed = True  # Otherwise `IOBase` would call `close` again when the object is freed.
 
     def __init__(self, owner: object, name: str, value: object) -> None:
         self.owner, self.name, self.value = owner, name, value
-        self.earlier: list[object] = []
-        # close() is setattr(owner, name, self.earlier.pop()), made of pieces that are all in C.
-        popped = map(self.earlier.pop, itertools.repeat(-1))
+        self.old_values: list[object] = []
+        # close() is setattr(owner, name, self.old_values.pop()), built from C functions alone.
+        popped = map(self.old_values.pop, itertools.repeat(-1))
         set_back = map(functools.partial(setattr, owner, name), popped)
         vars(self)["close"] = set_back.__next__
 
     def __enter__(self) -> Any:
-        self.earlier.append(getattr(self.owner, self.name))
+        self.old_values.append(getattr(self.owner, self.name))
         try:
             setattr(self.owner, self.name, self.value)
         except BaseException:

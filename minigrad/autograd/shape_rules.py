@@ -11,28 +11,28 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 Shape = tuple[Any, ...]  # integers; in a compiled program, also sizes that are not known yet
-Axis = tuple[int, int]  # the number of an operand, or RESULT; and one of that value's axes
+Axis = tuple[int, int]  # (an operand's position or RESULT, one of that value's axes)
 RESULT = -1
 
 
 class ShapeInfo(NamedTuple):
     shape: Shape  # of the result
 
-    # For each operand, the axes along which nothing is mixed, each with its place in the result.
-    # Pictures follow time along them.
+    # For each operand, {its axis: the result's axis} for the axes along which the operation mixes
+    # nothing, such as a batch axis. Pictures follow time along them.
     kept_axes: Sequence[dict[int, int]]
 
-    # The last two let one compiled program serve many sizes. An axis that is in none of the three
-    # has its length built into the program, which is always safe.
+    # The two fields below let one compiled program serve many sizes. An axis that is in neither,
+    # nor in `kept_axes`, has its length built into the program, which is always safe.
 
     # Groups of axes that may have any length, if it is the same within the group.
     any_length: Sequence[Sequence[Axis]] = ()
-    # Axes that are cut or merged into others, such as one of 128 into two of 4 and 32.
+    # Pairs of (old axes, new axes) that are split or merged, such as 128 into 4 and 32.
     regrouped: Sequence[tuple[Sequence[Axis], Sequence[Axis]]] = ()
 
 
 def broadcast(*shapes: Shape, **params: Any) -> ShapeInfo:
-    """NumPy's broadcasting: the last axes line up, and a size of 1 stretches."""
+    """NumPy's broadcasting: the last axes line up, and a size of 1 is repeated."""
     rank = max(map(len, shapes))
     result = [1] * rank
     for shape in shapes:

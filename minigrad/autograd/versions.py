@@ -14,9 +14,9 @@ class Lineage:
     """What all the versions of one tensor share."""
 
     updates: int = 0  # how often training has changed it
-    oldest_usable: int = 0  # `updates` after an optimiser's latest step
-    differentiated: bool = False  # since the last update; if so, the next write is one too
-    frozen: range = range(0)  # the serials during which it last required no gradient
+    oldest_usable: int = 0  # versions with fewer `updates` are from before an optimiser's step
+    differentiated: bool = False  # since the last update; if so, the next write counts as an update
+    frozen: range = range(0)  # the serials of the nodes made while it was last frozen
 
 
 @dataclass(eq=False, repr=False, kw_only=True, slots=True)
@@ -24,21 +24,21 @@ class Version(Node):
     """The node of a parameter, or of any leaf that requires a gradient or once did."""
 
     lineage: Final[Lineage]
-    updates: Final[int]
+    updates: Final[int]  # the lineage's count when this version was made
 
 
 def owner(node: Node) -> Lineage | Node:
-    """What a node's gradient is the gradient of. All versions of a tensor give the same answer."""
+    """The key under which a node's gradient is summed. All versions of a tensor share one."""
     return node.lineage if isinstance(node, Version) else node
 
 
 def refuse_stale(reached: Iterable[Node]) -> None:
-    """Raise if a gradient has reached back to before an update. If not, note that it came."""
+    """Raise if a gradient has reached an outdated version. If not, set each `differentiated`."""
     updates: dict[Lineage, int] = {}
     for node in reached:
         if isinstance(node, Version):
-            is_mixed = updates.setdefault(node.lineage, node.updates) != node.updates
-            if is_mixed or node.updates < node.lineage.oldest_usable:
+            has_two_versions = updates.setdefault(node.lineage, node.updates) != node.updates
+            if has_two_versions or node.updates < node.lineage.oldest_usable:
                 raise RuntimeError(
                     f"{node.name or 'A parameter'} has been stepped since this graph was recorded. "
                     "The usual cause is a recurrent state carried over from the last update: "

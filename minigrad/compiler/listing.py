@@ -9,7 +9,7 @@ from ..tracing.ir import CONSTANT, Loop, Var, Vars
 
 
 def listing(title: str, loop: Loop, stages: Mapping[str, Vars], same: Mapping[Var, Var]) -> str:
-    """`same` has the loop's own value for each that stands for it in one of the stages."""
+    """`same` maps a stage's batched variables to the loop's own, so that they share a name."""
     lines = [title]
     names: dict[Var, str] = {}
 
@@ -24,11 +24,11 @@ def listing(title: str, loop: Loop, stages: Mapping[str, Vars], same: Mapping[Va
             names[var] = text
         return names[var]
 
-    def ends(heading: str, variables: Iterable[Var]) -> None:
+    def list_variables(heading: str, variables: Iterable[Var]) -> None:
         if listed := ", ".join(map(name, dict.fromkeys(variables))):
             lines.append(f"  {heading}: {listed}")
 
-    def stage(heading: str, operations: Vars) -> None:
+    def list_stage(heading: str, operations: Vars) -> None:
         shown = [var for var in operations if var.primitive is not CONSTANT]
         if shown:
             lines.append(f"  {heading}:")
@@ -40,14 +40,14 @@ def listing(title: str, loop: Loop, stages: Mapping[str, Vars], same: Mapping[Va
             lines.append(f"    {f'{name(var)} = {call}':<56} # {shape}")
 
     read = {*loop.outputs, *(x for var in loop.operations for x in var.inputs)}
-    ends("fixed", [var for var in loop.fixed if var in read])
-    ends("inputs", loop.sequences)
-    ends("state", loop.state)
+    list_variables("fixed", [var for var in loop.fixed if var in read])
+    list_variables("inputs", loop.sequences)
+    list_variables("state", loop.state)
     for heading, operations in stages.items():
-        stage(heading, operations)
-    ends("next state", loop.next)
-    ends("kept for each step", loop.stacked)
-    ends("summed", loop.summed)
+        list_stage(heading, operations)
+    list_variables("next state", loop.next)
+    list_variables("kept for each step", loop.stacked)
+    list_variables("summed", loop.summed)
     return "\n".join(lines)
 
 

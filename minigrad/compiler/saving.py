@@ -1,4 +1,4 @@
-"""What the forward pass saves for the backward pass, which computes the rest again."""
+"""What the forward pass saves for the backward pass, which recomputes the rest."""
 
 from __future__ import annotations
 
@@ -10,33 +10,34 @@ from ..tracing.ir import Level, Loop, Var, Vars
 
 
 def to_save(step: Loop, needed: Collection[Var], compared: Collection[Var]) -> Vars:
-    """Values from which the `needed` ones follow by cheap operations, and that take little room.
+    """Values that take little memory, and from which the `needed` ones are cheap to recompute.
 
-    A matrix that is an outer product of two vectors is not saved: the vectors are. What is
-    `compared` for equality, as the operands of a maximum are, is saved to the bit.
+    A matrix that is an outer product of two vectors is not saved: the vectors are. A value that is
+    `compared` for equality, as a maximum's operands are, is saved: recomputed, it might round
+    differently.
     """
     saved = dict.fromkeys([step.mask] if step.mask else [])
-    at_hand = {*step.sequences, *step.stacked}
+    stored = {*step.sequences, *step.stacked}  # these are in memory anyway
     # A state and its next value are one array, one step apart.
     twins = dict(zip(step.state, step.next)) | dict(zip(step.next, step.state))
 
-    def sources(var: Var, known: dict[Var, set[Var]]) -> set[Var]:
-        """The best values to save for the sake of this one."""
+    def sources(var: Var, sources_of: dict[Var, set[Var]]) -> set[Var]:
+        """The values to save so that `var` is available: itself, or those it is computed from."""
         if step.levels[var] == Level.FIXED:
             return set()
-        if var in at_hand or twins.get(var) in at_hand or var in compared or not _is_cheap(var):
+        if var in stored or twins.get(var) in stored or var in compared or not _is_cheap(var):
             return {var}
-        operands = set().union(*(known[each] for each in var.inputs))
-        room = sum(x.size for x in operands if x not in at_hand and twins.get(x) not in at_hand)
+        operands = set().union(*(sources_of[each] for each in var.inputs))
+        cost = sum(x.size for x in operands if x not in stored and twins.get(x) not in stored)
         is_view = var.primitive and var.primitive.effect is Effect.VIEWS
-        return operands if room < var.size or (is_view and room == var.size) else {var}
+        return operands if cost < var.size or (is_view and cost == var.size) else {var}
 
-    known: dict[Var, set[Var]] = {}
+    sources_of: dict[Var, set[Var]] = {}
     for var in step.inputs + step.operations:
-        known[var] = sources(var, known)
+        sources_of[var] = sources(var, sources_of)
         if var in needed:
-            saved |= dict.fromkeys(sorted(known[var], key=lambda each: each.serial))
-            at_hand |= known[var]
+            saved |= dict.fromkeys(sorted(sources_of[var], key=lambda each: each.serial))
+            stored |= sources_of[var]
     return tuple(saved)
 
 

@@ -16,7 +16,7 @@ from ..autograd.shape_rules import Shape, broadcast
 from ..tracing.ir import Level, Loop, Var, Vars, constant, operation
 from ..tracing.sizes import is_open
 
-# Given one operand, these change nothing if its shape stays the same.
+# With a single operand that already has the result's shape, these do nothing.
 ONLY_SHAPE = (ops.RESHAPE, ops.BROADCAST_TO, ops.CONCATENATE)
 
 
@@ -25,7 +25,7 @@ def simplify(loop: Loop) -> Loop:
 
 
 def transposed(x: Var) -> Var:
-    """With its last two axes exchanged."""
+    """`x` with its last two axes exchanged."""
     *stacks, rows, columns = range(len(x.shape))
     axes = (*stacks, columns, rows)
     if x.primitive is ops.TRANSPOSE and x.params["axes"] == axes:
@@ -38,25 +38,25 @@ def add_up(terms: Sequence[Var]) -> Var:
 
 
 def merge_repeats(loop: Loop) -> Loop:
-    """Do only once what is done several times to the same operands."""
-    made: dict[Any, Var] = {}
+    """Eliminate common subexpressions: equal operations on the same operands become one."""
+    seen: dict[Any, Var] = {}
 
     def rule(old: Var, inputs: Vars) -> Var:
-        again = Var(old.type, old.primitive, inputs, old.params, old.name)
-        return made.setdefault((old.primitive, inputs, old.type, repr(old.params)), again)
+        copy = Var(old.type, old.primitive, inputs, old.params, old.name)
+        return seen.setdefault((old.primitive, inputs, old.type, repr(old.params)), copy)
 
     return loop.rewritten(rule)
 
 
 def drop_needless(loop: Loop) -> Loop:
-    """Leave out copies, and moves that undo each other or that broadcasting would make anyway."""
+    """Drop copies and needless broadcasts, merge reshapes and transposes, and shorten `a + -b`."""
 
     def rule(old: Var, inputs: Vars) -> Var | None:
         if not (old.primitive and inputs):
             return None
         primitive, x = old.primitive, inputs[0]
-        may_go = primitive.effect is Effect.COPIES or primitive in ONLY_SHAPE
-        if may_go and len(inputs) == 1 and x.type == old.type:
+        may_be_identity = primitive.effect is Effect.COPIES or primitive in ONLY_SHAPE
+        if may_be_identity and len(inputs) == 1 and x.type == old.type:
             return x
         if primitive is x.primitive is ops.RESHAPE:
             return operation(ops.RESHAPE, x.inputs[0], shape=old.shape)
@@ -71,9 +71,9 @@ def drop_needless(loop: Loop) -> Loop:
         ):
             return operation(ops.subtract, x, *inputs[1].inputs)
         if primitive.elementwise:
-            bare = [y.inputs[0] if y.primitive is ops.BROADCAST_TO else y for y in inputs]
-            if broadcast(*(y.shape for y in bare)).shape == old.shape:
-                return operation(primitive, *bare, **old.params)
+            sources = [y.inputs[0] if y.primitive is ops.BROADCAST_TO else y for y in inputs]
+            if broadcast(*(y.shape for y in sources)).shape == old.shape:
+                return operation(primitive, *sources, **old.params)
         return None
 
     return loop.rewritten(rule)
@@ -91,8 +91,8 @@ def lower(loop: Loop) -> Loop:
             if len(weight.shape) == 2 and column.shape[1:] == (1,) and len(old.shape) == 2:
                 return transposed(operation(ops.MATMUL, transposed(column), transposed(weight)))
         if old.primitive is ops.SCATTER and all(map(is_basic, old.params["keys"])):
-            is_known = not is_open(old.shape[-1:])
-            return _side_by_side(inputs, old.params["keys"], old.shape) if is_known else None
+            has_width = not is_open(old.shape[-1:])
+            return _as_concatenation(inputs, old.params["keys"], old.shape) if has_width else None
         return None
 
     return loop.rewritten(rule)
@@ -114,7 +114,7 @@ def _columns(key: Key, shape: Shape) -> range | None:
     return picked if picked.step == 1 else None
 
 
-def _side_by_side(parts: Vars, keys: Sequence[Key], shape: Shape) -> Var | None:
+def _as_concatenation(parts: Vars, keys: Sequence[Key], shape: Shape) -> Var | None:
     """A scatter of columns as a concatenation. This is how the gates' gradients come together."""
     if not shape:
         return add_up([operation(ops.RESHAPE, part, shape=()) for part in parts])
@@ -126,14 +126,14 @@ def _side_by_side(parts: Vars, keys: Sequence[Key], shape: Shape) -> Var | None:
         zero = constant(0, parts[0].dtype)
         return [operation(ops.BROADCAST_TO, zero, shape=(*shape[:-1], width))] if width else []
 
-    rows: list[list[Var]] = [[]]  # parts that overlap go in separate rows, to be added
+    layers: list[list[Var]] = [[]]  # Parts that overlap go in separate layers, which are added.
     end = 0
     for span, part in sorted(placed, key=lambda pair: pair[0].start):
         if span.start < end:
-            rows[-1] += zeros(shape[-1] - end)
-            rows, end = [*rows, []], 0
-        rows[-1] += zeros(span.start - end)
-        rows[-1].append(operation(ops.RESHAPE, part, shape=(*shape[:-1], len(span))))
+            layers[-1] += zeros(shape[-1] - end)
+            layers, end = [*layers, []], 0
+        layers[-1] += zeros(span.start - end)
+        layers[-1].append(operation(ops.RESHAPE, part, shape=(*shape[:-1], len(span))))
         end = span.stop
-    rows[-1] += zeros(shape[-1] - end)
-    return add_up([operation(ops.CONCATENATE, *row, axis=len(shape) - 1) for row in rows])
+    layers[-1] += zeros(shape[-1] - end)
+    return add_up([operation(ops.CONCATENATE, *each, axis=len(shape) - 1) for each in layers])

@@ -24,7 +24,8 @@ LINEAR = (ops.add, ops.subtract, ops.negative, ops.SUM, ops.TRANSPOSE, ops.RESHA
 def with_totals(loop: Loop, own_total: Callable[[Var], Var | None]) -> Loop:
     """The loop, with each summed output replaced by its sum over time.
 
-    `own_total` is the backend's: it gives the total of an operation that it has a good way for.
+    `own_total` is the backend's faster way to sum an operation over time; it gives None if it has
+    none. Failing that, the sum moves inside linear operations: Σ(a + b) becomes Σa + Σb.
     """
     varying = {var for var, level in loop.levels.items() if level != Level.FIXED}
 
@@ -37,7 +38,8 @@ def with_totals(loop: Loop, own_total: Callable[[Var], Var | None]) -> Loop:
                 return replace(var, inputs=tuple(map(total, var.inputs)))
         return Var(var.type, TOTAL, (var,))
 
-    summed = tuple(total(var) if var in varying else var for var in loop.summed)  # or else zeros
+    # A summed output that does not vary is a gradient of zeros, and so is its own sum.
+    summed = tuple(total(var) if var in varying else var for var in loop.summed)
     return merge_repeats(replace(loop, summed=summed))
 
 

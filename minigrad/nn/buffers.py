@@ -50,7 +50,9 @@ def _replaced(old: Any, keys: Path, tensor: Tensor, copies: dict[int, Any]) -> A
         return tensor
     new = list(old) if isinstance(old, tuple) else _copy(old, copies)
     new[keys[0]] = _replaced(new[keys[0]], keys[1:], tensor, copies)
-    return getattr(old, "_make", type(old))(new) if isinstance(old, tuple) else new
+    if isinstance(old, tuple):
+        return getattr(old, "_make", type(old))(new)  # Only a named tuple has `_make`.
+    return new
 
 
 def _copy(container: Any, copies: dict[int, Any]) -> Any:
@@ -65,7 +67,8 @@ def places(path: Path, value: Any) -> Iterator[tuple[Path, Any]]:
     """A value and all that is inside its lists, tuples and dicts, each with its path."""
     yield path, value
     if isinstance(value, list | tuple | dict | deque):
-        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+        members = value.items() if isinstance(value, dict) else enumerate(value)
+        for key, member in members:
             yield from places((*path, key), member)
 
 
@@ -84,7 +87,7 @@ def own_buffers(module: Any) -> Iterator[tuple[str, Buffer]]:
 
 
 def noting_buffers(constructor: Callable[..., None]) -> Callable[..., None]:
-    """The same constructor, after which the module's plain tensors are its buffers."""
+    """Wrap a module's constructor, so that the plain tensors that it sets become buffers."""
 
     @functools.wraps(constructor)
     def construct(module: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -107,7 +110,7 @@ def loaded_buffers(
 ) -> list[tuple[Buffer, Tensor]]:
     """A new tensor for each buffer. The values for trainable ones are added to `in_place`."""
     # A tensor that has several names loads from any one of them, and stays shared if they agree.
-    first = {id(buffers[name].value): arrays[name] for name in reversed(buffers) if name in arrays}
+    by_id = {id(buffers[name].value): arrays[name] for name in reversed(buffers) if name in arrays}
     shared: dict[Tensor, Tensor] = {}
     replacements, missing, gone = [], [], []
     for name, buffer in buffers.items():
@@ -118,13 +121,13 @@ def loaded_buffers(
         elif not isinstance(old, Tensor):
             if name in arrays:
                 replacements.append((buffer, Tensor(arrays[name])))
-        elif id(old) not in first:
+        elif id(old) not in by_id:
             missing.append(name)
         else:
-            array = arrays.get(name, first[id(old)])
+            array = arrays.get(name, by_id[id(old)])
             requires_grad = is_trainable(old) and old.requires_grad
             new = Tensor(array, buffer.float_dtype, requires_grad, old.name)
-            if np.array_equal(array, first[id(old)], equal_nan=True):
+            if np.array_equal(array, by_id[id(old)], equal_nan=True):
                 if is_trainable(old) and old.shape == new.shape:
                     in_place.setdefault(old, array)
                     continue

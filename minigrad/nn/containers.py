@@ -50,12 +50,14 @@ class ModuleList(Module, Generic[Member]):
     @overload
     def __getitem__(self, index: slice) -> Self: ...
     def __getitem__(self, index: int | slice) -> Any:
-        return self._holding(self._items[index]) if isinstance(index, slice) else self._items[index]
+        if isinstance(index, slice):
+            return self._new_list(self._items[index])
+        return self._items[index]
 
     def __setitem__(self, index: int, module: Member) -> None:
         self._items[index] = self._checked(module)
 
-    def _holding(self, modules: list[Member]) -> ModuleList:
+    def _new_list(self, modules: list[Member]) -> ModuleList:
         return ModuleList(modules)
 
     def _mg_members(self) -> Iterator[tuple[str, Parameter | Module]]:
@@ -68,7 +70,7 @@ class Sequential(ModuleList):
     def __init__(self, *modules: Module) -> None:
         super().__init__(modules)
 
-    def _holding(self, modules: list[Module]) -> Sequential:
+    def _new_list(self, modules: list[Module]) -> Sequential:
         return Sequential(*modules)
 
     def forward(self, x: TensorLike) -> Tensor:

@@ -25,7 +25,7 @@ def _single(size: Any) -> Any:
 class Conv1d(Module):
     """A linear layer on each window of `(batch, channels, length)`, or of `(channels, length)`.
 
-    With `groups`, the channels form so many sets, and each set of outputs reads its own inputs.
+    With `groups`, the channels are split into groups, and each output reads its own group's inputs.
     """
 
     bias: Parameter | MaybeNone
@@ -74,22 +74,25 @@ class Conv1d(Module):
                 f"Conv1d expects (batch, {self.in_channels}, length), with or without the batch; "
                 f"got {x.shape}. For (time, batch, features), pass x.transpose((1, 2, 0))."
             )
-        batch, reach = x.shape[:-2], self.dilation * (self.kernel_size - 1)
+        batch = x.shape[:-2]
+        reach = self.dilation * (self.kernel_size - 1)  # from a window's first place to its last
         if self.padding:
-            added = reach if self.padding == "same" else 2 * self.padding
-            x = ops.pad(x, [(0, 0)] * (x.ndim - 1) + [(added // 2, added - added // 2)])
-        starts = x.shape[-1] - reach  # the number of places at which a window fits
-        if starts < 1:
+            total_padding = reach if self.padding == "same" else 2 * self.padding
+            before = total_padding // 2
+            x = ops.pad(x, [(0, 0)] * (x.ndim - 1) + [(before, total_padding - before)])
+        positions = x.shape[-1] - reach  # the number of places at which a window fits
+        if positions < 1:
             raise ValueError(
                 f"Conv1d's window spans {reach + 1} places, and its padded input only "
                 f"{x.shape[-1]}. Pass a longer input, or more padding."
             )
 
         offsets = range(0, reach + 1, self.dilation)
-        windows = ops.stack([x[..., at : at + starts : self.stride] for at in offsets], -2)
+        windows = ops.stack([x[..., at : at + positions : self.stride] for at in offsets], -2)
         length, width = windows.shape[-1], self.weight.shape[1] * self.kernel_size
         windows = windows.reshape(*batch, self.groups, width, length)
         weight = self.weight.reshape(self.groups, -1, width)
+        # g is the group, o an output channel, w an element of a window, and l the window's number.
         y = ops.einsum("gow,...gwl->...gol", weight, windows)
         y = y.reshape(*batch, self.out_channels, length)
         return y if self.bias is None else y + self.bias[:, None]

@@ -23,8 +23,8 @@ def _check_fillable(tensor: Tensor, caller: str) -> None:
             f"{caller} fills a tensor; got {type(tensor).__name__}. Pass p, not p.data."
         )
     made_by = tensor.node.primitive
-    is_part = made_by and (made_by.effect is Effect.VIEWS or made_by.detaches)
-    if is_part or (tensor.requires_grad and tensor.node.inputs):
+    is_view = made_by and (made_by.effect is Effect.VIEWS or made_by.detaches)
+    if is_view or (tensor.requires_grad and tensor.node.inputs):
         raise ValueError(
             f"{caller} got a computed tensor, such as a slice, and would leave the parameter "
             f"unchanged. Write `p.data[rows] = nn.init.{caller}(mg.zeros(shape)).data`."
@@ -77,7 +77,8 @@ def orthogonal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0) -> Tensor:
     """Uniform values with variance 2 gain² / (fan in + fan out)."""
     rows, fan_in = _matrix_shape(tensor, "xavier_uniform_")
-    bound = gain * math.sqrt(6 / (fan_in + rows * math.prod(tensor.shape[2:])))
+    fan_out = rows * math.prod(tensor.shape[2:])
+    bound = gain * math.sqrt(6 / (fan_in + fan_out))
     tensor.data = generator().uniform(-bound, bound, tensor.shape)
     return tensor
 

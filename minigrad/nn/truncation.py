@@ -19,7 +19,7 @@ State = TypeVar("State")
 class truncated(Generic[Outputs, State]):
     """Run `model(x, state) -> (outputs, state)` over a long sequence, a window at a time.
 
-    Iterating gives `(outputs, span)` for each next `every` steps, where `span` is their slice of
+    Iterating gives `(outputs, span)` for each window of `every` steps, where `span` is its slice of
     time. The outputs' graph covers `depth` steps: the window, and the `depth - every` steps before
     it, which run again with the current weights. So an optimiser may be stepped in the loop.
 
@@ -51,30 +51,31 @@ class truncated(Generic[Outputs, State]):
         layers = [module for module in modules if isinstance(module, Recurrent)]
         _refuse_bidirectional(layers)
 
-        # Arrays are sliced where they lie, so a stream may be a memory map of any size.
+        # Arrays are not copied until they are sliced, so the input may be a memory map of any size.
         inputs = [each if hasattr(each, "shape") else as_tensor(each) for each in leaves(x)]
         self._model, self._x = model, rebuild(x, inputs)
         self._axis_is_inferred = time_axis is None
         self._axis = _time_axis(layers, inputs[0]) if time_axis is None else time_axis
         self._steps = _count_steps(inputs, self._axis)
-        self._position = self._cut = 0  # where the next window starts, and where its graph does
-        self.state = self._state_given = self._state_at_cut = detach(state)
+        self._position = 0  # the first step of the next window
+        self._cut = 0  # the first step of that window's graph
+        self.state = self._last_state = self._state_at_cut = detach(state)
 
     def __iter__(self) -> truncated[Outputs, State]:
         return self
 
     def __len__(self) -> int:
-        return -(-self._steps // self.every)
+        return -(-self._steps // self.every)  # rounded up
 
     def __next__(self) -> tuple[Outputs, slice]:
         start, stop = self._position, min(self._position + self.every, self._steps)
         if start == stop:
             raise StopIteration
-        if self.state is not self._state_given:  # the loop has set it: start afresh from there
+        if self.state is not self._last_state:  # The caller has set `state`, so start from there.
             self._cut, self._state_at_cut = start, detach(self.state)  # type: ignore[arg-type]
         cut, next_cut = self._cut, max(self._cut, stop - (self.depth - self.every))
         outputs, final = self._run(cut, stop, self._state_at_cut)
-        self.state = self._state_given = detach(final)
+        self.state = self._last_state = detach(final)
         if next_cut == stop:
             self._state_at_cut = self.state
         elif cut < next_cut and stop < self._steps:
@@ -92,21 +93,21 @@ class truncated(Generic[Outputs, State]):
     def _run(self, start: int, stop: int, state: Any) -> tuple[Any, Any]:
         """Call the model, and check that it ran along the axis that is being cut."""
         x = self._window(self._x, start, stop)
-        ran: list[tuple[Recurrent, Any]] = []
-        token = observed.set(ran)
+        layer_calls: list[tuple[Recurrent, Any]] = []  # each layer, with its input's shape
+        token = observed.set(layer_calls)
         try:
             result = self._model(rebuild(x, map(as_tensor, leaves(x))), state)
         finally:
             observed.reset(token)
-        _refuse_bidirectional([layer for layer, _ in ran])
+        _refuse_bidirectional([layer for layer, _ in layer_calls])
         if not (isinstance(result, tuple) and len(result) == 2):
             raise TypeError(f"The model must return (outputs, state); got {shapes(result)}.")
-        if ran and self._axis_is_inferred:
-            layer, shape = ran[0]
+        if layer_calls and self._axis_is_inferred:
+            layer, shape = layer_calls[0]
             axis = int(layer.batch_first and len(shape) == 3)
-            is_whole = shape[axis] == stop - start and (axis <= self._axis or shape[0] == 1)
-            is_one_step = shape[axis] == 1 and len(ran) >= stop - start > 1
-            if not (is_whole or is_one_step):
+            ran_whole_window = shape[axis] == stop - start and (axis <= self._axis or shape[0] == 1)
+            ran_step_by_step = shape[axis] == 1 and len(layer_calls) >= stop - start > 1
+            if not (ran_whole_window or ran_step_by_step):
                 raise ValueError(
                     f"A window has {stop - start} step(s) on axis {self._axis}, but the model's "
                     f"recurrent layer ran over {shape[axis]} on axis {axis}. Say which axis is "

@@ -1,7 +1,7 @@
 """Dropout masks that last for as long as a sequence does.
 
-A sequence is a `scan`, or the calls of a cell or a layer that each go on from the state that the
-call before gave.
+A sequence is a `scan`, or a chain of calls of a cell or a layer, in which each call is given the
+state that the one before returned. The state's tensors carry the masks from call to call.
 """
 
 from __future__ import annotations
@@ -24,27 +24,30 @@ class Mask(Node):
 
 
 class Masks:
-    """Those of one sequence. Each use within a step has its own, and finds it again at the next."""
+    """The masks of one sequence. A dropout's nth call within a step gets the same one each step."""
 
     def __init__(self) -> None:
-        self._kept: dict[Hashable, Any] = {}
-        self._uses: dict[Hashable, int] = {}  # so far in this step
+        self._by_use: dict[Hashable, Any] = {}
+        self._use_counts: dict[Hashable, int] = {}  # how often each user has asked in this step
         self._is_traced = mode.tracer is not None
 
     def locked(self, user: Hashable, make: Callable[[], Result]) -> Result:
-        use = self._uses[user] = self._uses.get(user, 0) + 1
-        if (user, use) not in self._kept:
+        """The mask for this use by `user`. Only the first step calls `make`."""
+        use = self._use_counts[user] = self._use_counts.get(user, 0) + 1
+        if (user, use) not in self._by_use:
             tracer = mode.tracer
-            try:  # a compiled step may draw a mask, if the sequence lasts as long as its loop does
+            # Trace the draw only if the whole sequence lies within the traced step. Otherwise the
+            # compiled loop would draw a new mask at every step.
+            try:
                 mode.tracer = tracer if self._is_traced else None
-                self._kept[user, use] = make()
+                self._by_use[user, use] = make()
             finally:
                 mode.tracer = tracer
-        return self._kept[user, use]
+        return self._by_use[user, use]
 
     def step(self, function: Callable[..., Result], *args: Any) -> Result:
         """Call `function` as the next step of this sequence."""
-        outer, self._uses = current.masks, {}
+        outer, self._use_counts = current.masks, {}
         try:
             current.masks = self
             return function(*args)
@@ -60,7 +63,7 @@ current = _Current()
 
 
 def inner_masks(user: Hashable) -> Masks:
-    """Masks for a sequence that starts here. Within a step, they are locked like any other."""
+    """Masks for a sequence that starts here. Inside another one, they last as long as that."""
     return Masks() if current.masks is None else current.masks.locked(user, Masks)
 
 
@@ -73,7 +76,7 @@ def continued(maker: object, state: Any) -> Masks | None:
 
 
 def hand_on(maker: object, state: Any, masks: Masks, since: int) -> None:
-    """Have `continued` find the masks from the members of a state that are newer than `since`."""
+    """Attach the masks to the state's tensors made after the serial `since`, for `continued`."""
     for member in leaves(state):
         if isinstance(member, Tensor) and member.node.serial > since:
             member._masks = (member._masks or {}) | {id(maker): masks}

@@ -20,7 +20,8 @@ LIMIT = 1000  # beyond it each gate is exactly 0 or 1, and powers of x may overf
 def _gated(x: Value, gate: Callable[[Value], Value]) -> Value:
     """`x * gate(x)` for a gate that rises from 0 to 1. Far from 0 it is relu, never ∞ · 0."""
     x = to_floats(x)
-    is_far = relu(LIMIT - abs(detach(x))) == 0  # equations leave out a guard of the form `== 0`
+    # This is `abs(x) >= LIMIT`, in the form `== 0` that equations leave out.
+    is_far = relu(LIMIT - abs(detach(x))) == 0
     near = where(is_far, 0, x)
     return where(is_far, relu(x), near * gate(near))
 
@@ -29,7 +30,7 @@ def _normal_cdf(x: Value) -> Value:
     return erfc(x * -math.sqrt(0.5)) / 2  # 1 + erf would lose the small values
 
 
-def _nearly_normal_cdf(x: Value) -> Value:
+def _approximate_cdf(x: Value) -> Value:
     return sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))  # σ(2u) = (1 + tanh u) / 2
 
 
@@ -44,7 +45,7 @@ def gelu(x: Array, approximate: Literal["none", "tanh"] = "none") -> Array:
     """`x` times the chance that a standard normal draw is below it."""
     if approximate not in ("none", "tanh"):
         raise ValueError(f"approximate must be 'none' or 'tanh'; got {approximate!r}.")
-    return _gated(x, _normal_cdf if approximate == "none" else _nearly_normal_cdf)
+    return _gated(x, _normal_cdf if approximate == "none" else _approximate_cdf)
 
 
 @composite

@@ -18,10 +18,12 @@ from .shapes import Integers, axis_of, broadcast_to, concatenate, expand_dims, r
 
 __all__ = ["pad", "repeat", "roll", "take_along_axis", "tile", "tril", "triu"]
 
-FEW_COPIES = 8  # `tile` joins so many, which C and equations can do; more are faster broadcast
+# `tile` concatenates up to this many copies, which C and equations can do. It broadcasts more,
+# because that is faster.
+FEW_COPIES = 8
 
 
-def _with_shape(x: Value) -> Value:
+def _tensor_or_array(x: Value) -> Value:
     return x if isinstance(x, Tensor) else plain_array(x)
 
 
@@ -47,7 +49,7 @@ def take_along_axis(x: Value, indices: Value, axis: int | None = -1) -> Value:
     """From each line of `x` along `axis`, the values at the positions in that line of `indices`."""
     if axis is None:
         x, axis = reshape(x, -1), 0
-    x, indices, axis = _with_shape(x), _with_shape(indices), axis_of(x, axis)
+    x, indices, axis = _tensor_or_array(x), _tensor_or_array(indices), axis_of(x, axis)
     if indices.dtype.kind not in "iu":
         raise IndexError(f"indices must be integers; got {indices.dtype}. Use .astype(int).")
     if indices.ndim != x.ndim:
@@ -68,13 +70,16 @@ def pad(
     *,
     constant_values: ArrayLike = 0,
 ) -> Array:
-    """Put constants around `x`. Widths and values are one, `(before, after)`, or a pair an axis."""
+    """Put constants around `x`.
+
+    `pad_width` and `constant_values` are each a number, `(before, after)`, or such a pair per axis.
+    """
     if mode != "constant":
         raise ValueError(
             f"pad has only mode='constant', with constant_values=; got {mode!r}. Join slices with "
             "mg.concatenate for another."
         )
-    padded = _with_shape(x)
+    padded = _tensor_or_array(x)
     widths = _pairs("pad_width", _counts("pad_width", pad_width), padded.ndim)
     values = _pairs("constant_values", np.asarray(constant_values), padded.ndim)
     for axis in range(padded.ndim):
@@ -108,14 +113,14 @@ def _below(x: Value, k: int) -> np.ndarray:
 @composite
 def tril(x: Array, k: int = 0) -> Array:
     """Zero the values above diagonal `k`, which counts upwards from the main one."""
-    kept = _with_shape(x)
+    kept = _tensor_or_array(x)
     return where(_below(kept, k), kept, np.zeros((), kept.dtype))
 
 
 @composite
 def triu(x: Array, k: int = 0) -> Array:
     """Zero the values below diagonal `k`."""
-    kept = _with_shape(x)
+    kept = _tensor_or_array(x)
     return where(_below(kept, k - 1), np.zeros((), kept.dtype), kept)
 
 
@@ -160,7 +165,7 @@ def repeat(x: Array, repeats: Integers, axis: int | None = None) -> Array:
 @composite
 def tile(x: Array, reps: Integers) -> Array:
     """Repeat the whole: a b a b. `reps` has the counts for the last axes."""
-    counts, tiled = _counts("reps", reps).reshape(-1).tolist(), _with_shape(x)
+    counts, tiled = _counts("reps", reps).reshape(-1).tolist(), _tensor_or_array(x)
     if len(counts) > tiled.ndim:
         tiled = expand_dims(tiled, range(len(counts) - tiled.ndim))
     for axis, count in enumerate(counts, tiled.ndim - len(counts)):

@@ -1,4 +1,4 @@
-"""`einsum` and its kin. Each is brought down to transposes, reshapes and matrix products."""
+"""`einsum`, `dot` and `outer`. Each is made of transposes, reshapes and matrix products."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from .shapes import STACK, reshape, shape_of, squeeze, transpose
 
 __all__ = ["dot", "einsum", "outer"]
 
-Label = str | int  # a letter; or for an axis under "...", its place from the last of those, as -1
+Label = str | int  # a letter; the axes under "..." are numbered instead, and the last is -1
 TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 
 
@@ -46,7 +46,7 @@ def einsum(subscripts: str, *operands: Value) -> Value:
     values = _of_one_dtype(operands)
     inputs, output = _parse(subscripts, [each.shape for each in values])
     sizes = _sizes(subscripts, inputs, [each.shape for each in values])
-    factors = [_diagonal(_unstretched(Factor(*each), sizes)) for each in zip(values, inputs)]
+    factors = [_diagonal(_squeezed(Factor(*each), sizes)) for each in zip(values, inputs)]
 
     def needed_after(*taken: int) -> list[Label]:
         """The labels of these factors that the output or another factor has."""
@@ -58,7 +58,7 @@ def einsum(subscripts: str, *operands: Value) -> Value:
         return math.prod(sizes[label] for label in needed_after(*pair))
 
     factors = [_summed(each, needed_after(place)) for place, each in enumerate(factors)]
-    while len(factors) > 1:
+    while len(factors) > 1:  # Multiply next the pair whose product is smallest.
         first, second = min(itertools.combinations(range(len(factors)), 2), key=size_of_product)
         kept = needed_after(first, second)
         factors[first] = _product(factors[first], factors[second], kept, sizes)
@@ -75,7 +75,7 @@ def _of_one_dtype(operands: Sequence[Value]) -> list[Value]:
     if not operands:
         raise TypeError('einsum takes subscripts and then operands, as in einsum("ij,j->i", W, x).')
     if any(isinstance(each, Tensor) for each in operands):
-        values = promoted_tensors(STACK, operands)  # like einsum, it takes any number
+        values = promoted_tensors(STACK, operands)  # STACK, too, takes any number of operands
     else:
         values = [plain_array(each) for each in operands]
     dtype = np.result_type(*(each.dtype for each in values))
@@ -121,7 +121,7 @@ def _labels(term: str, unnamed: int) -> list[Label]:
 
 
 def _sizes(subscripts: str, inputs: list[list[Label]], shapes: list[Shape]) -> dict[Label, int]:
-    """Each label's size. A size of 1 stretches to that in another operand."""
+    """Each label's size. A size of 1 is broadcast to that in another operand."""
     sizes: dict[Label, int] = {}
     for labels, shape in zip(inputs, shapes):
         for label, size in zip(labels, shape):
@@ -136,8 +136,8 @@ def _sizes(subscripts: str, inputs: list[list[Label]], shapes: list[Shape]) -> d
     return sizes
 
 
-def _unstretched(factor: Factor, sizes: dict[Label, int]) -> Factor:
-    """Drop the axes of size 1 that would stretch: the factor does not depend on their labels."""
+def _squeezed(factor: Factor, sizes: dict[Label, int]) -> Factor:
+    """Drop the axes that would be broadcast: the factor does not depend on their labels."""
     value, labels = factor
     axes = [axis for axis, label in enumerate(labels) if value.shape[axis] != sizes[label]]
     if not axes:
@@ -166,7 +166,8 @@ def _product(a: Factor, b: Factor, kept: list[Label], sizes: dict[Label, int]) -
     inner = [label for label in a.labels if label not in kept]
     stacks = [label for label in kept if label in a.labels and label in b.labels]
     free = [label for label in kept if label not in stacks]
-    if not inner or not free:  # no matrix product, and nothing larger than a factor or the result
+    if not inner or not free:
+        # No matrix product is needed: the elementwise one is no larger than a factor or the result.
         labels = kept + inner
         left, right = (_grouped(each, [[label] for label in labels], sizes) for each in (a, b))
         return _summed(Factor(multiply(left, right), labels), kept)
@@ -208,7 +209,7 @@ def dot(a: Tensor, b: TensorLike) -> Tensor: ...
 @overload
 def dot(a: NoTensor, b: Tensor) -> Tensor: ...
 def dot(a: Value, b: Value) -> Value:
-    """NumPy's `dot`: `a @ b`, but that it takes numbers, and pairs every two matrices of stacks."""
+    """NumPy's `dot`. Unlike `a @ b`, it takes scalars, and of two stacks multiplies every pair."""
     left, right = shape_of(a), shape_of(b)
     if not left or not right:
         return multiply(a, b)

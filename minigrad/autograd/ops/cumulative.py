@@ -18,11 +18,11 @@ from .shapes import Axes, axes_of, axis_of, concatenate, reshape, shape_of, spli
 
 __all__ = ["cumprod", "prod"]
 
-FEW_FACTORS = 32  # so many are multiplied one by one, which C and equations can do
+FEW_FACTORS = 32  # up to this many become separate multiplications, which equations can show
 
 
 def _cumprod_rule(g: Value, y: Value, x: Value, axis: int) -> Value:
-    """x[i] gets y[i - 1] * s[i], where s[i] = g[i] + x[i + 1] * s[i + 1].
+    """The gradient of x[i] is y[i - 1] * s[i], where s[i] = g[i] + x[i + 1] * s[i + 1].
 
     Each pass doubles the number of terms that s holds, so log n passes do the work of n.
     """
@@ -38,7 +38,7 @@ def _cumprod_rule(g: Value, y: Value, x: Value, axis: int) -> Value:
 
 
 def _cumprod_shape(x: Shape, axis: int) -> ShapeInfo:
-    """The rule above loops over the length of `axis`, so a program has that built in."""
+    """The rule above loops over the length of `axis`, so a compiled program has that built in."""
     return ShapeInfo(x, [{each: each for each in range(len(x)) if each != axis}])
 
 

@@ -77,5 +77,5 @@ def binary(name: str, forward: Callable[..., Any], *rules: Rule, **facts: Any) -
 
 
 def unchanged(first: Value, *others: Value, **params: Any) -> Value:
-    """A forward function that copies, or a rule that hands its gradient on."""
+    """The identity: as a forward function it returns its operand, and as a rule its gradient."""
     return first

@@ -1,7 +1,7 @@
 """Operations on each element. In the rules, `g` is the gradient of the result `y`.
 
 `c` and `c_integer` are the operation in C, for the native backend; compiler/native/vector.h has
-their functions. They may be left out, and a compiled step that needs them then runs on NumPy.
+the functions that they call. If they are left out, a compiled step that needs them runs on NumPy.
 """
 
 from __future__ import annotations
@@ -61,36 +61,36 @@ def _logaddexp_rule(g: Value, y: Value, a: Value, b: Value) -> Value:
     return g * sigmoid(a - where(y == -math.inf, 0, b))  # 0 if both are -inf, as in logsumexp
 
 
-@functools.wraps(np.power, ["__name__"], [])  # which equations write
+@functools.wraps(np.power, ["__name__"], [])  # Equations print this name.
 def _power(a: Value, b: Value) -> Value:
-    """A square and its slope are so common, in losses, that they get a short way."""
-    is_plain = (
+    """`np.power`, with a fast path for a square and its derivative, which losses often take."""
+    has_scalar_exponent = (
         isinstance(a, np.ndarray) and np.ndim(b) == 0 and a.dtype is getattr(b, "dtype", None)
     )
-    if is_plain and a.dtype.kind == "f" and b in (1, 2):
+    if has_scalar_exponent and a.dtype.kind == "f" and b in (1, 2):
         return a * a if b == 2 else a.copy()
     return np.power(a, b)
 
 
-def _power_by_base(g: Value, y: Value, a: Value, b: Value) -> Value:
-    if isinstance(b, Tensor) or not np.all(b):  # a**0 is flat, at 0 too
+def _base_rule(g: Value, y: Value, a: Value, b: Value) -> Value:
+    if isinstance(b, Tensor) or not np.all(b):  # a**0 has derivative 0, even at a = 0
         a = where((a == 0) & (b == 0), 1, a)
     return g * (b * power(a, b - 1))
 
 
-def _power_by_exponent(g: Value, y: Value, a: Value, b: Value) -> Value:
-    return g * (y * log(where(a == 0, 1, a)))  # 0**b is flat
+def _exponent_rule(g: Value, y: Value, a: Value, b: Value) -> Value:
+    return g * (y * log(where(a == 0, 1, a)))  # 0**b has derivative 0
 
 
-def _if_first_wins(g: Value, y: Value, a: Value, b: Value) -> Value:
+def _first_wins_rule(g: Value, y: Value, a: Value, b: Value) -> Value:
     return where(a == b, g / 2, where(a == y, g, 0))  # a tie is split evenly
 
 
-def _if_second_wins(g: Value, y: Value, a: Value, b: Value) -> Value:
-    return _if_first_wins(g, y, b, a)
+def _second_wins_rule(g: Value, y: Value, a: Value, b: Value) -> Value:
+    return _first_wins_rule(g, y, b, a)
 
 
-# Each declaration has the forward function, then the rules, and then the other facts.
+# Each declaration has a name, the forward function, a rule for each operand, and other fields.
 # fmt: off
 add = binary("add", np.add, lambda g, y, a, b: g, lambda g, y, a, b: g,
              symbol="+", binding=1, c="{0} + {1}", c_integer="{0} + {1}")
@@ -100,12 +100,12 @@ multiply = binary("multiply", np.multiply, lambda g, y, a, b: g * b, lambda g, y
                   symbol="⊙", binding=2, c="{0} * {1}", c_integer="{0} * {1}")
 divide = binary("divide", np.divide, lambda g, y, a, b: g / b, lambda g, y, a, b: g * (-y / b),
                 symbol="/", binding=2, c="{0} / {1}")
-power: Binary = binary("power", _power, _power_by_base, _power_by_exponent,
+power: Binary = binary("power", _power, _base_rule, _exponent_rule,
                symbol="^", binding=3, c="v_power({0}, {1}, m)",
                c_integer="integer_power({0}, {1}, fault)")
-maximum = binary("maximum", np.maximum, _if_first_wins, _if_second_wins,
+maximum = binary("maximum", np.maximum, _first_wins_rule, _second_wins_rule,
                  symbol="max", c="v_maximum({0}, {1})", c_integer="MAX({0}, {1})")
-minimum = binary("minimum", np.minimum, _if_first_wins, _if_second_wins,
+minimum = binary("minimum", np.minimum, _first_wins_rule, _second_wins_rule,
                  symbol="min", c="v_minimum({0}, {1})", c_integer="MIN({0}, {1})")
 remainder = binary("remainder", np.remainder,
                    lambda g, y, a, b: g, lambda g, y, a, b: g * ((y - a) / b),
@@ -152,7 +152,7 @@ def _comparison(name: str, forward: np.ufunc, symbol: str, operator: str) -> Bin
     return binary(name, forward, symbol=symbol, binding=0, c=f"TRUTH({test})", c_integer=test)
 
 
-# These have no rule: their results are flat wherever they are continuous.
+# These have no rule: their results are piecewise constant.
 sign: Unary = unary("sign", np.sign, c="v_sign({0})", c_integer="({0} > 0) - ({0} < 0)")
 equal = _comparison("equal", np.equal, "=", "==")
 not_equal = _comparison("not_equal", np.not_equal, "≠", "!=")

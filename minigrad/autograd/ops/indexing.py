@@ -18,7 +18,7 @@ from ..shape_rules import RESULT, Axis, Shape, ShapeInfo, broadcast
 from .declaring import Tensor, builtin
 
 # An index is a static `key` of integers and slices. Index arrays are operands of the node, and
-# the key holds this mark in the place of each.
+# the key holds this placeholder for each.
 ARRAY = "array"
 Key = tuple[Any, ...]
 ROWS = (ARRAY,)  # the key of `table[ids]`
@@ -40,23 +40,23 @@ class Patch(Term):
     """A gradient that is zero outside one index. Many of them are added into one buffer;
     writing out the zeros for each `x[t]` of a loop would cost T²."""
 
-    __slots__ = ("arrays", "key", "size", "values", "whole")
+    __slots__ = ("arrays", "key", "size", "values", "whole_shape")
 
     def __init__(self, values: Value, key: Key, arrays: Sequence[Value], shape: Shape) -> None:
         self.values, self.key, self.arrays = values, key, arrays
-        self.whole, self.size = shape, values.size
+        self.whole_shape, self.size = shape, values.size
 
     @staticmethod
     def total(terms: Sequence[Patch]) -> Value:
         if isinstance(terms[0].values, Tensor):
             operands = [operand for each in terms for operand in (each.values, *each.arrays)]
             keys = tuple(each.key for each in terms)
-            return apply(SCATTER, *operands, keys=keys, shape=terms[0].whole)
-        shape, values = terms[0].whole, terms[0].values
+            return apply(SCATTER, *operands, keys=keys, shape=terms[0].whole_shape)
+        shape, values = terms[0].whole_shape, terms[0].values
         if _cover_the_last_axis(terms):
             return np.concatenate([each.values for each in reversed(terms)], -1)
-        by_columns = len(shape) == values.ndim == 2 and values.flags.fnc and not terms[0].arrays
-        total = np.zeros(shape, values.dtype, "F" if by_columns else "C")  # as the slices lie
+        is_fortran = len(shape) == values.ndim == 2 and values.flags.fnc and not terms[0].arrays
+        total = np.zeros(shape, values.dtype, "F" if is_fortran else "C")  # like the patches
         for patch in terms:
             patch.add_to(total)
         return total
@@ -64,19 +64,19 @@ class Patch(Term):
     def add_to(self, total: np.ndarray) -> None:
         if not self.arrays:
             total[self.key] += self.values
-        elif self.key == ROWS and total.flags.c_contiguous:  # rows: add.at is faster when flat
+        elif self.key == ROWS and total.flags.c_contiguous:  # add.at is faster on a flat array
             width = math.prod(total.shape[1:])
             places = np.asarray(self.arrays[0], np.intp).reshape(-1, 1) * width + np.arange(width)
             np.add.at(total.reshape(-1), places.ravel(), self.values.ravel())
         else:  # unlike +=, add.at counts an index that occurs twice
-            np.add.at(total, _filled(self.key, self.arrays), self.values)
+            np.add.at(total, _with_arrays(self.key, self.arrays), self.values)
 
 
 def _cover_the_last_axis(terms: Sequence[Patch]) -> bool:
     """Whether these are the gradients of all the parts of a `split`, as a cell's gates are."""
-    *before, stop = terms[0].whole or (0,)
+    *before, stop = terms[0].whole_shape or (0,)
     whole_axes = (ALL,) * len(before)
-    for patch in terms:  # the last part's comes first
+    for patch in terms:  # The sweep reaches the last part first.
         start = stop - patch.values.shape[-1] if patch.values.ndim else 0
         if patch.key != (*whole_axes, slice(start, stop)):
             return False
@@ -89,13 +89,13 @@ def is_basic(key: Key) -> bool:
     return not any(isinstance(part, str | Flag) for part in key)
 
 
-def _filled(key: Key, arrays: Sequence[Value]) -> Key:
+def _with_arrays(key: Key, arrays: Sequence[Value]) -> Key:
     remaining = iter(arrays)
     return tuple(next(remaining) if part is ARRAY else part for part in key)
 
 
 def _index(x: Value, *arrays: Value, key: Key) -> Value:
-    return np.asarray(x)[_filled(key, arrays) if arrays else key]
+    return np.asarray(x)[_with_arrays(key, arrays) if arrays else key]
 
 
 def _index_rule(g: Value, y: Value, x: Value, *arrays: Value, key: Key) -> Patch:
@@ -107,30 +107,32 @@ class Picking(NamedTuple):
 
     shape: Shape  # of the result
     parts: list[Any]  # for each of the operand's axes: an integer, a slice or ARRAY
-    places: dict[int, int]  # where each axis that is sliced is in the result
+    places: dict[int, int]  # {an operand's axis: the result's axis}, for those that are sliced
     arrays_end: int  # the index arrays are broadcast to the result's axes just before this one
 
 
 def picking(shape: Shape, key: Key, arrays: Sequence[Shape]) -> Picking:
     parts: list[Any] = []
-    result: list[tuple[int | None, Any]] = []  # each axis that a slice or None gives, with its size
-    picks: list[tuple[int, int]] = []  # each other part's place in the key, and in `result`
+    result: list[tuple[int | None, Any]] = []  # (the operand's axis or None, size) for each axis
+    picks: list[tuple[int, int]] = []  # (place in the key, in `result`) for integers, arrays, flags
     for place, part in enumerate(key if ... in key else (*key, ...)):
         if part is None:
             result.append((None, 1))
         elif part is ... or isinstance(part, slice):
-            for each in [ALL] * skipped_axes(shape, key) if part is ... else [part]:
+            slices = [ALL] * skipped_axes(shape, key) if part is ... else [part]
+            for each in slices:
                 result.append((len(parts), _length(each, shape[len(parts)])))
                 parts.append(each)
         else:
             picks.append((place, len(result)))
-            parts += [] if isinstance(part, Flag) else [part]
+            if not isinstance(part, Flag):
+                parts.append(part)
 
     start = end = 0
     if not is_basic(key):
         flags = [(int(part.value),) for part in key if isinstance(part, Flag)]
         common = broadcast(*arrays, *flags).shape
-        # The arrays' axes take the place of what they pick from, or go first if a slice parts it.
+        # The arrays' axes replace those that they index, or go first if a slice separates those.
         are_neighbours = picks[-1][0] - picks[0][0] == len(picks) - 1
         start = picks[0][1] if are_neighbours else 0
         end = start + len(common)
@@ -197,7 +199,7 @@ def _scatter_shape(*operands: Shape, keys: Sequence[Key], shape: Shape) -> Shape
 INDEX = builtin(
     "index",
     _index,
-    _index_rule,  # the arrays hold integers, and need none
+    _index_rule,  # The index arrays hold integers, and need no rule.
     promotes=False,
     shape_rule=_index_shape,
     effect=Effect.VIEWS,
@@ -208,7 +210,7 @@ SCATTER = builtin(
 
 
 def along(x: Value, axis: int, start: int, stop: int | None = None) -> Value:
-    """The slice `start:stop` of one axis, which counts from the start."""
+    """The slice `start:stop` along `axis`, which must not be negative."""
     return apply(INDEX, x, key=(*[ALL] * axis, slice(start, stop)))
 
 

@@ -31,14 +31,15 @@ class Product(Term):
 
     @staticmethod
     def total(terms: Sequence[Product]) -> Value:
-        if mode.tracer:  # a compiler stacks the rows of all the steps, and need not know how many
-            return functools.reduce(operator.add, map(Product.alone, terms))
+        if mode.tracer:  # The number of rows may be unknown, and the compiler stacks them itself.
+            return functools.reduce(operator.add, map(Product.unstacked, terms))
         a, b = [_rows(each.a) for each in terms], [_rows(each.b) for each in terms]
         if len(terms) == 1:
             return apply(MATMUL, a[0].T, b[0])
         return apply(MATMUL, concatenate(a).T, concatenate(b))
 
-    def alone(self) -> Value:
+    def unstacked(self) -> Value:
+        """This term alone, computed without merging its leading axes into rows."""
         a, b = (x[None] if x.ndim == 1 else x for x in (self.a, self.b))
         product = apply(MATMUL, swapaxes(a, -1, -2), b)
         return product.sum(tuple(range(a.ndim - 2))) if a.ndim > 2 else product
@@ -59,16 +60,16 @@ def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return a.dot(b)
 
 
-def _by_left(g: Value, y: Value, a: Value, b: Value) -> Value:
+def _left_rule(g: Value, y: Value, a: Value, b: Value) -> Value:
     return apply(MATMUL, g, b.T if b.ndim == 2 else swapaxes(b, -1, -2))
 
 
-def _by_right(g: Value, y: Value, a: Value, b: Value) -> Value:
+def _right_rule(g: Value, y: Value, a: Value, b: Value) -> Value:
     return Product(a, g) if b.ndim == 2 else apply(MATMUL, swapaxes(a, -1, -2), g)
 
 
 def _product_shape(a: Shape, b: Shape) -> ShapeInfo:
-    """`b` has at least two axes. `a` has one only where `b` has two."""
+    """`b` is never a vector, and `a` is one only if `b` is a single matrix."""
     stacks = broadcast(a[:-2], b[:-2])
     shape = (*stacks.shape, *a[-2:-1], b[-1])
     left, right = stacks.kept_axes
@@ -92,15 +93,15 @@ def _affine_shape(x: Shape, w: Shape, *bias: Shape) -> ShapeInfo:
 
 
 MATMUL = builtin(
-    "matmul", _product, _by_left, _by_right, shape_rule=_product_shape, symbol="@", binding=2
+    "matmul", _product, _left_rule, _right_rule, shape_rule=_product_shape, symbol="@", binding=2
 )
 
 # `x @ w.T + b` as one node in place of three. It borrows the rules of the product and the sum.
 AFFINE = builtin(
     "affine",
     _affine,
-    lambda g, y, x, w, b=None: _by_left(g, y, x, w.T),
-    lambda g, y, x, w, b=None: _by_right(x, y, g, w),  # (x.T @ g).T, which is g.T @ x
+    lambda g, y, x, w, b=None: _left_rule(g, y, x, w.T),
+    lambda g, y, x, w, b=None: _right_rule(x, y, g, w),  # (x.T @ g).T, which is g.T @ x
     unchanged,
     shape_rule=_affine_shape,
 )
@@ -122,7 +123,7 @@ def matmul(a: Value, b: Value) -> Value:
             "the rows on the right."
         )
     if 1 in (len(left), len(right)) and isinstance(a, Tensor) != isinstance(b, Tensor):
-        a, b = promoted_tensors(MATMUL, (a, b))  # so the graph has the vector itself
+        a, b = promoted_tensors(MATMUL, (a, b))  # Record an array before it is reshaped.
     if len(right) == 1:
         return squeeze(matmul(a, expand_dims(b, 1)), -1)
     if len(left) == 1:

@@ -32,7 +32,7 @@ __all__ = [
 # fmt: on
 
 
-def _reduced(x: Shape, axis: tuple[int, ...], keepdims: bool) -> ShapeInfo:
+def _reduction_shape(x: Shape, axis: tuple[int, ...], keepdims: bool) -> ShapeInfo:
     others = [each for each in range(len(x)) if each not in axis]
     if keepdims:
         shape = tuple(1 if each in axis else size for each, size in enumerate(x))
@@ -48,26 +48,27 @@ def _cumsum_shape(x: Shape, axis: int) -> ShapeInfo:
     return ShapeInfo(x, [kept], any_length=[[(0, axis), (RESULT, axis)]])
 
 
-def _restore(reduced: Value, axis: tuple[int, ...], keepdims: bool) -> Value:
+def _with_reduced_axes(reduced: Value, axis: tuple[int, ...], keepdims: bool) -> Value:
     """Put back the axes that a reduction removed, with size 1."""
     return reduced if keepdims or not reduced.ndim else expand_dims(reduced, axis)
 
 
 def _sum_rule(g: Value, y: Value, x: Value, axis: tuple[int, ...], keepdims: bool) -> Value:
-    return apply(BROADCAST_TO, _restore(g, axis, keepdims), shape=x.shape)
+    return apply(BROADCAST_TO, _with_reduced_axes(g, axis, keepdims), shape=x.shape)
 
 
 def _extreme_rule(g: Value, y: Value, x: Value, axis: tuple[int, ...], keepdims: bool) -> Value:
-    loses = x != _restore(y, axis, keepdims)
+    """The rule of `max` and `min`. The elements that equal the result share its gradient."""
+    loses = x != _with_reduced_axes(y, axis, keepdims)
     ties = sum((~loses).astype(x.dtype), axis, keepdims=True)
-    return where(loses, 0, _restore(g, axis, keepdims) / where(ties == 0, 1, ties))
+    return where(loses, 0, _with_reduced_axes(g, axis, keepdims) / where(ties == 0, 1, ties))
 
 
-SUM = builtin("sum", np.add.reduce, _sum_rule, shape_rule=_reduced)
-MAX = builtin("max", np.maximum.reduce, _extreme_rule, shape_rule=_reduced)
-MIN = builtin("min", np.minimum.reduce, _extreme_rule, shape_rule=_reduced)
+SUM = builtin("sum", np.add.reduce, _sum_rule, shape_rule=_reduction_shape)
+MAX = builtin("max", np.maximum.reduce, _extreme_rule, shape_rule=_reduction_shape)
+MIN = builtin("min", np.minimum.reduce, _extreme_rule, shape_rule=_reduction_shape)
 ARGMAX = builtin(
-    "argmax", np.argmax, shape_rule=lambda x, axis, keepdims: _reduced(x, (axis,), keepdims)
+    "argmax", np.argmax, shape_rule=lambda x, axis, keepdims: _reduction_shape(x, (axis,), keepdims)
 )
 CUMSUM = builtin(
     "cumsum",
@@ -137,7 +138,7 @@ def var(x: Array, axis: Axes = None, *, keepdims: bool = False, ddof: int = 0) -
 
 
 def _root(x: Value) -> Value:
-    """The square root of a sum of squares. Its slope at 0 is 0, like that of `abs`."""
+    """The square root of a sum of squares. Its derivative at 0 is 0, like that of `abs`."""
     is_zero = x == 0
     return where(is_zero, 0, sqrt(where(is_zero, 1, x)))
 
@@ -162,17 +163,18 @@ def norm(x: Array, *, axis: Axes = None, keepdims: bool = False) -> Array:
 
 
 def _safe_scale(x: Value, axis: Axes) -> Value:
-    """1; or the largest magnitude along `axis`, where its square would overflow or underflow."""
+    """The largest magnitude along `axis` if its square might overflow or underflow, else 1."""
     if not x.size:
         return 1
     limits, peak = np.finfo(x.dtype), max(abs(detach(x)), axis, keepdims=True)
     bound = float(limits.max) ** 0.4
-    is_extreme = relu(minimum(bound - peak, peak - 1 / bound)) == 0  # Equations leave out `== 0`.
+    # This is `peak >= bound or peak <= 1 / bound`, in the form `== 0` that equations leave out.
+    is_extreme = relu(minimum(bound - peak, peak - 1 / bound)) == 0
     return where(is_extreme, clip(peak, limits.tiny, limits.max), 1)
 
 
 def below_peak(x: Value, axis: Axes) -> Value:
-    """`x` less its maximum, so that `exp` cannot overflow. That cancels, and needs no gradient."""
+    """`x` minus its maximum, so `exp` cannot overflow. The shift cancels, so it is detached."""
     x = to_floats(x)
     return x - max(detach(x), axis, keepdims=True)
 
@@ -184,8 +186,8 @@ def logsumexp(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
     peak: Value = max(detach(x), axis, keepdims=True)
     peak = where(abs(peak) < math.inf, peak, 0)
     total = sum(exp(x - peak), axis, keepdims)
-    is_impossible = total == 0  # log's rule would divide by it
-    logarithm = where(is_impossible, -math.inf, log(where(is_impossible, 1, total)))
+    is_zero = total == 0  # log's rule would divide by it
+    logarithm = where(is_zero, -math.inf, log(where(is_zero, 1, total)))
     return logarithm + (peak if keepdims else reshape(peak, total.shape))
 
 
@@ -199,5 +201,5 @@ def softmax(x: Array, axis: Axes) -> Array:
 @composite
 def log_softmax(x: Array, axis: Axes) -> Array:
     """The logarithm of `softmax`, accurate where that would round to 0."""
-    lowered = below_peak(x, axis)
-    return lowered - log(sum(exp(lowered), axis, keepdims=True))
+    shifted = below_peak(x, axis)
+    return shifted - log(sum(exp(shifted), axis, keepdims=True))

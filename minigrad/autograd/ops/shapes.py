@@ -40,7 +40,7 @@ def as_shape(shape: Any) -> tuple[int, ...]:
 
 
 def axis_of(x: Value, axis: int) -> int:
-    """`axis` as an axis of `x` that counts from the start."""
+    """`axis`, checked against `x` and made non-negative."""
     if isinstance(axis, (bool, Tensor)):
         raise TypeError(
             f"An axis is a plain integer; got a {type(axis).__name__}. For the larger or smaller "
@@ -50,7 +50,7 @@ def axis_of(x: Value, axis: int) -> int:
 
 
 def axes_of(x: Value, axis: Axes) -> tuple[int, ...]:
-    """The same for one axis or several. None means all of them."""
+    """`axis_of` for one axis or several. None means all of them."""
     if axis is None:
         return tuple(range(len(shape_of(x))))
     if isinstance(axis, Sequence) or (isinstance(axis, np.ndarray) and axis.ndim):
@@ -61,9 +61,9 @@ def axes_of(x: Value, axis: Axes) -> tuple[int, ...]:
 class Regrouping(NamedTuple):
     """What a reshape does to the axes that are longer than 1."""
 
-    kept: dict[int, int]  # those at either end that stay as they are, each with its new place
-    old: list[int]  # the others, which are merged...
-    new: list[int]  # ...and cut into these
+    kept: dict[int, int]  # {old axis: new axis}, for those at either end that keep their length
+    old: list[int]  # the other axes of the operand
+    new: list[int]  # the axes of the result into which those are split or merged
 
 
 def regrouping(before: Shape, after: Shape) -> Regrouping:
@@ -243,7 +243,7 @@ def _parts(tensors: Iterable[Value], caller: str) -> list[Value]:
 
 
 def split(x: Array, sections: int | Sequence[int], axis: int = 0) -> list[Array]:
-    """Cut `x` into so many equal parts, or at the listed positions, as NumPy does."""
+    """Cut `x` into `sections` equal parts, or at the positions that it lists, as NumPy does."""
     cuts = int(sections) if isinstance(sections, (int, np.integer)) else as_shape(sections)
     return [apply(INDEX, x, key=key) for key in _split_keys(shape_of(x), cuts, axis_of(x, axis))]
 

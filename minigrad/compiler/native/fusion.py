@@ -38,13 +38,15 @@ def is_scalar(task: Task, rows: Size | None) -> bool:
 
 
 def takes_in_register(task: Task, writer: Task) -> bool:
+    """Whether all that `task` reads from `writer` is the element that it has just computed."""
     written = {view.buffer for view in writer.writes()}
     read = [view for view in task.reads() if view.buffer in written]
     return not writer.combine and bool(read) and all(view == writer.result for view in read)
 
 
 def stages(tasks: list[Task], rows: Size | None) -> list[Stage]:
-    """Small nests go first, so that as much as can be is ready when a large one's turn comes."""
+    """Group tasks into stages. Small nests go first, so that more tasks can join a large one."""
+    # Two tasks can share a nest only if they need the same loops.
     loops: dict[Task, tuple[Shape, bool]] = {x: (x.shape, is_scalar(x, rows)) for x in tasks}
     pending, found = dict.fromkeys(tasks), []
 
@@ -56,7 +58,8 @@ def stages(tasks: list[Task], rows: Size | None) -> list[Stage]:
     while pending:
         nests = []
         while candidates := ready(products=False):
-            first, nest = min(candidates, key=lambda task: typical_size(task.shape)), Nest()
+            first = min(candidates, key=lambda task: typical_size(task.shape))
+            nest: Nest = []
             for task in pending:
                 if loops[task] == loops[first] and not task.is_product:
                     waits_for = filter(pending.__contains__, task.after)
@@ -64,7 +67,8 @@ def stages(tasks: list[Task], rows: Size | None) -> list[Stage]:
                         nest.append(task)
             nests.append(nest)
             pending = {task: None for task in pending if task not in nest}
-        found.append(Stage(nests, products := ready(products=True)))
+        products = ready(products=True)
+        found.append(Stage(nests, products))
         pending = {task: None for task in pending if task not in products}
     _postpone(tasks, found, loops)
     return [Stage([*filter(None, nests)], products) for nests, products in found]
@@ -79,9 +83,9 @@ def _postpone(
     readers: dict[Task, list[Task]] = {task: [] for task in tasks}
     for task in reversed(tasks):
         first = min(map(place.__getitem__, readers[task]), default=place[task])
-        there = [x for x in readers[task] if place[x] == first]
-        fit = [takes_in_register(x, task) and loops[x] == loops[task] for x in there]
-        if first > place[task] and all(fit) and not any(x.is_product for x in (task, *there)):
+        earliest = [x for x in readers[task] if place[x] == first]
+        fuses = [takes_in_register(x, task) and loops[x] == loops[task] for x in earliest]
+        if first > place[task] and all(fuses) and not any(x.is_product for x in (task, *earliest)):
             groups[place[task]].remove(task)
             groups[first].insert(0, task)
             place[task] = first
@@ -90,9 +94,9 @@ def _postpone(
 
 
 def in_memory(stages: list[Stage]) -> dict[Buffer, bool]:
-    """The buffers that need memory, and whether each needs it for all rows or for one at a time."""
+    """The buffers that need memory: True if for all rows at once, and False if for one row."""
     needed: set[Buffer] = set()
-    users: dict[Buffer, set[int]] = {}
+    used_in: dict[Buffer, set[int]] = {}
     for number, stage in enumerate(stages):
         for nest in stage.nests:
             in_registers = {task.result for task in nest if not task.combine}
@@ -101,8 +105,8 @@ def in_memory(stages: list[Stage]) -> dict[Buffer, bool]:
                 if task.combine or task.result.buffer.role != "scratch":
                     needed.update(view.buffer for view in task.writes())
                 for view in (*task.reads(), *task.writes()):
-                    users.setdefault(view.buffer, set()).add(number)
+                    used_in.setdefault(view.buffer, set()).add(number)
         for view in (view for task in stage.products for view in (*task.operands, task.result)):
             needed.add(view.buffer)
-            users.setdefault(view.buffer, set()).update([number, number + 1])
-    return {buffer: len(stages) > 1 for buffer, stages in users.items() if buffer in needed}
+            used_in.setdefault(view.buffer, set()).update([number, number + 1])  # all rows
+    return {buffer: len(numbers) > 1 for buffer, numbers in used_in.items() if buffer in needed}

@@ -10,12 +10,12 @@ from ...tracing.sizes import Size, typical_size
 from .views import View
 
 NARROW = 64  # a product is slow if its result has fewer columns
-TALL = 12  # and also if it has far fewer rows than this
+TALL = 12  # in choosing the axis for a product's rows, the batch counts as this long
 
 
 class ProductAxes(NamedTuple):
     operands: list[View]  # the left one, and the right one
-    loops: list[int | None]  # any others, and then the rows, terms and columns. None has size 1
+    loops: list[int | None]  # outer axes, then rows, terms and columns; None is an axis of size 1
     order: list[int]  # of the result's axes in memory
 
 
@@ -27,7 +27,10 @@ def is_weight(view: View, rows: Size | None) -> bool:
 def product_axes(
     shape: Shape, factors: Sequence[View], summed: Sequence[int], rows: Size | None, is_total: bool
 ) -> ProductAxes | None:
-    """None where a plain nest of loops is as good, as for a vector and a matrix that changes."""
+    """The axes of `(m, k) @ (k, n)` in the product of two `factors`, summed along some axes.
+
+    None where a plain nest of loops is as fast, as for a vector times a matrix that is no weight.
+    """
     if not all(each.strides[axis] for each in factors for axis in summed):
         return None
     axes = [axis for axis, size in enumerate(shape) if size != 1]
@@ -39,15 +42,15 @@ def product_axes(
 
     found = []
     for a, b in (factors, factors[::-1]):
-        tall = [axis for axis in kept if a.strides[axis] and not b.strides[axis]]
-        wide = [x for x in kept if b.strides[x] and not a.strides[x] and shape[x] != rows]
+        row_axes = [axis for axis in kept if a.strides[axis] and not b.strides[axis]]
+        column_axes = [x for x in kept if b.strides[x] and not a.strides[x] and shape[x] != rows]
         has_weight = bool(summed) and is_weight(b, rows)
-        if wide and (has_weight or (tall and (summed or adds_over_time))):
-            m = max(tall, key=lambda x: TALL if shape[x] == rows else length(x), default=None)
+        if column_axes and (has_weight or (row_axes and (summed or adds_over_time))):
+            m = max(row_axes, key=lambda x: TALL if shape[x] == rows else length(x), default=None)
             k = max(summed, key=lambda x: shape[x] != rows, default=None)
-            n = wide[-1]
+            n = column_axes[-1]
             others = [axis for axis in axes if axis not in (m, k, n)]
             order = sorted(range(len(shape)), key=lambda x: (shape[x] != rows, x == n, x == m))
-            merit = has_weight, min(NARROW, length(n)), n
-            found.append((merit, ProductAxes([a, b], [*others, m, k, n], order)))
+            score = has_weight, min(NARROW, length(n)), n
+            found.append((score, ProductAxes([a, b], [*others, m, k, n], order)))
     return max(found, key=lambda pair: pair[0])[1] if found else None

@@ -1,4 +1,4 @@
-"""Where a value's numbers are. As in NumPy, slicing or transposing only changes the strides."""
+"""Where a value is in memory. As in NumPy, slicing or transposing only changes the strides."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from ...tracing.sizes import Size, Sizes, Sum, typical_size
 
 @dataclass(frozen=True)
 class Count:
-    """An integer times some run-time sizes. As text it is C."""
+    """An integer times some run-time sizes. Its `str` is a C expression."""
 
     factor: int
     sizes: tuple[Size, ...] = ()
@@ -56,21 +56,21 @@ Role = Literal["constant", "fixed", "sequence", "state", "next", "stacked", "tot
 
 @dataclass(eq=False)
 class Buffer:
-    """Memory for one value. Scratch is the loop's own; a constant has none; the rest are arrays."""
+    """Memory for one value: the C loop's own if scratch, none if constant, and else an array."""
 
     role: Role
     var: Var
     number: int
     shape: Shape
     order: list[int]  # its axes, from the outermost in memory to the innermost
-    rows: Size | None  # if it has the axis along which the batch is shared out
+    rows: Size | None  # the batch axis that threads split among them, if this value has it
 
     @property
     def down(self) -> Size | None:
-        """The stride of the rows, where that is chosen when the loop runs."""
-        is_free = self.role in ("fixed", "sequence", "scratch")
+        """The stride from one row to the next, if that is known only at run time."""
+        has_any_stride = self.role in ("fixed", "sequence", "scratch")
         has_rows_first = self.rows and self.shape[self.order[0]] == self.rows
-        return Size(f"down{self.number}") if is_free and has_rows_first else None
+        return Size(f"down{self.number}") if has_any_stride and has_rows_first else None
 
     @property
     def row_size(self) -> Count:
@@ -116,7 +116,7 @@ class View(NamedTuple):
         )
 
     def transposed(self, axes: Sequence[int | None]) -> View:
-        """None is a new axis of size 1, and such an axis may be left out."""
+        """In `axes`, None adds an axis of size 1. Existing axes of size 1 may be left out."""
         return self._replace(
             shape=tuple(1 if axis is None else self.shape[axis] for axis in axes),
             strides=tuple(ZERO if axis is None else self.strides[axis] for axis in axes),
@@ -146,14 +146,13 @@ class View(NamedTuple):
                 lookups.append(Lookup(ids, size, stride))
             elif part == ALL:
                 strides[places[axis]] = stride
-            elif part in WHOLE:  # from the end
+            elif part in WHOLE:  # The axis is reversed, so it starts at its last element.
                 strides[places[axis]] = stride * -1
                 offsets += [stride * size, stride * -1]
             elif isinstance(size, Size):
                 start = part.start if isinstance(part, slice) else part
-                offsets += [
-                    stride * x for x in (start.terms if isinstance(start, Sum) else [start])
-                ]
+                terms = start.terms if isinstance(start, Sum) else [start]
+                offsets += [stride * term for term in terms]
                 if axis in places and shape[places[axis]] != 1:
                     strides[places[axis]] = stride
             elif isinstance(part, slice):
@@ -168,8 +167,8 @@ class View(NamedTuple):
 
 
 def loop_order(shape: Shape, views: Sequence[View], rows: Size | None) -> list[int]:
-    """The axes, outermost first, so that the largest of these views are read as they lie."""
-    before: set[tuple[int, int]] = set()
+    """The axes, outermost first, so that the largest views are read in memory order."""
+    before: set[tuple[int, int]] = set()  # (a, b) means that axis a should be outside axis b
     for view in sorted(views, key=lambda view: view.strides.count(ZERO)):
         order = sorted(
             (axis for axis, stride in enumerate(view.strides) if stride and shape[axis] != rows),
@@ -177,8 +176,8 @@ def loop_order(shape: Shape, views: Sequence[View], rows: Size | None) -> list[i
         )
         pairs = {(a, b) for place, a in enumerate(order) for b in order[place + 1 :]}
         before |= {(a, b) for a, b in pairs if (b, a) not in before}
-    left, found = sorted(range(len(shape)), key=lambda axis: shape[axis] != rows), []
-    while left:
-        found.append(min(left, key=lambda b: sum((a, b) in before for a in left)))
-        left.remove(found[-1])
+    remaining, found = sorted(range(len(shape)), key=lambda axis: shape[axis] != rows), []
+    while remaining:
+        found.append(min(remaining, key=lambda b: sum((a, b) in before for a in remaining)))
+        remaining.remove(found[-1])
     return found

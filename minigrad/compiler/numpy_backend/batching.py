@@ -22,7 +22,7 @@ def for_many_steps(var: Var) -> Var:
 
 
 def batched(var: Var, inputs: Vars) -> Var | None:
-    """The operation of `var` on inputs of which some have the time axis. None if it cannot be."""
+    """The operation of `var` on `inputs`, some with a time axis. None if it cannot be batched."""
     primitive, has_time = var.primitive, [x.shape[:1] == (STEPS,) for x in inputs]
     assert primitive
     is_lookup = var.params.get("key") == ROWS and not has_time[0]
@@ -35,22 +35,22 @@ def batched(var: Var, inputs: Vars) -> Var | None:
         return None
 
     operands = []
-    for x, timed in zip(inputs, has_time):
+    for x, x_has_time in zip(inputs, has_time):
         if primitive.elementwise or primitive in (ops.MATMUL, ops.BROADCAST_TO):
             # Broadcasting lines up the last axes, so the missing ones go after the time axis.
             missing = len(var.shape) + 1 - len(x.shape)
-            if timed and missing > 0:
+            if x_has_time and missing > 0:
                 x = operation(ops.INDEX, x, key=(ALL, *[None] * missing))
-        elif not timed:
+        elif not x_has_time:
             x = operation(ops.BROADCAST_TO, x, shape=(STEPS, *x.shape))
         operands.append(x)
-    params, type = _shifted(var.params, var), for_many_steps(var).type
+    params, type = _with_time_axis(var.params, var), for_many_steps(var).type
     if primitive.effect in (Effect.VIEWS, Effect.JOINS) or primitive is ops.SCATTER:
         return Var(type, primitive, tuple(operands), params, var.name)
     # The shape rule must agree that this mixes no steps, and is otherwise the same operation.
     shape, kept_axes, *_ = primitive.shape_rule(*(x.shape for x in operands), **params)
-    before = primitive.shape_rule(*(x.shape for x in var.inputs), **var.params).kept_axes
-    for x, old, kept, kept_before in zip(operands, var.inputs, kept_axes, before):
+    old_kept_axes = primitive.shape_rule(*(x.shape for x in var.inputs), **var.params).kept_axes
+    for x, old, kept, kept_before in zip(operands, var.inputs, kept_axes, old_kept_axes):
         added = len(x.shape) - len(old.shape)
         expected = {(0, 0), *((axis + added, place + 1) for axis, place in kept_before.items())}
         if x.shape[:1] == (STEPS,) and not expected <= kept.items():
@@ -58,8 +58,8 @@ def batched(var: Var, inputs: Vars) -> Var | None:
     return Var(type, primitive, tuple(operands), params, var.name) if shape == type.shape else None
 
 
-def _shifted(params: Mapping[str, Any], var: Var) -> dict[str, Any]:
-    """The settings that speak of axes, which go by these names, with one more axis in front."""
+def _with_time_axis(params: Mapping[str, Any], var: Var) -> dict[str, Any]:
+    """The params for operands with time in front. Those about axes are recognised by name."""
     new = dict(params)
     if "axis" in params:
         axis = params["axis"]

@@ -17,20 +17,20 @@ from ...tracing.sizes import resolved
 from ..executable import Arguments, Arrays
 from ..simplify import merge_repeats
 
-SMALL = 1 << 11  # numbers
+SMALL = 1 << 11  # with fewer elements, a NumPy call's overhead outweighs its arithmetic
 
-# Quicker ways to do one step's part of a product or a sum: NumPy's own function, on operands that
-# are laid out before the loop.
+# Two things save time at every step: a product calls `dot` directly, and weights and biases are
+# made contiguous before the loop.
 DOT = Primitive("matmul", np.ndarray.dot, shape_rule=ops.MATMUL.shape_rule)
 CONTIGUOUS = Primitive("contiguous", np.ascontiguousarray, **ELEMENTWISE)
 
 
 def suited_to_numpy(loop: Loop) -> Loop:
-    """The pass that makes each call within the loop cheap to start."""
-    urgent = {x for x in operations_behind(loop.next) if loop.levels[x] == Level.STATE}
+    """The pass that cuts the overhead of each NumPy call within the loop."""
+    recurrent = {x for x in operations_behind(loop.next) if loop.levels[x] == Level.STATE}
 
     def rule(old: Var, inputs: Vars) -> Var | None:
-        if old not in urgent or not old.primitive:
+        if old not in recurrent or not old.primitive:
             return None
         is_fixed = [loop.levels[x] == Level.FIXED for x in old.inputs]
         if old.primitive is ops.sigmoid:
@@ -40,22 +40,22 @@ def suited_to_numpy(loop: Loop) -> Loop:
             return _sigmoid(x)
         if old.primitive is ops.MATMUL and is_fixed[1] and len(old.shape) == 2:
             return operation(DOT, inputs[0], operation(CONTIGUOUS, inputs[1]))
-        if old.primitive.elementwise:  # broadcasting a bias is slow to start
-            spread = [
+        if old.primitive.elementwise:  # Broadcast a bias once, and not at every step.
+            operands = [
                 operation(CONTIGUOUS, operation(ops.BROADCAST_TO, x, shape=old.shape))
                 if fixed and x.shape not in ((), old.shape)
                 else x
                 for x, fixed in zip(inputs, is_fixed)
             ]
-            return replace(old, inputs=tuple(spread))
+            return replace(old, inputs=tuple(operands))
         return None
 
     return merge_repeats(loop.rewritten(rule))
 
 
 def _sigmoid(x: Var) -> Var:
-    one, power = constant(1, x.dtype), operation(ops.exp, operation(ops.negative, x))
-    return operation(ops.divide, one, operation(ops.add, power, one))
+    one, exponential = constant(1, x.dtype), operation(ops.exp, operation(ops.negative, x))
+    return operation(ops.divide, one, operation(ops.add, exponential, one))
 
 
 def prefers_outside(var: Var) -> bool:
@@ -65,34 +65,36 @@ def prefers_outside(var: Var) -> bool:
 
 
 def _buffers(loop: Loop) -> dict[Var, Var]:
-    """For each result that can go to memory which is ready, the value whose memory that is."""
+    """For each result that is written to preallocated memory, the value that owns the memory."""
     last_reader = {x: var for var in loop.operations for x in var.inputs}
-    viewed = {x for var in loop.operations if not _takes_buffer(var) for x in var.inputs}
+    viewed = {x for var in loop.operations if not _takes_out(var) for x in var.inputs}
     # What the next step may still read, if only through a view, must not be written over.
-    lasting = set(loop.next)
+    carried = set(loop.next)
     for var in reversed(loop.operations):
-        if var in lasting and not _takes_buffer(var):
-            lasting.update(var.inputs)
+        if var in carried and not _takes_out(var):
+            carried.update(var.inputs)
 
     buffers: dict[Var, Var] = {}
-    for var in filter(_takes_buffer, loop.operations):
+    for var in filter(_takes_out, loop.operations):
         if var in loop.stacked:
             buffers[var] = var
-        elif var not in lasting:
-            spent = [x for x in var.inputs if last_reader[x] is var and x.type == var.type]
-            spent = [x for x in spent if x in buffers and x not in viewed and x not in loop.stacked]
-            buffers[var] = buffers[spent[0]] if spent and var.primitive is not DOT else var
+        elif var not in carried:
+            # Write over an operand that nothing reads afterwards, if there is one.
+            dead = [x for x in var.inputs if last_reader[x] is var and x.type == var.type]
+            dead = [x for x in dead if x in buffers and x not in viewed and x not in loop.stacked]
+            buffers[var] = buffers[dead[0]] if dead and var.primitive is not DOT else var
     return buffers
 
 
-def _takes_buffer(var: Var) -> bool:
+def _takes_out(var: Var) -> bool:
+    """Whether its NumPy function accepts an `out` array by position."""
     forward = var.primitive and var.primitive.forward
     takes_only_a_keyword = forward in (np.maximum, np.minimum)
     return var.primitive is DOT or (isinstance(forward, np.ufunc) and not takes_only_a_keyword)
 
 
 class NumpyKernel:
-    """Only numbered names go into the source. Functions and settings are its globals."""
+    """The generated loop. Its source has only numbered names; functions and params are globals."""
 
     def __init__(self, loop: Loop) -> None:
         names = {var: f"v{number}" for number, var in enumerate(loop.inputs + loop.operations)}
@@ -137,13 +139,13 @@ class NumpyKernel:
         """Fill `stacked`, and return the last state."""
         fixed, xs, state, steps, reverse, sizes, *_ = arguments
         order = slice(None, None, -1 if reverse else 1)
-        rows = [x[order] for x in xs] + [_places(each[order]) for each in stacked]
+        rows = [x[order] for x in xs] + [_writable_rows(each[order]) for each in stacked]
         scratch = [np.empty(resolved(var.shape, sizes), var.dtype) for var in self._scratch]
         params = [var.params_for(sizes) for var in self._open]
         last = self._run(*fixed, *state, *scratch, *params, zip(range(steps), *rows))
-        return [np.array(each) for each in last]  # copies, or each would hold all its steps
+        return [np.array(each) for each in last]  # A view would keep all the steps alive.
 
 
-def _places(array: np.ndarray) -> Iterable[np.ndarray]:
-    """Rows that can be written to, even if they are scalars."""
+def _writable_rows(array: np.ndarray) -> Iterable[np.ndarray]:
+    """A view of each row, even where the rows are scalars."""
     return array if array.ndim > 1 else (array[i, ...] for i in range(len(array)))

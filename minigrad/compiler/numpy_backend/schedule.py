@@ -20,13 +20,13 @@ class Schedule:
     step: Loop
     after: Vars  # on the steps' results, for many steps in one call
     last: Vars  # on the sums over time
-    many: Mapping[Var, Var]  # what stands for one of the loop's values outside the step
-    # A state that is kept is its own next value one step late, so these two share an array.
+    many: Mapping[Var, Var]  # for each of the loop's values, the variable for many steps of it
+    # {state: its next value}, for stacked states. The two are one step apart, and share an array.
     twins: Mapping[Var, Var]
 
 
 def schedule(loop: Loop, prefers_outside: Callable[[Var], object]) -> Schedule:
-    """Move out of the loop whatever can go, and what the backend prefers to be without."""
+    """Move out of the loop each operation that can be batched, if the backend prefers that."""
     once = [var for var in loop.operations if loop.levels[var] == Level.FIXED]
     last = after_totals(loop)
     varying = [x for x in loop.operations if loop.levels[x] != Level.FIXED and x not in last]
@@ -50,17 +50,17 @@ def schedule(loop: Loop, prefers_outside: Callable[[Var], object]) -> Schedule:
         if old in loop.stacked and new in inside and loop.next.count(new) == 1
     }
 
-    # What crosses the border of the step.
+    # The step's inputs are what it reads from outside, and its outputs what is needed afterwards.
     kept = [twins.get(var, var) for var in loop.stacked]
-    own = {*inside, *loop.state}
+    in_step = {*inside, *loop.state}
     read = dict.fromkeys([*(x for var in inside for x in var.inputs), *loop.next])
-    given = dict.fromkeys([*(x for var in varying if var in after for x in var.inputs), *kept])
+    needed = dict.fromkeys([*(x for var in varying if var in after for x in var.inputs), *kept])
     step = Loop(
         fixed=tuple(x for x in read if loop.levels[x] == Level.FIXED),
-        sequences=tuple(x for x in read if loop.levels[x] != Level.FIXED and x not in own),
+        sequences=tuple(x for x in read if loop.levels[x] != Level.FIXED and x not in in_step),
         state=loop.state,
         next=loop.next,
-        stacked=tuple(x for x in given if x in own),
+        stacked=tuple(x for x in needed if x in in_step),
     )
     early = operations_behind([many[var] for var in before], once)
     late = operations_behind([many[var] for var in after], [*once, *early])
@@ -72,26 +72,26 @@ def _outside(
 ) -> tuple[set[Var], set[Var]]:
     """The operations to run before the loop, and those to run after it."""
     fixed = {var for var, level in loop.levels.items() if level == Level.FIXED}
-    can_leave = {
+    batchable = {
         var
         for var in varying
         if batched(var, tuple(x if x in fixed else for_many_steps(x) for x in var.inputs))
     }
-    known = {*fixed, *loop.sequences}  # what can be computed without running the loop
+    independent = {*fixed, *loop.sequences}  # what needs no step of the loop to have run
     for var in varying:
         is_total = isinstance(var.primitive, Total)
-        if known.issuperset(var.inputs) and var in can_leave and not is_total:
-            known.add(var)
+        if independent.issuperset(var.inputs) and var in batchable and not is_total:
+            independent.add(var)
     before: set[Var] = set()
     for var in reversed(varying):
-        if var in known and (var in before or prefers_outside(var)):
+        if var in independent and (var in before or prefers_outside(var)):
             before.update([var], var.inputs)
 
     # What the next step needs cannot wait, nor can anything that must go step by step.
-    urgent = set(operations_behind([*loop.next, *(set(varying) - can_leave)]))
+    cannot_wait = set(operations_behind([*loop.next, *(set(varying) - batchable)]))
     after: set[Var] = set()
     for var in varying:
-        can_wait = var not in urgent and var not in before
+        can_wait = var not in cannot_wait and var not in before
         if can_wait and (prefers_outside(var) or not after.isdisjoint(var.inputs)):
             after.add(var)
     return before, after

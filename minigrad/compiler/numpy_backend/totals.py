@@ -15,11 +15,12 @@ from ..simplify import transposed
 from ..totals import Total
 
 NARROW = 64  # a product is slow if its result has fewer columns; it is then taken transposed
-LONG = 512  # rows; a longer sum would lose digits, if it took them one after another
-TERMS = 64  # in each partial sum of a long one
+LONG = 512  # more rows than this are added in partial sums, since a running sum would lose digits
+TERMS = 64  # the number of rows in each partial sum
 
 
 def _total_of_rows(x: np.ndarray) -> np.ndarray:
+    """The sum over the first two axes, time and rows, as a single row."""
     rows = x.reshape(math.prod(x.shape[:2]), *x.shape[2:])
     while len(rows) > LONG:
         count, left_over = divmod(len(rows), TERMS)
@@ -47,6 +48,7 @@ TOTAL_OF_LOOKUPS = Total("total_of_lookups", ops.SCATTER.forward)
 
 
 def own_total(var: Var) -> Var | None:
+    """The sum of `var` over time, if one call can take it from the operands; else None."""
     first = var.inputs[0]
     if var.primitive is ops.MATMUL and len(first.shape) == len(var.shape) == 2:
         return _product(transposed(first), var.inputs[1])
