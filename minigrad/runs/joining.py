@@ -5,6 +5,7 @@ A piece is a scan, one call of a cell, or one block under `timestep`.
 
 from __future__ import annotations
 
+import bisect
 import itertools
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -171,7 +172,7 @@ def _join_marks(blocks: list[Piece]) -> list[Chain]:
         place = block.run.outer[1:3]
         scopes = {each.scope for node in block.steps[block.mark] for each in node.inputs}
         read = [ending_with[r] for each in scopes for r, _ in places(each) if r in ending_with]
-        read = [x for x in read if x[0].run.outer[1:3] == place and _follows(x, [block])]
+        read = [x for x in read if x[0].run.outer[1:3] == place and _counts_on([*x[-2:], block])]
         chain = min(read, key=lambda x: (abs(x[-1].mark - block.mark), x[0].mark), default=[])
         if chain:
             del ending_with[chain[-1].run]
@@ -184,18 +185,19 @@ def _join_marks(blocks: list[Piece]) -> list[Chain]:
     position = {block: number for number, block in enumerate(blocks)}
     for first, *others in by_place.values():
         joined.append(first)
-        for chain in others:
-            if position[joined[-1][-1]] < position[chain[0]] and _follows(joined[-1], chain):
-                joined[-1] += chain
+        for chain in others:  # Without a lag of 1, the chains of one loop take turns.
+            later = bisect.bisect(joined[-1], position[chain[0]], key=position.__getitem__)
+            merged = sorted(joined[-1][later:] + chain, key=position.__getitem__)
+            if _counts_on(joined[-1][max(later - 2, 0) : later] + merged):
+                joined[-1][later:] = merged
             else:
                 joined.append(chain)
     return joined
 
 
-def _follows(earlier: Chain, later: Chain) -> bool:
-    """Whether the marks of both together count in one direction."""
-    marks = [block.mark for block in earlier[-2:] + later[:2]]
-    changes = [b - a for a, b in itertools.pairwise(marks)]
+def _counts_on(blocks: Chain) -> bool:
+    """Whether the marks count in one direction."""
+    changes = [b.mark - a.mark for a, b in itertools.pairwise(blocks)]
     return min(changes) > 0 or max(changes) < 0
 
 

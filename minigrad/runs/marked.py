@@ -58,15 +58,15 @@ def marked_loop(blocks: list[Run], steps: dict[int, list[Node]], cells: list[Loo
     shapes = {state.value.shape for state in passed_on}
     twins = Twins(loop, uses, weights={x for x in shared if x.value.shape not in shapes})
     _name_states(loop, passed_on, twins.role_of)
-    for name, series in loop.states.items():
-        for step, state in series.items():
-            if later := [use for use in uses[state] if loop.step_of[use.reader] != step]:
-                loop.readings[name, step] = Reading(state, tuple(later))
+    _note_readings(loop, uses)
     early = _beginning(loop, twins)
-    _find_initial(loop, uses, early)
-
     role_of = roles(loop, weights=shared - {use.operand for use in early.taken})
+
+    # The states that were missed are read too, and perhaps at lags of their own.
     _complete_states(loop, role_of)
+    _note_readings(loop, uses)
+    early = _beginning(loop, twins)
+    _find_initial(loop, uses, early, _steady_arrays(uses, role_of, shared, early))
     _find_inputs(loop, _series_read(loop, twins, role_of, shared, early), early)
     return [loop]
 
@@ -123,14 +123,32 @@ def _name_states(loop: Loop, passed_on: list[Node], role_of: dict[Node, Role]) -
     loop.states = dict(ranked)
 
 
+def _note_readings(loop: Loop, uses: Uses) -> None:
+    """Note the uses that later steps make of each state, in the order of the steps."""
+    loop.readings = {}
+    for name, series in loop.states.items():
+        for step in filter(series.__contains__, loop.steps):
+            if later := [x for x in uses.get(series[step], ()) if loop.step_of[x.reader] != step]:
+                loop.readings[name, step] = Reading(series[step], tuple(later))
+
+
 def _complete_states(loop: Loop, role_of: dict[Node, Role]) -> None:
-    """Find the states that nothing reads as states, such as those of the last step."""
+    """Find the states of the last steps, which are unread, or read only as totals are."""
+
+    def made_from(node: Node) -> set[object]:
+        step = loop.step_of[node]
+        own = [(i, x) for i, x in enumerate(node.inputs) if loop.step_of.get(x) == step]
+        return {(node.primitive, position, role_of[x]) for position, x in own}
+
     for series in loop.states.values():
         latest = next(reversed(series.values()))
         for step in [step for step in loop.steps if step not in series]:
-            alike = [node for node in loop.steps[step] if role_of[node] == role_of[latest]]
+            found = [node for node in loop.steps[step] if role_of[node] == role_of[latest]]
             named = [x for x in loop.steps[step] if latest.name and x.name == latest.name]
-            if found := alike or [x for x in named if modules_of(x) == modules_of(latest)]:
+            found = found or [x for x in named if modules_of(x) == modules_of(latest)]
+            if not found and any(map(_is_plain, latest.inputs)):  # NumPy may have done a part
+                found = [x for x in loop.steps[step] if made_from(x) & made_from(latest)]
+            if found:
                 series[step] = found[-1]
 
 
@@ -158,7 +176,24 @@ def _beginning(loop: Loop, twins: Twins) -> Beginning:
     return early
 
 
-def _find_initial(loop: Loop, uses: Uses, early: Beginning) -> None:
+def _steady_arrays(
+    uses: Uses, role_of: dict[Node, Role], shared: set[Node], early: Beginning
+) -> list[Node]:
+    """The constants that each step has a copy of, as of a NumPy array, apart from the states."""
+    by_place: dict[tuple[Role, int], list[Node]] = defaultdict(list)
+    for x in uses.keys() - shared:
+        for use in uses[x] if _is_plain(x) else ():
+            if use not in early.taken:
+                by_place[role_of[use.reader], use.position].append(x)
+    return [
+        x
+        for x, *others in by_place.values()
+        if all(_is_same_array(x, other) for other in others)
+        if others or not is_number(x)  # not the 0 that a total starts from
+    ]
+
+
+def _find_initial(loop: Loop, uses: Uses, early: Beginning, steady: list[Node]) -> None:
     """Give each state the one tensor that it starts from, or the reason why there is none."""
     for name, own in early.uses.items():
         nodes = nodes_of(own)
@@ -181,13 +216,30 @@ def _find_initial(loop: Loop, uses: Uses, early: Beginning) -> None:
                 f"{name!r} starts from the same tensor as another state, and the graph does not "
                 "say for which of them each step reads it. Give each state a tensor of its own."
             )
+        elif not further and any(_may_be_copies(nodes[0], each) for each in steady):
+            loop.unknown_initial[name] = (
+                f"The steps also read a constant that equals the initial {name!r}, and the graph "
+                "does not show whether the two are one NumPy array. Start from a tensor with "
+                "requires_grad=True."
+            )
         else:
             loop.readings[name, INITIAL] = Reading(nodes[0], tuple(dict.fromkeys(own + further)))
 
 
+def _is_plain(node: Node) -> bool:
+    return not (node.inputs or node.name or node.requires_grad)
+
+
 def _is_same_array(a: Node, b: Node) -> bool:
-    are_plain = not any(x.inputs or x.name or x.requires_grad for x in (a, b))
+    are_plain = _is_plain(a) and _is_plain(b)
     return are_plain and np.array_equal(a.value, b.value, equal_nan=a.value.dtype.kind == "f")
+
+
+@np.errstate(over="ignore")
+def _may_be_copies(a: Node, b: Node) -> bool:
+    """Each operation casts its own copy of an array, so two may agree only as float32."""
+    rounded = (Node(x.value.astype(np.float32)) for x in (a, b))
+    return _is_plain(a) and _is_same_array(*rounded)
 
 
 def _series_read(

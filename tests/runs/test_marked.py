@@ -261,3 +261,89 @@ def test_an_arrow_carries_only_what_its_own_step_sends_back():
     assert mg.history(states[-1])[0].future_grads["h"].tolist() == [2 * 2 + 5, 2, 0]
     source = mg.draw(states[-1]).digraph.source
     assert re.search(r">\s*4\s*<", source)  # of the 9 that h₀ gets, 2 * 2 come from step 1
+
+
+@pytest.mark.parametrize("w", [learnt([0.5]), 0.5])
+def test_the_last_steps_of_an_additive_state_are_no_running_total(w):
+    states = [learnt([1.0])] * 2
+    for t in range(5):
+        with mg.timestep(t):
+            states.append((states[-1] + w * states[-2]).named("h"))
+    (run,) = mg.history(states[-1].sum())
+    close(run.future_grads["h"].ravel(), [2.75, 2, 1.5, 1, 0])  # g[t] = g[t + 1] + g[t + 2] / 2
+    (run,) = mg.history(mg.stack(states).sum())
+    close(run.future_grads["h"].ravel(), [7.25, 4.5, 2.5, 1, 0])
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_a_random_additive_loop(seed):
+    mg.manual_seed(seed)
+    random = np.random.default_rng(seed)
+
+    def pick(*options):
+        return options[random.integers(len(options))]
+
+    size, steps = pick(1, H), range(pick(4, 5, 7, 9))[:: pick(1, -1)]
+    added, weighed = pick((1, 1), (1, 2), (1, 3), (2, 1), (3, 1), (2, 3))  # the two lags
+    keep = pick(lambda h: h, lambda h: 0.9 * h, lambda h: h / 2)
+    change = pick(lambda u: u, mg.tanh, lambda u: 0.1 * mg.tanh(u))
+    name, reads, kind = pick("h", None), pick("last", "stack", "total"), pick(*KINDS)
+    w, start, xs = learnt(data(size)), data(size), data(len(steps), size)
+
+    def run(start, hand_on):
+        past, total, states, handed_on = [start] * 3, 0, {}, {}
+        for t in steps:
+            with mg.timestep(t):
+                h = keep(past[-added]) + change(w * past[-weighed] + xs[t])
+                states[t] = h.named(name) if name else h
+                total = total + h
+            handed_on[t] = hand_on(h)
+            past.append(handed_on[t])
+        loss = {"last": h, "stack": mg.stack(list(states.values())), "total": total}[reads]
+        return loss.sum(), states, handed_on
+
+    (history,) = mg.history(run(kind(start), lambda h: h)[0])
+    start = learnt(start)
+    loss, states, handed_on = run(start, lambda h: +h)
+    assert history.state_names == ("h",)
+    for t in history.steps:
+        close(history.values["h"][t], states[t].numpy())
+        close(history.grads["h"][t], gradient(loss, states[t]))
+        close(history.future_grads["h"][t], gradient(loss, handed_on[t]))
+    if kind is not np.array or "h" in history.initial_grads:
+        close(history.initial_grads["h"], gradient(loss, start))
+
+
+@pytest.mark.parametrize("way", ["context", "late context", "float32", "joined", "long lag"])
+def test_a_numpy_initial_state_that_may_be_a_context_too_is_refused(way, W):
+    def further(states):
+        if way == "joined":
+            return np.hstack([W, W]) @ np.hstack([states[-1], states[0]])
+        if way == "float32":
+            return mg.ones(H) * states[0]
+        if way == "late context" and len(states) < 6:
+            return 0
+        return W @ states[-3 if way == "long lag" else 0]
+
+    def step(states, x):
+        return mg.tanh(W @ states[-1] + x + further(states))
+
+    start, xs = data(H), data(3 if way == "long lag" else 4, H)
+    run = history_of(step, [start] * 3, xs)
+    with pytest.raises(KeyError, match=r"NumPy.*requires_grad=True"):
+        run.initial_grads["h"]
+    with pytest.raises(ValueError, match=r"NumPy.*requires_grad=True"):
+        run.jacobian(2, "initial")
+    for kind in (learnt, mg.tensor):
+        run = history_of(step, [kind(start)] * 3, xs)
+        close(run.initial_grads["h"], expected(step, start, xs)[0])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_input_that_is_at_times_equal_to_the_initial_state_is_no_context(kind, W):
+    def step(states, x):
+        return mg.tanh(W @ states[-1] + x)
+
+    start, impulse = np.zeros(H), np.eye(5, 1) * data(H)
+    run = history_of(step, [kind(start)], impulse)
+    close(run.initial_grads["h"], expected(step, start, impulse)[0])
