@@ -1,6 +1,6 @@
 """Buffers: the tensors that a module saves and casts, but does not train.
 
-A module remembers where each buffer is, not which tensor it is, since `forward` may replace it.
+A module remembers only the names of these attributes, since `forward` may change what they hold.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ import copy
 import functools
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,10 +18,13 @@ from ..autograd.tensor import Tensor
 from ..autograd.versions import Version
 
 Path = tuple[Any, ...]  # An attribute's name, then any keys: ("masks", 0) is `self.masks[0]`.
-GONE = object()  # This is the value of a buffer whose attribute or container has been removed.
+Change = tuple[Path, Tensor]
+GONE = object()  # This is the value of a buffer whose attribute has been deleted.
 
 
 class Buffer(NamedTuple):
+    """One place in a buffer attribute: the attribute itself, or a member of its containers."""
+
     module: Any
     path: Path
     persistent: bool
@@ -39,65 +42,88 @@ def replace_buffers(replacements: list[tuple[Buffer, Tensor]]) -> None:
 
     Someone else may hold an old tensor, or the list that it is in, so neither is changed.
     """
-    copies: dict[int, Any] = {}  # Each container is copied once, so a shared one stays shared.
-    for buffer, tensor in replacements:
-        attributes, name = vars(buffer.module), buffer.path[0]
-        attributes[name] = _replaced(attributes[name], buffer.path[1:], tensor, copies)
+    by_module: dict[int, tuple[Any, list[Change]]] = {}
+    for (module, path, _, _), tensor in replacements:
+        by_module.setdefault(id(module), (module, []))[1].append((path, tensor))
+    copies: dict[object, Any] = {}
+    for module, changes in by_module.values():
+        vars(module).update(_replaced(vars(module), changes, copies))
 
 
-def _replaced(old: Any, keys: Path, tensor: Tensor, copies: dict[int, Any]) -> Any:
-    if not keys:
-        return tensor
-    new = list(old) if isinstance(old, tuple) else _copy(old, copies)
-    new[keys[0]] = _replaced(new[keys[0]], keys[1:], tensor, copies)
+def _replaced(old: Any, changes: list[Change], copies: dict[object, Any]) -> Any:
+    """A copy with these changes. A shared container stays shared if its changes are the same."""
+    below: dict[Any, list[Change]] = {}
+    for keys, tensor in changes:
+        if not keys:
+            return tensor
+        below.setdefault(keys[0], []).append((keys[1:], tensor))
+    old = () if old is None else old
+    new = list(old) if isinstance(old, tuple) else copy.copy(old)
+    for key, own in below.items():
+        if isinstance(new, dict):
+            new.setdefault(key, None)
+        elif key == len(new):
+            new.append(None)
+        new[key] = _replaced(new[key], own, copies)
     if isinstance(old, tuple):
-        return getattr(old, "_make", type(old))(new)  # Only a named tuple has `_make`.
-    return new
+        new = getattr(old, "_make", type(old))(new)  # Only a named tuple has `_make`.
+    # An id is unique only while its object lives, so the entry keeps `old` alive.
+    return copies.setdefault((id(old), *changes), (old, new))[1]
 
 
-def _copy(container: Any, copies: dict[int, Any]) -> Any:
-    if id(container) not in copies:
-        new = copy.copy(container)
-        # An id is unique only while its object lives, so the entry keeps both alive.
-        copies[id(container)] = copies[id(new)] = container, new
-    return copies[id(container)][1]
+def places(path: Path, value: Any, extra: Sequence[list[str]] = ()) -> Iterator[tuple[Path, Any]]:
+    """A value, or else all that is inside its lists, tuples and dicts, each with its path.
+
+    `extra` has the keys that lead from here to saved tensors for which there is no place yet.
+    Those that the value can make room for get a place that holds None.
+    """
+    below: dict[str, list[list[str]]] = {}
+    for key, *rest in filter(None, extra):
+        below.setdefault(key, []).append(rest)
+    members: dict[Any, Any]
+    if isinstance(value, dict):  # A saved key such as "1" may have been a string or a number.
+        members = value | {x: None for x in below if x.isidentifier() and x not in value}
+    elif isinstance(value, list | tuple | deque) or (value is None and "0" in below):
+        members = dict(enumerate(value or ()))
+        limit = len(members) if hasattr(value, "_make") else getattr(value, "maxlen", None)
+        while str(len(members)) in below and len(members) != limit:
+            members[len(members)] = None
+    else:
+        yield path, value
+        return
+    for key, member in members.items():
+        yield from places((*path, key), member, below.get(str(key), ()))
 
 
-def places(path: Path, value: Any) -> Iterator[tuple[Path, Any]]:
-    """A value and all that is inside its lists, tuples and dicts, each with its path."""
-    yield path, value
-    if isinstance(value, list | tuple | dict | deque):
-        members = value.items() if isinstance(value, dict) else enumerate(value)
-        for key, member in members:
-            yield from places((*path, key), member)
-
-
-def tensor_paths(name: str, value: Any) -> list[Path]:
-    """Where the attribute of this name has tensors that are not parameters."""
-    return [path for path, each in places((name,), value) if type(each) is Tensor]
-
-
-def own_buffers(module: Any) -> Iterator[tuple[str, Buffer]]:
-    """The buffers in a module's own attributes, by name."""
-    held: dict[Path, Any] = {}
-    for name in {path[0] for path in module._mg_buffers} & vars(module).keys():
-        held.update(places((name,), vars(module)[name]))
-    for path, persistent in module._mg_buffers.items():
-        yield ".".join(map(str, path)), Buffer(module, path, persistent, held.get(path, GONE))
+def own_buffers(module: Any, extra: list[str]) -> Iterator[tuple[str, Buffer]]:
+    """The buffers in a module's own attributes, by name, with room for the `extra` names."""
+    derived = {*map(id, module._mg_derived)}
+    for name, persistent in module._mg_buffers.items():
+        keys = [each.split(".")[1:] for each in extra if each.startswith(f"{name}.")]
+        for path, value in places((name,), vars(module).get(name, GONE), keys):
+            if id(value) not in derived:
+                yield ".".join(map(str, path)), Buffer(module, path, persistent, value)
 
 
 def noting_buffers(constructor: Callable[..., None]) -> Callable[..., None]:
-    """Wrap a module's constructor, so that the plain tensors that it sets become buffers."""
+    """Wrap a module's constructor, so that the attributes that get plain tensors become buffers."""
 
     @functools.wraps(constructor)
     def construct(module: Any, /, *args: Any, **kwargs: Any) -> None:
         constructor(module, *args, **kwargs)
         for name, value in list(vars(module).items()):
-            if paths := tensor_paths(name, value):
-                persistent = module._mg_buffers.get((name,), True)
-                module._mg_buffers = module._mg_buffers | dict.fromkeys(paths, persistent)
+            tensors = [each for _, each in places((), value) if type(each) is Tensor]
+            if name not in module._mg_buffers and not all(map(is_derived, tensors)):
+                module._mg_buffers = module._mg_buffers | {name: True}
+            if name in module._mg_buffers and any(map(is_derived, tensors)):
+                module._mg_derived = (*module._mg_derived, *filter(is_derived, tensors))
 
     return construct
+
+
+def is_derived(tensor: Tensor) -> bool:
+    """Whether its gradient goes on to other tensors. Loading it would cut that path."""
+    return tensor.requires_grad and not is_trainable(tensor)
 
 
 def is_trainable(tensor: Tensor) -> bool:
@@ -111,22 +137,24 @@ def loaded_buffers(
     """A new tensor for each buffer. The values for trainable ones are added to `in_place`."""
     # A tensor that has several names loads from any one of them, and stays shared if they agree.
     by_id = {id(buffers[name].value): arrays[name] for name in reversed(buffers) if name in arrays}
-    shared: dict[Tensor, Tensor] = {}
-    replacements, missing, gone = [], [], []
+    shared: dict[object, Tensor] = {}
+    replacements, missing = [], []
     for name, buffer in buffers.items():
         old = buffer.value
-        if old is GONE:
+        if not isinstance(old, Tensor):
             if name in arrays:
-                gone.append(name)
-        elif not isinstance(old, Tensor):
-            if name in arrays:
-                replacements.append((buffer, Tensor(arrays[name])))
+                new = Tensor(arrays[name], _dtype(buffer, arrays[name]))
+                holder = vars(buffer.module).get(buffer.path[0])
+                if isinstance(holder, list | dict | deque):  # It may be shared, and should stay so.
+                    place = id(holder), buffer.path[1:], new.shape, new.dtype, new.numpy().tobytes()
+                    new = shared.setdefault(place, new)
+                replacements.append((buffer, new))
         elif id(old) not in by_id:
             missing.append(name)
         else:
             array = arrays.get(name, by_id[id(old)])
             requires_grad = is_trainable(old) and old.requires_grad
-            new = Tensor(array, buffer.float_dtype, requires_grad, old.name)
+            new = Tensor(array, _dtype(buffer, array), requires_grad, old.name)
             if np.array_equal(array, by_id[id(old)], equal_nan=True):
                 if is_trainable(old) and old.shape == new.shape:
                     in_place.setdefault(old, array)
@@ -140,10 +168,11 @@ def loaded_buffers(
             "with. If they need no saving, use register_buffer with persistent=False.",
             stacklevel=3,
         )
-    if gone:
-        warnings.warn(
-            f"The buffers {', '.join(gone)} were not loaded, since the model has removed what held "
-            "them. To restore them, load into a newly built model.",
-            stacklevel=3,
-        )
     return replacements
+
+
+def _dtype(buffer: Buffer, saved: np.ndarray) -> np.dtype | None:
+    """That of the floats that a buffer holds; or, for saved floats, of its module's last cast."""
+    if buffer.float_dtype is None and saved.dtype.kind == "f":
+        return vars(buffer.module).get("_mg_dtype")
+    return buffer.float_dtype

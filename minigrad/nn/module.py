@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import textwrap
 import warnings
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from reprlib import recursive_repr
 from typing import Any, ParamSpec, Protocol, TypeVar
 
@@ -21,13 +21,13 @@ from ..backends import Backend, check_backend
 from ..signals import uninterrupted
 from .buffers import (
     Buffer,
-    Path,
+    is_derived,
     is_trainable,
     loaded_buffers,
     noting_buffers,
     own_buffers,
+    places,
     replace_buffers,
-    tensor_paths,
 )
 
 AnyModule = TypeVar("AnyModule", bound="Module")
@@ -60,7 +60,7 @@ class Module:
     """The base class of layers and models: set attributes in `__init__`, and write `forward`.
 
     Parameters and modules are found in the attributes, inside lists, tuples and dicts too. Any
-    other tensor that is there when `__init__` returns is a buffer: saved and cast, but not trained.
+    attribute with a plain tensor when `__init__` returns is a buffer: saved and cast, not trained.
     minigrad's own attributes are `training` and those that start with `_mg_`. Any other name is
     free, even `modules`, so the methods here do not look each other up on the instance.
     """
@@ -68,7 +68,8 @@ class Module:
     training = True
     _mg_dtype: np.dtype = np.dtype(np.float32)
     _mg_name: str | None = None  # this module's name in the one that holds it
-    _mg_buffers: dict[Path, bool] = {}  # noqa: RUF012  # Each path tells whether it is persistent.
+    _mg_buffers: dict[str, bool] = {}  # noqa: RUF012  # Each name tells whether it is persistent.
+    _mg_derived: tuple[Tensor, ...] = ()  # what `__init__` computed from weights, beside buffers
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -118,12 +119,21 @@ class Module:
             raise ValueError(f"A buffer's name is a string without dots; got {name!r}.")
         if isinstance(old := getattr(self, name, None), Parameter) or callable(old):
             raise ValueError(f"{name} is a {type(old).__name__}. Give the buffer another name.")
-        if isinstance(tensor, Parameter):
-            raise TypeError(f"A buffer is not trained, so {name} cannot be a Parameter. Detach it.")
-        paths = tensor_paths(name, tensor)
-        setattr(self, name, tensor if paths or tensor is None else Tensor(tensor))
-        others = {path: each for path, each in self._mg_buffers.items() if path[0] != name}
-        self._mg_buffers = others | dict.fromkeys([(name,), *paths], persistent)
+        if isinstance(tensor, np.ndarray | np.generic | int | float):
+            tensor = Tensor(tensor)
+        for _, each in places((), tensor):
+            if isinstance(each, Parameter) or (isinstance(each, Tensor) and is_derived(each)):
+                raise TypeError(
+                    f"A buffer is not trained, so {name} cannot hold a Parameter, or a tensor "
+                    "whose gradient goes on to others. Detach it."
+                )
+            if not isinstance(each, Tensor | None):
+                raise TypeError(
+                    f"A buffer holds tensors or None, and {name} has a {type(each).__name__}. "
+                    "Use mg.tensor, on the whole or on each member."
+                )
+        setattr(self, name, tensor)
+        self._mg_buffers = self._mg_buffers | {name: persistent}
 
     # Finding what a module holds
 
@@ -209,7 +219,7 @@ class Module:
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of the values of each parameter and persistent buffer, by name."""
-        buffers = [(name, each.value) for name, each in every_buffer(self) if each.persistent]
+        buffers = [(name, each.value) for name, each in _saved_buffers(self).items()]
         tensors = [*every_name(self), *buffers]
         return {name: each.numpy() for name, each in tensors if isinstance(each, Tensor)}
 
@@ -223,7 +233,8 @@ class Module:
                 f"load_state_dict takes a dict, such as mg.load(path); got {type(state).__name__}."
             )
         parameters = dict(every_name(self))
-        buffers = {name: each for name, each in every_buffer(self) if each.persistent}
+        known = parameters.keys() | _saved_buffers(self)
+        buffers = _saved_buffers(self, extra=[str(name) for name in state if name not in known])
         found = {parameters[name] for name in state if name in parameters}  # tied: by any one name
         problems = [f"{name} is missing" for name, each in parameters.items() if each not in found]
         arrays: dict[str, np.ndarray] = {}
@@ -246,7 +257,8 @@ class Module:
             raise ValueError(
                 f"This state does not fit {type(self).__name__}, so nothing was loaded: "
                 f"{'; '.join(sorted(problems))}. Build the model as it was when it was saved, "
-                "and from a checkpoint pass the model's part alone."
+                "with the same containers in its buffers, and from a checkpoint pass the model's "
+                "part alone."
             )
         replacements = loaded_buffers(buffers, arrays, values)
         values = {
@@ -325,16 +337,37 @@ def every_name(module: Module, above: tuple[int, ...] = ()) -> Iterator[tuple[st
                 yield module._mg_qualified(name, inner), parameter
 
 
-def every_buffer(module: Module, above: tuple[int, ...] = ()) -> Iterator[tuple[str, Buffer]]:
-    """Every buffer under every name it has, like `every_name`."""
+def every_buffer(module: Module, extra: Sequence[str] = ()) -> Iterator[tuple[str, Buffer]]:
+    """Every buffer under every name it has, with room for the `extra` names if possible."""
+    for pattern, owner in _name_patterns(module):
+        before, _, after = pattern.rpartition("*")
+        own = [x.removesuffix(after) for x in extra if x.endswith(after)]
+        own = [x.removeprefix(before) for x in own if x.startswith(before)]
+        for name, buffer in own_buffers(owner, own):
+            if not isinstance(buffer.value, Parameter | Module):
+                yield before + name + after, buffer
+
+
+def _name_patterns(module: Module, above: tuple[int, ...] = ()) -> Iterator[tuple[str, Module]]:
+    """Every module, with the form that its attributes' names take, such as "encoder.*_l0"."""
     above = (*above, id(module))
-    for name, buffer in own_buffers(module):
-        if not isinstance(buffer.value, Parameter):  # A subclass may have made it one.
-            yield name, buffer
+    yield "*", module
     for name, member in module._mg_members():
         if isinstance(member, Module) and id(member) not in above:
-            for inner, buffer in every_buffer(member, above):
-                yield module._mg_qualified(name, inner), buffer
+            for inner, owner in _name_patterns(member, above):
+                yield module._mg_qualified(name, inner), owner
+
+
+def _saved_buffers(module: Module, extra: Sequence[str] = ()) -> dict[str, Buffer]:
+    """The persistent buffers. No two of them or of the parameters may have one name."""
+    buffers = [(name, each) for name, each in every_buffer(module, extra) if each.persistent]
+    for name, count in Counter(name for name, _ in [*every_name(module), *buffers]).items():
+        if count > 1:
+            raise ValueError(
+                f"{count} things in {type(module).__name__} would be saved as {name}. Give its "
+                'dicts keys that differ as text, unlike 1 and "1", and that have no dots.'
+            )
+    return dict(buffers)
 
 
 _SETTINGS = {bool, int, float, str, type(None)}  # most attributes, and quick to pass over

@@ -54,7 +54,7 @@ class Recurrent(Module, Generic[State]):
     """
 
     _mg_backend: Backend | None = None  # set by `compile`
-    _mg_buffers = {("cell_options",): False}  # noqa: RUF012  # The cells save what they keep of it.
+    _mg_buffers = {"cell_options": False}  # noqa: RUF012  # The cells save what they keep of it.
 
     def __init__(
         self,
@@ -223,7 +223,7 @@ class Recurrent(Module, Generic[State]):
             own, layer, reverse = match[1], int(match[2]), bool(match[3])
             if layer < self.num_layers and reverse in self._directions:
                 cell = cells[layer * len(self._directions) + reverse]
-                if isinstance(getattr(cell, own, None), Parameter) or (own,) in cell._mg_buffers:
+                if isinstance(getattr(cell, own, None), Parameter) or own in cell._mg_buffers:
                     return cell, own
         return None
 

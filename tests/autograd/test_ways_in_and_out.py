@@ -128,11 +128,17 @@ def test_a_masked_array_is_refused_if_it_hides_anything(name):
         lambda x: nn.GRU(1, 2)(mg.ones(3, 1), mask=x > 0),
         lambda x: F.mse_loss(mg.ones(3), mg.ones(3), mask=x > 0),
         lambda x: mg.ones(3)[x > 0],
+        lambda x: mg.pad(mg.ones(3), 1, constant_values=x[:2]),
+        lambda x: mg.pad(mg.ones(3), x[:2].astype(int)),
+        lambda x: mg.repeat(mg.ones(3), x.astype(int)),
+        lambda x: mg.tile(mg.ones(3), x.astype(int)),
+        lambda x: mg.roll(mg.ones(3), x.astype(int), 0),
+        lambda x: mg.roll(mg.ones(1, 2, 3, 4), 1, x.astype(int)),
         lambda x: nn.Linear(3, 1, bias=False).load_state_dict({"weight": x[None]}),
         lambda x: list(mg.truncated(nn.GRU(1, 2), x[:, None], every=3)),
     ],
 )
-def test_so_is_a_mask_a_weight_or_a_stream_that_hides_anything(use):
+def test_so_is_a_mask_a_setting_a_weight_or_a_stream_that_hides_anything(use):
     with pytest.raises(ValueError, match="masked array"):
         use(np.ma.masked_equal([1.0, 2.0, 3.0], 2))
 

@@ -119,7 +119,9 @@ def test_a_leaf_that_an_optimiser_holds_changes_in_place():
 
 def test_a_cast_keeps_a_computed_tensor_on_the_graph():
     source = mg.ones(1, requires_grad=True)
-    Holder(w=3 * source).double().w.sum().backward()
+    model = Holder(w=mg.ones(1))
+    model.w = 3 * source
+    model.double().w.sum().backward()
     assert source.grad == 3
 
 
@@ -138,9 +140,100 @@ def test_a_model_that_has_reset_its_state_still_loads():
     state = model.state_dict()
     model.h = model.pair = None
     model.load_state_dict(model.double().state_dict())
-    with pytest.warns(UserWarning, match=r"pair\.0, pair\.1 were not loaded"):
-        model.load_state_dict(state)
-    assert model.h.item() == 1 and model.pair is None
+    del model.h
+    model.load_state_dict(state)
+    assert [(x.item(), x.dtype) for x in (model.h, *model.pair)] == [(1, np.float64)] * 3
+
+
+def test_a_buffer_that_comes_to_hold_the_state_of_an_lstm():
+    class Stream(nn.Module):
+        def __init__(self):
+            self.lstm = nn.LSTM(2, 3)
+            self.register_buffer("h", None)
+
+        def forward(self, x):
+            y, state = self.lstm(x, self.h)
+            self.h = mg.detach(state)
+            return y
+
+    used, fresh, x = Stream(), Stream(), mg.randn(4, 1, 2)
+    used(x)
+    fresh.double().load_state_dict(used.state_dict())
+    assert type(fresh.h) is tuple and used.state_dict().keys() >= {"h.0", "h.1"}
+    assert {each.dtype.name for each in (*fresh.h, *used.double().h)} == {"float64"}
+    assert_equal(fresh(x).numpy(), used(x).numpy())
+
+
+@pytest.mark.parametrize(
+    ("start", "grow"),
+    [
+        (None, lambda a, b: (a, (b, b))),
+        ([], lambda a, b: [a] * 11 + [b]),
+        ([mg.ones(1)], lambda a, b: [a, (a, b)]),
+        ((), lambda a, b: (a, b)),
+        (deque(maxlen=2), lambda a, b: deque([a, b], 2)),
+        ({}, lambda a, b: {"c": a, "h": (a, b)}),
+    ],
+)
+def test_a_buffer_grows_to_what_was_saved(start, grow):
+    class Cell(ReservoirCell):
+        def __init__(self, *sizes):
+            super().__init__(*sizes)
+            self.register_buffer("memory", start)
+
+    used, fresh = (Holder(layer=nn.Recurrent(Cell, 1, 1, bidirectional=True)) for _ in range(2))
+    used.layer.memory_l0_reverse = grow(mg.tensor([2.0]), mg.tensor([3.0]))
+    fresh.load_state_dict(dict(sorted(used.state_dict().items())))
+    assert repr(fresh.layer.memory_l0_reverse) == repr(used.layer.memory_l0_reverse)
+    assert repr(fresh.layer.memory_l0) == repr(start)
+
+
+def test_what_is_appended_to_a_list_of_buffers_is_saved():
+    model = Holder(memory=[mg.ones(1)])
+    model.memory.append(mg.zeros(1))
+    assert model.state_dict() == {"memory.0": 1, "memory.1": 0}
+
+
+def test_a_shared_list_that_grows_stays_shared():
+    memory = [mg.ones(1)]
+    model = Holder(a=memory, b=memory)
+    model.load_state_dict({"a.0": 2.0, "a.1": 3.0, "b.0": 2.0, "b.1": 3.0})
+    assert model.a is model.b and [each.item() for each in model.a] == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("start", "key"),
+    [(None, "a"), (None, "1"), ({}, "0"), (deque(maxlen=0), "0"), (Pair(None, None), "2")],
+)
+def test_a_buffer_that_cannot_make_room_is_refused(start, key):
+    model = Holder()
+    model.register_buffer("h", start)
+    with pytest.raises(ValueError, match=rf"h\.{key} is not one of.*same containers"):
+        model.load_state_dict({f"h.{key}": 1.0})
+    assert model.h is start
+
+
+def test_an_empty_buffer_of_a_model_that_was_never_cast_takes_the_saved_dtype():
+    model = Holder()
+    model.register_buffer("h", None)
+    model.load_state_dict({"h": np.float64(0.1)})
+    assert model.h.item() == 0.1
+
+
+@pytest.mark.parametrize("kind", [mg.tensor, nn.Parameter])
+def test_two_tensors_are_never_saved_under_one_name(kind):
+    with pytest.raises(ValueError, match=r"saved as held\.1"):
+        Holder(held={1: kind(1.0), "1": kind(2.0)}).state_dict()
+
+
+def test_what_is_computed_from_a_parameter_is_no_buffer_and_keeps_its_gradient():
+    w = nn.Parameter([[1.0, 2.0]])
+    model = Holder(w=w, wt=w.T, mixed=[3 * w, mg.ones(1)], h=mg.zeros(1))
+    model.h = w.sum()  # A buffer stays one.
+    assert list(model.state_dict()) == ["w", "mixed.1", "h"]
+    model.load_state_dict(model.state_dict())
+    (model.wt.sum() + model.mixed[0].sum()).backward()
+    assert w.grad.tolist() == [[4, 4]]
 
 
 @pytest.mark.parametrize("bad", [{"b": "text"}, {"b": 1e300}, {"w": [1, 2]}, {"extra": 1}])
@@ -202,7 +295,17 @@ def test_a_buffer_needs_a_free_name(name):
         nn.Linear(1, 1).register_buffer(name, mg.ones(1))
 
 
-@pytest.mark.parametrize("value", [nn.Parameter(1.0), "text", nn.Tanh()])
+@pytest.mark.parametrize(
+    "value",
+    [
+        nn.Parameter(1.0),
+        2 * nn.Parameter(1.0),
+        "text",
+        nn.Tanh(),
+        (np.zeros(2), np.zeros(2)),
+        [1.0],
+    ],
+)
 def test_what_cannot_be_a_buffer(value):
     model = Holder()
     with pytest.raises(TypeError):

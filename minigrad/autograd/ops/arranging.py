@@ -28,7 +28,7 @@ def _tensor_or_array(x: Value) -> Value:
 
 
 def _counts(name: str, counts: Any) -> np.ndarray:
-    array = np.asarray(counts)
+    array = plain_array(counts)
     if array.size and (array.dtype.kind not in "iu" or array.min() < 0):
         raise ValueError(f"{name} must hold integers of at least 0; got {counts!r}.")
     return array.astype(int)
@@ -81,7 +81,7 @@ def pad(
         )
     padded = _tensor_or_array(x)
     widths = _pairs("pad_width", _counts("pad_width", pad_width), padded.ndim)
-    values = _pairs("constant_values", np.asarray(constant_values), padded.ndim)
+    values = _pairs("constant_values", plain_array(constant_values), padded.ndim)
     for axis in range(padded.ndim):
         parts = [padded]
         for place, width, value in zip((0, 2), widths[axis], values[axis]):  # before, and after
@@ -129,10 +129,10 @@ def roll(x: Array, shift: Integers, axis: Integers | None = None) -> Array:
     """Move values `shift` places on, around the end; by default, along the flattened values."""
     if axis is None:
         return reshape(roll(reshape(x, -1), shift, 0), shape_of(x))
-    if np.asarray(shift).dtype.kind not in "iu":
+    if plain_array(shift).dtype.kind not in "iu":
         raise TypeError(f"roll shifts by integers; got {shift!r}.")
     rolled: Value = x
-    for places, each in np.broadcast(shift, axis):
+    for places, each in np.broadcast(shift, plain_array(axis)):
         each = axis_of(x, each)
         size = shape_of(x)[each]
         if size and (cut := -int(places) % size):
