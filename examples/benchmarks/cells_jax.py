@@ -9,12 +9,15 @@ from __future__ import annotations
 
 from typing import Any
 
+import harness
 import jax
 import jax.numpy as jnp
 from cell_cases import CellCase, Contender
 from jax import Array
 from jax.lax import stop_gradient
 from jax.nn import log_sigmoid, logsumexp, sigmoid, softmax
+
+harness.configure_jax()
 
 Weights = dict[str, Array]
 Scan = tuple[Any, Any, Any]

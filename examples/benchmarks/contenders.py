@@ -11,6 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import harness
 import numpy as np
 
 import minigrad as mg
@@ -66,7 +67,7 @@ class Case:
         import torch
 
         if self.kind == CUSTOM:
-            cell = _torch_layer_norm_cell(self.x.shape[-1], self.hidden)
+            cell = torch_layer_norm_cell(self.x.shape[-1], self.hidden)
         else:
             cell = getattr(torch.nn, f"{self.kind}Cell")(self.x.shape[-1], self.hidden)
         cell.load_state_dict({name: torch.tensor(value) for name, value in self.weights.items()})
@@ -87,33 +88,11 @@ class Case:
         """A jitted `scan`, with the input's product taken out of the loop."""
         import jax
         import jax.numpy as jnp
-        from jax.nn import sigmoid
 
-        def norm(x: Any, w: Any, name: str) -> Any:
-            centred = x - x.mean(-1, keepdims=True)
-            scale = jax.lax.rsqrt((centred * centred).mean(-1, keepdims=True) + 1e-5)
-            return centred * scale * w[f"{name}.weight"] + w[f"{name}.bias"]
+        harness.configure_jax()
 
         def loss(w: Any, xs: Any) -> Any:
-            def step(state: Any, u: Any) -> Any:
-                h, c = state
-                v = h @ w["weight_hh"] + w.get("bias_hh", 0)
-                if self.kind == "RNN":
-                    h = jnp.tanh(u + v)
-                elif self.kind == "GRU":
-                    (u_r, u_z, u_n), (v_r, v_z, v_n) = jnp.split(u, 3, -1), jnp.split(v, 3, -1)
-                    n = jnp.tanh(u_n + sigmoid(u_r + v_r) * v_n)
-                    h = n + sigmoid(u_z + v_z) * (h - n)
-                else:
-                    is_plain = self.kind == "LSTM"
-                    i, f, g, o = jnp.split(u + v if is_plain else norm(u + v, w, "gates"), 4, -1)
-                    c = sigmoid(f) * c + sigmoid(i) * jnp.tanh(g)
-                    h = sigmoid(o) * jnp.tanh(c if is_plain else norm(c, w, "memory"))
-                return (h, c), h
-
-            zeros = jnp.zeros((xs.shape[1], self.hidden))
-            state = zeros, zeros if "LSTM" in self.kind else None
-            return jax.lax.scan(step, state, xs @ w["weight_ih"] + w.get("bias_ih", 0))[1].sum()
+            return jax_layer(self.kind, w, xs).sum()
 
         weights = {name: jnp.array(value.T) for name, value in self.weights.items()}
         xs, gradient = jnp.array(self.x), jax.jit(jax.value_and_grad(loss))
@@ -139,6 +118,44 @@ class Case:
         return run
 
 
+def jax_layer(kind: str, w: Any, xs: Any, unroll: bool = False) -> Any:
+    """The outputs of all steps. `w` holds a cell's weights, with the matrices transposed."""
+    import jax
+    import jax.numpy as jnp
+
+    zeros = jnp.zeros((xs.shape[1], len(w["weight_hh"])))
+    state = zeros, zeros if "LSTM" in kind else None
+    us = xs @ w["weight_ih"] + w.get("bias_ih", 0)
+    return jax.lax.scan(partial(jax_step, kind, w), state, us, unroll=unroll)[1]
+
+
+def jax_step(kind: str, w: Any, state: Any, u: Any) -> Any:
+    """The next state and the output, from the input's product `u`."""
+    import jax
+    import jax.numpy as jnp
+    from jax.nn import sigmoid
+
+    def norm(x: Any, name: str) -> Any:
+        centred = x - x.mean(-1, keepdims=True)
+        scale = jax.lax.rsqrt((centred * centred).mean(-1, keepdims=True) + 1e-5)
+        return centred * scale * w[f"{name}.weight"] + w[f"{name}.bias"]
+
+    h, c = state
+    v = h @ w["weight_hh"] + w.get("bias_hh", 0)
+    if kind == "RNN":
+        h = jnp.tanh(u + v)
+    elif kind == "GRU":
+        (u_r, u_z, u_n), (v_r, v_z, v_n) = jnp.split(u, 3, -1), jnp.split(v, 3, -1)
+        n = jnp.tanh(u_n + sigmoid(u_r + v_r) * v_n)
+        h = n + sigmoid(u_z + v_z) * (h - n)
+    else:
+        is_plain = kind == "LSTM"
+        i, f, g, o = jnp.split(u + v if is_plain else norm(u + v, "gates"), 4, -1)
+        c = sigmoid(f) * c + sigmoid(i) * jnp.tanh(g)
+        h = sigmoid(o) * jnp.tanh(c if is_plain else norm(c, "memory"))
+    return (h, c), h
+
+
 def _forward_and_backward(layer: Any, x: Any) -> Any:
     """The same code serves minigrad's layers and PyTorch's."""
     layer.zero_grad()
@@ -146,7 +163,7 @@ def _forward_and_backward(layer: Any, x: Any) -> Any:
     return layer.weight_hh_l0.grad
 
 
-def _torch_layer_norm_cell(inputs: int, hidden: int) -> Any:
+def torch_layer_norm_cell(inputs: int, hidden: int) -> Any:
     import torch
 
     class Cell(torch.nn.Module):
@@ -157,8 +174,12 @@ def _torch_layer_norm_cell(inputs: int, hidden: int) -> Any:
             self.gates, self.memory = torch.nn.LayerNorm(4 * hidden), torch.nn.LayerNorm(hidden)
 
         def forward(self, x: Any, state: Any) -> Any:
-            h, c = state or (torch.zeros(len(x), hidden),) * 2
-            i, f, g, o = self.gates(x @ self.weight_ih.T + h @ self.weight_hh.T).chunk(4, -1)
+            return self.step(x @ self.weight_ih.T, state)
+
+        def step(self, u: Any, state: Any) -> Any:
+            """The next state, from the input's product `u`."""
+            h, c = state or (torch.zeros(len(u), hidden),) * 2
+            i, f, g, o = self.gates(torch.addmm(u, h, self.weight_hh.T)).chunk(4, -1)
             c = f.sigmoid() * c + i.sigmoid() * g.tanh()
             return o.sigmoid() * self.memory(c).tanh(), c
 

@@ -1,4 +1,4 @@
-"""What the benchmarks share: the thread limit, interleaved timing, and tables."""
+"""What the benchmarks share: the thread limit, JAX's setting, interleaved timing, and tables."""
 
 from __future__ import annotations
 
@@ -37,6 +37,20 @@ def arguments(parser: argparse.ArgumentParser) -> argparse.Namespace:
         # Libraries read these as they load, so start again with them set.
         os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | limits)
     return args
+
+
+def configure_jax() -> None:
+    """Run JAX's calls on the caller's thread, which makes small ones faster.
+
+    JAX reads this once, so call it before making any JAX array.
+    """
+    import jax
+    import numpy as np
+
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    # On that thread, glibc would hand JAX's buffers back to the system after each call, and page
+    # faults would double the time of middling ones. It stops once it has seen a large block freed.
+    np.empty(30 << 20, np.uint8)
 
 
 def race(contenders: Mapping[str, Callable[[], object]], seconds: float) -> dict[str, float]:

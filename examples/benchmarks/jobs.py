@@ -10,7 +10,7 @@ from __future__ import annotations
 import argparse
 import itertools
 import multiprocessing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import geometric_mean
@@ -45,6 +45,8 @@ JOBS = {
     "sampling": Job(1, 1, 65, 32, 128, kind="sample", per_call=100),
 }
 BACKENDS = {"explicit": None, "numpy": "numpy", "minigrad": "auto"}
+LEARNING_RATE = 1e-3
+MAX_NORM = 1.0
 TAGS = 17
 IGNORED = -100  # the target that both libraries' cross_entropy leaves out
 STATUS = Path("/proc/self/status")
@@ -87,17 +89,29 @@ class Model:
 
             self.library = torch
         self.library.manual_seed(0)
+        self.layers = self.library.nn.ModuleList(self.make_layers(job))
+        if weights is not None:
+            self.load(weights)
+        if backend := BACKENDS.get(contender):
+            self.layers.compile(backend)
+
+    def make_layers(self, job: Job) -> list[Any]:
         nn, tags = self.library.nn, job.kind == "tag"
         self.embed = nn.Embedding(job.vocabulary, job.embedding)
         self.lstm = nn.LSTM(
             job.embedding, job.units, num_layers=job.layers, dropout=job.dropout, bidirectional=tags
         )
         self.head = nn.Linear(2 * job.units, TAGS) if tags else nn.Linear(job.units, job.vocabulary)
-        self.layers = nn.ModuleList([self.embed, self.lstm, self.head])
-        if weights is not None:
-            self.layers.load_state_dict({k: self.library.tensor(v) for k, v in weights.items()})
-        if self.library is mg:
-            self.layers.compile(BACKENDS[contender])
+        return [self.embed, self.lstm, self.head]
+
+    def load(self, weights: Weights) -> None:
+        self.layers.load_state_dict({k: self.library.tensor(v) for k, v in weights.items()})
+
+    def loss(self, ids: Any, targets: Any, lengths: Any = None) -> Any:
+        logits = self.logits(ids, lengths)
+        return self.library.nn.functional.cross_entropy(
+            logits.reshape(-1, logits.shape[-1]), targets.reshape(-1)
+        )
 
     def logits(self, ids: Any, lengths: Any = None) -> Any:
         x = self.embed(ids)
@@ -117,23 +131,31 @@ class Model:
         return self.head(outputs[0]).softmax(-1), state
 
 
-def trainer(job: Job, model: Model) -> Callable[[], list[float]]:
+def updater(model: Model) -> Callable[..., Any]:
+    """A function that trains the model on one batch, and returns the loss."""
     library, nn = model.library, model.library.nn
-    optimizer = library.optim.Adam(model.layers.parameters(), lr=1e-3)
-    stream = itertools.cycle([[library.tensor(each) for each in batch] for batch in batches(job)])
+    options = {} if library is mg else {"fused": True}
+    optimizer = library.optim.Adam(model.layers.parameters(), lr=LEARNING_RATE, **options)
 
-    def update(ids: Any, targets: Any, lengths: Any = None) -> float:
-        logits = model.logits(ids, lengths)
-        loss = nn.functional.cross_entropy(
-            logits.reshape(-1, logits.shape[-1]), targets.reshape(-1)
-        )
+    def update(*batch: Any) -> Any:
+        loss = model.loss(*batch)
         optimizer.zero_grad()
         loss.backward()
-        nn.utils.clip_grad_norm_(model.layers.parameters(), 1.0)
+        nn.utils.clip_grad_norm_(model.layers.parameters(), MAX_NORM)
         optimizer.step()
-        return loss.item()
+        return loss
 
-    return lambda: [update(*next(stream)) for _ in range(job.per_call)]
+    return update
+
+
+def stream(data: list[Batch], convert: Callable[[np.ndarray], Any]) -> Iterator[list[Any]]:
+    """The batches, over and over. They are converted to a library's tensors beforehand."""
+    return itertools.cycle([[convert(each) for each in batch] for batch in data])
+
+
+def trainer(job: Job, model: Model) -> Callable[[], list[float]]:
+    update, data = updater(model), stream(batches(job), model.library.tensor)
+    return lambda: [update(*next(data)).item() for _ in range(job.per_call)]
 
 
 def sampler(job: Job, model: Model) -> Callable[[], list[float]]:
@@ -175,17 +197,20 @@ def first_results(job: Job, contender: str, weights: Weights) -> np.ndarray:
     return np.array(results)
 
 
+def check_agreement(name: str, results: dict[str, np.ndarray]) -> None:
+    for each, result in results.items():
+        error = np.abs(result - results["PyTorch"]).max()
+        if not error < 1e-4:
+            raise SystemExit(f"{name}: {each} differs from PyTorch by {error:.1e}.")
+
+
 def print_times(names: list[str], contenders: list[str], seconds: float) -> None:
     harness.print_row(["job", *contenders, "speed-up over PyTorch"], header=True)
     speed_ups = []
     for name in names:
         job = JOBS[name]
         weights = Model(job, "minigrad").layers.state_dict()
-        results = {each: first_results(job, each, weights) for each in contenders}
-        for each, result in results.items():
-            error = np.abs(result - results["PyTorch"]).max()
-            if not error < 1e-4:
-                raise SystemExit(f"{name}: {each} differs from PyTorch by {error:.1e}.")
+        check_agreement(name, {each: first_results(job, each, weights) for each in contenders})
         times = harness.race({each: runner(job, each, weights) for each in contenders}, seconds)
         speed_ups.append(times["PyTorch"] / times["minigrad"])
         cells = [time / job.per_call for time in times.values()]
