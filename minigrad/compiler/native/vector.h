@@ -148,7 +148,7 @@ INLINE vec v_minimum(vec a, vec b) { return PICK(a != a, a, at_most(b, a)); }
 INLINE vec v_sign(vec x) { return PICK(x > 0, splat(1), PICK(x < 0, splat(-1), x)); }
 
 INLINE vec v_sqrt(vec x) {
-#ifdef AVX2
+#if defined(AVX2) && !defined(__clang__) /* Clang finds the instruction, and 22 has no builtin. */
     return AVX2(sqrt)(x);
 #else
     EACH_LANE x[lane] = OF_C(sqrt)(x[lane]);
