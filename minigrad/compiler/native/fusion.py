@@ -7,6 +7,7 @@ the step into stages. Within a stage, each row goes through all the nests on its
 
 from __future__ import annotations
 
+import heapq
 from typing import NamedTuple
 
 from ...autograd.shape_rules import Shape
@@ -16,6 +17,8 @@ from .tasks import Task
 from .views import Buffer
 
 Nest = list[Task]
+
+LONGEST = 64  # tasks in a nest; a C compiler's time grows faster than a function's length
 
 
 class Stage(NamedTuple):
@@ -46,37 +49,64 @@ def takes_in_register(task: Task, writer: Task) -> bool:
 def stages(tasks: list[Task], rows: Size | None) -> list[Stage]:
     """Small nests go first, so that as much as can be is ready when a large one's turn comes."""
     loops: dict[Task, tuple[Shape, bool]] = {x: (x.shape, is_scalar(x, rows)) for x in tasks}
-    pending, found = dict.fromkeys(tasks), []
+    sizes = {task: typical_size(task.shape) for task in tasks}
+    numbers = {task: number for number, task in enumerate(tasks)}
+    waits_for = {task: set(task.after) for task in tasks}
+    readers: dict[Task, list[Task]] = {task: [] for task in tasks}
+    for task in tasks:
+        for writer in waits_for[task]:
+            readers[writer].append(task)
+    ready = {task for task in tasks if not task.after}
 
-    def ready(products: bool) -> list[Task]:
-        return [
-            x for x in pending if x.is_product == products and pending.keys().isdisjoint(x.after)
-        ]
+    def take(task: Task) -> list[Task]:
+        """Mark a task as done. Return those that waited only for it."""
+        for reader in readers[task]:
+            waits_for[reader].remove(task)
+        freed = [reader for reader in readers[task] if not waits_for[reader]]
+        ready.remove(task)
+        ready.update(freed)
+        return freed
 
-    while pending:
+    def nest_like(first: Task) -> Nest:
+        nest: dict[Task, None] = {}
+
+        def fits(task: Task) -> bool:
+            in_registers = all(takes_in_register(task, x) for x in task.after if x in nest)
+            return loops[task] == loops[first] and not task.is_product and in_registers
+
+        queue = sorted(numbers[task] for task in ready if fits(task))
+        while queue:
+            task = tasks[heapq.heappop(queue)]
+            nest[task] = None
+            for freed in filter(fits, take(task)):
+                heapq.heappush(queue, numbers[freed])
+        return list(nest)
+
+    found = []
+    while ready:
         nests = []
-        while candidates := ready(products=False):
-            first, nest = min(candidates, key=lambda task: typical_size(task.shape)), Nest()
-            for task in pending:
-                if loops[task] == loops[first] and not task.is_product:
-                    waits_for = filter(pending.__contains__, task.after)
-                    if all(x in nest and takes_in_register(task, x) for x in waits_for):
-                        nest.append(task)
-            nests.append(nest)
-            pending = {task: None for task in pending if task not in nest}
-        found.append(Stage(nests, products := ready(products=True)))
-        pending = {task: None for task in pending if task not in products}
-    _postpone(tasks, found, loops)
-    return [Stage([*filter(None, nests)], products) for nests, products in found]
+        while candidates := [task for task in ready if not task.is_product]:
+            nests.append(nest_like(min(candidates, key=lambda x: (sizes[x], numbers[x]))))
+        found.append(Stage(nests, sorted(ready, key=numbers.__getitem__)))
+        for task in found[-1].products:
+            take(task)
+    _postpone(tasks, found, loops, readers)
+    return [Stage(_cut(nests), products) for nests, products in found]
+
+
+def _cut(nests: list[Nest]) -> list[Nest]:
+    return [nest[at : at + LONGEST] for nest in nests for at in range(0, len(nest), LONGEST)]
 
 
 def _postpone(
-    tasks: list[Task], stages: list[Stage], loops: dict[Task, tuple[Shape, bool]]
+    tasks: list[Task],
+    stages: list[Stage],
+    loops: dict[Task, tuple[Shape, bool]],
+    readers: dict[Task, list[Task]],
 ) -> None:
     """Move each computation into the nest that first needs it, to keep it out of memory."""
     groups = [group for stage in stages for group in (*stage.nests, stage.products)]
     place = {task: number for number, group in enumerate(groups) for task in group}
-    readers: dict[Task, list[Task]] = {task: [] for task in tasks}
     for task in reversed(tasks):
         first = min(map(place.__getitem__, readers[task]), default=place[task])
         there = [x for x in readers[task] if place[x] == first]
@@ -85,8 +115,6 @@ def _postpone(
             groups[place[task]].remove(task)
             groups[first].insert(0, task)
             place[task] = first
-        for writer in task.after:
-            readers[writer].append(task)
 
 
 def in_memory(stages: list[Stage]) -> dict[Buffer, bool]:

@@ -4,18 +4,28 @@
    strides here is several times as fast as asking for them in Python. */
 typedef struct { char header[OBJECT_HEADER]; void *data; int ndim; count *shape, *strides; } Array;
 
+/* A long step's `run` has thousands of pointers, and optimising it would take minutes. It only makes
+   calls, so it can do without. What it calls is not INLINE, so that it stays optimised. */
+#ifdef __clang__
+#define UNOPTIMISED __attribute__((optnone, noinline))
+#else
+#define UNOPTIMISED __attribute__((optimize("O0")))
+#endif
+
 /* In elements, and 0 along an axis that is to be repeated. */
-#define STRIDE(type, array, axis) \
-    (array->shape[axis] > 1 ? array->strides[axis] / (count)sizeof(type) : 0)
+#define STRIDE(type, array, axis) stride(array, axis, sizeof(type))
+static inline count stride(const Array *array, int axis, count bytes) {
+    return array->shape[axis] > 1 ? array->strides[axis] / bytes : 0;
+}
 
 /* A state's array has a place for each step, or else two that take turns. */
-INLINE count turn(const Array *array, count t) { return array->shape[0] > 2 ? t : t & 1; }
+static inline count turn(const Array *array, count t) { return array->shape[0] > 2 ? t : t & 1; }
 
 /* A size in whole vectors, on any processor. */
-INLINE count padded(count size) { return (size + 15) / 16 * 16; }
+static inline count padded(count size) { return (size + 15) / 16 * 16; }
 
 /* A stride for rows. A multiple of a large power of two would crowd them into one cache set. */
-INLINE count spaced(count size) { return padded(size) % 128 ? padded(size) : padded(size) + 16; }
+static inline count spaced(count size) { return padded(size) % 128 ? padded(size) : padded(size) + 16; }
 
 /* Nothing on the stack grows with the sizes. Arrays are cut from `work`, after the fault. */
 #define RESERVE(type, size) \
@@ -96,14 +106,14 @@ static __attribute__((noinline, unused)) real *fold_all(real *totals, real *part
 }
 
 /* The `terms` are counted over the whole array, so folding is always a small part of the work. */
-INLINE void tally_all(Sums *sums, real *partials, count size, count terms) {
+static inline void tally_all(Sums *sums, real *partials, count size, count terms) {
     sums->terms += terms;
     if (sums->terms >= TERMS_IN_MEMORY * size)
         *sums = (Sums){fold_all(sums->totals, partials, size), 0};
 }
 
 /* Leave the whole sums where the partial ones were. */
-INLINE void finish_all(Sums *sums, real *partials, count size) {
+static inline void finish_all(Sums *sums, real *partials, count size) {
     if (sums->totals) {
         fold_all(sums->totals, partials, size);
         __builtin_memcpy(partials, sums->totals, size * sizeof(real));
@@ -132,7 +142,7 @@ static __attribute__((noinline, unused)) void unpacked_product(count rows, count
 }
 
 /* Transposed rows are the usual reason for a stride. */
-INLINE void copy(real *to, const real *from, count size, count stride) {
+static inline void copy(real *to, const real *from, count size, count stride) {
     if (stride == 1) __builtin_memcpy(to, from, size * sizeof(real));
     else for (count i = 0; i < size; i++) to[i] = from[i * stride];
 }

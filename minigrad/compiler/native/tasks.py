@@ -271,7 +271,7 @@ class Tasks:
         task.after = [x for view in task.reads() for x in self._writers[view.buffer]]
         if task.combine:
             earlier = self._writers[task.result.buffer]
-            task.after += earlier
+            task.after += earlier[-1:]
             task.starts_result = not earlier and task.result.buffer.role != "total"
         for view in task.writes():
             self._writers[view.buffer].append(task)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 import textwrap
+from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -17,7 +19,7 @@ from .views import Buffer, Count, View, count
 
 TEMPLATE = """\
 {nests}/* Without `work`, it only returns how many counts that must hold. */
-count run(const count *given, Array *const *array, Array *work, Pack *pack, Product *product) {{
+{attributes}count run(const count *given, Array *const *array, Array *work, Pack *pack, Product *product) {{
     const count steps = given[0], reverse = given[1], thread = given[2];
     const count start = given[3], stop = given[4], skips = given[5];
     const int is_brief = steps * (stop - start) <= 3;
@@ -41,6 +43,7 @@ count run(const count *given, Array *const *array, Array *work, Pack *pack, Prod
 }}
 """
 MANY_NESTS = 12  # to inline more would make the compiler slow
+MANY_BUFFERS = 150  # to optimise a `run` with more pointers would too; see UNOPTIMISED in loop.h
 FIRST_SIZE = 6  # in `given`
 CROWDING = 64  # a scatter's terms count this many times, since most may go to a few places
 LAST_OF_ALL = "done == steps - 1 && tile == tiles - 1"
@@ -68,7 +71,6 @@ class Writer:
         for buffer in tasks.buffers:
             self.types[f"p{buffer.number}"] = f"{stored_as(buffer.var.dtype)} *"
             self.types[f"down{buffer.number}"] = "count"
-        self.functions: dict[str, str] = {}  # the name of each, by the rest of its text
         self.reserving: list[str] = []
         self.setup: list[str] = []
         self.step: list[str] = []
@@ -81,11 +83,12 @@ class Writer:
         if tasks.mask:
             self.step.append(self._choose_rows(tasks.mask))
         products = ProductWriter(self.rows, self._reserve)
+        nests = [NestWriter(x, self.rows, real, needed).source for y in fused for x in y.nests]
+        functions, calls = self._functions(nests)
         for stage in fused:
             by_rows: list[str] = []
             for nest in stage.nests:  # one that has no rows depends on none that has
-                call = self._call(NestWriter(nest, self.rows, real, needed).source)
-                (by_rows if self.rows in nest[0].shape else self.step).append(call)
+                (by_rows if self.rows in nest[0].shape else self.step).append(next(calls))
             self.step += [each_row(by_rows)] if by_rows else []
             self.step += [line for task in stage.products for line in products.step(task)]
         for task in tasks.tasks:
@@ -110,10 +113,12 @@ class Writer:
             f"const count weight_size = {_total(products.weight_sizes)};",
             "const count together = rows_together(stop - start, row_size, weight_size);",
         ]
-        is_long = sum(len(stage.nests) for stage in fused) > MANY_NESTS
-        kind = "static __attribute__((noinline)) void" if is_long else "INLINE void"
+        is_long = len({*self.arguments, *needed}) > MANY_BUFFERS
+        is_inline = len(nests) <= MANY_NESTS and not is_long
+        kind = "INLINE void" if is_inline else "static __attribute__((noinline)) void"
         self.source = TEMPLATE.format(
-            nests="".join(f"{kind} {name}{text}\n\n" for text, name in self.functions.items()),
+            nests="".join(f"{kind} {function}\n\n" for function in functions),
+            attributes="UNOPTIMISED " if is_long else "",
             reserving=_indented(self.reserving, 1),
             setup=_indented(self.setup + products.setup, 1),
             step=_indented(self.step, 3),
@@ -139,15 +144,42 @@ class Writer:
             shape.append(CROWDING)
         return f"tally_all({_sums(task.result.buffer)}, {count(shape)});"
 
-    def _call(self, nest: str) -> str:
-        """A call of the nest as a function. Nests that differ only in their buffers share one."""
-        used = dict.fromkeys(word for word in re.findall(r"\w+", nest) if word in self.types)
-        buffers = [word for word in used if re.fullmatch(r"(p|down)\d+", word)]
-        own = {word: f"{word.rstrip('0123456789')}_{at}" for at, word in enumerate(buffers)}
-        text = f"({', '.join(f'{self.types[word]} {word}' for word in used)}) {nest}"
-        text = re.sub(r"\w+", lambda word: own.get(word[0], word[0]), text)
-        name = self.functions.setdefault(text, f"nest{len(self.functions)}")
-        return f"{name}({', '.join(used)});"
+    def _functions(self, nests: list[str]) -> tuple[list[str], Iterator[str]]:
+        """C functions for the nests, and a call for each nest.
+
+        Nests that differ only in their buffers and sizes share a function, which is built once.
+        """
+        alike: dict[str, dict[int, list[str]]] = defaultdict(dict)
+        for number, nest in enumerate(nests):
+            form, arguments = self._form(nest)
+            alike[form][number] = arguments
+        functions, calls = list[str](), {}
+        for form, members in alike.items():
+            # Each gap has what every member puts there. A number that all agree on is written in.
+            name, gaps = f"nest{len(functions)}", list(zip(*members.values()))
+            passed = [x for x in dict.fromkeys(gaps) if x[0] in self.types or len(set(x)) > 1]
+            names = {
+                x: f"{x[0].rstrip('0123456789') or 'size'}_{at}" for at, x in enumerate(passed)
+            }
+            parameters = ", ".join(f"{self.types.get(x[0], 'count')} {names[x]}" for x in passed)
+            filling = iter(names.get(gap, gap[0]) for gap in gaps)
+            body = re.sub("@.*?@", lambda _: next(filling), form)
+            functions.append(f"{name}({parameters}) {body}")
+            for at, number in enumerate(members):
+                calls[number] = f"{name}({', '.join(gap[at] for gap in passed)});"
+        return functions, map(calls.__getitem__, range(len(nests)))
+
+    def _form(self, nest: str) -> tuple[str, list[str]]:
+        """A nest with a gap, marked by its type, for each name and size; and what was in them."""
+        arguments = []
+
+        def gap(word: re.Match[str]) -> str:
+            if not (word[0] in self.types or word[0].isdecimal()):
+                return word[0]
+            arguments.append(word[0])
+            return f"@{self.types.get(word[0], 'count')}@"
+
+        return re.sub(r"(?:e[+-]|[\w.])+", gap, nest), arguments
 
     def _reserve(self, name: str, size: Count | str, type: str = "real") -> None:
         self.reserving.append(f"{type} *const {name} = RESERVE({type}, {size});")
