@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .arrays import FLOAT64
 from .core import Effect, Node, Primitive, apply, mode
 from .mode import listener
 from .ops.shapes import as_shape
@@ -164,22 +163,38 @@ def multinomial(input: TensorLike, num_samples: int, replacement: bool = False) 
         raise ValueError(f"num_samples must be at least 1; got {num_samples}.")
     distinct = 1 if replacement else int(num_samples)
     count = int(num_samples) if distinct == 1 else weights.shape[-1]
-    uniform = draw(_uniform, (*weights.shape[:-1], count), FLOAT64)
-    return apply(MULTINOMIAL, weights, uniform, distinct=distinct)
+    bits = draw(_uniform_bits, (*weights.shape[:-1], count))
+    return apply(MULTINOMIAL, weights, bits, distinct=distinct)
 
 
-def _multinomial(weights: np.ndarray, uniform: np.ndarray, distinct: int) -> np.ndarray:
-    """Positions, from uniform numbers: one for each sample, or for each weight if `distinct`."""
-    weights = np.asarray(weights, float)
+def _uniform_bits(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """Uniform float64 numbers, held as integers so that a float32 step has no wider float."""
+    return random.random(shape).view(np.int64)
+
+
+def bad_weights() -> ValueError:
+    return ValueError(
+        "multinomial needs finite weights of at least 0. Turn logits into such with mg.softmax."
+    )
+
+
+def too_few_weights(distinct: int) -> ValueError:
+    cure = " Draw fewer, or pass replacement=True." if distinct > 1 else ""
+    return ValueError(f"multinomial needs {distinct} weight(s) above 0 in each row.{cure}")
+
+
+def _multinomial(weights: np.ndarray, bits: np.ndarray, distinct: int) -> np.ndarray:
+    """Positions, from uniform numbers: one for each sample, or for each weight if `distinct`.
+
+    The compiler's loop.h has the same arithmetic in C.
+    """
+    weights, uniform = np.asarray(weights, float), bits.view(np.float64)
     peaks = np.maximum.reduce(weights, -1, keepdims=True, initial=0)
     largest = peaks.ravel().tolist()
     if not (np.minimum.reduce(weights, None, initial=0) >= 0 and math.inf not in largest):
-        raise ValueError(
-            "multinomial needs finite weights of at least 0. Turn logits into such with mg.softmax."
-        )
+        raise bad_weights()
     if 0 in largest or (distinct > 1 and (np.count_nonzero(weights, -1) < distinct).any()):
-        cure = " Draw fewer, or pass replacement=True." if distinct > 1 else ""
-        raise ValueError(f"multinomial needs {distinct} weight(s) above 0 in each row.{cure}")
+        raise too_few_weights(distinct)
 
     if distinct > 1:  # The largest of the log-weights plus Gumbel noise are such a sample.
         with np.errstate(divide="ignore"):

@@ -77,7 +77,7 @@ def test_a_first_step_of_another_dtype_draws_once(rng):
 
 
 @pytest.mark.parametrize("options", [(1,), (3, True), (3, False)], ids=str)
-def test_multinomial_takes_turns_with_other_draws(options, rng):
+def test_multinomial_takes_turns_with_other_draws(options, compiled, rng):
     def step(x, h):
         h = drop(x) + h
         return drop(h), h + mg.multinomial(mg.softmax(h, -1), *options)
@@ -85,8 +85,8 @@ def test_multinomial_takes_turns_with_other_draws(options, rng):
     for batch in (2, 4):
         xs, h = variable(rng, 5, batch, 3), variable(rng, batch, 3)
         run = seeded(step, xs, h)
-        assert_same(run, "numpy", [xs, h])
-        assert_agree(lambda backend, run=run: history_of(weighted_sum(run(backend))), "numpy")
+        assert_same(run, compiled, [xs, h])
+        assert_agree(lambda backend, run=run: history_of(weighted_sum(run(backend))), compiled)
 
 
 def test_equations_refuse_noise():

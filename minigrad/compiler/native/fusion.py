@@ -23,7 +23,7 @@ LONGEST = 64  # tasks in a nest; a C compiler's time grows faster than a functio
 
 class Stage(NamedTuple):
     nests: list[Nest]
-    products: list[Task]  # these come after the nests
+    calls: list[Task]  # these come after the nests
 
 
 def is_scalar(task: Task, rows: Size | None) -> bool:
@@ -72,7 +72,7 @@ def stages(tasks: list[Task], rows: Size | None) -> list[Stage]:
 
         def fits(task: Task) -> bool:
             in_registers = all(takes_in_register(task, x) for x in task.after if x in nest)
-            return loops[task] == loops[first] and not task.is_product and in_registers
+            return loops[task] == loops[first] and not task.is_call and in_registers
 
         queue = sorted(numbers[task] for task in ready if fits(task))
         while queue:
@@ -85,13 +85,13 @@ def stages(tasks: list[Task], rows: Size | None) -> list[Stage]:
     found = []
     while ready:
         nests = []
-        while candidates := [task for task in ready if not task.is_product]:
+        while candidates := [task for task in ready if not task.is_call]:
             nests.append(nest_like(min(candidates, key=lambda x: (sizes[x], numbers[x]))))
         found.append(Stage(nests, sorted(ready, key=numbers.__getitem__)))
-        for task in found[-1].products:
+        for task in found[-1].calls:
             take(task)
     _postpone(tasks, found, loops, readers)
-    return [Stage(_cut(nests), products) for nests, products in found]
+    return [Stage(_cut(nests), calls) for nests, calls in found]
 
 
 def _cut(nests: list[Nest]) -> list[Nest]:
@@ -105,13 +105,13 @@ def _postpone(
     readers: dict[Task, list[Task]],
 ) -> None:
     """Move each computation into the nest that first needs it, to keep it out of memory."""
-    groups = [group for stage in stages for group in (*stage.nests, stage.products)]
+    groups = [group for stage in stages for group in (*stage.nests, stage.calls)]
     place = {task: number for number, group in enumerate(groups) for task in group}
     for task in reversed(tasks):
         first = min(map(place.__getitem__, readers[task]), default=place[task])
         there = [x for x in readers[task] if place[x] == first]
         fit = [takes_in_register(x, task) and loops[x] == loops[task] for x in there]
-        if first > place[task] and all(fit) and not any(x.is_product for x in (task, *there)):
+        if first > place[task] and all(fit) and not any(x.is_call for x in (task, *there)):
             groups[place[task]].remove(task)
             groups[first].insert(0, task)
             place[task] = first
@@ -130,7 +130,7 @@ def in_memory(stages: list[Stage]) -> dict[Buffer, bool]:
                     needed.update(view.buffer for view in task.writes())
                 for view in (*task.reads(), *task.writes()):
                     users.setdefault(view.buffer, set()).add(number)
-        for view in (view for task in stage.products for view in (*task.operands, task.result)):
+        for view in (view for task in stage.calls for view in (*task.operands, task.result)):
             needed.add(view.buffer)
             users.setdefault(view.buffer, set()).update([number, number + 1])
     return {buffer: len(stages) > 1 for buffer, stages in users.items() if buffer in needed}

@@ -13,6 +13,7 @@ from importlib import resources
 import numpy as np
 
 from ...autograd.arrays import FLOAT32, FLOAT64
+from ...autograd.creation import bad_weights, too_few_weights
 from ...tracing.ir import Loop, Var
 from ...tracing.sizes import BATCH, Sizes
 from ..executable import Arguments, Arrays
@@ -28,7 +29,7 @@ from .writer import Writer
 WORK_FOR_A_THREAD = 20_000_000
 ELEMENT_COST = 8  # an elementwise operation, in multiply-adds of a product
 COUNT = np.dtype(np.int64)
-OUT_OF_RANGE, NEGATIVE_POWER = 1, 2  # as in loop.h
+OUT_OF_RANGE, NEGATIVE_POWER, BAD_WEIGHTS, TOO_FEW_WEIGHTS = 1, 2, 3, 4  # as in loop.h
 
 
 class Kernel:
@@ -104,6 +105,8 @@ class Kernel:
             return IndexError(f"index {work[1]} is out of bounds for an axis with size {work[2]}")
         if fault == NEGATIVE_POWER:
             return ValueError("Integers to negative integer powers are not allowed.")
+        if fault in (BAD_WEIGHTS, TOO_FEW_WEIGHTS):
+            return bad_weights() if fault == BAD_WEIGHTS else too_few_weights(work[1])
         return None
 
 

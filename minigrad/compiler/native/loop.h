@@ -41,7 +41,7 @@ INLINE count rows_together(count rows, count row_size, count weight_size) {
 }
 
 /* The loop runs on after a fault, on harmless values. The first one is reported. */
-enum { OUT_OF_RANGE = 1, NEGATIVE_POWER };
+enum { OUT_OF_RANGE = 1, NEGATIVE_POWER, BAD_WEIGHTS, TOO_FEW_WEIGHTS };
 
 INLINE count note_fault(count *fault, count kind, count value, count size) {
     if (!fault[0]) fault[0] = kind, fault[1] = value, fault[2] = size;
@@ -66,6 +66,52 @@ INLINE integer integer_power(integer base, integer exponent, count *fault) {
     integer result = 1;
     for (; exponent; exponent /= 2, base *= base) result *= exponent % 2 ? base : 1;
     return result;
+}
+
+/* One of the classes that `multinomial` draws from. Its value starts as its weight. */
+typedef struct { double value; count position; } Class;
+
+void qsort(void *items, __SIZE_TYPE__ number, __SIZE_TYPE__ size, int (*)(const void *, const void *));
+
+static inline int largest_first(const void *first, const void *second) {
+    const Class *a = first, *b = second;
+    if (a->value != b->value) return a->value < b->value ? 1 : -1;
+    return a->position > b->position ? 1 : -1;
+}
+
+static inline double as_double(count bits) { return (union { count i; double x; }){bits}.x; }
+
+/* One row of `_multinomial` in autograd/creation.py. It rounds as that does, to pick the same. */
+static inline count multinomial(Class *classes, count size, count samples, count distinct,
+                                const count *bits, count *drawn, count *fault) {
+    for (count k = 0; k < samples; k++) drawn[k] = 0;
+    double peak = 0, total = 0;
+    count positive = 0;
+    for (count i = 0; i < size; i++) {
+        double weight = classes[i].value;
+        if (!(weight >= 0 && weight < __builtin_inf())) return note_fault(fault, BAD_WEIGHTS, 0, 0);
+        peak = MAX(peak, weight);
+        positive += weight > 0;
+    }
+    if (positive < distinct) return note_fault(fault, TOO_FEW_WEIGHTS, distinct, 0);
+
+    if (distinct > 1) {
+        for (count i = 0; i < size; i++) {
+            double noise = -__builtin_log(-__builtin_log(as_double(bits[i])));
+            classes[i].value = __builtin_log(classes[i].value) + noise;
+        }
+        qsort(classes, size, sizeof(Class), largest_first);
+        for (count k = 0; k < samples; k++) drawn[k] = classes[k].position;
+        return 0;
+    }
+    for (count i = 0; i < size; i++) classes[i].value = total += classes[i].value / peak;
+    for (count k = 0; k < samples; k++)
+        for (count high = size - 1; drawn[k] < high;) { /* This is a binary search. */
+            count middle = (drawn[k] + high) / 2;
+            if (classes[middle].value / total > as_double(bits[k])) high = middle;
+            else drawn[k] = middle + 1;
+        }
+    return 0;
 }
 
 /* A sum that is far larger than its terms rounds their digits away. So terms are added to a partial

@@ -3,7 +3,8 @@
     result = operation(operands)    or    result = combine(result, operation(operands))
 
 The views say the rest. In a reduction the result stands still along some axes; in a broadcast an
-operand does; a gather reads through a lookup, and a scatter writes through one.
+operand does; a gather reads through a lookup, and a scatter writes through one. Only `multinomial`
+is not of this form: it is a call of a C function for each row.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from dataclasses import dataclass, field
 
 from ...autograd import ops
 from ...autograd.core import Effect, Primitive
+from ...autograd.creation import MULTINOMIAL
 from ...autograd.ops.cumulative import CUMPROD
 from ...autograd.ops.indexing import ALL, Key, patches, picking
 from ...autograd.ops.reductions import CUMSUM
@@ -51,6 +53,11 @@ class Task:
     @property
     def shape(self) -> Shape:
         return self.result.shape
+
+    @property
+    def is_call(self) -> bool:
+        """Whether a function of its own does it, between the nests."""
+        return self.is_product or bool(self.operation and self.operation.primitive is MULTINOMIAL)
 
     def reads(self) -> Iterator[View]:
         yield from (view for operand in self.operands for view in operand.with_positions())
@@ -149,6 +156,8 @@ class Tasks:
             return self._running(var)
         if primitive is ops.CONCATENATE:
             return self._joined(var)
+        if primitive is MULTINOMIAL:
+            return self._sampled(var)
         raise Unavailable(f"the C generator lacks {primitive.name}")
 
     def _compute(
@@ -257,17 +266,28 @@ class Tasks:
             start = stop
         return result
 
+    def _sampled(self, var: Var) -> View:
+        weights, bits = map(self._view, var.inputs)
+        self._refuse_if(self.rows in (weights.shape[-1], bits.shape[-1]))
+        result = self._result(var, var.shape, self._in_order(var.shape))
+        self._record(Task(var, [weights, bits], result))
+        return result
+
     def _copy(self, source: View, result: View) -> View:
         self._append(Task(None, [source], result), loop_order(result.shape, [result], self.rows))
         return result
 
     def _append(self, task: Task, order: Sequence[int | None]) -> None:
-        """Put a task's axes in the order of its loops, and note what it has to wait for."""
+        """Put a task's axes in the order of its loops, and record it."""
         self._refuse_if(task.shape.count(self.rows) > 1)
         axes = [axis for axis in order if axis is None or task.shape[axis] != 1]
         task.operands = [each.transposed(axes) for each in task.operands]
         task.result = task.result.transposed(axes)
         task.running = task.running and task.running.transposed(axes)
+        self._record(task)
+
+    def _record(self, task: Task) -> None:
+        """Add a task to the list, and note what it has to wait for."""
         task.after = [x for view in task.reads() for x in self._writers[view.buffer]]
         if task.combine:
             earlier = self._writers[task.result.buffer]

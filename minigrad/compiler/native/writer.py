@@ -10,9 +10,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from ...tracing.sizes import Size
-from .expressions import stored_as
+from .expressions import held_as, stored_as
 from .fusion import in_memory, stages
-from .nests import NestWriter, address, block, each_row, loop
+from .nests import NestWriter, address, block, each_row, indices, loop
 from .products import CHUNK, ProductWriter
 from .tasks import Task, Tasks
 from .views import Buffer, Count, View, count
@@ -84,13 +84,14 @@ class Writer:
             self.step.append(self._choose_rows(tasks.mask))
         products = ProductWriter(self.rows, self._reserve)
         nests = [NestWriter(x, self.rows, real, needed).source for y in fused for x in y.nests]
-        functions, calls = self._functions(nests)
+        functions, nest_calls = self._functions(nests)
         for stage in fused:
             by_rows: list[str] = []
             for nest in stage.nests:  # one that has no rows depends on none that has
-                (by_rows if self.rows in nest[0].shape else self.step).append(next(calls))
+                (by_rows if self.rows in nest[0].shape else self.step).append(next(nest_calls))
             self.step += [each_row(by_rows)] if by_rows else []
-            self.step += [line for task in stage.products for line in products.step(task)]
+            for task in stage.calls:
+                self.step += products.step(task) if task.is_product else [self._sample(task)]
         for task in tasks.tasks:
             if task.result.buffer.role == "total":
                 lines = products.totals if products.gathers(task) else self.step
@@ -134,6 +135,24 @@ class Writer:
             copies.append(f"__builtin_memcpy({', '.join(ends)}, {size});")
         choice = f"if (!skips || *({address(mask, ['r'])})) chosen[rows++] = row;"
         return "rows = 0;\n" + loop("row", "all_rows", [choice, block("else {", copies)])
+
+    def _sample(self, task: Task) -> str:
+        """Call `multinomial` in loop.h for each row, with a copy of its weights as doubles."""
+        assert task.operation
+        (weights, bits), result = task.operands, task.result
+        *rows, classes = weights.shape
+        at, room = indices(tuple(rows), self.rows), f"room{result.buffer.number}"
+        self._reserve(room, count([classes]), "Class")
+        dtype = weights.buffer.var.dtype
+        weight = held_as(f"*({address(weights, [*at, 'i'])})", dtype, dtype)
+        sizes = f"{classes}, {result.shape[-1]}, {task.operation.params['distinct']}"
+        lines = [
+            loop("i", classes, [f"{room}[i] = (Class){{{weight}, i}};"]),
+            f"multinomial({room}, {sizes}, {address(bits, at)}, {address(result, at)}, fault);",
+        ]
+        if rows == [self.rows]:
+            return each_row(lines)
+        return loop(at[0], rows[0], lines) if rows else "\n".join(lines)
 
     def _tally(self, task: Task) -> str:
         """Count the terms that a task has added to a total over time; see `Sums` in loop.h."""
