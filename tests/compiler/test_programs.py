@@ -90,18 +90,15 @@ def test_compiling_a_module_without_a_recurrent_layer_warns():
 
 
 def test_auto_takes_numpy_for_what_c_lacks_and_native_refuses_and_both_say_why(rng):
-    if np.dtype(np.longdouble).itemsize == 8:
-        pytest.skip("longdouble is float64 here")
-
     def step(x, h):
-        return h, mg.tanh(h + x) * ((h > 0).astype(np.longdouble) + 1 > 1)
+        return h, mg.tanh(mg.multinomial(mg.exp(h), 1) + x)
 
     xs, h = variable(rng, 4, 2, 3), variable(rng, 2, 3)
     program = program_of(mg.scan(step, xs, h, backend="auto")[0])
     assert program.backend == "numpy"
-    assert np.dtype(np.longdouble).name in program.reason
+    assert "multinomial" in program.reason
     assert program.reason in str(program).splitlines()[0]
-    with pytest.raises(mg.compiler.CompileError, match=r"computes in.*backend='auto'"):
+    with pytest.raises(mg.compiler.CompileError, match=r"multinomial.*backend='auto'"):
         mg.scan(step, xs, h, backend="native")
 
 

@@ -19,7 +19,8 @@ from .views import Buffer, Count, View, count
 
 TEMPLATE = """\
 {nests}/* Without `work`, it only returns how many counts that must hold. */
-{attributes}count run(const count *given, Array *const *array, Array *work, Pack *pack, Product *product) {{
+{attributes}count run(const count *given, Array *const *array, Array *work,
+        Pack *pack, Product *product) {{
     const count steps = given[0], reverse = given[1], thread = given[2];
     const count start = given[3], stop = given[4], skips = given[5];
     const int is_brief = steps * (stop - start) <= 3;
@@ -181,8 +182,8 @@ class Writer:
                 x: f"{x[0].rstrip('0123456789') or 'size'}_{at}" for at, x in enumerate(passed)
             }
             parameters = ", ".join(f"{self.types.get(x[0], 'count')} {names[x]}" for x in passed)
-            filling = iter(names.get(gap, gap[0]) for gap in gaps)
-            body = re.sub("@.*?@", lambda _: next(filling), form)
+            body, *rest = re.split("@.*?@", form)
+            body += "".join(names.get(gap, gap[0]) + text for gap, text in zip(gaps, rest))
             functions.append(f"{name}({parameters}) {body}")
             for at, number in enumerate(members):
                 calls[number] = f"{name}({', '.join(gap[at] for gap in passed)});"
