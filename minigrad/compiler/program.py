@@ -67,9 +67,11 @@ class Program:
                     f"The native backend cannot run this step: {error}. Use backend='auto' or "
                     "'numpy' to run it on NumPy."
                 ) from None
+            native.warn_if_build_failed(error)
             self.backend, self.reason = "numpy", str(error)
             self._compile()
 
+    @native.announced_if_slow("compiling a step")
     def _compile(self) -> None:
         step = self.step
         self._backwards: dict[tuple[Numbers, Numbers], Executable] = {}
@@ -108,9 +110,10 @@ class Program:
             self._backwards[key] = self._built(ys, live, self.backend if is_usual else "numpy")
         try:
             self._backwards[key].prepare()
-        except native.Unavailable:  # the forward loop was built while the compiler worked
+        except native.Unavailable as error:  # the forward loop was built while the compiler worked
             if not self._is_auto:
                 raise
+            native.warn_if_build_failed(error)
             self._backwards[key] = self._built(ys, live, "numpy")
         return self._backwards[key]
 

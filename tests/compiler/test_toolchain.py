@@ -1,9 +1,12 @@
 """Finding a C compiler, doing without one, and the cache of what it has built."""
 
+import contextlib
 import errno
+import importlib.util
 import os
 import shlex
 import stat
+import sys
 
 import numpy as np
 import pytest
@@ -37,6 +40,14 @@ def script(path, text):
     path.write_text(f"#!/bin/sh\n{text}\n")
     path.chmod(0o755)
     return shlex.quote(str(path))
+
+
+def failing_on_loops(path, condition="true"):
+    """A compiler that passes the probe. It then fails if the shell's condition holds."""
+    failure = f"if {condition}; then echo 'error: no such builtin' >&2; exit 1; fi"
+    return script(
+        path, f'case "$*" in *probe.c*) ;; *) {failure};; esac\nexec {os.environ["CC"]} "$@"'
+    )
 
 
 @pytest.fixture
@@ -74,6 +85,7 @@ def test_cc_is_respected_with_its_options_and_no_shell_reads_it(builds, tmp_path
 
 
 def test_without_a_compiler(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ziglang", None)
     monkeypatch.delenv("CC", raising=False)
     monkeypatch.setenv("PATH", str(tmp_path))
     assert_falls_back("no C compiler was found; install gcc or clang")
@@ -89,7 +101,48 @@ def test_a_wrong_cc_is_not_replaced_by_another_compiler(command, reason, monkeyp
     assert_falls_back(reason)
 
 
-WRITES_RUBBISH = 'while [ "$1" != -o ]; do shift; done; echo rubbish > "$2"'
+@pytest.mark.skipif(not importlib.util.find_spec("ziglang"), reason="it needs the extra 'cc'")
+def test_zig_builds_if_no_other_compiler_does(cache, tmp_path, monkeypatch, rng):
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path / "empty"))
+    assert_same_layer(make("lstm"), variable(rng, 4, 2, INPUTS), "native")
+
+    calls = tmp_path / "calls"
+    script(tmp_path / "mac" / "cc", f'echo "$@" >> {shlex.quote(str(calls))}; exit 1')
+    for _ in range(2):  # The second process finds zig's build, and so does not probe `cc`.
+        assert finish(start(RUNNING_SUM, PATH=str(tmp_path / "mac"))) == "native 4.0"
+    assert calls.read_text().count("probe.c") == 1
+
+
+def test_a_compiler_that_builds_rubbish(cache, tmp_path, monkeypatch):
+    text = 'while [ "$1" != -o ]; do shift; done; echo rubbish > "$2"'
+    monkeypatch.setenv("CC", script(tmp_path / "cc", text))
+    with pytest.warns(UserWarning, match="could not be built"):
+        assert_falls_back("failed")
+
+
+@pytest.mark.parametrize("condition", ["true", 'echo "$*" | grep -qE "march|mcpu"'])
+def test_a_failed_build_of_our_own_c_is_said_aloud(condition, builds, tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", failing_on_loops(tmp_path / "new-cc", condition))
+    with pytest.warns(UserWarning, match="runs on NumPy.*error: no such builtin"):
+        assert_falls_back("error: no such builtin")
+
+
+def test_only_a_slow_build_is_announced(builds, tmp_path, monkeypatch, capsys):
+    patience = "minigrad.compiler.native.toolchain.PATIENCE"
+    monkeypatch.setattr(patience, 1000)
+    running_sum("native")
+    assert not capsys.readouterr().err
+
+    said = tmp_path / "said"  # This compiler does not end until something has been said.
+    text = (
+        f'until test -s {shlex.quote(str(said))}; do sleep 0.1; done\nexec {os.environ["CC"]} "$@"'
+    )
+    monkeypatch.setenv("CC", script(tmp_path / "slow-cc", text))
+    monkeypatch.setattr(patience, 0)
+    with said.open("w") as file, contextlib.redirect_stderr(file):
+        running_sum("native")
+    assert "minigrad: the C compiler is building" in said.read_text()
 
 
 @pytest.mark.parametrize(
@@ -99,9 +152,8 @@ WRITES_RUBBISH = 'while [ "$1" != -o ]; do shift; done; echo rubbish > "$2"'
         (r"printf 'error: \377' >&2; exit 1", "error: "),
         ("exit 3", "exit status 3"),
         ("exit 0", "failed"),
-        (WRITES_RUBBISH, "failed"),
     ],
-    ids=["with a message", "not in UTF-8", "in silence", "builds nothing", "builds rubbish"],
+    ids=["with a message", "not in UTF-8", "in silence", "builds nothing"],
 )
 def test_a_failing_compiler(text, reason, cache, tmp_path, monkeypatch):
     monkeypatch.setenv("CC", script(tmp_path / "cc", text))
@@ -118,25 +170,26 @@ def test_a_compiler_that_builds_nothing_is_tried_once(cache, tmp_path, monkeypat
 
 
 def test_one_program_that_fails_is_not_held_against_the_compiler(builds, tmp_path, monkeypatch):
-    text = f'case "$FAIL $*" in *probe.c*) ;; yes*) exit 1;; esac\nexec {os.environ["CC"]} "$@"'
-    monkeypatch.setenv("CC", script(tmp_path / "moody-cc", text))
+    monkeypatch.setenv("CC", failing_on_loops(tmp_path / "moody-cc", 'test "$FAIL"'))
     monkeypatch.setenv("FAIL", "yes")
-    assert running_sum("auto").backend == "numpy"
+    with pytest.warns(UserWarning, match="could not be built"):
+        assert running_sum("auto").backend == "numpy"
     monkeypatch.delenv("FAIL")
     assert running_sum("native").backend == "native"
 
 
 def test_auto_goes_on_if_only_the_backward_loop_fails(builds, tmp_path, monkeypatch):
-    text = f'test "$FAIL" && exit 1\nexec {os.environ["CC"]} "$@"'
-    monkeypatch.setenv("CC", script(tmp_path / "moody-cc", text))
+    monkeypatch.setenv("CC", failing_on_loops(tmp_path / "moody-cc", 'test "$FAIL"'))
     xs = mg.ones(3, 1, 1, requires_grad=True)
     _, h = mg.scan(lambda x, h: ((), 2 * h + x), xs, mg.ones(1, 1), backend="auto")
     assert program_of(h).backend == "native"
     monkeypatch.setenv("FAIL", "yes")
-    h.sum().backward()
+    with pytest.warns(UserWarning, match="no such builtin"):
+        h.sum().backward()
     assert xs.grad.ravel().tolist() == [4, 2, 1]
 
 
+@pytest.mark.filterwarnings("ignore:This step runs on NumPy")
 def test_a_compiler_that_hides_symbols_does_not_break_auto(builds, monkeypatch):
     monkeypatch.setenv("CC", f"{os.environ['CC']} -fvisibility=hidden")
     running_sum("auto")

@@ -9,6 +9,13 @@ kernel       calls it, on the arrays that `execute` gets ready
 """
 
 from .execute import build
-from .toolchain import Unavailable, is_in_use, settings
+from .toolchain import Unavailable, announced_if_slow, is_in_use, settings, warn_if_build_failed
 
-__all__ = ["Unavailable", "build", "is_in_use", "settings"]
+__all__ = [
+    "Unavailable",
+    "announced_if_slow",
+    "build",
+    "is_in_use",
+    "settings",
+    "warn_if_build_failed",
+]

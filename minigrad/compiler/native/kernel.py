@@ -21,7 +21,7 @@ from . import toolchain
 from .expressions import is_integer
 from .tasks import RowsMix, Tasks
 from .threads import side_by_side
-from .toolchain import Unavailable
+from .toolchain import BuildFailed
 from .views import Count, count
 from .writer import Writer
 
@@ -63,7 +63,7 @@ class Kernel:
         sources = [own, _text("products.c")] if self._has_products else [own]
         loop, *products = toolchain.load(*(header + source for source in sources))
         if not hasattr(loop, "run"):
-            raise Unavailable("the compiler built no C function; set CC to gcc or clang")
+            raise BuildFailed("the compiler built no C function; set CC to gcc or clang")
         loop.run.restype, loop.run.argtypes = ctypes.c_int64, [ctypes.c_void_p] * 5
         self._helpers = [products[0].pack, products[0].product] if products else [None, None]
         self._function = loop.run

@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import functools
 import hashlib
+import importlib.util
 import os
 import platform
 import re
@@ -14,6 +15,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,6 +27,7 @@ from .threads import side_by_side
 # No -ffast-math: it would drop NaNs, and switch off denormal numbers for the whole process.
 FLAGS = ["-O2", "-shared", "-fPIC", "-fno-math-errno", "-ffp-contract=fast", "-fwrapv"]
 CACHE_FILES = 1000  # the oldest go first; a file is about 20 kB
+PATIENCE = 3.0  # seconds that a build may take in silence
 PROBE = "typedef float vec __attribute__((vector_size(16)));\nvec twice(vec x) { return x + x; }\n"
 
 # How a compiler shows that it, or a program that it ran, got SIGHUP, SIGINT, SIGKILL or SIGTERM.
@@ -35,6 +39,30 @@ _loaded: dict[str, ctypes.CDLL] = {}
 
 class Unavailable(CompileError):
     """The native backend cannot be had here, or cannot do this step. The message says why."""
+
+
+class BuildFailed(Unavailable):
+    """A compiler that works has failed on minigrad's own C. That must not pass in silence."""
+
+
+def warn_if_build_failed(error: Unavailable) -> None:
+    """For a caller that goes on with NumPy."""
+    if isinstance(error, BuildFailed):
+        message = f"This step runs on NumPy, since its C could not be built: {error}."
+        warnings.warn(message, stacklevel=2)
+
+
+@contextlib.contextmanager
+def announced_if_slow(work: str) -> Iterator[None]:
+    """Say on stderr what is happening, once it has taken a few seconds."""
+    message = f"minigrad: {work}. This is done once, and takes longer for a longer step."
+    timer = threading.Timer(PATIENCE, lambda: print(message, file=sys.stderr, flush=True))
+    with contextlib.suppress(RuntimeError):  # There may be no more threads to be had.
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def settings() -> tuple[str | None, ...]:
@@ -49,25 +77,50 @@ def is_in_use() -> bool:
 
 def load(*sources: str) -> list[ctypes.CDLL]:
     """Each source as a loaded library: from this process, from the cache, or newly built."""
-    compiler = _compiler()
-    if not any(word.startswith(("-march", "-mcpu")) for word in compiler):
-        is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-        with contextlib.suppress(Unavailable):  # the compiler may not know this processor
-            return _load(compiler, ["-march=native" if is_x86 else "-mcpu=native", *FLAGS], sources)
-    return _load(compiler, FLAGS, sources)
+    compilers = _compilers()
+    for compiler in compilers:  # None is probed unless there is something to build.
+        found = [_library(_key(_tuned(compiler), source)) for source in sources]
+        if all(found):
+            return list(filter(None, found))
+    lines = sum(source.count("\n") for source in sources)
+    with announced_if_slow(f"the C compiler is building {lines:,} lines"):
+        working = next((each for each in compilers if not _fault(*each)), None)
+        if not working:
+            raise Unavailable("; ".join(str(_fault(*each)) for each in compilers))
+        try:
+            return _load(_tuned(working), sources)
+        except BuildFailed:
+            if not _fault(*_tuned(working)):
+                raise
+        return _load(working, sources)  # The compiler does not know this processor.
 
 
-def _load(compiler: list[str], flags: list[str], sources: tuple[str, ...]) -> list[ctypes.CDLL]:
+def _tuned(compiler: list[str]) -> list[str]:
+    """The command that builds for this very processor, unless CC names one."""
+    if any(word.startswith(("-march", "-mcpu")) for word in compiler):
+        return compiler
+    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    return [*compiler, "-march=native" if is_x86 else "-mcpu=native"]
+
+
+def _key(compiler: list[str], source: str) -> str:
     """Every flag is in the key, so a build for no processor in particular hides no better one."""
-    command, program = compiler + flags, os.stat(compiler[0])
-    identity = repr((command, program.st_size, program.st_mtime_ns, _processor()))
-    keys = [_digest(f"{identity}\n{source}".encode()) for source in sources]
-    _loaded.update({key: found for key in keys if key not in _loaded and (found := _cached(key))})
-    if missing := {key: source for key, source in zip(keys, sources) if key not in _loaded}:
-        if fault := _fault(*compiler):
-            raise Unavailable(fault)
-        built = side_by_side(lambda key: _build(command, missing[key], key), missing)
-        _loaded.update(zip(missing, built))
+    program = os.stat(compiler[0])
+    identity = repr((compiler + FLAGS, program.st_size, program.st_mtime_ns, _processor()))
+    return _digest(f"{identity}\n{source}".encode())
+
+
+def _library(key: str) -> ctypes.CDLL | None:
+    if key not in _loaded and (found := _cached(key)):
+        _loaded[key] = found
+    return _loaded.get(key)
+
+
+def _load(compiler: list[str], sources: tuple[str, ...]) -> list[ctypes.CDLL]:
+    keys = [_key(compiler, source) for source in sources]
+    missing = {key: source for key, source in zip(keys, sources) if not _library(key)}
+    built = side_by_side(lambda key: _build(compiler + FLAGS, missing[key], key), missing)
+    _loaded.update(zip(missing, built))
     return [_loaded[key] for key in keys]
 
 
@@ -77,7 +130,8 @@ def _fault(*compiler: str) -> str | None:
     try:
         with _scratch_folder() as scratch:
             _compile([*compiler, *FLAGS], PROBE, Path(scratch, "probe.so"))
-    except Unavailable as error:
+            Path(scratch, "probe.so").stat()
+    except BuildFailed as error:
         return str(error)
     except OSError as error:
         return f"building with {compiler[0]} failed ({error})"
@@ -94,18 +148,31 @@ def _scratch_folder() -> Iterator[str]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _compiler() -> list[str]:
+def _compilers() -> list[list[str]]:
+    """The commands to try: that in CC alone, or else the system's and then that of `ziglang`."""
     if os.name != "posix" or sys.maxsize < 2**32 or sys.implementation.name != "cpython":
         raise Unavailable("it needs CPython on 64-bit Linux, macOS or another Unix")
     try:
         chosen = shlex.split(os.environ.get("CC", ""))
     except ValueError as error:
         raise Unavailable(f"CC is not a command ({error})") from error
-    for name in chosen[:1] or ["cc", "gcc", "clang"]:
-        if path := shutil.which(name):
-            return [os.path.abspath(path), *chosen[1:]]
-    missing = f"CC names {chosen[0]}, which was not found" if chosen else "no C compiler was found"
-    raise Unavailable(f"{missing}; install gcc or clang, or set CC")
+    paths = filter(None, map(shutil.which, chosen[:1] or ["cc", "gcc", "clang"]))
+    found = [[os.path.abspath(path), *chosen[1:]] for path in paths][:1]
+    if not chosen and (zig := _zig()):
+        found.append([zig, "cc"])
+    if found:
+        return found
+    if chosen:
+        raise Unavailable(f"CC names {chosen[0]}, which was not found; correct it, or unset it")
+    raise Unavailable("no C compiler was found; install gcc or clang, or minigrad's extra 'cc'")
+
+
+def _zig() -> str | None:
+    """The program in the `ziglang` wheel, which holds a clang and a linker."""
+    package = importlib.util.find_spec("ziglang")
+    if not (package and package.origin):
+        return None
+    return shutil.which("zig", path=os.path.dirname(package.origin))
 
 
 @functools.cache
@@ -160,12 +227,14 @@ def _build(command: list[str], source: str, key: str) -> ctypes.CDLL:
             _store(key, built.read_bytes())
             return _cached(key) or ctypes.CDLL(str(built))
     except OSError as error:
-        raise Unavailable(f"building with {command[0]} failed ({error})") from error
+        raise BuildFailed(f"building with {command[0]} failed ({error})") from error
 
 
 def _compile(command: list[str], source: str, built: Path) -> None:
     built.with_suffix(".c").write_text(source, "utf-8")
     files = ["-o", str(built), str(built.with_suffix(".c")), "-lm"]
+    # Messages are to be in English, and zig is to keep no copy of each build in its own cache.
+    environment = os.environ | {"LC_ALL": "C", "ZIG_LOCAL_CACHE_DIR": str(built.parent)}
     for _ in range(2):  # a build that was stopped from outside gets one more try
         result = subprocess.run(
             [*command, *files],
@@ -173,14 +242,14 @@ def _compile(command: list[str], source: str, built: Path) -> None:
             capture_output=True,
             text=True,
             errors="replace",
-            env=os.environ | {"LC_ALL": "C"},  # messages in English
+            env=environment,
         )
         if not result.returncode:
             return
         lines = result.stderr.strip().splitlines() or [f"exit status {result.returncode}"]
         reason = next((line for line in lines if "error" in line), lines[0])
         if result.returncode not in STOPPED_STATUSES and not STOPPED_MESSAGE.search(result.stderr):
-            raise Unavailable(f"{command[0]} failed ({reason})")
+            raise BuildFailed(f"{command[0]} failed ({reason})")
     raise RuntimeError(  # not Unavailable, which callers remember
         f"The C compiler {command[0]} was interrupted or killed ({reason}), perhaps for lack of "
         "memory. Run this again, or use backend='numpy'."
