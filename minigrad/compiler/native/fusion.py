@@ -7,6 +7,7 @@ the step into stages. Within a stage, each row goes through all the nests on its
 
 from __future__ import annotations
 
+import heapq
 from typing import NamedTuple
 
 from ...autograd.shape_rules import Shape
@@ -17,10 +18,12 @@ from .views import Buffer
 
 Nest = list[Task]
 
+LONGEST = 64  # tasks in a nest; a C compiler's time grows faster than a function's length
+
 
 class Stage(NamedTuple):
     nests: list[Nest]
-    products: list[Task]  # these come after the nests
+    calls: list[Task]  # these come after the nests
 
 
 def is_scalar(task: Task, rows: Size | None) -> bool:
@@ -38,65 +41,86 @@ def is_scalar(task: Task, rows: Size | None) -> bool:
 
 
 def takes_in_register(task: Task, writer: Task) -> bool:
-    """Whether all that `task` reads from `writer` is the element that it has just computed."""
     written = {view.buffer for view in writer.writes()}
     read = [view for view in task.reads() if view.buffer in written]
     return not writer.combine and bool(read) and all(view == writer.result for view in read)
 
 
 def stages(tasks: list[Task], rows: Size | None) -> list[Stage]:
-    """Group tasks into stages. Small nests go first, so that more tasks can join a large one."""
-    # Two tasks can share a nest only if they need the same loops.
+    """Small nests go first, so that as much as can be is ready when a large one's turn comes."""
     loops: dict[Task, tuple[Shape, bool]] = {x: (x.shape, is_scalar(x, rows)) for x in tasks}
-    pending, found = dict.fromkeys(tasks), []
+    sizes = {task: typical_size(task.shape) for task in tasks}
+    numbers = {task: number for number, task in enumerate(tasks)}
+    waits_for = {task: set(task.after) for task in tasks}
+    readers: dict[Task, list[Task]] = {task: [] for task in tasks}
+    for task in tasks:
+        for writer in waits_for[task]:
+            readers[writer].append(task)
+    ready = {task for task in tasks if not task.after}
 
-    def ready(products: bool) -> list[Task]:
-        return [
-            x for x in pending if x.is_product == products and pending.keys().isdisjoint(x.after)
-        ]
+    def take(task: Task) -> list[Task]:
+        """Mark a task as done. Return those that waited only for it."""
+        for reader in readers[task]:
+            waits_for[reader].remove(task)
+        freed = [reader for reader in readers[task] if not waits_for[reader]]
+        ready.remove(task)
+        ready.update(freed)
+        return freed
 
-    while pending:
+    def nest_like(first: Task) -> Nest:
+        nest: dict[Task, None] = {}
+
+        def fits(task: Task) -> bool:
+            in_registers = all(takes_in_register(task, x) for x in task.after if x in nest)
+            return loops[task] == loops[first] and not task.is_call and in_registers
+
+        queue = sorted(numbers[task] for task in ready if fits(task))
+        while queue:
+            task = tasks[heapq.heappop(queue)]
+            nest[task] = None
+            for freed in filter(fits, take(task)):
+                heapq.heappush(queue, numbers[freed])
+        return list(nest)
+
+    found = []
+    while ready:
         nests = []
-        while candidates := ready(products=False):
-            first = min(candidates, key=lambda task: typical_size(task.shape))
-            nest: Nest = []
-            for task in pending:
-                if loops[task] == loops[first] and not task.is_product:
-                    waits_for = filter(pending.__contains__, task.after)
-                    if all(x in nest and takes_in_register(task, x) for x in waits_for):
-                        nest.append(task)
-            nests.append(nest)
-            pending = {task: None for task in pending if task not in nest}
-        products = ready(products=True)
-        found.append(Stage(nests, products))
-        pending = {task: None for task in pending if task not in products}
-    _postpone(tasks, found, loops)
-    return [Stage([*filter(None, nests)], products) for nests, products in found]
+        while candidates := [task for task in ready if not task.is_call]:
+            nests.append(nest_like(min(candidates, key=lambda x: (sizes[x], numbers[x]))))
+        found.append(Stage(nests, sorted(ready, key=numbers.__getitem__)))
+        for task in found[-1].calls:
+            take(task)
+    _postpone(tasks, found, loops, readers)
+    return [Stage(_cut(nests), calls) for nests, calls in found]
+
+
+def _cut(nests: list[Nest]) -> list[Nest]:
+    return [nest[at : at + LONGEST] for nest in nests for at in range(0, len(nest), LONGEST)]
 
 
 def _postpone(
-    tasks: list[Task], stages: list[Stage], loops: dict[Task, tuple[Shape, bool]]
+    tasks: list[Task],
+    stages: list[Stage],
+    loops: dict[Task, tuple[Shape, bool]],
+    readers: dict[Task, list[Task]],
 ) -> None:
     """Move each computation into the nest that first needs it, to keep it out of memory."""
-    groups = [group for stage in stages for group in (*stage.nests, stage.products)]
+    groups = [group for stage in stages for group in (*stage.nests, stage.calls)]
     place = {task: number for number, group in enumerate(groups) for task in group}
-    readers: dict[Task, list[Task]] = {task: [] for task in tasks}
     for task in reversed(tasks):
         first = min(map(place.__getitem__, readers[task]), default=place[task])
-        earliest = [x for x in readers[task] if place[x] == first]
-        fuses = [takes_in_register(x, task) and loops[x] == loops[task] for x in earliest]
-        if first > place[task] and all(fuses) and not any(x.is_product for x in (task, *earliest)):
+        there = [x for x in readers[task] if place[x] == first]
+        fit = [takes_in_register(x, task) and loops[x] == loops[task] for x in there]
+        if first > place[task] and all(fit) and not any(x.is_call for x in (task, *there)):
             groups[place[task]].remove(task)
             groups[first].insert(0, task)
             place[task] = first
-        for writer in task.after:
-            readers[writer].append(task)
 
 
 def in_memory(stages: list[Stage]) -> dict[Buffer, bool]:
-    """The buffers that need memory: True if for all rows at once, and False if for one row."""
+    """The buffers that need memory, and whether each needs it for all rows or for one at a time."""
     needed: set[Buffer] = set()
-    used_in: dict[Buffer, set[int]] = {}
+    users: dict[Buffer, set[int]] = {}
     for number, stage in enumerate(stages):
         for nest in stage.nests:
             in_registers = {task.result for task in nest if not task.combine}
@@ -105,8 +129,8 @@ def in_memory(stages: list[Stage]) -> dict[Buffer, bool]:
                 if task.combine or task.result.buffer.role != "scratch":
                     needed.update(view.buffer for view in task.writes())
                 for view in (*task.reads(), *task.writes()):
-                    used_in.setdefault(view.buffer, set()).add(number)
-        for view in (view for task in stage.products for view in (*task.operands, task.result)):
+                    users.setdefault(view.buffer, set()).add(number)
+        for view in (view for task in stage.calls for view in (*task.operands, task.result)):
             needed.add(view.buffer)
-            used_in.setdefault(view.buffer, set()).update([number, number + 1])  # all rows
-    return {buffer: len(numbers) > 1 for buffer, numbers in used_in.items() if buffer in needed}
+            users.setdefault(view.buffer, set()).update([number, number + 1])
+    return {buffer: len(stages) > 1 for buffer, stages in users.items() if buffer in needed}

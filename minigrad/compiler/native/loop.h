@@ -4,18 +4,28 @@
    strides here is several times as fast as asking for them in Python. */
 typedef struct { char header[OBJECT_HEADER]; void *data; int ndim; count *shape, *strides; } Array;
 
+/* A long step's `run` has thousands of pointers, and optimising it would take minutes. It only makes
+   calls, so it can do without. What it calls is not INLINE, so that it stays optimised. */
+#ifdef __clang__
+#define UNOPTIMISED __attribute__((optnone, noinline))
+#else
+#define UNOPTIMISED __attribute__((optimize("O0")))
+#endif
+
 /* In elements, and 0 along an axis that is to be repeated. */
-#define STRIDE(type, array, axis) \
-    (array->shape[axis] > 1 ? array->strides[axis] / (count)sizeof(type) : 0)
+#define STRIDE(type, array, axis) stride(array, axis, sizeof(type))
+static inline count stride(const Array *array, int axis, count bytes) {
+    return array->shape[axis] > 1 ? array->strides[axis] / bytes : 0;
+}
 
 /* A state's array has a place for each step, or else two that take turns. */
-INLINE count turn(const Array *array, count t) { return array->shape[0] > 2 ? t : t & 1; }
+static inline count turn(const Array *array, count t) { return array->shape[0] > 2 ? t : t & 1; }
 
 /* A size in whole vectors, on any processor. */
-INLINE count padded(count size) { return (size + 15) / 16 * 16; }
+static inline count padded(count size) { return (size + 15) / 16 * 16; }
 
 /* A stride for rows. A multiple of a large power of two would crowd them into one cache set. */
-INLINE count spaced(count size) { return padded(size) % 128 ? padded(size) : padded(size) + 16; }
+static inline count spaced(count size) { return padded(size) % 128 ? padded(size) : padded(size) + 16; }
 
 /* Nothing on the stack grows with the sizes. Arrays are cut from `work`, after the fault. */
 #define RESERVE(type, size) \
@@ -31,7 +41,7 @@ INLINE count rows_together(count rows, count row_size, count weight_size) {
 }
 
 /* The loop runs on after a fault, on harmless values. The first one is reported. */
-enum { OUT_OF_RANGE = 1, NEGATIVE_POWER };
+enum { OUT_OF_RANGE = 1, NEGATIVE_POWER, BAD_WEIGHTS, TOO_FEW_WEIGHTS };
 
 INLINE count note_fault(count *fault, count kind, count value, count size) {
     if (!fault[0]) fault[0] = kind, fault[1] = value, fault[2] = size;
@@ -56,6 +66,52 @@ INLINE integer integer_power(integer base, integer exponent, count *fault) {
     integer result = 1;
     for (; exponent; exponent /= 2, base *= base) result *= exponent % 2 ? base : 1;
     return result;
+}
+
+/* One of the classes that `multinomial` draws from. Its value starts as its weight. */
+typedef struct { double value; count position; } Class;
+
+void qsort(void *items, __SIZE_TYPE__ number, __SIZE_TYPE__ size, int (*)(const void *, const void *));
+
+static inline int largest_first(const void *first, const void *second) {
+    const Class *a = first, *b = second;
+    if (a->value != b->value) return a->value < b->value ? 1 : -1;
+    return a->position > b->position ? 1 : -1;
+}
+
+static inline double as_double(count bits) { return (union { count i; double x; }){bits}.x; }
+
+/* One row of `_multinomial` in autograd/creation.py. It rounds as that does, to pick the same. */
+static inline count multinomial(Class *classes, count size, count samples, count distinct,
+                                const count *bits, count *drawn, count *fault) {
+    for (count k = 0; k < samples; k++) drawn[k] = 0;
+    double peak = 0, total = 0;
+    count positive = 0;
+    for (count i = 0; i < size; i++) {
+        double weight = classes[i].value;
+        if (!(weight >= 0 && weight < __builtin_inf())) return note_fault(fault, BAD_WEIGHTS, 0, 0);
+        peak = MAX(peak, weight);
+        positive += weight > 0;
+    }
+    if (positive < distinct) return note_fault(fault, TOO_FEW_WEIGHTS, distinct, 0);
+
+    if (distinct > 1) {
+        for (count i = 0; i < size; i++) {
+            double noise = -__builtin_log(-__builtin_log(as_double(bits[i])));
+            classes[i].value = __builtin_log(classes[i].value) + noise;
+        }
+        qsort(classes, size, sizeof(Class), largest_first);
+        for (count k = 0; k < samples; k++) drawn[k] = classes[k].position;
+        return 0;
+    }
+    for (count i = 0; i < size; i++) classes[i].value = total += classes[i].value / peak;
+    for (count k = 0; k < samples; k++)
+        for (count high = size - 1; drawn[k] < high;) { /* This is a binary search. */
+            count middle = (drawn[k] + high) / 2;
+            if (classes[middle].value / total > as_double(bits[k])) high = middle;
+            else drawn[k] = middle + 1;
+        }
+    return 0;
 }
 
 /* A sum that is far larger than its terms rounds their digits away. So terms are added to a partial
@@ -96,14 +152,14 @@ static __attribute__((noinline, unused)) real *fold_all(real *totals, real *part
 }
 
 /* The `terms` are counted over the whole array, so folding is always a small part of the work. */
-INLINE void tally_all(Sums *sums, real *partials, count size, count terms) {
+static inline void tally_all(Sums *sums, real *partials, count size, count terms) {
     sums->terms += terms;
     if (sums->terms >= TERMS_IN_MEMORY * size)
         *sums = (Sums){fold_all(sums->totals, partials, size), 0};
 }
 
 /* Leave the whole sums where the partial ones were. */
-INLINE void finish_all(Sums *sums, real *partials, count size) {
+static inline void finish_all(Sums *sums, real *partials, count size) {
     if (sums->totals) {
         fold_all(sums->totals, partials, size);
         __builtin_memcpy(partials, sums->totals, size * sizeof(real));
@@ -132,7 +188,7 @@ static __attribute__((noinline, unused)) void unpacked_product(count rows, count
 }
 
 /* Transposed rows are the usual reason for a stride. */
-INLINE void copy(real *to, const real *from, count size, count stride) {
+static inline void copy(real *to, const real *from, count size, count stride) {
     if (stride == 1) __builtin_memcpy(to, from, size * sizeof(real));
     else for (count i = 0; i < size; i++) to[i] = from[i * stride];
 }
