@@ -32,6 +32,7 @@ from .autograd.ops.products import *
 from .autograd.ops.reductions import *
 from .autograd.ops.shapes import *
 from .autograd.tensor import Tensor as Tensor
+from .backends import compile as compile
 from .nn.truncation import truncated as truncated
 from .recurrence import scan as scan, timestep as timestep
 from .runs.nonfinite import explain_nan as explain_nan
@@ -39,7 +40,7 @@ from .serialization import load as load, save as save
 from .viz import Picture as Picture, draw as draw, history as history
 from .viz.equations.sheet import Equations as Equations, equations as equations
 
-# The compiler is the top storey: all but speed is left if its folder is taken out.
+# The compiler is the top layer: all but speed is left if its folder is taken out.
 if _typing.TYPE_CHECKING or _importlib.find_spec(".compiler", __name__):
     from . import compiler as compiler
 

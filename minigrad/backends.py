@@ -2,19 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, get_args
-
-import numpy as np
-
-from .autograd.tensor import Tensor
+import threading
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar, cast, get_args
 
 Backend = Literal["auto", "numpy", "native"]
 BACKENDS = get_args(Backend)
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class CompileError(RuntimeError):
-    """A step cannot be compiled, or not for the backend that was asked for."""
+    """A step or a function cannot be compiled, or not for the backend that was asked for."""
+
+
+def compile(function: Function, backend: Backend | None = "auto") -> Function:
+    """A function that does just what this one does, faster. Use it as a decorator too.
+
+    It may call modules, scan, draw random numbers, and train. Its arguments and results are
+    tensors, arrays, settings, and tuples, lists or dicts of them. What cannot be compiled runs as
+    written under "auto", with one warning. "native" and "numpy" raise `CompileError` for it.
+    """
+    if not callable(function):
+        raise TypeError(
+            f"compile takes a function; got {type(function).__name__}. To choose a backend, write "
+            "mg.compile(function, backend='numpy')."
+        )
+    check_backend(backend)
+    return function if backend is None else cast(Function, door.function(function, backend))
 
 
 class Door:
@@ -22,28 +36,30 @@ class Door:
 
     is_open = False
 
+    def function(self, function: Callable[..., Any], backend: Backend) -> Callable[..., Any]:
+        raise NotImplementedError
+
     def scan(self, *args: Any) -> Any:
         """A scan's stacked outputs and last state; compiler/scanning.py has the arguments."""
         raise NotImplementedError
 
-    def by_rows(
-        self,
-        function: Callable[..., Tensor],
-        tensors: Sequence[Tensor],
-        axes: int,
-        weights: Sequence[Tensor] = (),
-    ) -> Tensor:
-        """`function(*tensors, *weights)`, whose rows along the first `axes` axes never mix."""
-        return function(*tensors, *weights)
+    def layer(self, function: Callable[..., Any], backend: Backend, *args: Any) -> Any:
+        """`function(*args)` for a layer that has a backend."""
+        raise NotImplementedError
 
-    def elementwise(
-        self, function: Callable[..., Any], arrays: Sequence[np.ndarray], numbers: Sequence[float]
-    ) -> Any:
-        """`function(*arrays, *numbers)`, which gives arrays and treats each element by itself."""
-        return function(*arrays, *numbers)
+    def shortcut(self, function: Callable[..., Any], *args: Any) -> Any:
+        """`function(*args)` for a loss, `Linear` or an optimiser: compiled, if that pays."""
+        return function(*args)
 
 
 door = Door()  # Importing `minigrad.compiler` puts its own in the place of this one.
+
+
+class _Inherited(threading.local):
+    backend: Backend | None = None  # that of the compiled function, for scans that name none
+
+
+inherited = _Inherited()
 
 
 def check_backend(backend: Backend | None) -> None:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import backends
+from .autograd.listening import listener
 from .autograd.tensor import Tensor
+from .autograd.undo import journal
 from .signals import uninterrupted
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
@@ -40,9 +43,26 @@ class Optimizer:
                     f"{'a computed tensor' if isinstance(param, Tensor) else type(param).__name__}."
                 )
         self.params = list(dict.fromkeys(params))  # a tied parameter is stepped once
-        self.state: list[State] = [{} for _ in self.params]
+        self.state = [{} for _ in self.params]
         self.settings = tuple(settings)
         vars(self).update({name: _checked(name, value) for name, value in settings.items()})
+
+    @property
+    def state(self) -> list[State]:
+        """What has been gathered about each parameter."""
+        listener().on_untraceable("uses an optimiser's state")
+        return vars(self)["state"]
+
+    @state.setter
+    def state(self, states: list[State]) -> None:
+        listener().on_untraceable("makes an optimiser, or sets its state")
+        self._set_states(states)
+
+    def _set_states(self, states: list[State]) -> None:
+        if journal.entries is not None and "state" in vars(self):
+            set_back = functools.partial(vars(self).update, state=vars(self)["state"])
+            journal.entries.setdefault(id(self), set_back)
+        vars(self)["state"] = states
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, _checked(name, value) if name in self.settings else value)
@@ -53,6 +73,9 @@ class Optimizer:
 
     def step(self) -> None:
         """Update each parameter that has a gradient and is not frozen: all of them, or none."""
+        backends.door.shortcut(_announce_step, self)
+
+    def _step(self) -> None:
         with uninterrupted():
             states = [dict(state) for state in self.state]
             values = {
@@ -121,6 +144,10 @@ class Optimizer:
         return f"{type(self).__name__}({settings})"
 
 
+def _announce_step(optimizer: Optimizer) -> None:
+    listener().on_training("step", Optimizer._step, optimizer)
+
+
 def _wrong_keys(what: str, found: Any, expected: tuple[str, ...]) -> str | None:
     if isinstance(found, Mapping) and set(found) == set(expected):
         return None
@@ -145,7 +172,37 @@ def _checked(name: str, value: Any) -> Any:
     return value if isinstance(value, bool) else float(value)
 
 
-class SGD(Optimizer):
+class Formula(NamedTuple):
+    """An update as arithmetic alone, which works on arrays and can be compiled."""
+
+    # function(value, grad, *buffers, *numbers) gives the next value, and then the next buffers.
+    function: Callable[..., Any]
+    buffers: tuple[str, ...]  # their keys in the state; each starts as zeros
+    options: tuple[bool, ...]  # the function's first arguments, before `value`
+
+
+class FormulaOptimizer(Optimizer):
+    """The built-in optimisers. Each splits its update into a formula and this step's numbers."""
+
+    def _formula(self) -> Formula:
+        raise NotImplementedError
+
+    def _numbers(self, step: int) -> tuple[float, ...]:
+        """`step` counts from 1, if the optimiser counts at all."""
+        raise NotImplementedError
+
+    def update(self, value: np.ndarray, grad: np.ndarray, state: State) -> np.ndarray:
+        function, keys, options = self._formula()
+        if "step" in self.state_keys:
+            state["step"] = state.get("step", 0) + 1
+        buffers = [state[key] if key in state else np.zeros_like(grad) for key in keys]
+        numbers = self._numbers(state.get("step", 0))
+        value, *buffers = function(*options, value, grad, *buffers, *numbers)
+        state.update(zip(keys, buffers))
+        return value
+
+
+class SGD(FormulaOptimizer):
     """Gradient descent, with momentum if asked."""
 
     state_keys = ("momentum_buffer",)
@@ -167,17 +224,34 @@ class SGD(Optimizer):
             params, lr=lr, momentum=momentum, weight_decay=weight_decay, nesterov=nesterov
         )
 
-    def update(self, value: np.ndarray, grad: np.ndarray, state: State) -> np.ndarray:
-        if self.weight_decay:
-            grad = grad + self.weight_decay * value
+    def _formula(self) -> Formula:
+        decays = bool(self.weight_decay)
         if self.momentum:
-            velocity = self.momentum * state.get("momentum_buffer", 0) + grad
-            state["momentum_buffer"] = velocity
-            grad = grad + self.momentum * velocity if self.nesterov else velocity
-        return value - self.lr * grad
+            return Formula(_momentum, self.state_keys, (decays, bool(self.nesterov)))
+        return Formula(_descent, (), (decays,))
+
+    def _numbers(self, step: int) -> tuple[float, ...]:
+        return self.lr, self.weight_decay, self.momentum
 
 
-class Adam(Optimizer):
+def _descent(decays: bool, value: Any, grad: Any, lr: Any, decay: Any, momentum: Any) -> Any:
+    if decays:
+        grad = grad + decay * value
+    return (value - lr * grad,)
+
+
+def _momentum(
+    decays: bool, nesterov: bool, value: Any, grad: Any, velocity: Any, *numbers: Any
+) -> Any:
+    lr, decay, momentum = numbers
+    if decays:
+        grad = grad + decay * value
+    velocity = momentum * velocity + grad
+    direction = grad + momentum * velocity if nesterov else velocity
+    return value - lr * direction, velocity
+
+
+class Adam(FormulaOptimizer):
     """Steps of about `lr`, along a running mean of the gradient over its running magnitude."""
 
     state_keys = ("step", "exp_avg", "exp_avg_sq")
@@ -194,31 +268,24 @@ class Adam(Optimizer):
     ) -> None:
         super().__init__(params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
 
-    def update(self, value: np.ndarray, grad: np.ndarray, state: State) -> np.ndarray:
-        if self.weight_decay:
-            grad = grad + self.weight_decay * value
-        return self._moved(value, grad, state, shrink=1)
+    def _formula(self) -> Formula:
+        return Formula(_adam, ("exp_avg", "exp_avg_sq"), (bool(self._decay()[0]),))
 
-    def _moved(
-        self, value: np.ndarray, grad: np.ndarray, state: State, shrink: float
-    ) -> np.ndarray:
+    def _decay(self) -> tuple[float, float]:
+        """How much of the value is added to its gradient, and the factor by which it shrinks."""
+        return self.weight_decay, 1
+
+    def _numbers(self, step: int) -> tuple[float, ...]:
         beta1, beta2 = self.betas
-        step = state["step"] = state.get("step", 0) + 1
-        means = [
-            state[key] if key in state else np.zeros_like(grad) for key in ("exp_avg", "exp_avg_sq")
-        ]
         # Both means start at 0, so early on they are too small by the factors 1 - beta**step.
         rate, root = self.lr / (1 - beta1**step), math.sqrt(1 - beta2**step)
-        numbers = [beta1, 1 - beta1, beta2, 1 - beta2, rate, root, self.eps, shrink]
-        value, state["exp_avg"], state["exp_avg_sq"] = backends.door.elementwise(
-            _adam, [value, grad, *means], numbers
-        )
-        return value
+        return beta1, 1 - beta1, beta2, 1 - beta2, rate, root, self.eps, *self._decay()
 
 
-def _adam(value: Any, grad: Any, mean: Any, square: Any, *numbers: Any) -> tuple[Any, Any, Any]:
-    """The next value and the two running means."""
-    beta1, rest1, beta2, rest2, rate, root, eps, shrink = numbers
+def _adam(decays: bool, value: Any, grad: Any, mean: Any, square: Any, *numbers: Any) -> Any:
+    beta1, rest1, beta2, rest2, rate, root, eps, decay, shrink = numbers
+    if decays:
+        grad = grad + decay * value
     mean = beta1 * mean + rest1 * grad
     square = beta2 * square + rest2 * grad * grad
     return value * shrink - rate * mean / (np.sqrt(square) / root + eps), mean, square
@@ -237,5 +304,5 @@ class AdamW(Adam):
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay)
 
-    def update(self, value: np.ndarray, grad: np.ndarray, state: State) -> np.ndarray:
-        return self._moved(value, grad, state, shrink=1 - self.lr * self.weight_decay)
+    def _decay(self) -> tuple[float, float]:
+        return 0, 1 - self.lr * self.weight_decay

@@ -25,7 +25,13 @@ def with_layer(backend, use):
     return lambda: use(layer(x)[0].sum(), layer)
 
 
+def with_function():
+    layer, x = nn.GRU(1, 2), np.ones((2, 1, 1))
+    return lambda: mg.compile(lambda x: layer(x)[0].sum().backward(), "numpy")(x)
+
+
 WORK = {
+    "traced": with_function,
     "blocks": lambda: empty_blocks,
     "explicit": lambda: with_layer(None, lambda loss, layer: mg.grad(loss, layer.parameters())),
     "compiled": lambda: with_layer("numpy", lambda loss, layer: loss.backward()),
@@ -58,6 +64,7 @@ def test_an_interrupt_leaves_nothing_set(name, rng):
                 kept.append(error)  # with its frames, as a notebook keeps the last one
             node = (mg.ones(1, requires_grad=True) + mg.rand(1)).node
             assert node.requires_grad and node.scope == Scope()
+            assert mg.backends.inherited.backend is None
             assert gc.isenabled() and masks.current.masks is None
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)

@@ -17,6 +17,17 @@ WORTH_SHARING = 256  # elements; a smaller array takes about as much memory as i
 _copies: weakref.WeakValueDictionary[Any, np.ndarray] = weakref.WeakValueDictionary()
 
 
+class StandIn:
+    """What a tracer passes to a function in place of an array; see tracing/arrays.py."""
+
+    __slots__ = ()
+    array: Any  # the real one
+
+    def converted(self, dtype: DTypeLike | None) -> np.ndarray:
+        """`to_array` of it."""
+        raise NotImplementedError
+
+
 def plain_array(data: Any) -> np.ndarray:
     """`np.asarray(data)`, but for masked arrays, of which that would read the hidden values."""
     if type(data) is not np.ndarray and _hides_values(data):
@@ -41,6 +52,8 @@ def to_array(data: Any, dtype: DTypeLike | None = None) -> np.ndarray:
     """A private copy of `data`. Arrays keep their dtype; Python floats become float32."""
     if dtype is not None and type(data) in (int, float):
         return np.array(data, dtype)
+    if isinstance(data, StandIn):
+        return data.converted(dtype)
     array = plain_array(data)
     if array.dtype.kind not in "biuf":
         raise TypeError(
@@ -61,7 +74,8 @@ def shared_copy(data: Any, dtype: DTypeLike | None = None) -> np.ndarray:
     An operand must be copied, since its owner may refill it before `backward`. But a matrix that
     every step of a loop reads should not be in memory once for each step.
     """
-    if not isinstance(data, np.ndarray) or data.size < WORTH_SHARING or data.itemsize > 8:
+    is_array = isinstance(data, np.ndarray) and not isinstance(data, StandIn)
+    if not is_array or data.size < WORTH_SHARING or data.itemsize > 8:
         return to_array(data, dtype)
     array = plain_array(data)
     key = (array.ctypes.data, array.shape, array.strides, array.dtype.str, str(dtype))

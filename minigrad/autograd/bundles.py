@@ -42,6 +42,7 @@ OUTPUT = Primitive(
     "output",
     lambda results, number, **labels: results[number],
     (lambda g, y, results, number, **labels: _OutputGradient(g, number, len(results)),),
+    promotes=False,
 )
 
 

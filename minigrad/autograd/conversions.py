@@ -9,7 +9,9 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .arrays import GRADIENT_DTYPES
 from .core import mode
+from .listening import listener
 from .numpy_functions import FUNCTIONS, UFUNCS, WITHOUT_GRADIENT, Unsupported
 from .writes import Writable
 
@@ -39,13 +41,17 @@ class Convertible(Writable):
 
     def item(self) -> Any:
         """The only value, as a Python number."""
-        value = self._read()
+        node = self.node
+        value = node.value
         if value.size != 1:
             raise ValueError(
                 f"Only a tensor of one element is a number or a truth value; got shape "
                 f"{value.shape}. Reduce it first, or use t.numpy()."
             )
-        return value.item()
+        number = value.item()
+        if mode.tracer:
+            listener().on_number(node, number)
+        return number
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -58,6 +64,8 @@ class Convertible(Writable):
     def __float__(self) -> float:
         if self._has_gradient_to_lose():
             raise TypeError(NO_FLOAT)
+        if self.dtype in GRADIENT_DTYPES:
+            return self.item()  # A tracer can follow this very float to the caller.
         return float(self.item())
 
     def __int__(self) -> int:

@@ -68,7 +68,7 @@ class Primitive:
     symbol: str | None = None  # what an equation writes in place of the name
     binding: int | None = None  # for a symbol between two operands: × binds tighter than +
     python: str | None = None  # an elementwise one in NumPy, on {0}, unless `forward` is a ufunc
-    c: str | None = None  # an elementwise one in C, on vectors {0}, {1}... of which `m` lanes count
+    c: str | None = None  # an elementwise one in C: {0}, {1}... are vectors with `m` valid lanes
     c_integer: str | None = None  # the same on single integers
 
     def __post_init__(self) -> None:
@@ -188,7 +188,7 @@ class Mode(threading.local):
     """What this thread does with an operation."""
 
     recording = True  # False under `no_grad`
-    scope = Scope()  # that of the next node
+    scope = Scope()  # the scope that new nodes get
     # If there is a tracer, `apply` hands it each operation, and it gives the node of the result.
     tracer: Callable[[Primitive, tuple[Node, ...], Params], Node] | None = None
 
@@ -342,7 +342,7 @@ def _as_nodes(primitive: Primitive, operands: Sequence[Value]) -> tuple[Node, ..
 
 @dataclass(slots=True)
 class Hooks:
-    """The steps that the library refines. tensor.py sets them, and the defaults are the gist."""
+    """The steps that the library refines. tensor.py replaces every default on import."""
 
     # The operands of an operation on arrays alone, and the nodes for those of any other. The
     # library also promotes their dtypes, and notices writes through `.data`.

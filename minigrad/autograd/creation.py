@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 import os
@@ -12,9 +13,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .core import Effect, Node, Primitive, apply, mode
-from .mode import listener
+from .listening import listener
 from .ops.shapes import as_shape
-from .shape_rules import RESULT, Shape, ShapeInfo
+from .shape_rules import Shape, ShapeInfo
 from .tensor import Tensor, TensorLike, as_tensor
 
 if TYPE_CHECKING:
@@ -202,15 +203,15 @@ def _multinomial(weights: np.ndarray, bits: np.ndarray, distinct: int) -> np.nda
         return np.argsort(-scores, -1, "stable")[..., :distinct].astype(np.int64)
     ends = (weights / peaks).cumsum(-1)  # Scaled, the weights cannot add up to infinity.
     drawn = np.empty(uniform.shape, np.int64)
-    for row in range(len(ends)) if ends.ndim == 2 else [...]:
+    for row in itertools.product(*map(range, ends.shape[:-1])):
         drawn[row] = (ends[row] / ends[row][-1]).searchsorted(uniform[row], "right")
     return drawn
 
 
 def _multinomial_shape(weights: Shape, uniform: Shape, distinct: int) -> ShapeInfo:
     shape = uniform if distinct == 1 else (*uniform[:-1], distinct)
-    rows = [[(0, axis), (1, axis), (RESULT, axis)] for axis in range(len(weights) - 1)]
-    return ShapeInfo(shape, [{}, {}], any_length=rows)
+    rows = {axis: axis for axis in range(len(weights) - 1)}
+    return ShapeInfo(shape, [rows, rows])
 
 
 MULTINOMIAL = Primitive(

@@ -9,7 +9,7 @@ import numpy as np
 
 from .arrays import plain_array
 from .core import Primitive, Rule, Value, apply
-from .mode import listener
+from .listening import listener
 from .tensor import NoTensor, Tensor, TensorLike
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .core import Node, Value, mode, sweep, topological
+from .listening import listener
 from .passive import PassiveNode
 from .setting import Setting
 from .tensor import Tensor, seed_for
@@ -24,6 +25,7 @@ def grad(
 
     No `.grad` changes. With `create_graph=True` the results can be differentiated in turn.
     """
+    listener().on_untraceable("takes a gradient with mg.grad")
     seed = seed_for(output, grad, "grad")
     root = output.node
     tensors = [inputs] if isinstance(inputs, Tensor) else list(inputs)

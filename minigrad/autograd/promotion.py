@@ -50,7 +50,7 @@ def promoted_nodes(primitive: Primitive, operands: Sequence[Value]) -> tuple[Nod
 
 
 def promoted_tensors(primitive: Primitive, operands: Sequence[Value]) -> list[Value]:
-    """The same as tensors, for an operation that is made of several."""
+    """`promoted_nodes` as tensors, for a function that is made of several primitives."""
     return [hooks.tensor(node) for node in promoted_nodes(primitive, operands)]
 
 

@@ -16,7 +16,7 @@ from .arrays import shared_copy
 from .conversions import Convertible
 from .core import Gradients, Node, Primitive, accumulate, apply, hooks
 from .hints import refuse
-from .mode import listener
+from .listening import listener
 from .ops.declaring import NoTensor as NoTensor
 from .ops.shapes import Axes, Integers
 from .passive import passive_node
@@ -104,6 +104,9 @@ class Tensor(Convertible):
                 "gradient taken without create_graph=True, or from nothing that has "
                 "requires_grad=True."
             )
+        listener().on_training("backward", Tensor._backward, self, seed)
+
+    def _backward(self, seed: Tensor) -> None:
         super().backward(seed.node.value)
         if self.size == 1:
             self._differentiated = self._node
@@ -282,7 +285,6 @@ def as_tensor(value: Any, dtype: DTypeLike | None = None) -> Tensor:
 
 def seed_for(output: Tensor, grad: Any, caller: str) -> Tensor:
     """The gradient from which a sweep starts: the caller's, or 1 for a scalar."""
-    listener().on_untraceable("takes a gradient")
     if not isinstance(output, Tensor):
         raise TypeError(f"{caller}() differentiates a Tensor; got {type(output).__name__}.")
     if output.dtype.kind != "f":
@@ -300,18 +302,18 @@ def seed_for(output: Tensor, grad: Any, caller: str) -> Tensor:
     return seed
 
 
-_accumulating = threading.Lock()  # Two threads may add to one `.grad`.
+accumulating = threading.Lock()  # Two threads may add to one `.grad`.
 if hasattr(os, "register_at_fork"):  # A child must not inherit the lock while it is held.
     os.register_at_fork(
-        before=_accumulating.acquire,
-        after_in_parent=_accumulating.release,
-        after_in_child=_accumulating.release,
+        before=accumulating.acquire,
+        after_in_parent=accumulating.release,
+        after_in_child=accumulating.release,
     )
 
 
 def _checked_accumulate(gradients: Gradients) -> None:
     refuse_stale(gradients)
-    with _accumulating:
+    with accumulating:
         accumulate(gradients)
 
 

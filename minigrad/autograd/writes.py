@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from . import core
 from .arrays import GRADIENT_DTYPES, plain_array, to_array
 from .core import Effect, Node, Primitive, mode
-from .mode import listener
+from .listening import listener
 from .passive import PartOfWeight
 from .shape_rules import ELEMENTWISE
+from .undo import journal
 from .versions import Lineage, Version
 
 MaybeNone = Any  # in `X | MaybeNone`, a type checker checks uses of X and asks for no test of None
@@ -104,6 +105,7 @@ class Writable(core.Tensor):
     def data(self) -> np.ndarray:
         """The values, in an array that may be written to. Writes affect later operations only."""
         listener().on_read(self._node)
+        self._enter_in_journal()
         made_by = self._node.primitive
         if made_by and made_by.effect is Effect.VIEWS:
             return _ViewData.of(self._node.value)
@@ -131,13 +133,20 @@ class Writable(core.Tensor):
 
     @grad.setter
     def grad(self, value: ArrayLike | None) -> None:
-        if value is not self.grad:
-            self._grad = None if value is None else self._fitted(value, "grad")
+        if value is None:
+            listener().on_training("clear", Writable._clear_grad, self)
+        elif value is not self.grad:
+            self._grad = self._fitted(value, "grad")
+
+    def _clear_grad(self) -> None:
+        self._grad = None
 
     def assign(self, value: np.ndarray, *, update: bool = False) -> None:
-        """Take `value`, which the caller gives up. `update` marks an optimiser's step."""
+        """Hold `value` itself, which must never change again. `update` marks a training step."""
         old = self._node
-        listener().on_read(old)
+        if mode.tracer:
+            listener().on_read(old)
+        self._enter_in_journal()
         if isinstance(old, Version):
             if update or old.lineage.differentiated:
                 old.lineage.updates += 1
@@ -155,11 +164,25 @@ class Writable(core.Tensor):
         else:
             self._buffer = None
 
+    def _enter_in_journal(self) -> None:
+        """A weight may be about to change. If `all_or_nothing` is running, tell it the way back."""
+        old = self._node
+        if journal.entries is None or id(self) in journal.entries or not isinstance(old, Version):
+            return
+        counts = dict(vars(old.lineage))
+
+        def set_back() -> None:
+            self.assign(old.value)  # This also refills an array that `.data` has handed out.
+            self._node = old
+            vars(old.lineage).update(counts)
+
+        journal.entries[id(self)] = set_back
+
     @property
     def requires_grad(self) -> bool:
         """Whether gradients reach this tensor."""
-        if mode.tracer:  # A state may come to require one only after some steps.
-            listener().on_read(self._node)
+        if mode.tracer:
+            listener().on_requires_grad(self._node)
         return self._node.requires_grad
 
     @requires_grad.setter
@@ -167,6 +190,7 @@ class Writable(core.Tensor):
         old, wanted = self.node, bool(wanted)
         if wanted == self.requires_grad:
             return
+        listener().on_untraceable("sets requires_grad")
         if old.requires_grad and old.inputs:
             raise RuntimeError("Only a leaf can be frozen; use t.detach() on a computed tensor.")
         lineage = self._new_version(old.value, wanted)

@@ -1,12 +1,14 @@
-"""From a traced step to NumPy or C. The compiler knows no cell and no derivative.
+"""From a traced function or step to NumPy or C. The compiler knows no cell and no derivative.
 
-It is the top storey: nothing imports it but minigrad/__init__.py, and the library reaches it
-through backends.py. Start at scanning.py. docs/compiling.md says what each file does.
+It is the top layer: nothing imports it but minigrad/__init__.py, and the library reaches it through
+backends.py. Read scanning.py first, and then functions.py. docs/compiling.md lists the files.
 """
+
+import sys
 
 from .. import backends
 from ..backends import CompileError
-from . import fused
+from . import functions, shortcuts
 from .program import Program
 from .scan_call import programs
 from .scanning import compiled_scan
@@ -16,9 +18,13 @@ __all__ = ["CompileError", "Program", "programs"]
 
 class _OpenDoor(backends.Door):
     is_open = True
+    function = staticmethod(functions.Compiled)
     scan = staticmethod(compiled_scan)
-    by_rows = staticmethod(fused.by_rows)
-    elementwise = staticmethod(fused.elementwise)
+    layer = staticmethod(shortcuts.layer)
+    shortcut = staticmethod(shortcuts.shortcut)
 
 
 backends.door = _OpenDoor()
+
+# Layers that were pickled with an earlier release look for `LastTraces` under this name.
+sys.modules[f"{__name__}.remembering"] = functions

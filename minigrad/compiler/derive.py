@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from ..autograd import ops
-from ..autograd.core import Node, Primitive, add_contribution, mode, sweep
+from ..autograd.core import Node, Params, Primitive, add_contribution, mode, sweep
 from ..autograd.setting import Setting
 from ..autograd.tensor import Tensor
 from ..tracing.ir import Loop, Var, Vars, constant, operation, operations_behind
@@ -25,57 +25,96 @@ def backward(step: Loop, wanted: Collection[Var], saved: Vars, ys: Numbers, live
     stacked    the gradient of each sequence, and then of each operation, that is `wanted`
     summed     the gradient of each fixed input that is `wanted`
     """
-    var_of: dict[Node, Var] = {}
-
-    def node(var: Var, *node_fields: Any) -> Node:
-        """A node that stands for `var`. Its value is only a shape and a dtype."""
-        made = Node(var.type, *node_fields)
-        var_of[made] = var
-        return made
-
-    def tracer(primitive: Primitive, inputs: tuple[Node, ...], params: dict[str, Any]) -> Node:
-        operands = [var_of.get(x) or constant(x.value.item(), x.value.dtype) for x in inputs]
-        return node(operation(primitive, *operands, **params))
-
-    def incoming_gradient(end: Var) -> Node:
-        return node(Var(end.type, name=f"d_{end.name or 'y'}"))
-
-    # Build the step's graph. The backward loop takes saved values as inputs, and recomputes others.
-    nodes: dict[Var, Node] = {}
+    # The backward loop takes saved values as inputs, and computes the others again.
+    copies: dict[Var, Var] = {}
     for var in step.inputs + operations_behind(step.outputs + saved):
-        inputs = tuple(nodes[each] for each in var.inputs)
         if var in saved or not var.primitive:
-            copy = Var(var.type, name=var.name)
+            copies[var] = Var(var.type, name=var.name)
         else:
-            copy = replace(var, inputs=tuple(var_of[each] for each in inputs))
-        nodes[var] = node(copy, var.primitive, inputs, var.params)
+            copies[var] = replace(var, inputs=tuple(copies[each] for each in var.inputs))
+
+    def incoming_gradient(end: Var) -> Var:
+        return Var(end.type, name=f"d_{end.name or 'y'}")
 
     floats = float_states(step)
     y_grads = {number: incoming_gradient(step.stacked[number]) for number in sorted(ys)}
     state_grads = {number: incoming_gradient(step.next[number]) for number in floats}
-    ends = [(step.stacked[number], grad) for number, grad in y_grads.items()]
-    ends += [(step.next[number], state_grads[number]) for number in sorted(live)]
-    targets = {nodes[var] for var in (*wanted, *(step.state[number] for number in floats))}
-    with Setting(mode, "tracer", tracer):
-        seeds: dict[Node, Tensor] = {}
-        for end, grad in ends:
-            add_contribution(seeds, nodes[end], Tensor.of(grad))
-        gradients = sweep(list(nodes.values()), seeds, targets, create_graph=True)
+    seeds = [(step.stacked[number], grad) for number, grad in y_grads.items()]
+    seeds += [(step.next[number], state_grads[number]) for number in sorted(live)]
+    targets = (*wanted, *(step.state[number] for number in floats))
+    found = gradients(
+        [var for var in copies if var.primitive and var not in step.inputs], seeds, targets, copies
+    )
 
     def gradient(var: Var) -> Var:
-        if nodes[var] in gradients:
-            return var_of[gradients[nodes[var]].node]
-        return operation(ops.BROADCAST_TO, constant(0, var.dtype), shape=var.shape)
+        return found.get(var) or operation(
+            ops.BROADCAST_TO, constant(0, var.dtype), shape=var.shape
+        )
 
     return Loop(
-        fixed=tuple(var_of[nodes[var]] for var in step.fixed),
-        sequences=tuple(var_of[x] for x in (*(nodes[var] for var in saved), *y_grads.values())),
-        state=tuple(var_of[each] for each in state_grads.values()),
+        fixed=tuple(copies[var] for var in step.fixed),
+        sequences=(*(copies[var] for var in saved), *y_grads.values()),
+        state=tuple(state_grads.values()),
         next=tuple(gradient(step.state[number]) for number in floats),
         stacked=tuple(gradient(var) for var in step.sequences + step.operations if var in wanted),
         summed=tuple(gradient(var) for var in step.fixed if var in wanted),
-        mask=var_of[nodes[step.mask]] if step.mask and step.mask in saved else None,
+        mask=copies[step.mask] if step.mask and step.mask in saved else None,
     )
+
+
+def gradients(
+    operations: Iterable[Var],
+    seeds: Iterable[tuple[Var, Var]],
+    targets: Iterable[Var],
+    stand_ins: Mapping[Var, Var] | None = None,
+) -> dict[Var, Var]:
+    """The gradient of each target that one reaches, back from the seeds through these operations.
+
+    Each seed is a value and its gradient. Where a rule reads a value, it reads the stand-in.
+    """
+    tracer, nodes = _SymbolicTracer(), dict[Var, Node]()
+
+    def node(var: Var, *how_it_was_made: Any) -> Node:
+        if var not in nodes:
+            nodes[var] = tracer.node(stand_ins[var] if stand_ins else var, *how_it_was_made)
+        return nodes[var]
+
+    for var in operations:
+        if var.is_recorded:
+            node(var, var.primitive, tuple(map(node, var.inputs)), var.params)
+    with Setting(mode, "tracer", tracer):
+        totals: dict[Node, Tensor] = {}
+        for end, grad in seeds:
+            add_contribution(totals, node(end), Tensor.of(tracer.node(grad)))
+        wanted = {node(var): var for var in targets}
+        found = sweep(list(nodes.values()), totals, wanted, create_graph=True)
+    return {var: tracer.variables[found[x].node] for x, var in wanted.items() if x in found}
+
+
+def traced(function: Callable[..., Iterable[Tensor]], inputs: Iterable[Var]) -> list[Var]:
+    """The operations of a function of tensors that reads no values, on these inputs."""
+    tracer = _SymbolicTracer()
+    with Setting(mode, "tracer", tracer):
+        results = function(*(Tensor.of(tracer.node(var)) for var in inputs))
+        return [tracer.variables[each.node] for each in results]
+
+
+class _SymbolicTracer:
+    """Turns each operation into a variable. Its nodes have a shape and a dtype, but no numbers."""
+
+    def __init__(self) -> None:
+        self.variables: dict[Node, Var] = {}
+
+    def node(self, var: Var, *how_it_was_made: Any) -> Node:
+        node = Node(var.type, *how_it_was_made)
+        self.variables[node] = var
+        return node
+
+    def __call__(self, primitive: Primitive, inputs: tuple[Node, ...], params: Params) -> Node:
+        operands = [
+            self.variables.get(x) or constant(x.value.item(), x.value.dtype) for x in inputs
+        ]
+        return self.node(operation(primitive, *operands, **params))
 
 
 def float_states(step: Loop) -> list[int]:

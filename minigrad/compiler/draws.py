@@ -22,6 +22,13 @@ class Draws:
         self._states: dict[int, Any] = {}  # by the step that drew next
         self._whole: list[np.ndarray] | None = None
 
+    @staticmethod
+    def of(arrays: list[np.ndarray]) -> Draws:
+        """Numbers that have all been drawn."""
+        draws = Draws({}, len(arrays[0]), reverse=False)
+        draws._whole = arrays
+        return draws
+
     def between(self, start: int, stop: int) -> list[np.ndarray]:
         """The numbers of these steps, counted in the order in which they run."""
         if self._whole and stop - start == self._steps:
@@ -31,7 +38,13 @@ class Draws:
         is_repeat = start in self._states
         random = np.random.default_rng(0) if is_repeat else generator()
         self._states.setdefault(start, random.bit_generator.state)
-        for done, step in enumerate(range(start, stop)):
+        one_by_one = range(start, stop)
+        if len(self._first) == 1 and not is_repeat:  # One call gives the same numbers as many.
+            one_by_one = one_by_one[: start == 0]
+            (var,), rest = self._first, places[0][len(one_by_one) :]
+            shape, *settings = var.params["settings"]
+            rest[...] = var.params["function"](random, (len(rest), *shape), *settings)
+        for done, step in enumerate(one_by_one):
             if is_repeat and step in self._states:
                 random.bit_generator.state = self._states[step]
             for place, (var, first) in zip(places, self._first.items()):

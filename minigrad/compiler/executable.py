@@ -8,6 +8,7 @@ import numpy as np
 
 from ..tracing.sizes import Sizes
 from .draws import Draws
+from .tape import NO_TAPE, Tape
 
 Arrays = list[np.ndarray]
 
@@ -23,15 +24,16 @@ class Arguments(NamedTuple):
     sizes: Sizes
     skips: bool = False  # whether the loop may pass over the rows that are padding
     draws: Draws | None = None  # the last sequences, which `between` has yet to add
+    tape: Tape = NO_TAPE
 
     def between(self, start: int, stop: int, state: Arrays) -> Arguments:
         """Those for some of the steps, counted in the order in which they run, from this state."""
-        fixed, sequences, _, steps, reverse, sizes, skips, draws = self
+        fixed, sequences, _, steps, reverse, sizes, skips, draws, tape = self
         if stop - start < steps:
             span = slice(steps - stop, steps - start) if reverse else slice(start, stop)
             sequences = [x[span] for x in sequences]
         sequences = sequences + draws.between(start, stop) if draws else sequences
-        return Arguments(fixed, sequences, state, stop - start, reverse, sizes, skips)
+        return Arguments(fixed, sequences, state, stop - start, reverse, sizes, skips, None, tape)
 
     def whole(self) -> Arguments:
         return self.between(0, self.steps, self.state) if self.draws else self
@@ -47,7 +49,7 @@ class Executable(Protocol):
     """It holds no array between runs, so threads may share it."""
 
     source: str
-    can_skip: bool  # padding. Its results for those rows are then 0, and what it saves is undefined
+    can_skip: bool  # padded rows, whose results are then 0, and whose saved values are undefined
 
     def listing(self, title: str) -> str:
         """What runs when, for people to read."""

@@ -1,7 +1,7 @@
-"""The guard: it vouches that a step would do again what it did when it was traced.
+"""The guard: it vouches that a step or a function would do again what it did when it was traced.
 
 A function does the same again if nothing that it can reach has changed. So the guard notes all of
-that before the step runs: closures, defaults, and the globals and attributes that the code names.
+that before it runs: closures, defaults, and the globals and attributes that the code names.
 Data that no code names is not looked at. The same notes serve between one step and the next, and
 between one call and the next.
 """
@@ -10,24 +10,25 @@ from __future__ import annotations
 
 import builtins
 import collections
-import dataclasses
 import functools
-import itertools
-import operator
 import pickle
 import random
 import sys
 import types
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..autograd.arrays import StandIn
 from ..autograd.core import Node, Primitive
 from ..autograd.tensor import Tensor
 from ..autograd.versions import Version
+from ..nn.module import CONTAINERS as MODULE_CONTAINERS, Module, Parameter, found_in
+from ..optim import Optimizer
 from . import introspection
 from .introspection import CONTAINERS, IMMUTABLE, TRANSPARENT, is_in_c, is_trusted
+from .snapshot import Snapshot
 
 # The guard gives up on a step that names more than this, since watching takes time at every call.
 MAX_OBJECTS, MAX_MEMBERS, MAX_BYTES = 10_000, 1_000_000, 1 << 24
@@ -41,42 +42,30 @@ WRAPPERS: dict[type, tuple[str, ...]] = {
     functools.partial: ("func", "args", "keywords"),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
+    functools.cached_property: ("func",),
     property: ("fget", "fset", "fdel"),
     types.MemberDescriptorType: (),  # a slot, whose value is found in the instance
     type(collections.namedtuple("Pair", "field").field): (),  # type: ignore[attr-defined]
 }
 
 # The functions of trusted packages that reach outside, or that read a tensor unseen by the tracer.
-HAS_EFFECTS = {
-    "eval",
-    "exec",
-    "globals",
-    "__import__",
-    "input",
-    "open",
-    "print",
-    "id",
-    "breakpoint",
-}
+HAS_EFFECTS = {"eval", "exec", "globals", "__import__", "id", "breakpoint"}
+HAS_EFFECTS |= {"input", "open", "print", "equations"}
 HAS_EFFECTS |= {"load", "loadtxt", "genfromtxt", "fromfile", "memmap", "datetime64"}
 HAS_EFFECTS |= {"save", "savez", "savetxt", "tofile", "draw", "history", "explain_nan"}
 # With one of these, code can get at any attribute, so all of them are watched.
 FINDS_ATTRIBUTES = {"getattr", "setattr", "delattr", "vars", "__dict__", "__getattribute__"}
 FINDS_ATTRIBUTES |= {"__getstate__", "__reduce__", "__reduce_ex__", introspection.MATCHES}
 FINDS_ATTRIBUTES |= {"attrgetter", "methodcaller"}
-FINDS_ATTRIBUTES |= {"modules", "parameters", "named_parameters", "state_dict"}
-# With one of these, code can only look at attributes that it does not name, as "{0.a.b}" does. That
-# changes nothing within a call, but the step has to be traced again at the next.
-LOOKS_AT_ATTRIBUTES = {"format", "format_map", "repr", "str", "ascii", "hasattr", "dir"}
-LOOKS_AT_ATTRIBUTES |= {"__format__", "__repr__", "__str__", "__mod__", introspection.FORMATS}
-
-_END = object()  # follows what each reader gave, so that no member can move on to the next unseen
-_CODE = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__")
-_CLASS_AND_DICT = operator.attrgetter("__class__", "__dict__")
+# With one of these, code can read attributes that it does not name, as "{0.a.b}" does, but cannot
+# change them. That matters only from one call to the next.
+READS_ANY = {"format", "format_map", "hasattr", "dir"}
+MAKES_TEXT = {"repr", "str", "ascii", "__mod__", introspection.FORMATS, *READS_ANY}
+MAKES_TEXT |= introspection.TEXT_METHODS
 
 
 class Unwatched:
-    """The base of the compiler's own objects, which a step may reach but which never affect it."""
+    """The base of the compiler's own objects, which code may reach but which never affect it."""
 
 
 class _CannotWatch(Exception):
@@ -90,72 +79,92 @@ class _Namespace(NamedTuple):
     """The attributes of an object, a class or a module."""
 
     entries: Mapping[str, Any]
-    followed: set[str]  # those whose values are watched too
-    is_library: bool  # a module of NumPy or minigrad, whose other entries are of no concern
+    label: str  # the way to it from the user's code, as in "model.config"
+    followed: set[str]  # the names whose values are watched, or need not be
+    is_library: bool = False  # a module of NumPy or minigrad, whose other entries are of no concern
 
 
 class Guard:
-    def __init__(self, step: object) -> None:
-        self.obstacle: str | None = None  # why it cannot vouch at all; it goes on from "the step"
-        # The tensors that it has reached, with their nodes. Only weights may get new ones later.
-        self.weights: dict[Tensor, Node | None] = {}
-        self.tensors: dict[Tensor, Node | None] = {}
+    def __init__(self, function: object) -> None:
+        self.obstacle: str | None = None  # why it cannot vouch at all; it completes "It ..."
+        # The tensors that it has reached, with their nodes. Training gives weights new ones.
+        self.weights: dict[Tensor, Node] = {}
+        self.tensors: dict[Tensor, Node] = {}
 
-        # Each reader gives the objects that something holds now, to compare by identity.
-        self._readers: list[Callable[[], Iterable[Any]]] = []
-        self._held: list[Any] = []
-        self._labels: list[str] = []  # what each reader reads, for messages
-        # Arrays and random generators hold no objects, so their bytes are compared.
-        self._contents: list[tuple[Callable[[], bytes], bytes, str]] = []
-
-        self._names: set[str] = set()  # all that occur in the users' code that has been reached
+        self._snapshot = Snapshot()
+        self._names: set[str] = set()  # the attributes that occur in the code that has been reached
+        self._library_names: set[str] = set()  # those that only occur as in `mg.log`
         self._namespaces: list[_Namespace] = []
         self._records: list[_Namespace] = []  # of objects whose `==` reads every attribute
-        self._seen: dict[int, Any] = {}
-        self._libraries: set[int] = set()  # the trusted classes and modules that are watched
-        self._pending: list[tuple[str, Any]] = []  # to visit, each with the name that led to it
+        self._seen: dict[int, Any] = {}  # Each is kept, so that no other object gets its id.
+        self._classes: dict[type, _Namespace] = {}
+        self._searched: set[int] = set()  # the ids of classes and modules that are watched whole
+        self._pending: list[tuple[str, Any]] = []  # to visit, each with the way to it
         self._label, self._bytes = "", 0
-        self.add(step)
+        self.add(function)
 
     def change(self) -> str | None:
         """What has changed since it was first seen, in words; or None."""
-        now: list[Any] = []
-        for read in self._readers:
-            now += read()
-            now.append(_END)
-        if not all(map(operator.is_, self._held, now)):
-            first = [*map(operator.is_, self._held, now)].index(False)
-            return self._labels[sum(each is _END for each in self._held[:first])]
-        for read_bytes, before, label in self._contents:
-            if read_bytes() != before:
-                return label
-        for tensor, node in itertools.chain(self.tensors.items(), self.weights.items()):
-            if node and tensor.node is not node:
-                return f"the tensor {tensor.name}" if tensor.name else "a tensor"
-        return None
+        for tensor, node in self.tensors.items():
+            if tensor.node is not node:
+                return _words_for(tensor)
+        return self._snapshot.change()
 
-    def forget_weights_values(self) -> None:
-        """From now on, training is no change."""
-        self.weights = dict.fromkeys(self.weights)
+    def changed_weight(self) -> str | None:
+        changed = (tensor for tensor, node in self.weights.items() if tensor.node is not node)
+        return next(map(_words_for, changed), None)
 
-    def can_serve_later_calls(self) -> bool:
-        """Whether it watches all that the step may have read, and keeps no graph alive."""
-        if not self._names.isdisjoint(LOOKS_AT_ATTRIBUTES):
-            return False
-        for entries, followed, _ in self._records if introspection.COMPARES in self._names else ():
-            if any(type(entries[name]) not in IMMUTABLE for name in entries.keys() - followed):
-                return False
-        return not any(isinstance(each, Tensor) and each.node.inputs for each in self._held)
+    def has_seen(self, value: object) -> bool:
+        return id(value) in self._seen
+
+    def finish(self, owner: object | None) -> None:
+        """Keep only what `change` needs: not the weights' values, nor this guard's `owner`."""
+        for each in (self.weights, self._seen, self._namespaces, self._records, self._classes):
+            each.clear()
+        if owner is not None:
+            self._snapshot.hold_weakly(owner)
 
     # Finding all that can be reached
 
-    def add(self, function: object) -> None:
+    def add(self, value: object) -> None:
         """Watch all that a function can reach. The tracer calls this before each `forward` runs."""
-        if self.obstacle:
+        self._pending.append((getattr(value, "__name__", type(value).__name__), value))
+        self._search()
+
+    def add_members(self, module: Module) -> None:
+        """Watch which parameters and modules a module holds, as `parameters()` finds them."""
+        if id(module) in self._searched:
             return
-        self._pending.append((getattr(function, "__name__", "its closure"), function))
+        self._searched.add(id(module))
+        entries, label = vars(module), f"a member of {type(module).__name__}"
+        self._snapshot.member_types.add(entries.values(), label)
+        self._pending.append((type(module).__name__, module))
+        for name, value in entries.items():
+            is_container = isinstance(value, MODULE_CONTAINERS)
+            if is_container or isinstance(value, Module | Parameter):
+                self._snapshot.entries.add(entries, name, label)
+            if is_container and not _members_of(value):  # It may be a log, which grows.
+                self._snapshot.add_reader(functools.partial(_members_of, value), label)
+            elif is_container or isinstance(value, Parameter):
+                self._pending.append((name, value))
+        self._search()
+
+    def add_what_is_only_read(self) -> None:
+        """Also watch what formatting and `==` read without naming it, to serve later calls."""
+        if not self._names.isdisjoint(READS_ANY):
+            self._names.add("getattr")
+        if makes_text := not self._names.isdisjoint(MAKES_TEXT):
+            self._names |= introspection.TEXT_METHODS
+        if makes_text or introspection.COMPARES in self._names:
+            for record in self._records:  # The list grows as it is read.
+                self._follow(record, record.entries.keys())
+                self._search()
+        self._search()
+
+    def _search(self) -> None:
         try:
-            while self._pending:
+            self._follow_names()
+            while self._pending and not self.obstacle:
                 self._visit_pending()
                 self._follow_names()
         except _CannotWatch as error:
@@ -166,10 +175,10 @@ class Guard:
     def _visit_pending(self) -> None:
         while self._pending:
             self._label, value = self._pending.pop()
-            if id(value) not in self._seen:
-                self._seen[id(value)] = value  # It is kept, so that no other object gets its id.
+            if id(value) not in self._seen and type(value) not in IMMUTABLE:
+                self._seen[id(value)] = value
                 self._visit(value)
-                if len(self._seen) > MAX_OBJECTS or len(self._held) > MAX_MEMBERS:
+                if len(self._seen) > MAX_OBJECTS or len(self._snapshot.members.held) > MAX_MEMBERS:
                     raise _CannotWatch("which is too large to watch")
 
     def _follow_names(self) -> None:
@@ -177,39 +186,46 @@ class Guard:
         finds_all = not self._names.isdisjoint(FINDS_ATTRIBUTES)
         for namespace in self._namespaces:
             self._follow(namespace, self._names)
-            if finds_all and not namespace.is_library:
+            if namespace.is_library:
+                self._follow(namespace, self._library_names)
+            elif finds_all:
                 self._follow(namespace, {x for x in namespace.entries if not x.startswith("__")})
 
     def _follow(self, namespace: _Namespace, names: Set[str]) -> None:
-        entries, followed, is_library = namespace
-        if new := (entries.keys() & names) - followed:
-            followed |= new
-            self._pending += [(x, entries[x]) for x in new if type(entries[x]) not in IMMUTABLE]
-            if is_library:  # Someone may patch `mg.tanh` between calls.
-                self._watch(functools.partial(map, entries.get, new), "a library's function")
+        """Watch which object each of these entries is, and look into it."""
+        entries, label, followed, _ = namespace
+        for name in (entries.keys() & names) - followed:
+            followed.add(name)
+            self._pending.append((f"{label}.{name}", entries[name]))
+            places = (
+                self._snapshot.entries
+                if isinstance(entries, dict)
+                else self._snapshot.class_entries
+            )
+            places.add(entries, name, f"the attribute {label}.{name}")
 
     def _reach(self, values: Iterable[Any]) -> None:
         self._pending += [(self._label, x) for x in values if type(x) not in IMMUTABLE]
 
-    def _watch(self, read: Callable[[], Iterable[Any]], label: str) -> None:
-        self._readers.append(read)
-        self._labels.append(label)
-        self._held += read()
-        self._held.append(_END)
-
-    def _watch_namespace(self, entries: Mapping[str, Any], always: Set[str]) -> _Namespace:
-        """Watch which object each entry is. Look into these now, and into others once named."""
-        self._watch(entries.keys, f"an attribute of {self._label}")
-        self._watch(entries.values, f"an attribute of {self._label}")
-        self._namespaces.append(namespace := _Namespace(entries, set(), False))
+    def _add_namespace(
+        self, entries: Mapping[str, Any], always: Set[str], never: Set[str] = frozenset()
+    ) -> _Namespace:
+        """Follow the names in `always` now, and those not in `never` once code has them."""
+        self._snapshot.add_names(entries, f"an attribute of {self._label}")
+        self._namespaces.append(namespace := _Namespace(entries, self._label, set(never)))
         self._follow(namespace, always)
         return namespace
 
     # Each kind of object
 
     def _visit(self, value: Any) -> None:
-        if isinstance(value, Tensor):
-            (self.weights if isinstance(value.node, Version) else self.tensors)[value] = value.node
+        if isinstance(value, StandIn):
+            self._reach([value.array])
+        elif isinstance(value, Tensor):
+            if isinstance(value.node, Version):
+                self.weights[value] = value.node
+            else:
+                self.tensors[value] = value.node
             if hasattr(value, "__dict__"):  # It is of a user's subclass.
                 self._visit_attributes(value)
         elif isinstance(value, Primitive | np.dtype | Unwatched):
@@ -217,41 +233,57 @@ class Guard:
         elif type(value) in WRAPPERS:
             self._reach(getattr(value, name) for name in WRAPPERS[type(value)])
         elif type(value) in GENERATORS:
-            self._watch_contents(functools.partial(pickle.dumps, value), "the random generator")
+            state = functools.partial(pickle.dumps, value)
+            self._snapshot.add_contents(state, f"the random generator {self._label}")
         elif isinstance(value, types.FunctionType):
             self._visit_function(value)
         elif isinstance(value, COMPILED_FUNCTIONS):
             self._visit_compiled_function(value)
         elif isinstance(value, types.ModuleType) and is_trusted(value.__name__):
-            self._namespaces.append(_Namespace(vars(value), set(), True))
+            self._namespaces.append(_Namespace(vars(value), self._label, set(), is_library=True))
         elif isinstance(value, types.ModuleType):
-            self._watch_namespace(vars(value), {"__getattr__"})
+            self._add_namespace(vars(value), {"__getattr__"})
         elif isinstance(value, type):
             self._visit_class(value)
         else:
             self._visit_instance(value)
 
     def _visit_function(self, function: types.FunctionType) -> None:
-        code, is_library = function.__code__, is_trusted(function.__globals__.get("__name__"))
+        code, scope = function.__code__, function.__globals__
+        is_library = is_trusted(scope.get("__name__"))
         if is_library and code.co_name in HAS_EFFECTS:
             raise _CannotWatch
-        self._watch(functools.partial(_CODE, function), f"the function {function.__name__}")
+        # A message should name what the user wrote, not a variable inside the standard library.
+        outer_label = self._label if introspection.is_standard(scope.get("__name__")) else None
+
         for name, cell in zip(code.co_freevars, function.__closure__ or ()):
-            if name != "__class__":  # That is for `super()`, and is reached through the instance.
-                self._visit_variable(name, functools.partial(introspection.cell_contents, cell))
+            if name == "__class__":  # That is for `super()`, and is reached through the instance.
+                continue
+            if contents := introspection.cell_contents(cell):
+                self._snapshot.attributes.add(cell, "cell_contents", f"the variable {name}")
+                self._pending.append((outer_label or name, contents[0]))
+            else:
+                read = functools.partial(introspection.cell_contents, cell)
+                self._snapshot.add_reader(read, f"the variable {name}")
         if is_library:
             return
-        names, global_names = introspection.names_in(code)
-        self._names |= names
-        self._watch_namespace(vars(function), set())
-        self._reach([function.__defaults__, function.__kwdefaults__])
-        scopes = collections.ChainMap(function.__globals__, vars(builtins))
-        for name in global_names:
-            self._visit_variable(name, functools.partial(map, scopes.get, [name]))
 
-    def _visit_variable(self, name: str, read: Callable[[], Iterable[Any]]) -> None:
-        self._watch(read, f"the variable {name}")
-        self._pending += [(name, value) for value in read() if type(value) not in IMMUTABLE]
+        for part in ("__code__", "__defaults__", "__kwdefaults__"):
+            self._snapshot.attributes.add(function, part, f"the function {function.__name__}")
+        self._add_namespace(vars(function), set())
+        self._reach([function.__defaults__, function.__kwdefaults__])
+        names = introspection.names_in(code)
+        self._names |= names.attributes
+        for name in names.variables:
+            self._snapshot.entries.add(scope, name, f"the variable {name}")
+            if name not in scope:
+                self._snapshot.entries.add(vars(builtins), name, f"the variable {name}")
+            self._pending.append((outer_label or name, scope.get(name, vars(builtins).get(name))))
+        for name, attribute in names.dotted:
+            owner = scope.get(name)
+            is_of_library = isinstance(owner, types.ModuleType) and is_trusted(owner.__name__)
+            is_plain = is_of_library and attribute not in FINDS_ATTRIBUTES
+            (self._library_names if is_plain else self._names).add(attribute)
 
     def _visit_compiled_function(self, function: Any) -> None:
         name, owner = function.__name__, getattr(function, "__self__", None)
@@ -278,13 +310,19 @@ class Guard:
 
     def _watch_bases(self, kind: type, always: Set[str]) -> None:
         for base in introspection.python_bases(kind):
-            if is_trusted(base.__module__):  # Someone may patch a method, or what that calls.
-                for entries in (base, sys.modules[base.__module__]):
-                    if id(entries) not in self._libraries:
-                        self._libraries.add(id(entries))
-                        self._watch(vars(entries).values, "a library's function")
-            else:
-                self._watch_namespace(vars(base), always - introspection.generated_methods(base))
+            entries, is_new = vars(base), id(base) not in self._searched
+            self._searched.add(id(base))
+            if not is_trusted(base.__module__):
+                if is_new:
+                    never = introspection.harmless(base)
+                    self._classes[base] = self._add_namespace(entries, set(), never)
+                self._follow(self._classes[base], always)
+            elif is_new and base.__module__.startswith("minigrad"):
+                # Someone may patch a method, or what that calls.
+                self._snapshot.add_library(entries)
+                if id(module := sys.modules[base.__module__]) not in self._searched:
+                    self._searched.add(id(module))
+                    self._snapshot.add_library(vars(module))
 
     def _visit_instance(self, value: Any) -> None:
         kind: type = type(value)
@@ -297,33 +335,46 @@ class Guard:
                 raise _CannotWatch(f"an array of over {MAX_BYTES >> 20} MB; a tensor may be larger")
             if value.dtype.hasobject:
                 raise _CannotWatch
-            self._watch_contents(functools.partial(_bytes_of, value), "the array")
+            read_bytes = functools.partial(_bytes_of, value)
+            self._snapshot.add_contents(read_bytes, f"the array {self._label}")
         elif isinstance(value, CONTAINERS):
-            readers = (
-                [value.__iter__, value.values] if isinstance(value, dict) else [value.__iter__]
-            )
-            for read in readers:
-                self._watch(read, f"the {kind.__name__} {self._label}")
-                if not set(map(type, read())) <= IMMUTABLE:  # A vocabulary is passed over quickly.
-                    self._reach(read())
+            for members in [value, value.values()] if isinstance(value, dict) else [value]:
+                if not isinstance(value, tuple | frozenset):
+                    self._snapshot.members.add(members, f"the {kind.__name__} {self._label}")
+                if not set(map(type, members)) <= IMMUTABLE:  # A vocabulary is passed over quickly.
+                    self._reach(members)
 
     def _visit_attributes(self, value: Any) -> None:
         kind: type = type(value)
-        always = introspection.used_implicitly(kind)
+        always, label = introspection.used_implicitly(kind), f"an attribute of {self._label}"
         self._watch_bases(kind, always)
         namespaces = []
         if hasattr(value, "__dict__"):
-            self._watch(functools.partial(_CLASS_AND_DICT, value), f"an attribute of {self._label}")
-            namespaces.append(self._watch_namespace(vars(value), always))
+            self._snapshot.attributes.add(value, "__class__", label)
+            self._snapshot.attributes.add(value, "__dict__", label)
+            # An optimiser tells the tracer itself when its state is used.
+            never = {"state"} if isinstance(value, Optimizer) else set()
+            namespaces.append(self._add_namespace(vars(value), always, never))
         if slots := introspection.slots(kind):
             read = functools.partial(introspection.slot_contents, value, slots)
-            self._watch(read, f"an attribute of {self._label}")
-            namespaces.append(self._watch_namespace(dict(zip(slots, read())), always))
-        if dataclasses.is_dataclass(kind) or isinstance(value, types.SimpleNamespace):
-            self._records += namespaces
+            self._snapshot.add_reader(read, label)
+            namespaces.append(self._add_namespace(dict(zip(slots, read())), always))
+        for namespace in namespaces:
+            if introspection.is_record(kind):
+                self._records.append(namespace)
+            elif introspection.has_standard_base(kind):  # Its methods may read any of them.
+                self._follow(namespace, namespace.entries.keys())
+            elif isinstance(value, Module):  # A cell's dtype is that of its first parameter.
+                own = {x for x, each in namespace.entries.items() if isinstance(each, Parameter)}
+                self._follow(namespace, own)
 
-    def _watch_contents(self, read: Callable[[], bytes], kind: str) -> None:
-        self._contents.append((read, read(), f"{kind} {self._label}"))
+
+def _words_for(tensor: Tensor) -> str:
+    return f"the tensor {tensor.name}" if tensor.name else "a tensor"
+
+
+def _members_of(container: Any) -> list[Any]:
+    return [member for _, member in found_in("", container)] if container else []
 
 
 def _bytes_of(array: np.ndarray) -> bytes:

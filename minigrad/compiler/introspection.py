@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import argparse
 import collections
 import dataclasses
 import dis
 import functools
 import inspect
+import os
+import sys
 import types
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..nn import Cell, Module
+from ..optim import Optimizer
 
 IMMUTABLE: set[type] = {*np.sctypeDict.values(), bool, int, float, complex, str, bytes} - {np.void}
 IMMUTABLE |= {range, slice, types.NoneType, types.EllipsisType, types.NotImplementedType}
@@ -26,12 +30,19 @@ TRANSPARENT |= {types.SimpleNamespace, *IMMUTABLE}
 TRUSTED = {"minigrad", "numpy", "builtins", "math", "_operator", "itertools", "_functools"}
 TRUSTED |= {"operator", "types", "typing", "enum", "abc"}
 
+STANDARD_FOLDER = os.path.dirname(argparse.__file__)
+
 CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
 # The methods that Python calls without their being named, as `a + b` calls `__add__`.
 SPECIAL = {x for kind in (np.ndarray, dict, int, property) for x in dir(kind) if x[:2] == "__"}
 SPECIAL |= {"__call__", "__getattr__", "__next__", "__missing__", "__enter__", "__exit__"}
 SPECIAL -= {*CONSTRUCTORS, "__repr__", "__str__", "__format__", "__getstate__", "__setstate__"}
 SPECIAL -= {"__doc__", "__init_subclass__", "__reduce__", "__reduce_ex__"}
+
+TEXT_METHODS = {"__repr__", "__str__", "__format__"}
+# What minigrad's own code reads of any module or optimiser.
+OWN_ATTRIBUTES = {"training", "state_names", "input_size", "hidden_size", "params"}
+OWN_ATTRIBUTES |= {"_mg_backend", "_mg_dtype", "_mg_name"}
 
 # Among the names in some code, these stand for syntax that reads attributes without naming them.
 FORMATS, COMPARES, MATCHES = "f'' or %", "== or in", "match"
@@ -41,6 +52,33 @@ FORMATS, COMPARES, MATCHES = "f'' or %", "== or in", "match"
 def is_trusted(module: object) -> bool:
     is_in_package = isinstance(module, str) and module.partition(".")[0] in TRUSTED
     return is_in_package and not str(module).startswith("numpy.random")
+
+
+def is_standard(module: object) -> bool:
+    """Whether this is the name of a module of Python's standard library that is not trusted."""
+    package = str(module).partition(".")[0]
+    if package not in sys.stdlib_module_names or is_trusted(module):
+        return False
+    # A user's own file may have the name of such a module.
+    path = getattr(sys.modules.get(package), "__file__", None)
+    return path is None or path.startswith(STANDARD_FOLDER)
+
+
+@functools.lru_cache(1024)
+def has_standard_base(kind: type) -> bool:
+    """Whether it has special methods from the standard library, which the guard does not read."""
+    bases = [base for base in python_bases(kind) if is_standard(base.__module__)]
+    return any(not SPECIAL.isdisjoint(_methods(base)) for base in bases)
+
+
+def _methods(kind: type) -> list[str]:
+    return [name for name, member in vars(kind).items() if inspect.isfunction(member)]
+
+
+def is_record(kind: type) -> bool:
+    """Whether `==` and `repr` go through all of an instance's attributes."""
+    is_namespace = issubclass(kind, types.SimpleNamespace | argparse.Namespace)
+    return is_namespace or dataclasses.is_dataclass(kind)
 
 
 @functools.lru_cache(1024)
@@ -84,54 +122,66 @@ def used_implicitly(kind: type) -> frozenset[str]:
     """The attributes of an instance that Python, or a base class from a library, may use.
 
     `Module` and `Cell` are left out. They tell the tracer when they call one of a user's methods,
-    so a step that only names a model does not reach all that its `forward` does.
+    so a step that only names a model does not reach all that its `forward` does. Nor does naming an
+    optimiser reach its rate, which each `step` reads anew.
     """
-    names = set(SPECIAL)
+    names = SPECIAL | OWN_ATTRIBUTES if issubclass(kind, Module | Optimizer) else set(SPECIAL)
     for base in python_bases(kind):
-        if is_trusted(base.__module__) and base not in (Module, Cell):
+        is_left_out = base in (Module, Cell) or issubclass(base, Optimizer)
+        if is_trusted(base.__module__) and not is_left_out:
             for name, member in vars(base).items():
                 function = getattr(member, "fget", member)
                 if inspect.isfunction(function) and name not in CONSTRUCTORS:
-                    names |= {name, *names_in(inspect.unwrap(function).__code__)[0]}
+                    names |= {name, *names_in(inspect.unwrap(function).__code__).attributes}
     return frozenset(names)
 
 
 @functools.lru_cache(1024)
-def generated_methods(kind: type) -> frozenset[str]:
-    """The methods that `dataclass` wrote. They name every field, but have no effect."""
+def harmless(kind: type) -> frozenset[str]:
+    """The methods of a class that work on the instance alone, so their code need not be read.
+
+    These are the special methods that the standard library has, or that `dataclass` wrote.
+    """
+    special = [name for name in _methods(kind) if name in SPECIAL | TEXT_METHODS]
+    if is_standard(kind.__module__):
+        return frozenset(special) - {"__call__", "__getattr__", "__next__"}
     if not dataclasses.is_dataclass(kind):
         return frozenset()
-    names = (
-        "__eq__",
-        "__lt__",
-        "__le__",
-        "__gt__",
-        "__ge__",
-        "__hash__",
-        "__setattr__",
-        "__delattr__",
-    )
-    codes = {name: getattr(vars(kind).get(name), "__code__", None) for name in names}
-    return frozenset(x for x, code in codes.items() if code and code.co_filename == "<string>")
+    files = {x: inspect.unwrap(vars(kind)[x]).__code__.co_filename for x in special}
+    return frozenset(name for name, file in files.items() if file == "<string>")
+
+
+class Names(NamedTuple):
+    """The names in some code, and in the functions that it defines."""
+
+    variables: frozenset[str]  # the global ones
+    dotted: frozenset[tuple[str, str]]  # a global variable and its attribute, as in `mg.log`
+    attributes: frozenset[str]  # all the others
 
 
 @functools.lru_cache(1024)
-def names_in(code: types.CodeType) -> tuple[frozenset[str], tuple[str, ...]]:
-    """All the names in some code and in functions that it defines, and the globals among them."""
-    names, global_names = set(code.co_names), []
+def names_in(code: types.CodeType) -> Names:
+    variables, dotted, attributes = set[str](), set[tuple[str, str]](), set[str]()
+    owner = None  # the global variable that the instruction before has loaded, if it has
     for instruction in dis.get_instructions(code):
-        operation = instruction.opname
+        operation, name = instruction.opname, instruction.argval
         if "GLOBAL" in operation or operation == "LOAD_NAME":
-            global_names.append(instruction.argval)
+            variables.add(name)
         elif operation == "IMPORT_NAME":
-            global_names.append("__import__")
+            variables.add("__import__")
+        elif instruction.opcode in dis.hasname and owner and not instruction.is_jump_target:
+            dotted.add((owner, name))
+        elif instruction.opcode in dis.hasname:
+            attributes.add(name)
         elif operation.startswith("FORMAT") or "MODULO" in operation or instruction.argrepr == "%":
-            names.add(FORMATS)
+            attributes.add(FORMATS)
         elif operation in ("COMPARE_OP", "CONTAINS_OP"):
-            names.add(COMPARES)
+            attributes.add(COMPARES)
         elif operation == "MATCH_CLASS":
-            names.add(MATCHES)
-    for inner in filter(inspect.iscode, code.co_consts):
-        names |= names_in(inner)[0]
-        global_names += names_in(inner)[1]
-    return frozenset(names), tuple(dict.fromkeys(global_names))
+            attributes.add(MATCHES)
+        owner = name if operation == "LOAD_GLOBAL" else None
+    for inner in map(names_in, filter(inspect.iscode, code.co_consts)):
+        variables |= inner.variables
+        dotted |= inner.dotted
+        attributes |= inner.attributes
+    return Names(frozenset(variables), frozenset(dotted), frozenset(attributes))

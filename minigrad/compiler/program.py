@@ -104,7 +104,7 @@ class Program:
         return executable(loop, backend, len(loop.stacked))
 
     def backward(self, ys: Numbers, live: Numbers) -> Executable:
-        """The loop for gradients from these outputs and states. Only the usual one is worth C."""
+        """The loop for gradients from these outputs and states. In C, if every state has one."""
         key, is_usual = (ys, live), live == self.everything[1]
         if key not in self._backwards:
             self._backwards[key] = self._built(ys, live, self.backend if is_usual else "numpy")

@@ -13,20 +13,20 @@ from typing import Any
 import numpy as np
 
 from ..tracing.ir import Var
-from ..tracing.sizes import resolved
+from ..tracing.sizes import Sizes, resolved
 from .derive import Numbers
 from .executable import Arguments, Arrays, Executable
 from .program import Program
 
-SAVING_LIMIT = 1 << 27  # bytes; a run that would save more goes in segments
+SAVING_LIMIT = 1 << 27  # A run that would save more bytes is split into segments.
 SEGMENT_BYTES = 1 << 22  # bytes that a segment saves, at least
 
 
-def segments(program: Program, call: Arguments) -> range:
+def segments(program: Program, steps: int, sizes: Sizes) -> range:
     """The step at which each segment starts."""
-    steps, size = call.steps, 0
+    size = 0
     for shape, dtype in program.saved_apart:
-        size += math.prod(resolved(shape, call.sizes)) * dtype.itemsize
+        size += math.prod(resolved(shape, sizes)) * dtype.itemsize
     if size * steps <= SAVING_LIMIT:
         return range(0, steps, steps)
     return range(0, steps, max(math.isqrt(steps), SEGMENT_BYTES // size))
@@ -34,10 +34,11 @@ def segments(program: Program, call: Arguments) -> range:
 
 def forward(program: Program, call: Arguments) -> Arrays:
     """The stacked outputs, then the last state, and then what `backward` needs."""
-    count, starts = len(program.step.stacked), segments(program, call)
+    count, starts = len(program.step.stacked), segments(program, call.steps, call.sizes)
     if len(starts) == 1:
         stacked, last, _ = program.forward.run(call.whole())
         return stacked[:count] + last + stacked[count:]
+    call.tape.give_up()
     outputs, states = _in_segments(program.forward, call, starts, slice(count))
     return outputs + states.pop() + [np.stack(each) for each in zip(*states)]
 
@@ -45,7 +46,9 @@ def forward(program: Program, call: Arguments) -> Arrays:
 def states(program: Program, call: Arguments) -> Arrays:
     """The state before each step. A chaotic run repeats only under the very same rounding."""
     wanted = slice(len(program.step.stacked + program.saved), None)
-    return _in_segments(program.keeping_states, call, segments(program, call), wanted)[0]
+    return _in_segments(
+        program.keeping_states, call, segments(program, call.steps, call.sizes), wanted
+    )[0]
 
 
 def _in_segments(
@@ -97,8 +100,9 @@ def backward(
     single_loop = [(program.everything[1], call.steps)]
     if phases != single_loop or call.skips:
         found = run(single_loop, call.skips and program.backward(ys, single_loop[0][0]).can_skip)
-        if all(map(_is_finite, found.values())):
+        if call.tape.decide(_are_finite, *found.values()):
             return found
+        call.tape.give_up()
     return run(phases, skips=False)
 
 
@@ -106,10 +110,11 @@ def _saved(
     program: Program, call: Arguments, kept: Arrays, again: bool
 ) -> Iterator[tuple[int, Arrays]]:
     """The length and the saved values of each segment, from the last to the first."""
-    starts, count = segments(program, call), len(program.step.stacked)
+    starts, count = segments(program, call.steps, call.sizes), len(program.step.stacked)
     if len(starts) == 1:
         yield call.steps, program.forward.run(call.whole()).stacked[count:] if again else kept
         return
+    call.tape.give_up()
     for number, start in reversed(list(enumerate(starts))):
         stop, state = min(start + starts.step, call.steps), [x[number, ...] for x in kept]
         part = call.between(start, stop, state)
@@ -144,7 +149,7 @@ def _run_backward(
     return _joined(pieces, given.reverse) + sums + state
 
 
-def _is_finite(array: np.ndarray) -> bool:
+def _are_finite(*arrays: np.ndarray) -> bool:
     """A sum of squares is the quickest way to tell. That it may overflow does no harm."""
-    flat = array.ravel("K")
-    return math.isfinite(np.vdot(flat, flat))
+    flat = [array.ravel("K") for array in arrays]
+    return all(map(math.isfinite, map(np.vdot, flat, flat)))

@@ -2,70 +2,71 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from ..autograd import bundles
-from ..autograd.core import Node, Scope, Value, mode, next_serial, record, topological
+from ..autograd.core import Node, Scope, Value, apply, mode, next_serial, record, topological
+from ..autograd.listening import listener
 from ..autograd.ops.indexing import Patch
 from ..autograd.provenance import Run
+from ..autograd.setting import Setting
 from ..autograd.tensor import Tensor
 from ..recurrence.unrolling import Tensors
-from ..tracing.ir import Var
+from ..tracing.ir import Type, Var
 from ..tracing.loops import LOOP, Expansion, LoopCall
 from ..tracing.replay import explicit_steps
 from ..tracing.sizes import Sizes
 from ..tracing.tracer import Trace
 from . import running
 from .draws import Draws
-from .executable import Arguments
+from .executable import Arguments, Arrays
 from .program import Program
 from .series import Series
+from .tape import NO_TAPE, Tape
 
 
+@dataclass(eq=False)
 class ScanCall(LoopCall):
-    """Which step runs, as which program, at which steps of a sequence, and on what."""
+    """Which step runs, as which program, and at which steps of a sequence.
 
-    def __init__(
-        self,
-        trace: Trace,
-        program: Program,
-        sizes: Sizes,
-        run: Run,
-        steps: range,
-        xs: Tensors,
-        state: Tensors,
-        nodes: Mapping[Var, Node],
-    ) -> None:
-        """`nodes` has those of the invariant values, and of the first step's random draws."""
-        self.trace, self.program, self.sizes = trace, program, sizes
-        self.run, self.steps = run, steps
-        # The operands are the whole sequences, the initial state, and then the invariant values.
-        self.operands = {
-            var: each.node for var, each in zip(trace.xs + trace.step.state, xs + state)
-        }
-        self.operands.update({var: nodes[var] for var in trace.invariant})
-        first_draws = {var: nodes[var].value for var in trace.draws}
-        self._draws = Draws(first_draws, len(steps), run.reverse) if first_draws else None
-        self._expansion: Expansion | None = None
+    Its operands are the whole sequences, the initial state, and then the step's invariant values.
+    Within a function's program it has no `draws`, and those come after as more operands.
+    """
 
-    def run_on_graph(self) -> tuple[Tensors, Tensors]:
+    trace: Trace
+    program: Program
+    sizes: Sizes
+    run: Run
+    steps: range
+    draws: Draws | None = None
+    _expansion: Expansion | None = field(default=None, init=False)
+
+    def on_graph(
+        self, inputs: tuple[Node, ...], first_draws: tuple[Node, ...]
+    ) -> tuple[Tensors, Tensors]:
         """Run the loop and record it. Return its stacked outputs and its last state."""
-        inputs, outer = tuple(self.operands.values()), mode.scope
-        value = bundles.bundle(self.forward([node.value for node in inputs]))
-        try:
-            mode.scope = Scope(outer.modules, self.run)
+        values, tracer = [node.value for node in inputs], listener()
+        with Setting(mode, "tracer", None):
+            value = bundles.bundle(self.forward(values))
+        with Setting(mode, "scope", Scope(mode.scope.modules, self.run)):
             results = record(LOOP, inputs, {"call": self}, value)
-        finally:
-            mode.scope = outer
+            tracer.on_operation(
+                results, LOOP, inputs + first_draws, {"call": replace(self, draws=None)}
+            )
+        if self.draws and not self.is_one_segment:
+            tracer.on_unrepeatable()  # A function's program would hold all the draws at once.
 
         requiring = {at for at, node in zip(self.program.operands, inputs) if node.requires_grad}
-        outputs = []
+        outputs, programs = [], [self.program]
         for number, sources in enumerate(self.program.sources(len(self.steps))):
             requires_grad = results.requires_grad and not requiring.isdisjoint(sources)
-            outputs.append(bundles.output(results, number, requires_grad, program=self.program))
+            outputs.append(bundles.output(results, number, requires_grad, programs=programs))
+            tracer.on_operation(outputs[-1].node, bundles.OUTPUT, (results,), {"number": number})
         count = len(self.trace.step.stacked)
         return outputs[:count], outputs[count:]
 
@@ -75,35 +76,71 @@ class ScanCall(LoopCall):
         first, last = sorted([self.steps[0], self.steps[-1]])
         return slice(first, last + 1)
 
-    def arguments(self, operands: Sequence[np.ndarray] | None = None) -> Arguments:
-        """What the program takes, from the values of the operands."""
-        operands = operands or [node.value for node in self.operands.values()]
-        steps, count, mask = len(self.steps), len(self.trace.xs), self.run.mask
-        xs = [x if len(x) == steps else x[self.span] for x in operands[:count]]
-        state = list(operands[count : count + len(self.trace.step.state)])
-        fixed = [operands[number] for number in self.program.fixed_operands]
-        # A padded step repeats the row's first real one, so it can add nothing, not even a NaN.
-        skips = mask is not None and self.program.forward.can_skip and bool(mask.any(0).all())
-        return Arguments(fixed, xs, state, steps, self.run.reverse, self.sizes, skips, self._draws)
+    @property
+    def is_one_segment(self) -> bool:
+        return len(running.segments(self.program, len(self.steps), self.sizes)) == 1
 
-    def forward(self, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return running.forward(self.program, self.arguments(operands))
+    def arguments(self, operands: Sequence[np.ndarray], tape: Tape = NO_TAPE) -> Arguments:
+        """What the program takes, from the values of the operands."""
+        program, steps, count = self.program, len(self.steps), len(self.trace.xs)
+        xs = [x if len(x) == steps else x[self.span] for x in operands[:count]]
+        xs += operands[len(program.operands) :]
+        state = list(operands[count : count + len(program.step.state)])
+        fixed = [operands[number] for number in program.fixed_operands]
+        # A padded step repeats the row's first real one, so it can add nothing, not even a NaN.
+        may_skip = program.step.mask is not None and program.forward.can_skip
+        skips = may_skip and tape.decide(_has_every_row, operands[count - 1])
+        reverse = self.run.reverse
+        return Arguments(fixed, xs, state, steps, reverse, self.sizes, skips, self.draws, tape)
+
+    def forward(self, operands: Sequence[np.ndarray], tape: Tape = NO_TAPE) -> Arrays:
+        return running.forward(self.program, self.arguments(operands, tape))
 
     def backward(self, grads: Any, results: Any, operands: Sequence[np.ndarray]) -> list[Value]:
         count = len(self.trace.step.outputs)  # The values that were saved come after these.
         saved, given = list(results[count:]), list(grads[:count])
-        by_var = running.backward(self.program, self.arguments(operands), saved, given)
-        found: list[Value] = [by_var.get(var) for var in self.program.operands]
+        found = running.backward(self.program, self.arguments(operands), saved, given)
+        return self._by_operand(found, operands)
+
+    def traced_backward(self, grads: Any, results: Tensor, operands: Any) -> list[Value]:
+        """The gradient of a loop is another loop."""
+        program, steps = self.program, len(self.steps)
+        count, stacked = len(program.step.outputs), len(program.step.stacked)
+        given = [number for number in range(count) if grads[number] is not None]
+        ys = frozenset(number for number in given if number < stacked)
+        live = frozenset(number - stacked for number in given if number >= stacked)
+        reached = program.flow.follow(ys, live, steps)[1] & {*program.wanted, *program.step.state}
+        wanted = {var: x for var, x in zip(program.operands, operands) if var in reached}
+
+        unknown = Type((), np.dtype(object))
+        saved = [_output(results, number, unknown) for number in range(count, len(results))]
+        call = _BackwardCall(self, len(operands), given, list(wanted))
+        inputs = [*operands, *(grads[number] for number in given), *saved]
+        loop = apply(LOOP, *inputs, call=call, type=Type((len(wanted),), unknown.dtype))
+        found = {}
+        for number, (var, x) in enumerate(wanted.items()):
+            shape = (steps, *x.shape[1:]) if var in program.step.sequences else x.shape
+            found[var] = _output(loop, number, Type(shape, x.dtype))
+        return self._by_operand(found, operands)
+
+    def _by_operand(self, grads: dict[Var, Value], operands: Sequence[Value]) -> list[Value]:
+        found: list[Value] = [grads.get(var) for var in self.program.operands]
         for number, x in enumerate(operands[: len(self.trace.xs)]):
             if found[number] is not None and len(self.steps) < len(x):
                 found[number] = Patch(found[number], (self.span,), (), x.shape)
         return found
 
+    def _operands(self, node: Node) -> dict[Var, Node]:
+        return dict(zip(self.trace.xs + self.trace.step.state + self.trace.invariant, node.inputs))
+
+    def _whole_arguments(self, node: Node) -> Arguments:
+        return self.arguments([x.value for x in node.inputs]).whole()
+
     def expand(self, node: Node) -> Expansion:
         """The explicit graph has the values that the program gave, which rounding could change."""
         if self._expansion is None:
             step, first = self.trace.step, self.span.start
-            series = self._known_series(node.value)
+            series = self._known_series(node)
             last_state = node.value[len(step.stacked) :]
 
             def known(t: int) -> dict[Var, np.ndarray]:
@@ -116,16 +153,17 @@ class ScanCall(LoopCall):
                 return found
 
             start = next_serial()
-            outputs = explicit_steps(self.trace, self.operands, known, self.run, self.steps)
+            outputs = explicit_steps(self.trace, self._operands(node), known, self.run, self.steps)
             self._expansion = Expansion(topological(*outputs, after=start), outputs)
         return self._expansion
 
-    def _known_series(self, results: np.ndarray) -> dict[Var, np.ndarray]:
+    def _known_series(self, node: Node) -> dict[Var, np.ndarray]:
         """At every step: the outputs, the random draws, the states, and all else that was saved."""
-        trace, program, call = self.trace, self.program, self.arguments().whole()
+        trace, program, results = self.trace, self.program, node.value
+        call = self._whole_arguments(node)
         series = dict(zip(trace.step.stacked, results))
         series.update(zip(trace.draws, call.sequences[len(trace.xs) :]))
-        if len(running.segments(program, call)) == 1 and not call.skips:
+        if self.is_one_segment and not call.skips:
             for var, array in zip(program.saved, results[len(trace.step.outputs) :]):
                 if var in program.positions:
                     series[trace.variables[program.positions[var]]] = array
@@ -137,16 +175,48 @@ class ScanCall(LoopCall):
         is_whole = len(self.steps) == len(node.inputs[0].value) if node.inputs else False
         if not (is_whole and self.trace.step.state):
             return None
-        call = self.arguments().whole
-        return Series(
-            self.trace, self.program, self.run, self.steps, self.operands, call, node.value
-        )
+        operands, call = self._operands(node), functools.partial(self._whole_arguments, node)
+        return Series(self.trace, self.program, self.run, self.steps, operands, call, node.value)
+
+
+@dataclass(eq=False)
+class _BackwardCall:
+    """A scan's backward pass within a function's program.
+
+    It takes the scan's operands, the gradients of the results that are `given`, and what was saved.
+    """
+
+    scan: ScanCall
+    count: int  # of the scan's operands
+    given: list[int]
+    wanted: list[Var]
+
+    def forward(self, operands: Arrays, tape: Tape) -> Arrays:
+        program, rest = self.scan.program, operands[self.count :]
+        by_number = dict(zip(self.given, rest))
+        grads = [by_number.get(number) for number in range(len(program.step.outputs))]
+        arguments = self.scan.arguments(operands[: self.count], tape)
+        found = running.backward(program, arguments, rest[len(self.given) :], grads)
+        return [found[var] for var in self.wanted]
+
+
+def _output(loop: Tensor, number: int, type: Type) -> Tensor:
+    return apply(bundles.OUTPUT, loop, number=number, type=type)
+
+
+def _has_every_row(mask: np.ndarray) -> bool:
+    return bool(mask.any(0).all())
 
 
 def programs(tensor: Tensor) -> list[Program]:
-    """The programs that ran to compute `tensor`, in order: one for each compiled scan."""
+    """The programs that ran to compute `tensor`, in order: one for each compiled scan.
+
+    A compiled function that has no scan gives those of its other work, from its second call on.
+    """
     if not isinstance(tensor, Tensor):
         raise TypeError(f"programs takes a loss or a layer's outputs; got {type(tensor).__name__}.")
-    results = [node for node in topological(tensor.node) if node.primitive is bundles.OUTPUT]
-    of_scans = [node for node in results if "program" in node.params]
-    return list({node.inputs or node: node.params["program"] for node in of_scans}.values())
+    lists = [
+        node.params["programs"] for node in topological(tensor.node) if "programs" in node.params
+    ]
+    distinct = {id(each): each for each in lists}  # The results of one call share a list.
+    return [program for each in distinct.values() for program in each]

@@ -11,7 +11,8 @@ import numpy as np
 
 from ..autograd.core import Node, mode, next_serial
 from ..autograd.creation import get_rng_state, set_rng_state
-from ..autograd.mode import listener, no_grad
+from ..autograd.listening import listener
+from ..autograd.mode import no_grad
 from ..autograd.nested import leaves, rebuild, shapes
 from ..autograd.provenance import Run, is_in_step
 from ..autograd.tensor import NoTensor, Tensor, TensorLike, as_tensor
@@ -181,7 +182,7 @@ def checked_output(cell: Cell, x: Tensor, state: Any) -> Tensor:
 
 
 def output_size(cell: Cell, dtype: np.dtype) -> int:
-    """The features that a cell puts out. Only a trial can tell, and it leaves no trace."""
+    """The features that a cell puts out. A trial call finds them, and then is undone."""
     x, state = Tensor(np.ones((1, cell.input_size), dtype)), starting_state(cell, 1, dtype)
     generator = get_rng_state()
     with no_grad(), np.errstate(all="ignore"):

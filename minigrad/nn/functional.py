@@ -10,6 +10,7 @@ from .. import backends
 from ..autograd import hints, ops
 from ..autograd.core import apply
 from ..autograd.creation import draw
+from ..autograd.listening import listener
 from ..autograd.provenance import composite
 from ..autograd.tensor import Tensor, TensorLike, as_tensor
 from ..recurrence.masks import Mask
@@ -27,9 +28,7 @@ def linear(x: TensorLike, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         got = weight.shape, getattr(bias, "shape", None)
         raise ValueError(f"linear needs a weight (out, in) and a bias (out,); got {got}.")
     weights = (weight,) if bias is None else (weight, bias)
-    if isinstance(x, Tensor):
-        return backends.door.by_rows(_affine, [x], x.ndim - 1, weights)
-    return _affine(x, *weights)
+    return backends.door.shortcut(_affine, x, *weights)
 
 
 def _affine(x: TensorLike, *weights: Tensor) -> Tensor:
@@ -96,6 +95,10 @@ def cross_entropy(
     `target` holds class ids, in the shape of the other axes, or probabilities, in the shape of
     the logits. Ids equal to `ignore_index` count for nothing.
     """
+    return backends.door.shortcut(_cross_entropy, input, target, mask, ignore_index, reduction)
+
+
+def _cross_entropy(input: Any, target: Any, mask: Any, ignore_index: int, reduction: Any) -> Tensor:
     logits, ids = _floats(input), as_tensor(target)
     keep = None if mask is None else _mask(mask, logits.shape[:-1])
     if logits.ndim and ids.shape == logits.shape and ids.dtype.kind == "f":
@@ -112,8 +115,7 @@ def cross_entropy(
         )
     keep = ids != ignore_index if keep is None else keep & (ids != ignore_index)
     ids = checks.ids(ids * keep, logits.shape[-1], "Class id")
-    losses = backends.door.by_rows(_negative_log_likelihood, [logits, ids, keep], ids.ndim)
-    return _reduce(losses, keep, reduction)
+    return _reduce(_negative_log_likelihood(logits, ids, keep), keep, reduction)
 
 
 def _negative_log_likelihood(logits: Tensor, ids: Tensor, keep: Tensor) -> Tensor:
@@ -149,10 +151,14 @@ def _mask(mask: Any, shape: tuple[int, ...]) -> Tensor:
     if keep.shape != shape[: keep.ndim]:
         raise ValueError(f"mask must match the leading axes of {shape}; got {keep.shape}.")
     if keep.dtype != bool:
-        if not np.isin(keep.numpy(), (0, 1)).all():
+        if not listener().on_arrays(_is_binary, keep):
             raise ValueError("mask must hold booleans, or only 0 and 1; it is not a weight.")
         keep = keep != 0
     return keep.reshape(keep.shape + (1,) * (len(shape) - keep.ndim)).broadcast_to(shape)
+
+
+def _is_binary(array: np.ndarray) -> bool:
+    return bool(np.isin(array, (0, 1)).all())
 
 
 def _reduce(losses: Tensor, keep: Tensor | None, reduction: Reduction) -> Tensor:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ..autograd.arrays import to_array
 from ..autograd.core import Scope, mode
-from ..autograd.mode import listener
+from ..autograd.listening import listener
 from ..autograd.provenance import Call
 from ..autograd.tensor import Tensor
 from ..backends import Backend, check_backend
@@ -138,13 +138,15 @@ class Module:
     # Finding what a module holds
 
     def _mg_members(self) -> Iterator[tuple[str, Parameter | Module]]:
+        if mode.tracer:
+            listener().on_members(self)
         for name, value in vars(self).items():
             if type(value) in _SETTINGS:
                 continue
             if isinstance(value, (Parameter, Module)):
                 yield name, value
-            elif isinstance(value, _CONTAINERS):
-                yield from _found_in(name, value)
+            elif isinstance(value, CONTAINERS):
+                yield from found_in(name, value)
 
     def _mg_qualified(self, member: str, parameter: str) -> str:
         return f"{member}.{parameter}"
@@ -371,10 +373,10 @@ def _saved_buffers(module: Module, extra: Sequence[str] = ()) -> dict[str, Buffe
 
 
 _SETTINGS = {bool, int, float, str, type(None)}  # most attributes, and quick to pass over
-_CONTAINERS = (list, tuple, dict, deque, set, frozenset)
+CONTAINERS = (list, tuple, dict, deque, set, frozenset)
 
 
-def _found_in(name: str, container: Any) -> Iterator[tuple[str, Parameter | Module]]:
+def found_in(name: str, container: Any) -> Iterator[tuple[str, Parameter | Module]]:
     for key, value in container.items() if isinstance(container, dict) else enumerate(container):
         if isinstance(value, (Parameter, Module)):
             if isinstance(container, (set, frozenset)):
@@ -382,5 +384,5 @@ def _found_in(name: str, container: Any) -> Iterator[tuple[str, Parameter | Modu
                     f"{name} is a set, whose order varies. Keep layers in an nn.ModuleList."
                 )
             yield f"{name}.{key}", value
-        elif isinstance(value, _CONTAINERS):
-            yield from _found_in(f"{name}.{key}", value)
+        elif isinstance(value, CONTAINERS):
+            yield from found_in(f"{name}.{key}", value)

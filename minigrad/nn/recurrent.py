@@ -11,8 +11,11 @@ from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .. import backends
 from ..autograd import ops
+from ..autograd.arrays import plain_array
 from ..autograd.core import next_serial
+from ..autograd.listening import listener
 from ..autograd.nested import leaves, rebuild
 from ..autograd.tensor import Tensor, TensorLike, as_tensor
 from ..backends import Backend
@@ -122,6 +125,13 @@ class Recurrent(Module, Generic[State]):
         false a row holds its state and puts out 0. Where `reset` is true, a new sequence starts.
         """
         x = self._checked_input(x)
+        if self._mg_backend is None:
+            return Recurrent._run(self, x, state, lengths, mask, reset)
+        # A compiled function takes each number in a list for a setting, and an array for data.
+        arrays = [plain_array(a) if type(a) in (list, tuple) else a for a in (lengths, mask, reset)]
+        return backends.door.layer(Recurrent._run, self._mg_backend, self, x, state, *arrays)
+
+    def _run(self, x: Tensor, state: Any, lengths: Any, mask: Any, reset: Any) -> Any:
         mask, reset = self._by_time("mask", mask, x), self._by_time("reset", reset, x)
         own_masks, since = masks.continued(self, state) or masks.Masks(), next_serial()
         outputs, final = own_masks.step(self._run_layers, x, state, lengths, mask, reset)
@@ -133,7 +143,8 @@ class Recurrent(Module, Generic[State]):
         if flags is None:
             return None
         axes = "(batch, time)" if self.batch_first else "(time, batch)"
-        array = padding.flags(name, flags, x.shape[:-1], axes if x.ndim == 3 else "(time,)")
+        axes = axes if x.ndim == 3 else "(time,)"
+        array = listener().on_arrays(padding.flags, name, flags, x.shape[:-1], axes)
         return array[:, None] if x.ndim == 2 else array.T if self.batch_first else array
 
     def _run_layers(self, x: Tensor, state: Any, lengths: Any, mask: Any, reset: Any) -> Any:
@@ -157,7 +168,7 @@ class Recurrent(Module, Generic[State]):
                 cell, backend = self.cells[number], self._mg_backend
                 # A second call would not go on from both ends of a bidirectional layer.
                 goes_on = None if self.bidirectional else cell
-                own = fresh[number], goes_on, (self, number)
+                own = fresh[number], goes_on
                 plan = Plan(name, cell.state_names, reverse, backend, lengths, mask, reset, *own)
                 step = MethodType(Cell._step, cell)  # even if the cell has a `_step` of its own
                 output, final = run_steps(step, x, starts[number], plan)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..autograd import ops
+from ..autograd.listening import listener
 from ..autograd.setting import Setting
 from ..autograd.tensor import Tensor, TensorLike, as_tensor
 from ..signals import uninterrupted
@@ -36,6 +37,10 @@ def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float) -> f
             "clip_grad_norm_ got no parameters. An iterator runs out after one use: call "
             "model.parameters() again."
         )
+    return listener().on_training("clip", _clip, list(tensors), max_norm)
+
+
+def _clip(tensors: list[Tensor], max_norm: float) -> float:
     grads = [(tensor.name, tensor.grad) for tensor in tensors if tensor.grad is not None]
     total = math.hypot(*(_norm(grad, name) for name, grad in grads))
     if total > max_norm:
@@ -47,9 +52,11 @@ def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float) -> f
 
 
 def _norm(grad: np.ndarray, name: str | None) -> float:
-    flat = grad.reshape(-1)
-    parts = [flat[start : start + PART] for start in range(0, flat.size, PART)]
-    squares = sum([float(np.vdot(part, part)) for part in parts])
+    if grad.size <= PART:
+        squares = float(np.vdot(grad, grad))
+    else:
+        parts = np.split(grad.reshape(-1), range(PART, grad.size, PART))
+        squares = sum([float(np.vdot(part, part)) for part in parts])
     if 1 / ORDINARY < squares < ORDINARY:
         return math.sqrt(squares)
     peak = float(np.abs(grad).max(initial=0))

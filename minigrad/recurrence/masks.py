@@ -7,11 +7,14 @@ state that the one before returned. The state's tensors carry the masks from cal
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from ..autograd.core import Node, mode
+from ..autograd.listening import listener
 from ..autograd.nested import leaves
+from ..autograd.setting import Setting
 from ..autograd.tensor import Tensor
 
 Result = TypeVar("Result")
@@ -29,21 +32,24 @@ class Masks:
     def __init__(self) -> None:
         self._by_use: dict[Hashable, Any] = {}
         self._use_counts: dict[Hashable, int] = {}  # how often each user has asked in this step
-        self._is_traced = mode.tracer is not None
+        self._tracer = weakref.ref(listener())  # that of the code in which the sequence began
 
     def locked(self, user: Hashable, make: Callable[[], Result]) -> Result:
         """The mask for this use by `user`. Only the first step calls `make`."""
         use = self._use_counts[user] = self._use_counts.get(user, 0) + 1
         if (user, use) not in self._by_use:
-            tracer = mode.tracer
-            # Trace the draw only if the whole sequence lies within the traced step. Otherwise the
-            # compiled loop would draw a new mask at every step.
-            try:
-                mode.tracer = tracer if self._is_traced else None
+            # A mask belongs to the trace that holds the whole sequence. A traced step that drew it
+            # would draw a new one at every step.
+            tracer: Any = mode.tracer
+            while tracer and tracer is not self._tracer():
+                tracer = tracer.outer
+            with Setting(mode, "tracer", tracer):
                 self._by_use[user, use] = make()
-            finally:
-                mode.tracer = tracer
         return self._by_use[user, use]
+
+    def are_drawn(self) -> bool:
+        """Whether there is any mask so far."""
+        return any(not isinstance(x, Masks) or x.are_drawn() for x in self._by_use.values())
 
     def step(self, function: Callable[..., Result], *args: Any) -> Result:
         """Call `function` as the next step of this sequence."""
@@ -73,6 +79,10 @@ def continued(maker: object, state: Any) -> Masks | None:
         if isinstance(member, Tensor) and member._masks and id(maker) in member._masks:
             return member._masks[id(maker)]
     return None
+
+
+def carries_masks(tensor: Tensor) -> bool:
+    return tensor._masks is not None and any(each.are_drawn() for each in tensor._masks.values())
 
 
 def hand_on(maker: object, state: Any, masks: Masks, since: int) -> None:

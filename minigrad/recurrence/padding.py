@@ -1,4 +1,8 @@
-"""Rows of a batch that sit a step out, or that start afresh at it."""
+"""Masking padded steps, and resetting a row's state where a new sequence starts.
+
+Work on the values of lengths and masks goes through `on_arrays`, so that a compiled function can
+repeat it for new ones.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +12,9 @@ import numpy as np
 
 from ..autograd import ops
 from ..autograd.arrays import plain_array
-from ..autograd.core import Node, mode, sweep, topological
-from ..autograd.provenance import Run, composite
+from ..autograd.core import Node, sweep, topological
+from ..autograd.listening import listener
+from ..autograd.provenance import composite
 from ..autograd.tensor import Tensor, as_tensor
 from .unrolling import Body, Tensors
 
@@ -24,7 +29,10 @@ def real_steps(lengths: Any, mask: Any, inputs: Tensors, state: Tensors) -> np.n
             "With lengths or a mask, inputs are (time, batch, ...) and states are (batch, ...); "
             f"got inputs {[x.shape for x in inputs]} and states {[each.shape for each in state]}."
         )
-    shape = inputs[0].shape[:2]
+    return listener().on_arrays(_real_steps, lengths, mask, inputs[0].shape[:2])
+
+
+def _real_steps(lengths: Any, mask: Any, shape: tuple[int, int]) -> np.ndarray:
     real = np.ones(shape, bool) if mask is None else flags("mask", mask, shape, "(time, batch)")
     if lengths is not None:
         real &= np.arange(shape[0])[:, None] < _checked_lengths(lengths, *shape)
@@ -33,10 +41,11 @@ def real_steps(lengths: Any, mask: Any, inputs: Tensors, state: Tensors) -> np.n
 
 def flags(name: str, given: Any, shape: tuple[int, ...], axes: str) -> np.ndarray:
     """A copy of `given` as booleans, one for each step of each sequence."""
-    array = given.numpy() if isinstance(given, Tensor) else plain_array(given)
+    array = plain_array(given)
     if array.shape != shape:
         raise ValueError(f"{name} needs the input's {axes}, {shape}; got shape {array.shape}.")
-    if array.dtype.kind not in "biuf" or not np.isin(array, (0, 1)).all():
+    is_numeric = array.dtype.kind in "iuf"
+    if not (array.dtype == bool or (is_numeric and np.isin(array, (0, 1)).all())):
         raise ValueError(f"{name} must hold booleans, or only 0 and 1; it is not a weight.")
     return array.astype(bool)
 
@@ -60,28 +69,31 @@ def _checked_lengths(lengths: Any, steps: int, rows: int) -> np.ndarray:
     return array
 
 
-def skip_padding(body: Body, inputs: Tensors, initial: Tensors, run: Run) -> tuple[Body, Tensors]:
+def skip_padding(
+    body: Body, inputs: Tensors, initial: Tensors, mask: np.ndarray, reverse: bool
+) -> tuple[Body, Tensors]:
     """A step, and inputs for it, under which masked rows keep their state and output zeros.
 
     The step still computes on those rows, and 0 × NaN is NaN, so it needs harmless values there.
     Zeros would not do for a step that takes a log. It gets the row's first real step again.
     """
-    mask = run.mask
-    assert mask is not None
-    real, is_used = Tensor(mask[:, :, None]), mask.sum(0) > 0
-    rows = np.where(is_used, np.arange(len(is_used)), is_used.argmax() if is_used.size else 0)
-    first = len(mask) - 1 - mask[::-1, rows].argmax(0) if run.reverse else mask[:, rows].argmax(0)
-    spare_state = [Tensor(each._read()[rows]) for each in initial]
-    spare_inputs = [x._read()[first, rows] if is_used.any() else x.dtype.type(0) for x in inputs]
+    on_arrays, real = listener().on_arrays, Tensor(mask[:, :, None])
+    places = on_arrays(_first_real_steps, mask, reverse)
+    spare_state = [Tensor(on_arrays(np.take, each, places[1], 0)) for each in initial]
+    if on_arrays(has_any, mask):
+        spare_inputs = [on_arrays(_at_places, x, places) for x in inputs]
+    else:
+        spare_inputs = [x.dtype.type(0) for x in inputs]
+    batch = mask.shape[1]
     harmless = [padding(real, x, spare, batch_axis=1) for x, spare in zip(inputs, spare_inputs)]
 
     def masked_body(x: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
         *x, is_real = x
         ys, new_state = body(x, [padding(is_real, *pair) for pair in zip(state, spare_state)])
-        if any(y.shape[:1] != is_used.shape for y in ys):
+        if any(y.shape[:1] != (batch,) for y in ys):
             raise ValueError(
                 "With lengths or a mask, a step's outputs are (batch, ...) with batch "
-                f"{len(is_used)}; got {[y.shape for y in ys]}."
+                f"{batch}; got {[y.shape for y in ys]}."
             )
         return (
             [padding(is_real, y, y.dtype.type(0)) for y in ys],
@@ -89,6 +101,22 @@ def skip_padding(body: Body, inputs: Tensors, initial: Tensors, run: Run) -> tup
         )
 
     return masked_body, [*harmless, real]
+
+
+def _first_real_steps(mask: np.ndarray, reverse: bool) -> np.ndarray:
+    """A step and a row for each row: its own first real step, or another row's if it has none."""
+    is_used = mask.sum(0) > 0
+    rows = np.where(is_used, np.arange(len(is_used)), is_used.argmax() if is_used.size else 0)
+    steps = len(mask) - 1 - mask[::-1, rows].argmax(0) if reverse else mask[:, rows].argmax(0)
+    return np.array([steps, rows])
+
+
+def _at_places(x: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return x[places[0], places[1]]
+
+
+def has_any(flags: np.ndarray) -> bool:
+    return bool(flags.any())
 
 
 def no_steps(
@@ -104,7 +132,8 @@ def no_steps(
     made = [node for node in topological(*results, after=before.serial) if node.inputs]
     given = {x for node in made for x in node.inputs if x.requires_grad} - set(made)
     used = sorted(given, key=lambda node: node.serial)
-    if not mode.tracer:
+    if not listener().unrolls_loops:
+        listener().on_unrepeatable()
         seeds = {node: np.zeros(node.value.shape, node.value.dtype) for node in results}
         found = sweep(made, seeds, given, wanted={*used, *made})
         if all(np.isfinite(each).all() for each in found.values()):
@@ -118,30 +147,33 @@ def no_steps(
     return [linked(np.zeros(y.shape), y) for y in outputs], [*map(linked, initial, final)]
 
 
-def restarts(reset: np.ndarray, mask: np.ndarray | None, reverse: bool) -> tuple[np.ndarray, ...]:
-    """The real steps before which a row starts afresh; and the rows that do so after their last.
+def restarts(reset: np.ndarray, mask: np.ndarray | None, reverse: bool) -> np.ndarray:
+    """(time + 1, batch): the real steps before which a row starts afresh, and then the rows that
+    do so after their last.
 
     A reverse run meets each sequence at its end, which is one step before the next one's start.
     """
     real = np.ones_like(reset) if mask is None else mask
     if reverse:
         begins = np.concatenate([np.zeros_like(reset[:1]), reset[:0:-1]])
-        before, after = restarts(begins, real[::-1], reverse=False)
-        return before[::-1], after
+        found = restarts(begins, real[::-1], reverse=False)
+        return np.concatenate([found[-2::-1], found[-1:]])
     sequence = reset.cumsum(0)  # the number of the one that each step is in
     latest = np.maximum.accumulate(np.where(real, sequence, 0), 0)  # of the latest real step
-    return np.diff(latest, axis=0, prepend=0) > 0, sequence[-1] > latest[-1]
+    ends = np.concatenate([np.zeros_like(latest[:1]), latest, sequence[-1:]])
+    return ends[1:] > ends[:-1]
 
 
-def start_afresh(body: Body, inputs: Tensors, fresh: Tensors, run: Run) -> tuple[Body, Tensors]:
+def start_afresh(
+    body: Body, inputs: Tensors, fresh: Tensors, restarts: np.ndarray
+) -> tuple[Body, Tensors]:
     """A step, and inputs for it, under which a row takes its state from `fresh` at a restart."""
-    assert run.restarts is not None
 
     def restarting_body(x: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
         *x, goes_on = x
         return body(x, [padding(goes_on, *pair) for pair in zip(state, fresh)])
 
-    return restarting_body, [*inputs, Tensor(~run.restarts[:, :, None])]
+    return restarting_body, [*inputs, Tensor(~restarts[:, :, None])]
 
 
 @composite

@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import backends
+from ..autograd.arrays import StandIn
 from ..autograd.core import Node, mode
+from ..autograd.listening import listener
 from ..autograd.nested import leaves, shapes
 from ..autograd.provenance import Run
 from ..autograd.tensor import Tensor
@@ -49,7 +51,7 @@ def scan(
 
 
 class Plan(NamedTuple):
-    """How to run a scan. The last four are for layers."""
+    """How to run a scan. The last three are for layers."""
 
     name: str
     state_names: Sequence[str] | None
@@ -58,14 +60,14 @@ class Plan(NamedTuple):
     lengths: Any
     mask: Any
     reset: np.ndarray | None = None  # (time, batch): True where a new sequence starts
-    fresh: Any = None  # the state from which it does
+    fresh: Any = None  # the state from which a new sequence starts
     cell: object | None = None  # so that pictures can join the calls of one layer
-    layer: tuple[object, int] | None = None  # and the cell's number; a trace may be kept there
 
 
 def run_steps(step: Callable[[Any, Any], Any], xs: Any, state: Any, plan: Plan) -> Any:
-    backend, reverse = plan.backend, bool(plan.reverse)
-    check_backend(backend)
+    check_backend(plan.backend)
+    backend, reverse = plan.backend or backends.inherited.backend, bool(plan.reverse)
+    on_arrays = listener().on_arrays
     dtype = _float_dtype(leaves(xs) + leaves(state))
     xs, state = with_tensors(xs, "xs", dtype), with_tensors(state, "state", dtype)
     inputs, initial = leaves(xs), leaves(state)
@@ -73,28 +75,31 @@ def run_steps(step: Callable[[Any, Any], Any], xs: Any, state: Any, plan: Plan) 
     mask = padding.real_steps(plan.lengths, plan.mask, inputs, initial)
     restarts = ends_afresh = None
     if plan.reset is not None:
-        restarts, ends_afresh = padding.restarts(plan.reset, mask, reverse)
+        both = on_arrays(padding.restarts, plan.reset, mask, reverse)
+        restarts, ends_afresh = both[:-1], both[-1]
     flat, names = _FlatStep(step, xs, state), names_for(state, plan.state_names)
     cell, layout = None if plan.cell is None else weakref.ref(plan.cell), flat.xs.numbered
-    run = Run(plan.name, mode.scope, names, reverse, mask, restarts, cell, input_layout=layout)
+    flags = [x.array if isinstance(x, StandIn) else x for x in (mask, restarts)]
+    run = Run(plan.name, mode.scope, names, reverse, flags[0], flags[1], cell, input_layout=layout)
 
     body: Body = flat
     if restarts is not None:
-        body, inputs = padding.start_afresh(body, inputs, leaves(plan.fresh), run)
+        body, inputs = padding.start_afresh(body, inputs, leaves(plan.fresh), restarts)
     if mask is not None:
-        body, inputs = padding.skip_padding(body, inputs, initial, run)
-    before = Node(np.zeros(())) if mask is not None and not mask.any() else None
-    with np.errstate(all="ignore") if before else nullcontext():  # there is no real step
-        if backend is None or mode.tracer:  # within a compiled step, the loop is traced in full
+        body, inputs = padding.skip_padding(body, inputs, initial, mask, reverse)
+    is_all_padding = mask is not None and not on_arrays(padding.has_any, mask)
+    start = Node(np.zeros(())) if is_all_padding else None  # The scan's nodes come after this.
+    with np.errstate(all="ignore") if start else nullcontext():
+        if backend is None or listener().unrolls_loops:
             outputs, final = unroll(body, inputs, initial, run, all_steps(inputs, run))
         else:
             # Named tuples may have methods, so they are part of what the step can reach.
             reach = step, flat.xs.numbered, flat.state.numbered
-            layer = plan.layer if body is flat else None  # Masks bring tensors of their own.
-            outputs, final = backends.door.scan(reach, body, inputs, initial, run, backend, layer)
-        if before:
-            outputs, final = padding.no_steps(outputs, final, initial, before)
-    if ends_afresh is not None and ends_afresh.any():  # their last sequence has no real step
+            outputs, final = backends.door.scan(reach, body, inputs, initial, run, backend)
+        if start:
+            outputs, final = padding.no_steps(outputs, final, initial, start)
+    if ends_afresh is not None and on_arrays(padding.has_any, ends_afresh):
+        # In these rows, the last sequence has no real step.
         goes_on = Tensor(~ends_afresh)
         final = [padding.padding(goes_on, *pair) for pair in zip(final, leaves(plan.fresh))]
     return flat.results(outputs, final)
@@ -123,9 +128,8 @@ class _FlatStep:
 
     def results(self, outputs: Tensors, state: Tensors) -> tuple[Any, Any]:
         """The results of the scan, arranged as those of its step are."""
-        # If the step has not run, the compiler remembered it, so it is a layer's, with one output.
-        ys = self.output.unflatten(outputs) if self.output else outputs[0]
-        return ys, self.state.unflatten(state)
+        assert self.output
+        return self.output.unflatten(outputs), self.state.unflatten(state)
 
 
 def _float_dtype(values: list[Any]) -> np.dtype | None:

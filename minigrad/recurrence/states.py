@@ -58,8 +58,8 @@ def with_tensors(value: Any, what: str, dtype: np.dtype | None = None) -> Any:
                     f"{what} is a list of tensors. Use a tuple for separate tensors, or mg.stack "
                     "to join them into one."
                 )
-            is_float = np.asarray(member).dtype.kind == "f"
-            members[position] = as_tensor(member, dtype if is_float else None)
+            array = member if isinstance(member, np.ndarray) else np.asarray(member)
+            members[position] = as_tensor(member, dtype if array.dtype.kind == "f" else None)
     return rebuild(value, members)
 
 

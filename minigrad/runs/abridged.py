@@ -23,7 +23,7 @@ from ..autograd.core import (
 )
 from ..autograd.passive import PassiveNode
 from ..autograd.tensor import Tensor
-from ..tracing.loops import LOOP, expanded, explicit_copy
+from ..tracing.loops import LOOP, Expansion, expanded, explicit_copy
 from .loops import Loop, Reading
 from .recording import Recording
 
@@ -36,29 +36,41 @@ SHORT = 32  # up to this many steps, the whole graph is as quick
 
 def for_history(tensor: Tensor) -> Recording:
     """An abridged recording if that is sure to give the same arrays, and else the whole one."""
-    order = topological(tensor.node) if isinstance(tensor, Tensor) else []
-    loops = [node for node in order if node.primitive is LOOP and node.scope.run]
+    if not isinstance(tensor, Tensor):
+        return Recording(tensor, "history")
+    inlined = explicit_copy(tensor.node, _expanded_function)  # Now each scan is a node of its own.
+    order = topological(inlined.get(tensor.node, tensor.node))
+    loops = [node for node in order if node.primitive is LOOP]
     scans = {node: node.params["call"].through_time(node) for node in loops}
     if (
         all(scans.values())
         and any(len(scan.steps) > SHORT for scan in scans.values())
         and not any(isinstance(node, PassiveNode) and node.is_cut for node in order)
     ):
-        recording = Abridged(order, scans)
+        recording = Abridged(tensor, inlined, order, scans)
         if all(map(recording.stands_for_all, recording.loops)):
             return recording
     return Recording(tensor, "history")
 
 
+def _expanded_function(node: Node) -> Expansion | None:
+    return expanded(node) if node.params["call"].is_function else None
+
+
 class Abridged(Recording):
     """Its nodes hold no numbers. It serves `through_time`, and the initial states' gradients."""
 
-    def __init__(self, order: list[Node], scans: dict[Node, Series]) -> None:
-        """`order` is the graph as it was recorded, with one node for each compiled scan."""
-        self._recorded, self._scans = order, scans
-        copies = explicit_copy(
-            order[-1], lambda x: scans[x].abridged if x in scans else expanded(x)
-        )
+    def __init__(
+        self,
+        tensor: Tensor,
+        inlined: dict[Node, Node],
+        order: list[Node],
+        scans: dict[Node, Series],
+    ) -> None:
+        """`order` is the `inlined` copy of the graph, with one node for each compiled scan."""
+        self._original, self._recorded, self._scans = tensor.node, order, scans
+        copies = explicit_copy(order[-1], lambda x: scans[x].abridged)
+        copies |= {node: copies[copy] for node, copy in inlined.items() if copy in copies}
         super().__init__(Tensor.of(order[-1]), "history", copies=copies)
         by_run = {scan.run: scan for scan in self._scans.values()}
         self._scan_of = {x: by_run[x.pieces[0]] for x in self.loops if x.pieces[0] in by_run}
@@ -75,7 +87,7 @@ class Abridged(Recording):
 
     @cached_property
     def whole(self) -> Recording:
-        return Recording(Tensor.of(self._recorded[-1]), "history")
+        return Recording(Tensor.of(self._original), "history")
 
     def stands_for_all(self, loop: Loop) -> bool:
         """Whether a run is one compiled scan, whose steps that are left out are like its first."""

@@ -105,6 +105,8 @@ def operation(primitive: Primitive, *inputs: Var, **params: Any) -> Var:
 @np.errstate(all="ignore")
 def result_type(primitive: Primitive, types: Sequence[Type], params: Mapping[str, Any]) -> Type:
     """The shape is the shape rule's. The dtype is what NumPy gives for operands of one element."""
+    if "type" in params:  # A loop, or one of its results, says so itself.
+        return params["type"]
     assert primitive.shape_rule
     shape = primitive.shape_rule(*[each.shape for each in types], **params).shape
     if primitive.effect is Effect.VIEWS or "shape" in params:
@@ -125,6 +127,15 @@ def operations_behind(outputs: Iterable[Var], inputs: Iterable[Var] = ()) -> Var
     return tuple(sorted(found, key=lambda var: var.serial))
 
 
+def rewritten(operations: Iterable[Var], rule: Callable[[Var, Vars], Var | None]) -> dict[Var, Var]:
+    """A copy of each operation, or the replacement that `rule(old, new_inputs)` gives for it."""
+    new: dict[Var, Var] = {}
+    for old in operations:
+        inputs = tuple(new.get(x, x) for x in old.inputs)
+        new[old] = rule(old, inputs) or replace(old, inputs=inputs)
+    return new
+
+
 class Level(IntEnum):
     """What a value depends on, which decides how early it can be computed."""
 
@@ -135,7 +146,7 @@ class Level(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """One step, and the part that each of its ends plays."""
+    """One step of a loop, with its inputs and outputs grouped by role."""
 
     fixed: Vars  # inputs that are the same at every step
     sequences: Vars  # inputs with a value for each step
@@ -170,23 +181,24 @@ class Loop:
 
     @cached_property
     def sizes(self) -> set[Size]:
-        """All that must be given when it runs."""
+        """The sizes that a call must supply."""
         asked = collections.defaultdict[Size, int](lambda: 1)
         for var in self.inputs + self.operations:
             with_numbers((var.shape, *(var.params[key] for key in var.open_params)), asked)
         return set(asked)
 
     def rewritten(self, rule: Callable[[Var, Vars], Var | None]) -> Loop:
-        """A copy, in which `rule(old, new_inputs)` may give a replacement for each operation."""
-        new = {var: var for var in self.inputs}
-        for old in self.operations:
-            inputs = tuple(new[x] for x in old.inputs)
+        """A copy with its operations `rewritten`."""
+
+        def keeping_names(old: Var, inputs: Vars) -> Var:
             copy = replace(old, inputs=inputs)
             found = rule(old, inputs) or copy
             is_fresh = found.serial > copy.serial
-            new[old] = replace(found, name=old.name) if is_fresh and old.name else found
+            return replace(found, name=old.name) if is_fresh and old.name else found
+
+        new = rewritten(self.operations, keeping_names)
         next_state, stacked, summed = (
-            tuple(new[x] for x in part) for part in (self.next, self.stacked, self.summed)
+            tuple(new.get(x, x) for x in part) for part in (self.next, self.stacked, self.summed)
         )
         return replace(self, next=next_state, stacked=stacked, summed=summed)
 

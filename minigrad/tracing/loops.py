@@ -1,4 +1,7 @@
-"""A whole loop as one operation. On the graph, this is the one node that compiled code makes."""
+"""A whole loop as one operation. On the graph, this is the one node that compiled code makes.
+
+A compiled function is such a node too: a loop of one step, which may hold other loops.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,7 @@ from ..autograd import bundles
 from ..autograd.core import Node, Primitive, Value, sweep, topological
 from ..autograd.passive import PassiveNode, is_worth_keeping
 from ..autograd.tensor import Tensor
+from .ir import Type
 
 
 class Expansion(NamedTuple):
@@ -24,12 +28,18 @@ class Expansion(NamedTuple):
 class LoopCall:
     """The setting of a `LOOP` operation: its body, and a way to run it. The compiler makes them."""
 
+    is_function = False  # True for a compiled function, and False for a scan
+
     def forward(self, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The results, and after them whatever `backward` will need."""
         raise NotImplementedError
 
     def backward(self, grads: Any, results: Any, operands: Sequence[np.ndarray]) -> list[Value]:
         """A gradient or None for each operand, given one or None for each result."""
+        raise NotImplementedError
+
+    def traced_backward(self, grads: Any, results: Tensor, operands: Any) -> list[Value]:
+        """The same within a program, where tensors stand for variables and have no numbers."""
         raise NotImplementedError
 
     def expand(self, node: Node) -> Expansion:
@@ -48,6 +58,8 @@ def _forward(*operands: np.ndarray, call: LoopCall) -> np.ndarray:
 def _rule(grads: np.ndarray, results: Value, *operands: Value, call: LoopCall) -> list[Value]:
     if not isinstance(results, Tensor):
         return call.backward(grads, results, operands)
+    if isinstance(results.node.value, Type):
+        return call.traced_backward(grads, results, operands)
     # The gradient is to be differentiated in turn, so it needs a graph: it takes the explicit one.
     nodes, outputs = call.expand(results.node)
     seeds = {node: grad for node, grad in zip(outputs, grads) if grad is not None}
@@ -63,8 +75,10 @@ def expanded(loop: Node) -> Expansion:
     return loop.params["call"].expand(loop)
 
 
-def explicit_copy(root: Node, expand: Callable[[Node], Expansion] = expanded) -> dict[Node, Node]:
-    """A copy of each node of a graph, in which every `LOOP` is expanded.
+def explicit_copy(
+    root: Node, expand: Callable[[Node], Expansion | None] = expanded
+) -> dict[Node, Node]:
+    """A copy of each node of a graph, in which each `LOOP` is expanded, if `expand` does so.
 
     It is empty if there is none. The graph itself stays as it is.
     """
@@ -73,24 +87,27 @@ def explicit_copy(root: Node, expand: Callable[[Node], Expansion] = expanded) ->
         return copies
 
     def copy(node: Node) -> None:
-        if node not in copies:
-            inputs = tuple([copies.get(x, x) for x in node.inputs])
-            if (
-                isinstance(node, PassiveNode) and node.primitive
-            ):  # Work on a constant output is dropped.
-                is_kept = is_worth_keeping(node.primitive, inputs, node.value, node.scope)
-                inputs = inputs if is_kept else ()
-            copies[node] = replace(node, inputs=inputs)
+        inputs = tuple([copies.get(x, x) for x in node.inputs])
+        # Work on an output that turns out to be a constant is dropped.
+        if isinstance(node, PassiveNode) and node.primitive:
+            is_kept = is_worth_keeping(node.primitive, inputs, node.value, node.scope)
+            inputs = inputs if is_kept else ()
+        copies[node] = replace(node, inputs=inputs)
 
     outputs: dict[Node, list[Node]] = {}  # of each loop
-    for node in order:
-        if node.primitive is LOOP:
-            nodes, outputs[node] = expand(node)
-            for each in nodes:
-                copy(each)
-        elif node.inputs and node.inputs[0] in outputs:  # It takes one of a loop's results.
-            copies[node] = copies[outputs[node.inputs[0]][node.params["number"]]]
-            copies[node].name = node.name
-        else:
-            copy(node)
+
+    def copy_all(nodes: list[Node]) -> None:
+        for node in nodes:
+            if node in copies or node in outputs:
+                continue
+            if node.primitive is LOOP and (expansion := expand(node)):
+                outputs[node] = expansion.outputs
+                copy_all(expansion.nodes)
+            elif node.inputs and node.inputs[0] in outputs:  # It takes one of a loop's results.
+                copies[node] = copies[outputs[node.inputs[0]][node.params["number"]]]
+                copies[node].name = node.name
+            else:
+                copy(node)
+
+    copy_all(order)
     return copies

@@ -50,10 +50,8 @@ def explicit_steps(
     @np.errstate(all="ignore")
     def body(xs: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
         assert mode.scope.step is not None
-        move, values = (
-            _Mover(trace.scope, mode.scope),
-            {**invariant_values, **known(mode.scope.step)},
-        )
+        move = Mover(trace.scope, mode.scope)
+        values = {**invariant_values, **known(mode.scope.step)}
         nodes = {var: each.node for var, each in zip(trace.xs + trace.step.state, xs + state)}
         for var in trace.variables:
             if var in nodes:
@@ -75,11 +73,12 @@ def explicit_steps(
     return [each.node for each in ys + state]
 
 
-class _Mover:
-    """Moves scopes from the traced step to another. Calls and loops within it are made anew."""
+class Mover:
+    """Moves scopes from the traced step or call to another. Calls and runs in it are made anew."""
 
-    def __init__(self, traced: Scope, step: Scope) -> None:
-        self.traced, self.step = traced, step
+    def __init__(self, traced: Scope, step: Scope, flags: Mapping[int, Any] | None = None) -> None:
+        """`flags` has new arrays for the runs' masks and restarts, by the old arrays' ids."""
+        self.traced, self.step, self.flags = traced, step, flags or {}
         self.copies: dict[Any, Any] = {None: None}
 
     def __call__(self, scope: Scope) -> Scope:
@@ -94,7 +93,13 @@ class _Mover:
         """This step's own copy of a `Call` or a `Run`."""
         if original not in self.copies:
             if isinstance(original, Run):
-                self.copies[original] = replace(original, outer=self(original.outer), serials={})
+                mask, restarts = (
+                    self.flags.get(id(x), x) for x in (original.mask, original.restarts)
+                )
+                outer = self(original.outer)
+                self.copies[original] = replace(
+                    original, outer=outer, mask=mask, restarts=restarts, serials={}
+                )
             else:
                 self.copies[original] = replace(original)
         return self.copies[original]
@@ -102,5 +107,7 @@ class _Mover:
     def renumber(self, serials: dict[int, int]) -> None:
         """Tell each inner run which of the new nodes are its states and inputs."""
         for old, new in self.copies.items():
-            for t, noted in old.serials.items() if isinstance(old, Run) else ():
-                new.serials[t] = [serials.get(each, each) for each in noted]
+            if isinstance(old, Run):
+                for t, noted in old.serials.items():
+                    if not serials.keys().isdisjoint(noted):  # A compiled scan notes its own.
+                        new.serials[t] = [serials.get(each, each) for each in noted]

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ..autograd.core import Node, Params, Primitive, Scope, mode, next_serial, record
 from ..autograd.creation import DRAW
-from ..autograd.mode import Listener
+from ..autograd.listening import Listener, listener
 from ..autograd.writes import Accumulator
 from ..recurrence.unrolling import Body, Tensors
 from .ir import Loop, Type, Var, Vars
@@ -35,12 +34,19 @@ class Trace:
         return self.step.sequences[: len(self.step.sequences) - len(self.draws)]
 
 
-class _Operation(NamedTuple):
+class Operation(NamedTuple):
     primitive: Primitive
     inputs: tuple[Node, ...]
     params: Params
     scope: Scope
     is_recorded: bool
+
+
+class Watcher(Protocol):
+    """The compiler's guard, which must hear of code and modules before they are used."""
+
+    def add(self, value: object) -> None: ...
+    def add_members(self, module: Any) -> None: ...
 
 
 class Tracer(Listener):
@@ -49,20 +55,23 @@ class Tracer(Listener):
     Afterwards, `obstacle` says why the trace cannot stand for other steps, if the tracer saw why.
     """
 
-    def __init__(self, body: Body, on_call: Callable[[Any], None] | None = None) -> None:
-        self.obstacle: str | None = None  # it goes on from "the step"
+    unrolls_loops = True
+
+    def __init__(self, body: Body, guard: Watcher | None = None) -> None:
+        self.obstacle: str | None = None  # It completes the sentence "The step ...".
         self.has_opaque_primitive = False
-        self.has_read_invariants = False  # whether Python saw the values of a weight or a constant
         self.nodes: dict[Var, Node] = {}  # what each variable stood for, once there is a trace
-        self._body, self._on_call = body, on_call
-        self._operations: dict[Node, _Operation] = {}
+        self._body, self._guard = body, guard
+        self._operations: dict[Node, Operation] = {}
         self._varying: set[Node] = set()  # the nodes whose values change from step to step
+        self._read: list[Node] = []  # the other nodes whose values Python saw
 
     def step(self, xs: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
         """Call the step."""
         self._xs, self._before = [x.node for x in xs], [each.node for each in state]
         self._varying.update(self._xs, self._before)
         self._scope, self._first_serial, outer = mode.scope, next_serial(), mode.tracer
+        self.outer = listener() if outer else None
         try:
             mode.tracer = self
             with np.errstate(all="ignore"):  # The compiled steps give no warnings either.
@@ -78,10 +87,18 @@ class Tracer(Listener):
         node = record(primitive, inputs, params, value)
         if not primitive.shape_rule and primitive is not DRAW:
             self.on_opaque(primitive)
-        if primitive is DRAW or not self._varying.isdisjoint(inputs):
-            self._varying.add(node)
-        self._operations[node] = _Operation(primitive, inputs, params, mode.scope, mode.recording)
+        self.on_operation(node, primitive, inputs, params)
         return node
+
+    def on_operation(
+        self, node: Node, primitive: Primitive, inputs: tuple[Node, ...], params: Params
+    ) -> None:
+        self.note(node, Operation(primitive, inputs, params, mode.scope, mode.recording))
+
+    def note(self, node: Node, operation: Operation) -> None:
+        if operation.primitive is DRAW or not self._varying.isdisjoint(operation.inputs):
+            self._varying.add(node)
+        self._operations[node] = operation
 
     def on_read(self, node: Node) -> None:
         if node in self._varying:
@@ -91,11 +108,23 @@ class Tracer(Listener):
                 "values with mg.where, and index tensors"
             )
         else:
-            self.has_read_invariants = True
+            self._read.append(node)
+
+    def on_requires_grad(self, node: Node) -> None:
+        if node in self._varying:  # A state may come to require one only after some steps.
+            self.on_read(node)
 
     def on_call(self, function: Any) -> None:
-        if self._on_call:
-            self._on_call(function)
+        if self._guard:
+            self._guard.add(function)
+        if self.outer:
+            self.outer.on_call(function)
+
+    def on_members(self, module: Any) -> None:
+        if self._guard:
+            self._guard.add_members(module)
+        if self.outer:
+            self.outer.on_members(module)
 
     def on_opaque(self, primitive: Primitive) -> None:
         if not self.has_opaque_primitive:
@@ -105,20 +134,30 @@ class Tracer(Listener):
     def on_untraceable(self, what: str) -> None:
         self.obstacle = self.obstacle or what
 
+    def hand_over(self, is_compiled: bool) -> None:
+        """Tell the tracer of the function around this step what the step did.
+
+        If a compiled loop takes the step's place, that is only what the loop is given: the work on
+        weights alone, and the first step's random draws.
+        """
+        outer = self.outer
+        if not isinstance(outer, Tracer):
+            return
+        if is_compiled:  # It has heard of the state that the step handed on.
+            for node, operation in list(outer._operations.items()):
+                if not self._varying.isdisjoint(operation.inputs):
+                    del outer._operations[node]
+        for node, operation in self._operations.items():
+            if not is_compiled or node not in self._varying or operation.primitive is DRAW:
+                outer.note(node, operation)
+        for node in self._read:
+            outer.on_read(node)
+
     def trace(self) -> Trace:
-        """The step as a program. It is made afterwards, since tensors are named after they are."""
-        found: dict[Node, Var] = {}
-
-        def variable(node: Node) -> Var:
-            if node not in found:  # It is an input, or was captured.
-                found[node] = Var(Type(node.value.shape, node.value.dtype), name=node.name)
-            return found[node]
-
-        xs, before = (tuple(map(variable, nodes)) for nodes in (self._xs, self._before))
-        for node, (primitive, inputs, params, scope, is_recorded) in self._operations.items():
-            type, operands = Type(node.value.shape, node.value.dtype), (*map(variable, inputs),)
-            found[node] = Var(type, primitive, operands, params, node.name, scope, is_recorded)
-        ys, after = (tuple(map(variable, nodes)) for nodes in (self._ys, self._after))
+        """The step as a program. It is made afterwards, when each tensor has got its name."""
+        found = self._variables(self._xs + self._before, self._ys + self._after)
+        parts = (self._xs, self._before, self._ys, self._after)
+        xs, before, ys, after = (tuple(found[node] for node in part) for part in parts)
 
         self.nodes = {var: node for node, var in found.items()}
         draws = tuple(var for var in self.nodes if var.primitive is DRAW)
@@ -134,6 +173,25 @@ class Tracer(Listener):
             self._scope,
             tuple(node.serial for node in found),
         )
+
+    def _variables(self, inputs: list[Node], outputs: list[Node]) -> dict[Node, Var]:
+        """A variable for each of these nodes, each operation, and each node that was captured."""
+        found: dict[Node, Var] = {}
+
+        def variable(node: Node) -> Var:
+            if node not in found:
+                found[node] = Var(Type(node.value.shape, node.value.dtype), name=node.name)
+            return found[node]
+
+        for node in inputs:
+            variable(node)
+        for node in sorted(self._operations, key=lambda node: node.serial):
+            primitive, operands, params, scope, is_recorded = self._operations[node]
+            type, variables = Type(node.value.shape, node.value.dtype), (*map(variable, operands),)
+            found[node] = Var(type, primitive, variables, params, node.name, scope, is_recorded)
+        for node in outputs:
+            variable(node)
+        return found
 
     def _is_constant(self, node: Node) -> bool:
         """Whether the step made this leaf. A locked dropout mask, which steps share, is none."""

@@ -24,8 +24,26 @@ class Deterministic(Unwatched):
     def __init__(self, step):
         self.step = step
 
-    def __call__(self, x, state):
-        return self.step(x, state)
+    def __call__(self, *args):
+        return self.step(*args)
+
+
+class Runs(Unwatched):
+    """Call it in a function, to count how often Python runs that. The guard sees no effect."""
+
+    count = 0
+
+    def __call__(self):
+        self.count += 1
+
+
+def warm(function, *args, **kwargs):
+    """The result of a fourth call from one seed. The first three trace, run and record."""
+    state = mg.get_rng_state()
+    for _ in range(3):
+        function(*args, **kwargs)
+        mg.set_rng_state(state)
+    return function(*args, **kwargs)
 
 
 def flat(value):
@@ -172,4 +190,4 @@ def assert_same_scan(step, xs, state, backend, captured=(), pick=None, **options
 
 def assert_same_layer(layer, x, backend, **options):
     leaves = [x, *layer.parameters()]
-    return assert_same(lambda backend: layer.compile(backend)(x, **options), backend, leaves)
+    return assert_same(lambda backend: warm(layer.compile(backend), x, **options), backend, leaves)

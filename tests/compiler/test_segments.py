@@ -1,5 +1,7 @@
 """What is saved for the backward pass, and long runs that are computed again in segments."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -34,7 +36,7 @@ def test_a_chaotic_run_has_the_very_same_gradients_and_history(c_compiler, alway
     x = variable(rng, 150, 2, 3)
 
     def compute():
-        results = flat(layer(x))
+        results = flat(copy.deepcopy(layer)(x))
         return outcome(results, [x]) | history_of(results[0].sum())
 
     whole = compute()

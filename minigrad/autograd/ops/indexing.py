@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import plain_array
+from ..arrays import StandIn, plain_array
 from ..core import Effect, Value, apply
 from ..deferred import Term
 from ..shape_rules import RESULT, Axis, Shape, ShapeInfo, broadcast
@@ -239,7 +239,7 @@ def getitem(x: Value, key: Any) -> Value:
 
 def _index_arrays(part: Any, x: Value, key: Any) -> Sequence[Value]:
     """Integer arrays that pick the same places as `part`."""
-    if not isinstance(part, Tensor):
+    if not isinstance(part, Tensor | StandIn):
         is_empty_list = not isinstance(part, np.ndarray) and not np.size(part)
         part = plain_array(part).astype(np.intp) if is_empty_list else plain_array(part)
     if part.dtype == bool:

@@ -10,11 +10,12 @@ import numpy as np
 from ...autograd.core import Effect
 from ...autograd.ops.indexing import Key
 from ...autograd.shape_rules import Shape
-from ...tracing.ir import CONSTANT, Level, Loop, Type, Var, evaluate, operations_behind
+from ...tracing.ir import CONSTANT, Level, Loop, Type, Var, operations_behind
 from ...tracing.sizes import Size, resolved
 from .. import memory
 from ..executable import Arguments, Results
 from ..listing import listing
+from ..tape import Tape
 from ..totals import TOTAL, after_totals, with_totals
 from .kernel import Kernel
 from .lowering import lowered, summed_in_place
@@ -93,34 +94,38 @@ class NativeLoop:
 
     @np.errstate(all="ignore")
     def run(self, call: Arguments) -> Results:
-        fixed, sequences, state, steps, reverse, sizes, *_ = call
+        fixed, sequences, state, steps, reverse, sizes, *_, tape = call
         loop, kernel, types = self.loop, self.kernel, self.types(steps, *sizes.items())
         values = dict(zip(loop.fixed, fixed))  # those that are the same at every step
-        evaluate(self.once, values, sizes)
+        tape.evaluate(self.once, values, sizes)
         series = dict(zip(loop.sequences, sequences))  # those that have time first
         for group, group_types in zip(self.groups, types.groups):
             series.update(zip(group, memory.allocate(group_types)))
-        for var in self.zeroed if call.skips else ():
-            series[var].fill(0)
+        if call.skips:
+            for var in self.zeroed:
+                tape.do(series[var].fill, 0)
         first, last = (steps, 0) if reverse else (0, steps)
         for var, start, type in zip(loop.state, state, types.states):
             both = series[var] = memory.allocate([type])[0]
-            both[first % len(both)] = start
-        threads = min(types.threads, thread_limit()) if types.threads > 1 else 1
+            tape.do(both.__setitem__, first % len(both), start)
+        threads = min(types.threads, tape.decide(thread_limit)) if types.threads > 1 else 1
         for buffer, shape in zip(self.totals, types.totals):  # each thread's own, or each row's
-            series[buffer.var] = np.zeros((1 if buffer.rows else threads, *shape), kernel.real)
+            series[buffer.var] = np.empty((1 if buffer.rows else threads, *shape), kernel.real)
+            tape.do(series[buffer.var].fill, 0)
 
         arrays = []
         for buffer, dtype in self.arguments:
             array = (values if buffer.role == "fixed" else series)[buffer.var]
             is_fit = array.dtype == dtype and array.flags.c_contiguous
-            arrays.append(array if is_fit else _fit_for_c(array, buffer, dtype))
-        error = kernel(arrays, call, threads)
+            arrays.append(array if is_fit else _fit_for_c(array, buffer, dtype, tape))
+        error = tape.decide(kernel.bound(arrays, call, threads))
 
         state = []
         for old, new, lasts in zip(loop.state, loop.next, self.lasting):
             both = series[old]
-            state.append(np.array(both[last % len(both)], old.dtype))
+            # A view would keep every step's state alive, but a tape's results are copied anyway.
+            final = tape.cast(both[last % len(both), ...], old.dtype)
+            state.append(final if tape.is_recording else final.copy())
             if lasts:
                 series[old], after = (both[1:], both[:-1]) if reverse else (both[:-1], both[1:])
                 series.setdefault(new, after)
@@ -128,18 +133,19 @@ class NativeLoop:
         def stacked(var: Var) -> np.ndarray:
             if var in values:
                 return np.broadcast_to(values[var], (steps, *values[var].shape))
-            return np.asarray(series[var], var.dtype)
+            return tape.cast(series[var], var.dtype)
 
-        for var in self.checks:  # these have better words for an index out of range
-            evaluate([var], {var.inputs[0]: stacked(var.inputs[0])}, sizes)
         if error:
+            for var in self.checks:  # These have better words for an index out of range.
+                tape.evaluate([var], {var.inputs[0]: stacked(var.inputs[0])}, sizes)
             raise error
         for buffer in self.totals:
             var, parts = buffer.var, series[buffer.var]
-            total = parts[0] if len(parts) == 1 else parts.sum(0)
+            total = parts[0, ...] if len(parts) == 1 else tape.compute(parts.sum, 0)
             total = total.transpose([*map(buffer.order.index, range(total.ndim))])
-            values[var] = np.asarray(total.reshape(resolved(var.shape, sizes)), var.dtype)
-        evaluate(self.last, values, sizes)
+            total = tape.view(np.reshape, total, resolved(var.shape, sizes))
+            values[var] = tape.cast(total, var.dtype)
+        tape.evaluate(self.last, values, sizes)
         return Results([*map(stacked, loop.stacked)], state, [values[var] for var in loop.summed])
 
 
@@ -152,7 +158,7 @@ def _is_free(var: Var) -> bool:
     return var.primitive is CONSTANT or (_has(Effect.VIEWS, var) and len(var.inputs) == 1)
 
 
-def _fit_for_c(array: np.ndarray, buffer: Buffer, dtype: np.dtype) -> np.ndarray:
+def _fit_for_c(array: np.ndarray, buffer: Buffer, dtype: np.dtype, tape: Tape) -> np.ndarray:
     """C takes any stride between steps, and between rows if those come first. So what is only
     repeated along them, like a sum's gradient, stays so."""
     strides = array.strides[: (buffer.role != "fixed") + bool(buffer.down)]
@@ -160,4 +166,4 @@ def _fit_for_c(array: np.ndarray, buffer: Buffer, dtype: np.dtype) -> np.ndarray
     if array.dtype == dtype and array[first].flags.c_contiguous:
         return array
     distinct: Key = (*[slice(None if stride else 1) for stride in strides], ...)
-    return np.asarray(array[distinct], dtype, order="C")
+    return tape.cast(array[distinct], dtype, "C")

@@ -31,6 +31,8 @@ ELEMENT_COST = 8  # an elementwise operation, in multiply-adds of a product
 COUNT = np.dtype(np.int64)
 OUT_OF_RANGE, NEGATIVE_POWER, BAD_WEIGHTS, TOO_FEW_WEIGHTS = 1, 2, 3, 4  # as in loop.h
 
+Job = Callable[[], Exception | None]  # It gives the error that NumPy would have raised, if any.
+
 
 class Kernel:
     """It takes an array for each of its `arguments`, in the dtype that `stored` gives."""
@@ -80,15 +82,17 @@ class Kernel:
         work = steps * sum([cost * size.value(sizes) for size, cost in self._work.items()])
         return min(work // WORK_FOR_A_THREAD, parts // 4)
 
-    def __call__(self, arrays: Arrays, call: Arguments, threads: int) -> Exception | None:
-        """Run all the steps. Return the error that NumPy would have raised in one, if any."""
+    def bound(self, arrays: Arrays, call: Arguments, threads: int) -> Job:
+        """What runs all the steps on these arrays, as often as it is called."""
         self.prepare()
-        if threads == 1:
-            return self._run(arrays, call, 1, 0)
-        errors = side_by_side(functools.partial(self._run, arrays, call, threads), range(threads))
-        return next(filter(None, errors), None)
+        jobs = [self._job(arrays, call, threads, thread) for thread in range(threads)]
 
-    def _run(self, arrays: Arrays, call: Arguments, threads: int, thread: int) -> Exception | None:
+        def run_all() -> Exception | None:
+            return next(filter(None, side_by_side(lambda job: job(), jobs)), None)
+
+        return jobs[0] if threads == 1 else run_all
+
+    def _job(self, arrays: Arrays, call: Arguments, threads: int, thread: int) -> Job:
         assert self._function
         steps, parts = call.steps, self._parts(call.steps, call.sizes)
         start, stop = parts * thread // threads, parts * (thread + 1) // threads
@@ -100,14 +104,23 @@ class Kernel:
         numbers = self._numbers.pack(steps, call.reverse, thread, start, stop, call.skips, *sizes)
         work = np.empty(self._function(numbers, None, None, None, None), COUNT)
         addresses = self._addresses.pack(*map(id, arrays))  # see `Array` in loop.h
-        fault = self._function(numbers, addresses, id(work), *self._helpers)
-        if fault == OUT_OF_RANGE:
-            return IndexError(f"index {work[1]} is out of bounds for an axis with size {work[2]}")
-        if fault == NEGATIVE_POWER:
-            return ValueError("Integers to negative integer powers are not allowed.")
-        if fault in (BAD_WEIGHTS, TOO_FEW_WEIGHTS):
-            return bad_weights() if fault == BAD_WEIGHTS else too_few_weights(work[1])
-        return None
+        run = functools.partial(self._function, numbers, addresses, id(work), *self._helpers)
+
+        def job(keeps_alive: Arrays = arrays) -> Exception | None:
+            fault = run()
+            return _error(fault, work) if fault else None
+
+        return job
+
+
+def _error(fault: int, work: np.ndarray) -> Exception | None:
+    if fault == OUT_OF_RANGE:
+        return IndexError(f"index {work[1]} is out of bounds for an axis with size {work[2]}")
+    if fault == NEGATIVE_POWER:
+        return ValueError("Integers to negative integer powers are not allowed.")
+    if fault in (BAD_WEIGHTS, TOO_FEW_WEIGHTS):
+        return bad_weights() if fault == BAD_WEIGHTS else too_few_weights(work[1])
+    return None
 
 
 def _tasks(step: Loop) -> Tasks:

@@ -53,6 +53,10 @@ INLINE count position(count index, count size, count *fault) {
     return index < 0 ? index + size : index;
 }
 
+INLINE integer in_range(integer id, integer size, count *fault) {
+    return id < 0 || id >= size ? note_fault(fault, OUT_OF_RANGE, id, size) : id;
+}
+
 /* NumPy leaves a float that no integer can hold to the processor, and x86 gives this. */
 INLINE integer to_integer(vec x) {
     if (x[0] >= (real)0x1p63 && x[0] < (real)0x1p64) return (__UINT64_TYPE__)x[0];

@@ -11,13 +11,17 @@ from ...autograd import ops
 from ...autograd.core import Effect, Primitive
 from ...autograd.ops.elementwise import ASTYPE
 from ...autograd.ops.reductions import ARGMAX
-from ...autograd.shape_rules import Shape
+from ...autograd.shape_rules import ELEMENTWISE, Shape
 from ...tracing.ir import Level, Loop, Type, Var, Vars, constant, operation
 from ..simplify import drop_needless, merge_repeats
 from ..totals import TOTAL
 
 BOOL, POSITION = np.dtype(bool), np.dtype(np.intp)
 POSITIONS = Primitive("positions", lambda shape: np.arange(shape[0], dtype=POSITION).reshape(shape))
+# Ids as they are, but with a fault if one is not from 0 to below the count.
+IN_RANGE = Primitive(
+    "in_range", np.minimum, **ELEMENTWISE, c="{0}", c_integer="in_range({0}, {1}, fault)"
+)
 
 
 def lowered(loop: Loop) -> Loop:
@@ -58,6 +62,9 @@ def _decompose(loop: Loop) -> Loop:
         if old.primitive is ops.STACK:
             parts = [_with_axis(x, old.params["axis"]) for x in inputs]
             return operation(ops.CONCATENATE, *parts, **old.params)
+        if old.primitive and old.primitive.effect is Effect.CHECKS:
+            count = constant(old.params["count"], POSITION)
+            return Var(old.type, IN_RANGE, (replace(old, inputs=inputs), count))
         if old.primitive is ops.WHERE:
             return replace(old, inputs=(_cast(inputs[0], BOOL), *inputs[1:]))
         return None

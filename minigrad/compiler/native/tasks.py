@@ -150,7 +150,7 @@ class Tasks:
             return self._rearranged(var)
         if primitive.c:
             return self._compute(var, var)
-        if primitive.effect is Effect.CHECKS:  # the kernel checks the values afterwards
+        if primitive.effect is Effect.CHECKS:  # After a fault, NumPy runs it for its message.
             return self._view(var.inputs[0])
         if primitive in RUNNING:
             return self._running(var)

@@ -66,6 +66,7 @@ class NumpyLoop:
     @np.errstate(all="ignore")
     def run(self, arguments: Arguments) -> Results:
         fixed, sequences, state, steps, reverse, sizes, *_ = arguments
+        arguments.tape.give_up()
         schedule = self.schedule
         loop, step, many = schedule.whole, schedule.step, schedule.many
 

@@ -6,17 +6,23 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn, optim
-from minigrad.autograd.core import topological
-from minigrad.compiler import fused, native
-from minigrad.tracing.loops import LOOP
-from tests.compiler.comparing import assert_agree, assert_identical, history_of, outcome, variable
+from minigrad.autograd.bundles import OUTPUT
+from minigrad.compiler import native, shortcuts
+from tests.compiler.comparing import (
+    assert_agree,
+    assert_identical,
+    history_of,
+    outcome,
+    variable,
+    warm,
+)
 from tests.compiler.processes import finish, start
 
 pytestmark = pytest.mark.usefixtures("c_compiler")
 
 
-def is_fused(loss):
-    return any(node.primitive is LOOP and not node.scope.run for node in topological(loss.node))
+def is_compiled(loss):
+    return loss.node.primitive is OUTPUT
 
 
 @pytest.fixture
@@ -32,8 +38,8 @@ def test_cross_entropy_agrees_with_pytorch(reduction, model, rng, torch):
     ids = np.where(rng.random((40, 2)) < 0.2, -100, rng.integers(1, 19, size=(40, 2)))
     offsets = np.where(ids[..., None] < 0, np.nan, 1e4) + np.where(np.arange(19), 0, -np.inf)
     logits = (model[0]("native") + offsets).swapaxes(0, 1)
-    loss = F.cross_entropy(logits, ids.T, reduction=reduction)
-    assert is_fused(loss)
+    loss = warm(F.cross_entropy, logits, ids.T, reduction=reduction)
+    assert is_compiled(loss)
 
     theirs = torch.tensor(np.nan_to_num(logits.numpy(), neginf=-np.inf), requires_grad=True)
     expected = torch.nn.functional.cross_entropy(
@@ -48,26 +54,26 @@ def test_a_large_evaluation_agrees_with_the_formula(model, rng):
     model[0]("native")
     logits, ids = variable(rng, 9, 2000), rng.integers(2000, size=9)
     with mg.no_grad():
-        losses = F.cross_entropy(logits, ids, reduction="none")
+        losses = warm(F.cross_entropy, logits, ids, reduction="none")
     x = logits.numpy()
     np.testing.assert_allclose(losses.numpy(), np.log(np.exp(x).sum(1)) - x[range(9), ids], 1e-12)
 
 
 @pytest.mark.parametrize("arrays", [(0,), (1,), (0, 1)])
 def test_a_weight_or_a_bias_may_be_an_array(arrays, model, rng, monkeypatch):
-    monkeypatch.setattr(fused, "thread_limit", lambda: 3)
-    monkeypatch.setattr(fused, "WORTH_THREADS", 0)
+    monkeypatch.setattr(shortcuts, "thread_limit", lambda: 3)
+    monkeypatch.setattr(shortcuts, "WORTH_THREADS", 0)
     x, w, b = model[0]("native"), rng.normal(size=(4, 19)), rng.normal(size=4)
     weights = [each if at in arrays else mg.tensor(each) for at, each in enumerate((w, b))]
-    np.testing.assert_allclose(F.linear(x, *weights).numpy(), x.numpy() @ w.T + b, 1e-10)
+    np.testing.assert_allclose(warm(F.linear, x, *weights).numpy(), x.numpy() @ w.T + b, 1e-10)
 
 
 def test_history_second_derivatives_and_pictures_are_the_explicit_graphs(model, rng):
     (logits, leaves), ids, pictures = model, rng.integers(19, size=(40, 2)), {}
 
     def compute(backend):
-        loss = F.cross_entropy(logits(backend), ids).named("loss")
-        assert is_fused(loss) == bool(backend)
+        loss = warm(F.cross_entropy, logits(backend), ids).named("loss")
+        assert is_compiled(loss) == bool(backend)
         pictures[backend] = [mg.draw(loss, view=x).digraph.source for x in ("steps", "ops")]
         (slope,) = mg.grad(loss, leaves[0], create_graph=True)
         return outcome([loss, slope], leaves) | history_of(loss)
@@ -77,16 +83,16 @@ def test_history_second_derivatives_and_pictures_are_the_explicit_graphs(model, 
 
 
 def test_with_threads_the_head_and_the_loss_are_shared_out(model, rng, monkeypatch):
-    for module in (fused, native.execute):
+    for module in (shortcuts, native.execute):
         monkeypatch.setattr(module, "thread_limit", lambda: 3)
-    monkeypatch.setattr(fused, "WORTH_THREADS", 0)
+    monkeypatch.setattr(shortcuts, "WORTH_THREADS", 0)
     monkeypatch.setattr(native.kernel, "WORK_FOR_A_THREAD", 1)
     (logits, leaves), ids, pictures = model, rng.integers(19, size=(39, 2)), {}
 
     def compute(backend):
-        scores = logits(backend)
-        assert is_fused(scores) == bool(backend)
-        loss = F.cross_entropy(scores[1:], ids)
+        scores = warm(logits, backend)
+        assert is_compiled(scores) == bool(backend)
+        loss = warm(F.cross_entropy, scores[1:], ids)
         pictures[backend] = mg.draw(loss, view="ops").digraph.source
         (slope,) = mg.grad(loss, leaves[-1], create_graph=True)
         return outcome([scores, loss, slope], leaves) | history_of(loss)
@@ -108,10 +114,8 @@ def test_adam_has_the_same_bits_in_c(kind, dtype, model, monkeypatch):
         return w.numpy(), optimizer.state[0]["exp_avg"], optimizer.state[0]["exp_avg_sq"]
 
     model[0]("native")
-    calls = fused._compiled.cache_info()
     in_c = train()
-    assert sum(fused._compiled.cache_info()[:2]) == sum(calls[:2]) + 4
-    monkeypatch.setattr(fused, "LARGE", np.inf)
+    monkeypatch.setattr(native, "is_in_use", lambda: False)
     for pair in zip(in_c, train()):
         assert_identical(*pair)
 

@@ -1,0 +1,157 @@
+"""What a compiled function keeps of one traced call, and how it does that call again."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..autograd.core import Node
+from ..autograd.creation import generator
+from ..autograd.tensor import Tensor
+from ..autograd.versions import Version
+from ..nn.recurrent import observed
+from ..tracing.functions import Deviation, FunctionTracer
+from ..tracing.ir import Type, Var, cached_property, operations_behind
+from .declining import Obstacle
+from .function_call import Replay
+from .function_program import FunctionProgram, Interface, Options
+from .guard import Guard
+from .results import Results
+from .training import is_built_in
+
+# What bad values make a program raise. The call then runs as written, to fail as it would there.
+FAILURES = (Deviation, ArithmeticError, LookupError, TypeError, ValueError)
+
+
+class Entry:
+    """It holds no argument and no weight's values, so it keeps no graph alive."""
+
+    def __init__(
+        self,
+        tracer: FunctionTracer,
+        guard: Guard,
+        leaves: list[Any],
+        results: Results,
+        options: Options,
+    ) -> None:
+        """`leaves` are the tensors and arrays among the arguments. It may raise `Obstacle`."""
+        self.guard, self.results = guard, results
+        self.layer_calls: list[Any] = []  # for `mg.truncated`, which checks how layers were called
+        self.objects: list[Any] = []  # Arguments that are known by their ids must stay alive.
+        self._options = options
+        self.trace = trace = tracer.function_trace(results.nodes)
+        nodes, self._had_grad = tracer.nodes, tracer.had_grad
+        variables = {node: var for var, node in nodes.items()}
+        results.bind(variables)
+
+        # An argument that is trained, or that the function also reaches by itself, must stay.
+        weights, given = dict(guard.weights), [*zip(leaves, tracer.arguments)]
+        if trace.events:
+            weights |= {leaf: node for leaf, node in given if isinstance(node, Version)}
+        known = {node: tensor for tensor, node in (guard.tensors | weights).items()}
+        self._pinned = [(at, known[node]) for at, (_, node) in enumerate(given) if node in known]
+        places = {node: at for at, (_, node) in enumerate(given) if node not in known}
+        self._places = list(places.values())
+        self._names = [(at, node.name) for node, at in places.items() if tracer.has_named(node)]
+
+        # Every weight that was reached may decide what the function does, but only some are inputs.
+        used = {x: variables[node] for x, node in weights.items() if node in variables}
+        for tensor in filter(weights.__contains__, self._had_grad):
+            used.setdefault(tensor, Var(Type(tensor.shape, tensor.dtype)))
+        self._weights = [*used, *(tensor for tensor in weights if tensor not in used)]
+        self._kinds = _kinds([weights[tensor] for tensor in self._weights])
+        self._captured = [node for node in set(guard.tensors.values()) if node in variables]
+
+        others = [variables[node] for node in (*self._captured, *places)]
+        self.interface = Interface(
+            inputs=(*used.values(), *others),
+            immutable=len(used) + len(self._captured),
+            results=results.variables,
+            linked=results.linked,
+            weights=used,
+            tensors={var: node.tensor for var, node in nodes.items() if not var.primitive},
+            trained={tensor for tensor in used if weights[tensor].requires_grad},
+            had_grad=self._had_grad,
+            norms=results.norms,
+        )
+        self._formulas: list[Any] = []  # A new rate changes none, but a first weight decay does.
+        self._check_training(guard)
+        leaves_of_trace = {var for var in trace.variables if not var.primitive}
+        is_all_found = leaves_of_trace <= {*self.interface.inputs, *trace.constants}
+        are_tied_for_now = len(set(weights.values())) < len(weights)  # as under `functional_call`
+        if are_tied_for_now or not is_all_found:
+            raise Obstacle
+
+    def _check_training(self, guard: Guard) -> None:
+        weights, stepped = self.interface.weights, set[Tensor]()
+        for kind, args in self.trace.events:
+            if kind == "backward":
+                behind = [args[0], *(x for var in operations_behind(args[:1]) for x in var.inputs)]
+                ends = {var for var in behind if not var.primitive} - set(weights.values())
+                if not ends.isdisjoint(self.trace.requiring):
+                    raise Obstacle(
+                        "takes a gradient that goes on into the graph of a tensor from outside. "
+                        "If that is a state, pass mg.detach(state)"
+                    )
+            elif kind == "step":
+                if not is_built_in(args[0]):
+                    raise Obstacle(f"steps {args[0].__class__.__name__}, an optimiser of your own")
+                if not stepped.isdisjoint(args[0].params):
+                    raise Obstacle("steps a weight twice. Compile one update at a time")
+                stepped.update(args[0].params)
+                self._formulas.append((args[0], args[0]._formula()))
+            elif kind == "clear" and not (guard.has_seen(args[0]) or args[0] in weights):
+                raise Obstacle
+        if not weights.keys() >= self._had_grad.keys():
+            raise Obstacle
+
+    @cached_property
+    def program(self) -> FunctionProgram:
+        return FunctionProgram(self.trace, self.interface, self._options)
+
+    def holds(self, leaves: list[Any]) -> bool:
+        """Whether the function would do with these arguments what it did when it was traced."""
+        if self.guard.change() or _kinds([x.node for x in self._weights]) != self._kinds:
+            return False
+        for at, tensor in self._pinned:
+            if leaves[at].node is not tensor.node:
+                return False
+        for tensor, had_grad in self._had_grad.items():
+            if (tensor._grad is not None) != had_grad:
+                return False
+        return all(is_built_in(x) and x._formula() == formula for x, formula in self._formulas)
+
+    def call(self, leaves: list[Any]) -> Any:
+        """Do what the function would. If this raises `Deviation`, it has changed nothing."""
+        program, training = self.program, self.program.training
+        operands = [x._node for x in self._weights[: len(self.interface.weights)]] + self._captured
+        for at in self._places:  # An array is copied, since its owner may refill it.
+            leaf = leaves[at]
+            operands.append(leaf._node if isinstance(leaf, Tensor) else Node(leaf.copy()))
+        inputs = [node.value for node in operands]
+
+        random = generator().bit_generator if program.draws else None
+        before: Any = random and random.state
+        try:
+            inputs += program.draw() if random else ()
+            more_inputs, next_states = training.arrays() if training else ([], [])
+            outputs = program.forward(inputs + more_inputs)
+        except FAILURES:
+            if random:
+                random.state = before
+            raise Deviation from None
+
+        count = len(self.interface.results) + len(self.interface.norms)
+        saved = outputs[count : count + len(program.saved)]
+        replay = Replay(program, inputs, saved)
+        returned = self.results.rebuilt(leaves, outputs, replay, operands)
+        if training:
+            training.commit(more_inputs, next_states, outputs[count:])
+        for at, name in self._names:
+            leaves[at].node.name = name
+        if (log := observed.get()) is not None:
+            log += [(layer(), shape) for layer, shape in self.layer_calls]
+        return returned
+
+
+def _kinds(nodes: list[Node]) -> list[Any]:
+    return [(type(x), x.value.shape, x.value.dtype, x.requires_grad) for x in nodes]

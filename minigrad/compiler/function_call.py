@@ -1,0 +1,138 @@
+"""A compiled function's call on the graph: a `LOOP` node, which can be expanded for pictures."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..autograd import bundles
+from ..autograd.core import Node, Scope, Value, mode, next_serial, topological
+from ..autograd.passive import passive_node
+from ..autograd.provenance import Call
+from ..autograd.setting import Setting
+from ..autograd.tensor import Tensor
+from ..tracing.functions import ON_ARRAYS
+from ..tracing.ir import Var, Vars, operations_behind
+from ..tracing.loops import LOOP, Expansion, LoopCall
+from ..tracing.replay import Mover, node_for
+from .draws import Draws
+from .executable import Arrays
+from .function_program import FunctionProgram
+from .tape import NO_TAPE
+
+COMPILED = Call("compiled")
+
+
+class Replay:
+    """One run of a program. The nodes that it puts on the graph share this."""
+
+    def __init__(self, program: FunctionProgram, inputs: Arrays, saved: Arrays) -> None:
+        self.program, self.inputs, self.saved, self.scope = program, inputs, saved, mode.scope
+        self.programs = list(program.programs)  # `mg.programs` tells calls apart by this list.
+        self._explicit: _ExplicitGraph | None = None
+
+    def on_graph(self, operands: list[Node], values: dict[Var, np.ndarray]) -> dict[Var, Tensor]:
+        """A tensor for each of these results, which leads back to the operands."""
+        program, tensors = self.program, {}
+        levels, requiring = program.levels or [()], program.trace.requiring
+        passive = tuple(var for var in values if var not in requiring)
+        for level, results in enumerate(levels):
+            outputs = results + passive if level == len(levels) - 1 else results
+            params = {"call": FunctionCall(self, level, outputs)}
+            value = bundles.bundle([values[var] for var in outputs])
+            if results:
+                node = Node(value, LOOP, tuple(operands), params, True, self.scope)
+            else:  # Within a module, a passive node keeps its operands for pictures.
+                with Setting(mode, "scope", Scope((COMPILED,))):
+                    node = passive_node(LOOP, tuple(operands), params, value)
+            for number, var in enumerate(outputs):
+                tensors[var] = bundles.output(
+                    node, number, var in requiring, programs=self.programs
+                )
+                tensors[var].node.name = var.name
+            operands = operands + [tensors[var].node for var in results]
+        return tensors
+
+    def explicit(self) -> _ExplicitGraph:
+        self._explicit = self._explicit or _ExplicitGraph(self)
+        return self._explicit
+
+
+class FunctionCall(LoopCall):
+    """The node of one level of results; see `FunctionProgram.levels`."""
+
+    is_function = True
+
+    def __init__(self, replay: Replay, level: int, results: Vars) -> None:
+        self.replay, self.level, self.results = replay, level, results
+
+    def backward(self, grads: Any, results: Any, operands: Sequence[np.ndarray]) -> list[Value]:
+        replay = self.replay
+        given = {var: grad for var, grad in zip(self.results, grads) if grad is not None}
+        runner, places = replay.program.backward(self.level, tuple(given))
+        found: list[Value] = [None] * len(operands)
+        for at, grad in zip(places, runner([*replay.inputs, *replay.saved, *given.values()])):
+            found[at] = grad
+        return found
+
+    def expand(self, node: Node) -> Expansion:
+        operands = dict(zip(self.replay.program.operands(self.level), node.inputs))
+        return self.replay.explicit().up_to(self.results, operands)
+
+
+class _ExplicitGraph:
+    """The nodes that the plain call would have made, with the values that the program gave."""
+
+    def __init__(self, replay: Replay) -> None:
+        program = replay.program
+        self.trace, self.start = program.trace, next_serial()
+        traced, runner = program.every_value
+        with np.errstate(all="ignore"):
+            self.known: dict[Var, Any] = dict(zip(traced, runner.run(replay.inputs, NO_TAPE)[0]))
+        self.drawn = dict(zip(program.inputs, replay.inputs))
+        self.new = program.new
+        flags = {key: self.known[var] for key, var in self.trace.flags.items()}
+        self.move = Mover(self.trace.scope, replay.scope, flags)
+        self.nodes: dict[Var, Node] = {}
+
+    @np.errstate(all="ignore")
+    def up_to(self, results: Vars, operands: dict[Var, Node]) -> Expansion:
+        """Make the nodes from these operands to these results, unless another level has."""
+        nodes = self.nodes | operands
+        arrays = [var for var in self.trace.variables if var.primitive is ON_ARRAYS]
+        operations = operations_behind(results, [*nodes, *arrays])  # A graph begins at such arrays.
+        needed = {*operations, *(x for var in operations for x in var.inputs)}
+        for var in self.trace.variables:
+            if var in needed and var not in nodes:
+                nodes[var] = self.nodes[var] = self._node(var, nodes)
+        serials = zip(self.trace.serials, self.trace.variables)
+        self.move.renumber({old: nodes[var].serial for old, var in serials if var in nodes})
+        outputs = [self.nodes[var] for var in results]
+        return Expansion(topological(*outputs, after=self.start), outputs)
+
+    def _node(self, var: Var, nodes: dict[Var, Node]) -> Node:
+        if var in self.trace.constants:
+            return replace(self.trace.constants[var])
+        if var.primitive is ON_ARRAYS:
+            return Node(self.known[var], name=var.name)
+        scope = self.move(var.scope)
+        if var.primitive is bundles.OUTPUT:
+            with Setting(mode, "scope", scope), Setting(mode, "recording", var.is_recorded):
+                requires_grad = var in self.trace.requiring
+                node = bundles.output(
+                    nodes[var.inputs[0]], var.params["number"], requires_grad
+                ).node
+            node.name = var.name
+            return node
+        if var.primitive is not LOOP:
+            return node_for(var, nodes, scope, self.known.get(var))
+        call, ran = var.params["call"], self.new[var]
+        count, drawn = len(call.program.operands), len(call.trace.draws)
+        draws = Draws.of([self.drawn[x] for x in ran.inputs[-drawn:]]) if drawn else None
+        # A loop that a pass has changed saved other values, so the one that was traced runs again.
+        value = bundles.bundle(self.known[var]) if ran.params["call"] is call else None
+        params = {"call": replace(call, run=scope.run, draws=draws)}
+        return node_for(replace(var, inputs=var.inputs[:count], params=params), nodes, scope, value)

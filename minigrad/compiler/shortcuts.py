@@ -1,0 +1,67 @@
+"""Where minigrad compiles its own functions: layers, the cross-entropy, `Linear` and optimisers.
+
+But for a layer, that starts a C compiler only if the user's model has done so.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..autograd.core import Node, mode
+from ..autograd.tensor import Tensor
+from ..backends import Backend
+from ..nn.functional import _affine
+from ..optim import Optimizer
+from . import native
+from .function_program import Options
+from .functions import LibraryFunction
+from .native.threads import thread_limit
+from .training import is_built_in
+
+NEAR = 64  # nodes; a head and a loss are no further than this from the scan before them
+LARGE = 1 << 14  # numbers; NumPy is as quick for fewer
+WORTH_THREADS = 1 << 21  # multiply-adds; a smaller product is left to NumPy
+
+
+@functools.cache
+def _compiled(function: Callable[..., Any], backend: Backend, has_regions: bool) -> LibraryFunction:
+    return LibraryFunction(function, Options(backend, has_regions, shows_regions=False, lookups={}))
+
+
+def layer(function: Callable[..., Any], backend: Backend, *args: Any) -> Any:
+    """Beside its scans, a layer does too little to be worth a region."""
+    return _compiled(function, backend, False)(*args)
+
+
+def shortcut(function: Callable[..., Any], *args: Any) -> Any:
+    if native.is_in_use() and not mode.tracer and _pays(function, *args):
+        return _compiled(function, "auto", True)(*args)
+    return function(*args)
+
+
+def _pays(function: Callable[..., Any], first: Any, *others: Any) -> bool:
+    if isinstance(first, Optimizer):
+        # C would not raise the errors that `np.errstate` may ask for.
+        return is_built_in(first) and "raise" not in np.geterr().values()
+    if not isinstance(first, Tensor):
+        return False
+    # BLAS is as fast at a product. But its threads would spin on afterwards, and take a core from
+    # those of the next compiled loop.
+    if function is _affine and (first.size * len(others[0]) < WORTH_THREADS or thread_limit() == 1):
+        return False
+    # Under `no_grad` there is no graph to tell where a tensor came from.
+    return _comes_from_c(first.node) if mode.recording else first.size >= LARGE
+
+
+def _comes_from_c(node: Node) -> bool:
+    found = [node] if node.requires_grad else []
+    for each in found:  # The list grows as it is read.
+        if programs := each.params.get("programs"):
+            return bool(programs[0].backend == "native")
+        if len(found) < NEAR:
+            found += each.inputs
+    return False

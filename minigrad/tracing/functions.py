@@ -1,0 +1,292 @@
+"""Tracing a whole function. Its weights and arguments vary from call to call.
+
+Beside operations on tensors, its trace has compiled scans as `LOOP`s, NumPy's work on plain arrays
+as `ON_ARRAYS`, and the events of training.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import weakref
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..autograd.arrays import to_array
+from ..autograd.core import Node, Primitive, Scope, mode, next_serial, topological
+from ..autograd.listening import Training
+from ..autograd.setting import Setting
+from ..autograd.tensor import Tensor
+from ..autograd.versions import Version
+from .arrays import TracedArray, real, replaced
+from .ir import Type, Var, Vars
+from .numbers import Fate, fate
+from .tracer import Operation, Tracer, Watcher
+
+READS = (
+    "reads or writes values in Python, as `if`, .item(), .numpy(), .data and print do. Return the "
+    "tensor and read it outside, or choose between values with mg.where"
+)
+
+
+class Deviation(Exception):
+    """These values lead somewhere else than those of the traced call did."""
+
+
+def _on_arrays(*values: np.ndarray, function: Callable[..., Any], expected: Any) -> Any:
+    """What is `expected` is an array's type, or else the very value that Python went on with."""
+    result = function(*values)
+    if isinstance(expected, Type):
+        if (result.shape, result.dtype) == expected:
+            return result
+    elif result == expected:
+        return np.zeros(())
+    raise Deviation
+
+
+ON_ARRAYS = Primitive("on_arrays", _on_arrays)
+
+
+class _Slot(int):
+    """Among the arguments of a noted call, the place of the operand with this number."""
+
+
+def _filled_call(function: Callable[..., Any], args: Any, part: int | None, *values: Any) -> Any:
+    result = function(*replaced(args, lambda x: values[x] if type(x) is _Slot else x))
+    return result if part is None else result[part]
+
+
+def _with_keywords(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    return function(*args, **kwargs)
+
+
+class Event(NamedTuple):
+    """A call that changes gradients or weights."""
+
+    kind: Training
+    args: tuple[Any, ...]  # For "backward" these are the nodes, or variables, of its root and seed.
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionTrace:
+    """What one call did. Of values it holds only the constants."""
+
+    variables: Vars  # every value, in the order of the work
+    constants: dict[Var, Node]  # the leaves that the function made itself
+    requiring: frozenset[Var]  # those that require a gradient
+    events: list[Event]
+    flags: dict[int, Var]  # the masks and restarts of its runs, by the ids of the traced arrays
+    scope: Scope
+    serials: tuple[int, ...]  # of the nodes that the variables stood for
+
+
+class FunctionTracer(Tracer):
+    unrolls_loops = False
+
+    def __init__(self, guard: Watcher, arguments: list[Node]) -> None:
+        super().__init__(lambda xs, state: (xs, state), guard)
+        self.is_repeatable = True
+        self.events: list[Event] = []
+        # The floats that it may return, each with its node, or the number of its clipping's event.
+        self.numbers: list[tuple[float, Node | int]] = []
+        self.had_grad: dict[Tensor, bool] = {}  # at the start, for those whose `.grad` it uses
+        self.arguments = arguments
+        self._names = {node: node.name for node in arguments}
+        self._cleared: set[Tensor] = set()
+        self._arrays: dict[int, Node] = {}  # the node for each array that NumPy made, by its id
+        self._converted: dict[int, tuple[np.ndarray, Operation]] = {}  # likewise, for tensors
+        self._scope, self._first_serial = mode.scope, next_serial()
+
+    def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        self._frame: Any = inspect.currentframe()
+        try:
+            with Setting(mode, "tracer", self):
+                return function(*args, **kwargs)
+        finally:
+            self._frame = None
+
+    # Operations
+
+    def _varies(self, node: Node) -> bool:
+        """Whether a node may have other values in another call. The guard watches the rest."""
+        if node not in self._operations and id(node.value) in self._converted:
+            self.note(node, self._converted[id(node.value)][1])  # It is a tensor of a traced array.
+        return node in self._operations or node in self._names or isinstance(node, Version)
+
+    def note(self, node: Node, operation: Operation) -> None:
+        for each in operation.inputs:
+            if self._varies(each) and type(each) is Version and each.serial > self._first_serial:
+                self.on_untraceable(
+                    "uses a weight after stepping it, or makes a tensor that requires a gradient. "
+                    "Compile one update at a time"
+                )
+        self._operations[node] = operation
+
+    def on_read(self, node: Node) -> None:
+        if self._varies(node):
+            self.on_untraceable(READS)
+
+    def on_requires_grad(self, node: Node) -> None:
+        """That is the same in every call which the trace serves."""
+
+    def on_unrepeatable(self) -> None:
+        self.is_repeatable = False
+
+    def on_number(self, node: Node, number: Any) -> None:
+        if not (self._varies(node) and self._is_only_returned(number, node)):
+            self.on_read(node)
+
+    def _is_only_returned(self, number: Any, source: Node | int) -> bool:
+        """Call this from the method that hears of the number."""
+        frame: Any = inspect.currentframe()
+        found = fate(frame.f_back.f_back.f_back, self._frame)  # The first two are the library's.
+        if found is Fate.RETURNED:
+            self.numbers.append((number, source))
+        return type(number) is float and found is not Fate.USED
+
+    # Plain arrays
+
+    def stand_in(self, array: Any, node: Node) -> TracedArray:
+        self._arrays[id(array)] = node
+        return TracedArray(array, node, self)
+
+    def on_arrays(self, function: Callable[..., Any], *args: Any) -> Any:
+        template, nodes = self._slotted(args)
+        result = function(*replaced(real(args), lambda x: x.node.value if _is_tensor(x) else x))
+        if not any(map(self._varies, nodes)):
+            return result
+        return self._noted(result, functools.partial(_filled_call, function, template, None), nodes)
+
+    def on_numpy(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """A call of NumPy's by the function's own code. It is noted if it only makes new arrays."""
+        call = functools.partial(_with_keywords, function)
+        template, nodes = self._slotted((args, kwargs))
+        operands: list[Any] = []
+        replaced(real((args, kwargs)), operands.append)
+        before = [(x, x.tobytes()) for x in operands if isinstance(x, np.ndarray)]
+        result = call(*real((args, kwargs)))
+
+        parts = list(result) if type(result) in (tuple, list) else [result]
+        has_written = "out" in kwargs or any(x.tobytes() != old for x, old in before)
+        if has_written or not all(map(_is_plain, operands)) or not all(map(_is_array, parts)):
+            self.on_untraceable(READS)
+            return result
+        if type(result) not in (tuple, list):
+            return self._noted(result, functools.partial(_filled_call, call, template, None), nodes)
+        calls = (functools.partial(_filled_call, call, template, n) for n in range(len(parts)))
+        return type(result)(self._noted(x, each, nodes) for x, each in zip(parts, calls))
+
+    def on_conversion(self, array: TracedArray, dtype: DTypeLike | None) -> np.ndarray:
+        """The values for a tensor. The caller makes its node, which is known by them later."""
+        values = to_array(array.array, dtype)
+        function = functools.partial(to_array, dtype=dtype)
+        self._converted[id(values)] = values, _operation(function, values, [array.node])
+        return values
+
+    def _slotted(self, args: Any) -> tuple[Any, list[Node]]:
+        """The arguments with a slot for each tensor or traced array, and the nodes of those."""
+        nodes: list[Node] = []
+
+        def slotted(each: Any) -> Any:
+            if type(each) is TracedArray or _is_tensor(each):
+                nodes.append(each.node)
+                return _Slot(len(nodes) - 1)
+            return each.copy() if isinstance(each, np.ndarray) else each
+
+        return replaced(args, slotted), nodes
+
+    def _noted(self, result: Any, function: Callable[..., Any], nodes: list[Node]) -> Any:
+        node = Node(np.asarray(result) if _is_array(result) else np.zeros(()))
+        self.note(node, _operation(function, result, nodes))
+        return self.stand_in(result, node) if _is_array(result) else result
+
+    # Training
+
+    def on_training(self, kind: Training, function: Callable[..., Any], *args: Any) -> Any:
+        """The call runs unseen. The compiler writes out its arithmetic from the event."""
+        details = args
+        if kind == "clear":
+            self._cleared.add(args[0])
+        elif kind == "backward":
+            details = tuple(each.node for each in args)
+            self._use_grads(x.tensor() for x in topological(args[0].node) if x.tensor)
+        elif kind == "clip":
+            self._use_grads(args[0])
+        else:  # The optimiser may come to hold this trace.
+            self._use_grads(args[0].params)
+            details = (weakref.proxy(args[0]),)
+        self.events.append(Event(kind, details))
+        with Setting(mode, "tracer", None):
+            result = function(*args)
+        if kind == "clip" and not self._is_only_returned(result, len(self.events) - 1):
+            self.on_untraceable("computes with the clipping's norm in Python. Return it")
+        return result
+
+    def _use_grads(self, tensors: Iterable[Any]) -> None:
+        for tensor in tensors:
+            if tensor is not None and tensor not in self._cleared:
+                self.had_grad.setdefault(tensor, tensor._grad is not None)
+
+    # The result
+
+    def has_made(self, node: Node) -> bool:
+        return node in self._operations
+
+    def has_named(self, argument: Node) -> bool:
+        return argument.name != self._names[argument]
+
+    def function_trace(self, results: list[Node]) -> FunctionTrace:
+        roots = [node for event in self.events if event.kind == "backward" for node in event.args]
+        for node in results + roots:
+            self._varies(node)
+        found = self._variables(self.arguments, results + roots)
+        self.nodes = {var: node for node, var in found.items()}
+        events = [
+            Event(kind, tuple(found[x] for x in args) if kind == "backward" else args)
+            for kind, args in self.events
+        ]
+        runs = {var.scope.run for var in self.nodes if var.scope.run}
+        flags = [id(each) for run in runs for each in (run.mask, run.restarts)]
+        made = [(var, node) for node, var in found.items() if node.serial > self._first_serial]
+        return FunctionTrace(
+            tuple(self.nodes),
+            {
+                var: node
+                for var, node in made
+                if not (var.primitive or node.primitive or node.requires_grad)
+            },
+            frozenset(var for node, var in found.items() if node.requires_grad),
+            events,
+            {each: found[self._arrays[each]] for each in flags if each in self._arrays},
+            self._scope,
+            tuple(node.serial for node in found),
+        )
+
+
+def _operation(function: Callable[..., Any], result: Any, nodes: list[Node]) -> Operation:
+    expected = Type(result.shape, result.dtype) if _is_array(result) else result
+    params = {"function": function, "expected": expected}
+    return Operation(ON_ARRAYS, tuple(nodes), params, mode.scope, False)
+
+
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, Tensor)
+
+
+def _is_plain(operand: Any) -> bool:
+    """Whether an argument of NumPy's is data or a setting, and not a tensor or a callback."""
+    if isinstance(operand, slice):
+        return all(map(_is_plain, (operand.start, operand.stop, operand.step)))
+    settings = bool, int, float, str, type, np.dtype, type(None), type(...)
+    return type(operand) is not TracedArray and (
+        isinstance(operand, settings) or _is_array(operand)
+    )
+
+
+def _is_array(value: Any) -> bool:
+    is_numpy = type(value) is np.ndarray or isinstance(value, np.generic)
+    return is_numpy and value.dtype.kind in "biuf"
