@@ -206,8 +206,9 @@ def _levels(results: list[Var]) -> list[Vars]:
     Each group gets a node of its own, so that `mg.grad(loss, logits)` finds a path between them.
     """
     depth: dict[Var, int] = {}  # the most results on a path to a value, without itself
+    is_result = set(results).__contains__
     for var in operations_behind(results):
-        depth[var] = max([depth.get(x, 0) + (x in results) for x in var.inputs], default=0)
+        depth[var] = max([depth.get(x, 0) + is_result(x) for x in var.inputs], default=0)
     levels = sorted({depth[var] for var in results})
     return [tuple(var for var in results if depth[var] == level) for level in levels]
 

@@ -79,7 +79,8 @@ def with_regions(operations: Vars, ends: set[Var], cuts: set[Var], facts: Facts)
         if id(groups[var]) not in done:
             done.add(id(groups[var]))
             group = sorted(groups[var], key=lambda var: var.serial)
-            outputs = [x for x in group if x in ends or not set(users[x]) <= set(group)]
+            members = set(group)
+            outputs = [x for x in group if x in ends or not members.issuperset(users[x])]
             new.update(_replacements(group, outputs, along, new, facts))
     return new
 

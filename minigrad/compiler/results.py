@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.core import Node, mode
+from ..autograd.core import Node
 from ..autograd.passive import PassiveNode
 from ..autograd.tensor import Tensor
 from ..recurrence.masks import carries_masks
@@ -73,7 +73,11 @@ class Results:
             if value._differentiated is node:
                 self._losses.append(len(self._makers))
             has_past = node.inputs or (isinstance(node, PassiveNode) and node.is_cut)
-            maker = None if has_past and tracer.has_made(node) else _like(node)
+            maker = (
+                None
+                if has_past and tracer.has_made(node)
+                else _like(node, tracer.has_recorded(node))
+            )
         else:
             raise Obstacle(
                 f"returns a {type(value).__name__}. Return tensors, in tuples, lists or dicts"
@@ -121,7 +125,7 @@ def _as_scalar(value: np.ndarray, replay: Replay) -> Any:
     return value[()]
 
 
-def _like(node: Node) -> Callable[[np.ndarray, Replay], Tensor]:
+def _like(node: Node, is_recorded: bool) -> Callable[[np.ndarray, Replay], Tensor]:
     """What makes a tensor like this node's, which has no graph behind it."""
     blank: Any = replace(node, value=None, inputs=())
     kind, primitive, name = type(blank), node.primitive, node.name
@@ -130,7 +134,7 @@ def _like(node: Node) -> Callable[[np.ndarray, Replay], Tensor]:
         return Tensor.of(kind(value, primitive, (), blank.params, False, blank.scope, name))
 
     def passive(value: np.ndarray, replay: Replay) -> Tensor:
-        params = blank.params if mode.recording else {**blank.params, "programs": replay.programs}
+        params = blank.params if is_recorded else {**blank.params, "programs": replay.programs}
         fields = value, primitive, (), params, False, replay.scope, name, None, blank.is_unrecorded
         return Tensor.of(kind(*fields))
 

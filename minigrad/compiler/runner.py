@@ -22,6 +22,8 @@ MAX_OUTPUTS = 1 << 20
 MAX_TAPE = 1 << 25
 MAX_ALL_TAPES = 1 << 27
 
+_tape_sizes: dict[int, int] = {}  # of those that exist, by their ids
+
 
 class Runner:
     """Computes `outputs` from `inputs`. Threads may share it."""
@@ -55,7 +57,7 @@ class Runner:
     def _without_replay(self, arrays: Sequence[np.ndarray]) -> Arrays:
         """The first run finds the sizes, and the second is recorded if they are small."""
         size = self._tape_size
-        if not size or size + sum(each.size for each in [*_recordings]) > MAX_ALL_TAPES:
+        if not size or size + sum(list(_tape_sizes.values())) > MAX_ALL_TAPES:
             outputs, total = self.run(arrays, NO_TAPE)
             if size is None:
                 total += sum(x.nbytes for var, x in zip(self.inputs, arrays) if var in self.used)
@@ -92,14 +94,15 @@ class _Recording:
     """A tape, with the arrays at its two ends."""
 
     def __init__(self, runner: Runner, arrays: Sequence[np.ndarray], size: int) -> None:
-        self.size, self.tape = size, Tape(is_recording=True)
+        self.tape = Tape(is_recording=True)
         used = [at for at, var in enumerate(runner.inputs) if var in runner.used]
         own = {at: np.array(arrays[at], order="C") for at in used}
         self._immutable = [(at, x) for at, x in own.items() if at < runner.immutable]
         self._others = [(at, x) for at, x in own.items() if at >= runner.immutable]
         self._last = arrays[: runner.immutable]
         self._outputs, _ = runner.run([own.get(at) for at in range(len(arrays))], self.tape)
-        _recordings.add(self)
+        _tape_sizes[id(self)] = size
+        weakref.finalize(self, _tape_sizes.pop, id(self))
 
     def replay(self, arrays: Sequence[np.ndarray]) -> Arrays:
         last = self._last
@@ -116,6 +119,3 @@ class _Recording:
 
     def copy_outputs(self) -> Arrays:
         return [*map(np.ndarray.copy, self._outputs)]
-
-
-_recordings: weakref.WeakSet[_Recording] = weakref.WeakSet()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -26,7 +27,8 @@ class Signature:
         ] = []  # such as modules. The key has their ids; a guard looks inside.
         description = self._described(arguments)
         ids = [id(x._node if isinstance(x, Tensor) else x) for x in self.leaves]
-        self.key = description, *map(ids.index, ids)  # One tensor may be passed twice.
+        last_places = dict(zip(ids, itertools.count()))  # One tensor may be passed twice.
+        self.key = description, *map(last_places.get, ids)
 
     def _described(self, value: Any) -> Any:
         kind = type(value)

@@ -114,8 +114,8 @@ def real(value: Any) -> Any:
 
 def _add_operator(name: str, function: Callable[..., Any], is_reflected: bool = False) -> None:
     def method(self: TracedArray, *others: Any) -> Any:
-        if any(isinstance(each, Tensor) for each in others):
-            return NotImplemented
+        if any(isinstance(each, Tensor) and hasattr(type(each), name) for each in others):
+            return NotImplemented  # The tensor keeps the operation on the graph.
         operands = (*others, self) if is_reflected else (self, *others)
         return self._call(function, *operands)
 

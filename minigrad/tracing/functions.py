@@ -167,12 +167,11 @@ class FunctionTracer(Tracer):
         template, nodes = self._slotted((args, kwargs))
         operands: list[Any] = []
         replaced(real((args, kwargs)), operands.append)
-        before = [(x, x.tobytes()) for x in operands if isinstance(x, np.ndarray)]
         result = call(*real((args, kwargs)))
 
         parts = list(result) if type(result) in (tuple, list) else [result]
-        has_written = "out" in kwargs or any(x.tobytes() != old for x, old in before)
-        if has_written or not all(map(_is_plain, operands)) or not all(map(_is_array, parts)):
+        is_plain = all(map(_is_plain, operands)) and all(map(_is_array, parts))
+        if not is_plain or _writes(call, real((args, kwargs))):
             self.on_untraceable(READS)
             return result
         if type(result) not in (tuple, list):
@@ -236,6 +235,10 @@ class FunctionTracer(Tracer):
     def has_made(self, node: Node) -> bool:
         return node in self._operations
 
+    def has_recorded(self, node: Node) -> bool:
+        """False for a node that it made under `no_grad`."""
+        return node not in self._operations or self._operations[node].is_recorded
+
     def has_named(self, argument: Node) -> bool:
         return argument.name != self._names[argument]
 
@@ -275,6 +278,20 @@ def _operation(function: Callable[..., Any], result: Any, nodes: list[Node]) -> 
 
 def _is_tensor(value: Any) -> bool:
     return isinstance(value, Tensor)
+
+
+def _writes(function: Callable[..., Any], args: Any) -> bool:
+    """Whether a function that has just worked fails on read-only views of its arrays."""
+
+    def read_only(value: Any) -> Any:
+        return np.broadcast_to(value, value.shape) if type(value) is np.ndarray else value
+
+    try:
+        with np.errstate(all="ignore"):
+            function(*replaced(args, read_only))
+    except (TypeError, ValueError):
+        return True
+    return False
 
 
 def _is_plain(operand: Any) -> bool:

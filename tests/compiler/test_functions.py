@@ -311,6 +311,8 @@ AS_WRITTEN = {
     "reads|np.asarray": lambda x, w, log: w * np.asarray(x),
     "reads|a sort in place": lambda x, w, log: (x.sort(), w * x),
     "reads|out": lambda x, w, log: w * np.multiply(x, 2, x),
+    "reads|a write of the same": lambda x, w, log: w * x.clip(-99, 99, x),
+    "reads|a tensor": lambda x, w, log: x // w.detach(),
     "reads|a returned number": branch_on_a_returned_number,
     "reads|.data": write_to_data,
     "reads|a write": write_to_an_array,
