@@ -34,6 +34,9 @@ from .signatures import Signature, replace_within
 
 MAX_SIGNATURES = 256
 MAX_ENTRIES = 4  # for one signature, as for training and for evaluation
+# Making a program takes as long as several small calls. So where shapes keep changing, a new one
+# must first show that it comes again.
+MANY_SIGNATURES, WAIT, LARGE = 12, 3, 1 << 16
 
 
 class _Slot:
@@ -42,8 +45,14 @@ class _Slot:
     entries: tuple[Entry, ...] = ()
     misses = 0  # how many calls in a row none of them has served
 
+    def __init__(self, wait: int) -> None:
+        self.wait = wait  # how many more calls run as written before one is traced
+
     def is_worth_tracing(self) -> bool:
         """A function that is never the same twice is traced less and less often."""
+        if self.wait:
+            self.wait -= 1
+            return False
         self.misses += 1
         return self.misses <= 8 or self.misses.bit_count() == 1 or self.misses % 64 == 0
 
@@ -57,10 +66,11 @@ class LastTraces(Unwatched):
     def __reduce__(self) -> tuple[Any, ...]:
         return LastTraces, ()
 
-    def new_slot(self, key: Hashable) -> _Slot:
+    def new_slot(self, key: Hashable, leaves: list[Any]) -> _Slot:
         for oldest in list(self.slots)[: 1 - MAX_SIGNATURES]:
             self.slots.pop(oldest, None)
-        return self.slots.setdefault(key, _Slot())
+        waits = len(self.slots) >= MANY_SIGNATURES and sum(x.size for x in leaves) < LARGE
+        return self.slots.setdefault(key, _Slot(WAIT if waits else 0))
 
 
 class LibraryFunction(Unwatched):
@@ -78,7 +88,7 @@ class LibraryFunction(Unwatched):
         signature = Signature((args, kwargs) if kwargs else args)
         key = self, mode.recording, bool(kwargs), signature.key
         traces = _traces_of(args[0]) if _is_owner(args) else self._traces
-        slot = traces.slots.get(key) or traces.new_slot(key)
+        slot = traces.slots.get(key) or traces.new_slot(key, signature.leaves)
         for entry in slot.entries:
             if entry.holds(signature.leaves):
                 try:

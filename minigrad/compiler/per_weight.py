@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from ..autograd import ops
 from ..autograd.tensor import Tensor
 from ..backends import Backend
-from ..tracing.ir import Type, Var, operation, operations_behind
-from . import derive
+from ..tracing.ir import Type, Var, operations_behind
+from . import derive, native
 from .regions import Facts, as_loop, loop_operation
+from .scan_call import ScanCall
 
 TOGETHER = 8  # Small weights share a loop, since a call takes longer than their arithmetic.
 LARGE, PARTS = 1 << 16, 16  # A large one has its own, whose steps are parts for threads to share.
 
 Function = Callable[..., Iterable[Tensor]]
+Types = tuple[Type, ...]
 Operands = tuple[list[Var], list[Var]]  # arrays in the weight's shape, and then settings
 
 
@@ -43,24 +46,40 @@ def for_each(function: Function, weights: Sequence[Operands], backend: Backend) 
 def _in_c(
     function: Function, weights: list[Operands], parts: int, backend: Backend
 ) -> list[list[Var]] | None:
-    whole, sequences, outputs = [], [], []
-    shared = {x: Var(x.type) for _, settings in weights for x in settings}
-    for arrays, settings in weights:
-        length = math.prod(arrays[0].shape) // parts
-        flat = [Var(Type((length,), x.dtype)) for x in arrays]
-        whole += [operation(ops.RESHAPE, x, shape=(parts, length)) for x in arrays]
-        sequences += flat
-        outputs.append(derive.traced(function, [*flat, *map(shared.__getitem__, settings)]))
-
-    ends = [var for each in outputs for var in each]
-    facts = Facts(backend, set(), {})
-    call, _ = as_loop(operations_behind(ends), sequences, [*shared.values()], ends, facts, parts)
+    types = tuple((_types(arrays), _types(settings)) for arrays, settings in weights)
+    call, results = _loop(function, types, parts, backend, native.settings())
     if call.program.backend != "native":
         return None
-    types = [Type((parts, *var.shape), var.dtype) for var in ends]
-    stacked = iter(loop_operation(call, [*whole, *shared], types))
+    operands = [_reshaped(x, (parts, x.size // parts)) for arrays, _ in weights for x in arrays]
+    operands += [x for _, settings in weights for x in settings]
+    stacked = [Type((parts, *var.shape), var.dtype) for each in results for var in each]
+    outputs = iter(loop_operation(call, operands, stacked))
+    return [
+        [_reshaped(next(outputs), arrays[0].shape if var.shape else (parts,)) for var in each]
+        for each, (arrays, _) in zip(results, weights)
+    ]
 
-    def result(var: Var, like: Var) -> Var:
-        return operation(ops.RESHAPE, next(stacked), shape=like.shape if var.shape else (parts,))
 
-    return [[result(x, arrays[0]) for x in each] for each, (arrays, _) in zip(outputs, weights)]
+@functools.lru_cache(256)
+def _loop(
+    function: Function, types: tuple[tuple[Types, Types], ...], parts: int, backend: Backend, _: Any
+) -> tuple[ScanCall, list[list[Var]]]:
+    """The loop, and each weight's results in it. The last argument stands for the C compiler."""
+    sequences, shared, results = [], [], []
+    for array_types, setting_types in types:
+        arrays = [Var(Type((each.size // parts,), each.dtype)) for each in array_types]
+        settings = [Var(each) for each in setting_types]
+        sequences += arrays
+        shared += settings
+        results.append(derive.traced(function, arrays + settings))
+    ends = [var for each in results for var in each]
+    facts = Facts(backend, set(), {})
+    return as_loop(operations_behind(ends), sequences, shared, ends, facts, parts)[0], results
+
+
+def _types(variables: list[Var]) -> Types:
+    return tuple(var.type for var in variables)
+
+
+def _reshaped(x: Var, shape: tuple[int, ...]) -> Var:
+    return Var(Type(shape, x.dtype), ops.RESHAPE, (x,), {"shape": shape})

@@ -120,10 +120,7 @@ class Training:
                 operands.append(([self._weights[param], grad, *buffers], [numbers]))
                 positions.append(position)
 
-        def update(*tensors: Tensor) -> Any:
-            return formula.function(*formula.options, *tensors[:-1], *tensors[-1])
-
-        self._stepped += itertools.chain(*for_each(update, operands, self._backend))
+        self._stepped += itertools.chain(*for_each(_update(formula), operands, self._backend))
         self._steps.append(_Step(optimizer, formula, positions))
 
     # Each call
@@ -171,6 +168,15 @@ class Training:
 
 def _on_arrays(function: Callable[..., Any], inputs: Sequence[Var], type: Type) -> Var:
     return Var(type, ON_ARRAYS, tuple(inputs), {"function": function, "expected": type})
+
+
+@functools.cache
+def _update(formula: Formula) -> Callable[..., Any]:
+    def update(*tensors: Tensor) -> Any:
+        *arrays, numbers = tensors
+        return formula.function(*formula.options, *arrays, *numbers)
+
+    return update
 
 
 def _squares(grad: Tensor) -> list[Tensor]:
