@@ -128,7 +128,8 @@ class Guard:
 
     def add(self, value: object) -> None:
         """Watch all that a function can reach. The tracer calls this before each `forward` runs."""
-        self._pending.append((getattr(value, "__name__", type(value).__name__), value))
+        named = value.__self__ if isinstance(value, types.MethodType) else value
+        self._pending.append((getattr(named, "__name__", type(named).__name__), value))
         self._search()
 
     def add_members(self, module: Module) -> None:

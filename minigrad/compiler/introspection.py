@@ -37,7 +37,7 @@ CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
 SPECIAL = {x for kind in (np.ndarray, dict, int, property) for x in dir(kind) if x[:2] == "__"}
 SPECIAL |= {"__call__", "__getattr__", "__next__", "__missing__", "__enter__", "__exit__"}
 SPECIAL -= {*CONSTRUCTORS, "__repr__", "__str__", "__format__", "__getstate__", "__setstate__"}
-SPECIAL -= {"__doc__", "__init_subclass__", "__reduce__", "__reduce_ex__"}
+SPECIAL -= {"__doc__", "__init_subclass__", "__subclasshook__", "__reduce__", "__reduce_ex__"}
 
 TEXT_METHODS = {"__repr__", "__str__", "__format__"}
 # What minigrad's own code reads of any module or optimiser.

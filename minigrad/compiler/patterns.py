@@ -164,7 +164,8 @@ class _Groups:
         for var in trace.variables:
             if var.inputs:
                 needed = self.follow(var)
-                self.built_in += [] if var in invariant else needed
+                if var not in invariant:
+                    self.built_in += needed
 
         wide = [var for var in trace.step.state + trace.xs if len(var.shape) > 1]
         self.batch = self.leader((wide[0], 0)) if wide else None

@@ -76,7 +76,7 @@ class Program:
         step = self.step
         self._backwards: dict[tuple[Numbers, Numbers], Executable] = {}
         floats = (number for number, var in enumerate(step.stacked) if var.dtype.kind == "f")
-        self.everything = (frozenset(floats), frozenset(self.floats))
+        self.all_gradients = (frozenset(floats), frozenset(self.floats))
         self.saved = self._read_by_backward() if self._needs_grad else ()
         apart = {*self.saved} - {*step.sequences, *step.stacked} | {*self._drawn}
         apart -= {old for old, new in zip(step.state, step.next) if new in (*apart, *step.stacked)}
@@ -85,7 +85,7 @@ class Program:
         self.forward = executable(forward, self.backend, len(step.stacked))
         if self._needs_grad:
             try:
-                self._backwards[self.everything] = self._built(*self.everything, self.backend)
+                self._backwards[self.all_gradients] = self._built(*self.all_gradients, self.backend)
             except native.Unavailable as error:
                 raise native.Unavailable(f"{error}, which the gradient needs") from None
         self.forward.prepare()
@@ -93,7 +93,7 @@ class Program:
     def _read_by_backward(self) -> Vars:
         """What must be saved for a gradient from every output."""
         values = self.step.sequences + self.step.state + self.step.operations
-        loop = derive.backward(self.step, self.wanted, values, *self.everything)
+        loop = derive.backward(self.step, self.wanted, values, *self.all_gradients)
         original = dict(zip(loop.sequences, values))
         read = [(var, original[x]) for var in loop.operations for x in var.inputs if x in original]
         compared = {x for var, x in read if var.primitive in (ops.equal, ops.not_equal)}
@@ -105,7 +105,7 @@ class Program:
 
     def backward(self, ys: Numbers, live: Numbers) -> Executable:
         """The loop for gradients from these outputs and states. In C, if every state has one."""
-        key, is_usual = (ys, live), live == self.everything[1]
+        key, is_usual = (ys, live), live == self.all_gradients[1]
         if key not in self._backwards:
             self._backwards[key] = self._built(ys, live, self.backend if is_usual else "numpy")
         try:
@@ -132,7 +132,7 @@ class Program:
     def _loops(self) -> dict[str, Executable]:
         if not self._needs_grad:
             return {"forward": self.forward}
-        return {"forward": self.forward, "backward": self._backwards[self.everything]}
+        return {"forward": self.forward, "backward": self._backwards[self.all_gradients]}
 
     @property
     def source(self) -> str:

@@ -97,7 +97,7 @@ def backward(
         found = _run_backward(program, saved, given._replace(skips=skips), ys, phases)
         return {var: grad for var, grad in zip(inputs, found) if var in reached}
 
-    single_loop = [(program.everything[1], call.steps)]
+    single_loop = [(program.all_gradients[1], call.steps)]
     if phases != single_loop or call.skips:
         found = run(single_loop, call.skips and program.backward(ys, single_loop[0][0]).can_skip)
         if call.tape.decide(_are_finite, *found.values()):

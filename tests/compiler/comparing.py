@@ -46,6 +46,15 @@ def warm(function, *args, **kwargs):
     return function(*args, **kwargs)
 
 
+def described(value):
+    """The types and the text of all that a function returned."""
+    if isinstance(value, tuple | list):
+        return type(value), [*map(described, value)]
+    if isinstance(value, dict):
+        return {key: described(each) for key, each in value.items()}
+    return type(value), repr(value)
+
+
 def flat(value):
     return [x for each in value for x in flat(each)] if isinstance(value, tuple) else [value]
 

@@ -1,0 +1,111 @@
+"""A function that cannot be compiled runs as written, with each effect once and one warning."""
+
+import math
+import warnings
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad import nn, optim
+from minigrad.compiler import CompileError
+from tests.compiler.comparing import described
+
+
+class Sign(optim.Optimizer):
+    def update(self, value, grad, state):
+        return value - np.sign(grad)
+
+
+def branch_on_a_returned_number(x, w, log):
+    number = (x * w).sum().item()
+    if math.floor(number) % 2:
+        return number, x
+    return number, -x
+
+
+def two_updates(x, w, log):
+    for _ in range(2):
+        (x * w * w).sum().backward()
+        log["sgd"].step()
+
+
+def own_optimizer(x, w, log):
+    (x * w).sum().backward()
+    log["sign"].step()
+
+
+def write_to_data(x, w, log):
+    w.data -= 1
+
+
+def write_to_an_array(x, w, log):
+    x[0] += 1
+    return w * x
+
+
+def clip_and_branch(x, w, log):
+    (x * w).sum().backward()
+    return w * 2 if nn.utils.clip_grad_norm_(w, 1) > 2 else w * 3
+
+
+def logging_step(x, w, log):
+    return mg.scan(lambda x, h: (log["list"].append(1) or h, h * w + x), x, w)
+
+
+AS_WRITTEN = {
+    "reads": lambda x, w, log: w * 2 if (x * w).sum() > 0 else w * 3,
+    "reads|a number": lambda x, w, log: w * (x * w).sum().item(),
+    "reads|an exponent": lambda x, w, log: math.exp((x * w).detach().sum()),
+    "reads|an array": lambda x, w, log: w * 2 if x.sum() > 0 else w * 3,
+    "reads|np.asarray": lambda x, w, log: w * np.asarray(x),
+    "reads|a sort in place": lambda x, w, log: (x.sort(), w * x),
+    "reads|out": lambda x, w, log: w * np.multiply(x, 2, x),
+    "reads|a write of the same": lambda x, w, log: w * x.clip(-99, 99, x),
+    "reads|a tensor": lambda x, w, log: x // w.detach(),
+    "reads|a returned number": branch_on_a_returned_number,
+    "reads|.data": write_to_data,
+    "reads|a write": write_to_an_array,
+    "changes": lambda x, w, log: (log["list"].append(len(log["list"])), w * x),
+    "changes|a dict": lambda x, w, log: log.update(count=log["count"] + 1),
+    "changes|a rate": lambda x, w, log: setattr(log["sgd"], "lr", log["sgd"].lr / 2),
+    "changes|a generator": lambda x, w, log: w * log["rng"].random(),
+    "changes|in a step": logging_step,
+    "seeds": lambda x, w, log: (mg.manual_seed(1), mg.rand(2)),
+    "print": lambda x, w, log: print("", end=""),
+    "mg.grad": lambda x, w, log: mg.grad((w * w * x).sum(), w),
+    "norm": clip_and_branch,
+    "after stepping": two_updates,
+    "Sign": own_optimizer,
+    "returns a set": lambda x, w, log: {1},
+}
+
+
+def effects(name, backend):
+    mg.manual_seed(0)
+    w, rng, seen = nn.Parameter(np.ones(2)), np.random.default_rng(0), []
+    log = {"list": [], "count": 0, "rng": rng, "sgd": optim.SGD([w], 0.1), "sign": Sign([w])}
+    function = AS_WRITTEN[name]
+    fast = mg.compile(lambda x: function(x, w, log), backend)
+    for x in np.random.default_rng(1).normal(size=(12, 2)) * 3:
+        seen.append(described([fast(x), x, w, w.grad, log["list"], log["count"], log["sgd"].lr]))
+    return seen
+
+
+@pytest.mark.parametrize("name", AS_WRITTEN)
+def test_what_cannot_be_compiled_runs_as_written_with_one_warning(name):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert effects(name, "auto") == effects(name, None)
+    (warning,) = caught
+    assert name.partition("|")[0] in str(warning.message) and warning.filename == __file__
+    with pytest.raises(CompileError, match=name.partition("|")[0]):
+        effects(name, "numpy")
+
+
+def test_a_dict_that_the_function_fills():
+    fast = mg.compile(lambda batch: batch.update(y=mg.tensor(batch["x"]) + 1))
+    with pytest.warns(UserWarning, match="changes a list or a dict"):
+        for n in range(4):
+            fast(batch := {"x": np.full(1, n)})
+            assert type(batch["x"]) is np.ndarray and batch["y"].item() == n + 1
