@@ -243,7 +243,9 @@ class Guard:
         elif isinstance(value, types.ModuleType) and is_trusted(value.__name__):
             self._namespaces.append(_Namespace(vars(value), self._label, set(), is_library=True))
         elif isinstance(value, types.ModuleType):
-            self._add_namespace(vars(value), {"__getattr__"})
+            # The standard library has a module's `__getattr__` only for names that it is retiring.
+            is_standard = introspection.is_standard(value.__name__)
+            self._add_namespace(vars(value), set() if is_standard else {"__getattr__"})
         elif isinstance(value, type):
             self._visit_class(value)
         else:
