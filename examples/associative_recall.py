@@ -70,21 +70,25 @@ class Result(NamedTuple):
     test_accuracy: float
 
 
+@mg.compile
+def update(model: Recall, optimiser: optim.Adam, x: np.ndarray, y: np.ndarray) -> None:
+    optimiser.zero_grad()
+    F.cross_entropy(model(x), y).backward()
+    nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    optimiser.step()
+
+
 def train(name: str, validation: Data, test: Data, updates: int, seed: int) -> Result:
     mg.manual_seed(seed)
     rng, pairs = np.random.default_rng([seed, 1]), len(test[1])  # the same batches for each model
-    model = Recall(name).compile()
+    model = Recall(name).compile()  # for the calls outside `update`
     optimiser = optim.Adam(model.parameters(), lr=1e-2)
     curve = {0: accuracy(model, validation)}
-    for update in (bar := trange(1, updates + 1, desc=f"{name:<10}")):
-        x, y = make_data(pairs, BATCH, rng)
-        optimiser.zero_grad()
-        F.cross_entropy(model(x), y).backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimiser.step()
-        if update % CHECK_EVERY == 0 or update == updates:
-            curve[update] = accuracy(model, validation)
-            bar.set_postfix(accuracy=f"{curve[update]:.1%}", refresh=False)
+    for done in (bar := trange(1, updates + 1, desc=f"{name:<10}")):
+        update(model, optimiser, *make_data(pairs, BATCH, rng))
+        if done % CHECK_EVERY == 0 or done == updates:
+            curve[done] = accuracy(model, validation)
+            bar.set_postfix(accuracy=f"{curve[done]:.1%}", refresh=False)
     return Result(model, curve, accuracy(model, test))
 
 

@@ -146,16 +146,23 @@ def counting_scores(seen: str, held_out: str, characters: int) -> dict[str, floa
     return {"character counts": -np.log(unigram).mean(), "pair counts": -np.log(bigram).mean()}
 
 
+@mg.compile
 @mg.no_grad()
+def next_character(
+    model: LanguageModel, ids: np.ndarray | mg.Tensor, state: State, temperature: float
+) -> tuple[mg.Tensor, State]:
+    """The largest logit after Gumbel noise is a draw from softmax(logits / temperature)."""
+    logits, state = model(ids, state)
+    noise = -mg.log(-mg.log(mg.rand(logits.shape[-1], dtype="float64")))
+    return (logits[-1:] + temperature * noise).argmax(-1), state
+
+
 def sample(model: LanguageModel, prompt: np.ndarray, count: int, temperature: float) -> list[int]:
     """Continue the prompt, feeding each drawn character back in."""
     ids, state, drawn = prompt[:, None], None, []
     for _ in range(count):
-        logits, state = model(ids, state)
-        # The largest logit after Gumbel noise is a draw from softmax(logits / temperature).
-        noise = -np.log(-np.log(mg.rand(logits.shape[-1], dtype="float64").numpy()))
-        drawn.append(int(np.argmax(logits.numpy()[-1, 0] + temperature * noise)))
-        ids = np.array([drawn[-1:]])
+        ids, state = next_character(model, ids, state, temperature)
+        drawn.append(ids.item())
     return drawn
 
 

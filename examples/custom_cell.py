@@ -45,7 +45,7 @@ class Echo(nn.Module):
 
     def forward(self, symbols: np.ndarray) -> mg.Tensor:
         """At each step from DELAY on, logits for the symbol that came DELAY steps before."""
-        outputs, _ = self.layer(np.eye(SYMBOLS)[symbols])  # one-hot rows
+        outputs, _ = self.layer(F.one_hot(symbols, SYMBOLS))
         return self.head(outputs[DELAY:])
 
     def loss(self, symbols: np.ndarray) -> mg.Tensor:
@@ -86,13 +86,19 @@ def race(model: Echo, symbols: np.ndarray) -> dict[str, float]:
 
 def train(model: Echo, steps: int, updates: int, rng: np.random.Generator) -> None:
     optimiser = optim.Adam(model.parameters(), lr=1e-2)
-    for _ in (bar := trange(updates, desc="Training")):
-        model.zero_grad()
-        loss = model.loss(rng.integers(SYMBOLS, size=(steps, BATCH)))
+
+    @mg.compile
+    def update(symbols: np.ndarray) -> float:
+        optimiser.zero_grad()
+        loss = model.loss(symbols)
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimiser.step()
-        bar.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
+        return loss.item()
+
+    for _ in (bar := trange(updates, desc="Training")):
+        loss = update(rng.integers(SYMBOLS, size=(steps, BATCH)))
+        bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
 
 
 def main(argv: list[str] | None = None) -> tuple[dict[str, float], float]:
@@ -108,7 +114,7 @@ def main(argv: list[str] | None = None) -> tuple[dict[str, float], float]:
     drawing = mg.draw(model.loss(test[: DELAY + 2]))
     differences = race(model, test)
     print(flush=True)
-    train(model.compile(), args.steps, args.updates, rng)
+    train(model, args.steps, args.updates, rng)
     accuracy = np.mean(model(test).numpy().argmax(-1) == test[:-DELAY])
     print(f"\nSymbols echoed correctly\n{'guessing':<18}{1 / SYMBOLS:.1%}")
     print(f"{'layer-norm LSTM':<18}{accuracy:.1%}\n")

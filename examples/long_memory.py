@@ -67,7 +67,7 @@ def make_model(name: str, length: int) -> nn.Module:
     layer = {"RNN": nn.RNN, "GRU": nn.GRU, "LSTM": nn.LSTM}[name](2, UNITS)
     if name == "LSTM":
         nn.init.chrono_(layer, length)  # gates that start with memories of up to `length` steps
-    return RecurrentAdder(layer).compile()
+    return RecurrentAdder(layer).compile()  # for the calls outside `update`
 
 
 @mg.no_grad()
@@ -89,6 +89,14 @@ class Result(NamedTuple):
     test_error: float
 
 
+@mg.compile
+def update(model: nn.Module, optimiser: optim.Adam, x: np.ndarray, y: np.ndarray) -> None:
+    optimiser.zero_grad()
+    F.mse_loss(model(x), y).backward()
+    nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    optimiser.step()
+
+
 def train(name: str, validation: Data, test: Data, updates: int, seed: int) -> Result:
     mg.manual_seed(seed)
     rng, length = np.random.default_rng([seed, 1]), len(test[0])  # the same batches for each model
@@ -96,16 +104,12 @@ def train(name: str, validation: Data, test: Data, updates: int, seed: int) -> R
     optimiser = optim.Adam(model.parameters(), lr=5e-3)
     curve, flow_before = {0: error(model, validation)}, gradient_flow(model, validation)
     with tqdm(range(1, updates + 1), desc=f"{name:<9}") as bar:
-        for update in bar:
-            x, y = make_data(length, BATCH, rng)
-            optimiser.zero_grad()
-            F.mse_loss(model(x), y).backward()
-            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-            optimiser.step()
-            if update % CHECK_EVERY == 0 or update == updates:
-                curve[update] = error(model, validation)
-                bar.set_postfix(error=f"{curve[update]:.4f}", refresh=False)
-                if curve[update] < SOLVED:
+        for done in bar:
+            update(model, optimiser, *make_data(length, BATCH, rng))
+            if done % CHECK_EVERY == 0 or done == updates:
+                curve[done] = error(model, validation)
+                bar.set_postfix(error=f"{curve[done]:.4f}", refresh=False)
+                if curve[done] < SOLVED:
                     break
     return Result(curve, (flow_before, gradient_flow(model, validation)), error(model, test))
 

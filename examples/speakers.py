@@ -55,27 +55,32 @@ class Classifier(nn.Module):
         self.gru = nn.GRU(FEATURES, UNITS, bidirectional=True)
         self.head = nn.Linear(2 * UNITS, SPEAKERS)
 
-    def forward(self, frames: list[np.ndarray]) -> mg.Tensor:
-        batch, lengths = nn.utils.pad_sequence(frames)
+    def forward(self, batch: mg.Tensor, lengths: np.ndarray) -> mg.Tensor:
         _, h = self.gru(batch, lengths=lengths)  # each direction's state after its last real frame
         return self.head(mg.concatenate([h[0], h[1]], axis=-1))
 
 
 def train(data: Utterances, epochs: int, seed: int) -> Classifier:
     mg.manual_seed(seed)
-    rng, model = np.random.default_rng(seed), Classifier().compile()
+    rng, model = np.random.default_rng(seed), Classifier()
     optimiser = optim.Adam(model.parameters())
+
+    @mg.compile
+    def update(batch: mg.Tensor, lengths: np.ndarray, speakers: np.ndarray) -> float:
+        loss = F.cross_entropy(model(batch, lengths), speakers)
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        return loss.item()
+
     for epoch in (bar := trange(epochs, desc="Epochs")):
         optimiser.lr = 5e-3 * (1 - epoch / epochs)
         order = rng.permutation(len(data.speakers))
         for start in range(0, len(order), BATCH):
             frames, speakers = data.pick(order[start : start + BATCH])
             noisy = [each + rng.normal(0, NOISE, each.shape) for each in frames]
-            loss = F.cross_entropy(model(noisy), speakers)
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-        bar.set_postfix(loss=f"{loss.item():.4f}", refresh=False)
+            loss = update(*nn.utils.pad_sequence(noisy), speakers)
+        bar.set_postfix(loss=f"{loss:.4f}", refresh=False)
     return model
 
 
@@ -113,7 +118,7 @@ def main(argv: list[str] | None = None) -> dict[str, float]:
     model = train(seen, args.epochs, args.seed)
     guesses = {
         "nearest mean frame": nearest_mean(seen, unseen),
-        "bidirectional GRU": model(unseen.frames).numpy().argmax(-1),
+        "bidirectional GRU": model(*nn.utils.pad_sequence(unseen.frames)).numpy().argmax(-1),
     }
     scores = {name: np.mean(each == unseen.speakers) for name, each in guesses.items()}
     part = "validation" if args.validate else "test"

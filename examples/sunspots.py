@@ -49,19 +49,24 @@ class Forecaster(nn.Module):
 
 
 def train(cases: Cases, epochs: int, rng: np.random.Generator) -> Forecaster:
-    model = Forecaster().compile()
+    model = Forecaster()
     optimiser = optim.Adam(model.parameters())
+
+    @mg.compile
+    def update(x: np.ndarray, y: np.ndarray) -> float:
+        loss = F.mse_loss(model(x), y)
+        optimiser.zero_grad()
+        (loss / SCALE**2).backward()
+        optimiser.step()
+        return loss.item()
+
     for epoch in (bar := trange(epochs, desc="Epochs")):
         optimiser.lr = 5e-3 * (1 - epoch / epochs)
         losses = []
         for rows in np.array_split(rng.permutation(len(cases.y)), len(cases.y) // BATCH):
             # The record has few cycles, so show each one a little stronger or weaker every time.
             gain = rng.lognormal(0, 0.2, len(rows))
-            loss = F.mse_loss(model(cases.x[rows] * gain[:, None]), cases.y[rows] * gain)
-            optimiser.zero_grad()
-            (loss / SCALE**2).backward()
-            optimiser.step()
-            losses.append(loss.item())
+            losses.append(update(cases.x[rows] * gain[:, None], cases.y[rows] * gain))
         bar.set_postfix(rmse=f"{np.mean(losses) ** 0.5:.1f}", refresh=False)
     return model
 
