@@ -106,7 +106,10 @@ class Training:
         windows = mg.truncated(self.model, x, every=WINDOW, state=self.state)
         with tqdm(windows, f"Epoch {len(self.scores) + 1}", self.per_epoch, initial=done) as bar:
             for logits, span in bar:
-                loss = F.cross_entropy(logits, y[span])
+                # Compiled, F.cross_entropy or a whole update would round differently at its first
+                # call than at later ones, and a resumed run would not be exact.
+                targets = F.one_hot(y[span], logits.shape[-1])
+                loss = -(targets * logits.log_softmax(-1)).sum(-1).mean()
                 self.optimiser.zero_grad()
                 loss.backward()  # to the start of the window, where the state was detached
                 nn.utils.clip_grad_norm_(self.model.parameters(), MAX_NORM)

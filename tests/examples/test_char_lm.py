@@ -178,3 +178,13 @@ def test_a_damaged_checkpoint_is_reported_and_left_alone(char_lm, refusal):
     Path("output", name).write_bytes(whole[:-100])
     assert "move it away" in refusal("char_lm", *SMALL)
     assert checkpoints() == {name: whole[:-100]}
+
+
+def test_a_new_process_resumes_exactly(char_lm, launch):
+    """It has compiled nothing yet, unlike the process that trained straight through."""
+    char_lm.main([*SMALL, "--epochs", "2", "--out", "straight"])
+    char_lm.main([*SMALL, "--epochs", "1"])
+    process = launch("char_lm", *SMALL, "--epochs", "2")
+    printed, errors = process.communicate()
+    assert "Resuming after update 4." in printed and process.returncode == 0, errors
+    np.testing.assert_equal(contents("output"), contents("straight"))
