@@ -106,7 +106,10 @@ class Training:
         windows = mg.truncated(self.model, x, every=WINDOW, state=self.state)
         with tqdm(windows, f"Epoch {len(self.scores) + 1}", self.per_epoch, initial=done) as bar:
             for logits, span in bar:
-                loss = F.cross_entropy(logits, y[span])
+                # Compiled, F.cross_entropy or a whole update would round differently at its first
+                # call than at later ones, and a resumed run would not be exact.
+                targets = F.one_hot(y[span], logits.shape[-1])
+                loss = -(targets * logits.log_softmax(-1)).sum(-1).mean()
                 self.optimiser.zero_grad()
                 loss.backward()  # to the start of the window, where the state was detached
                 nn.utils.clip_grad_norm_(self.model.parameters(), MAX_NORM)
@@ -146,16 +149,23 @@ def counting_scores(seen: str, held_out: str, characters: int) -> dict[str, floa
     return {"character counts": -np.log(unigram).mean(), "pair counts": -np.log(bigram).mean()}
 
 
+@mg.compile
 @mg.no_grad()
+def next_character(
+    model: LanguageModel, ids: np.ndarray | mg.Tensor, state: State, temperature: float
+) -> tuple[mg.Tensor, State]:
+    """The largest logit after Gumbel noise is a draw from softmax(logits / temperature)."""
+    logits, state = model(ids, state)
+    noise = -mg.log(-mg.log(mg.rand(logits.shape[-1], dtype="float64")))
+    return (logits[-1:] + temperature * noise).argmax(-1), state
+
+
 def sample(model: LanguageModel, prompt: np.ndarray, count: int, temperature: float) -> list[int]:
     """Continue the prompt, feeding each drawn character back in."""
     ids, state, drawn = prompt[:, None], None, []
     for _ in range(count):
-        logits, state = model(ids, state)
-        # The largest logit after Gumbel noise is a draw from softmax(logits / temperature).
-        noise = -np.log(-np.log(mg.rand(logits.shape[-1], dtype="float64").numpy()))
-        drawn.append(int(np.argmax(logits.numpy()[-1, 0] + temperature * noise)))
-        ids = np.array([drawn[-1:]])
+        ids, state = next_character(model, ids, state, temperature)
+        drawn.append(ids.item())
     return drawn
 
 
