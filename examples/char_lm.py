@@ -74,6 +74,20 @@ class LanguageModel(nn.Module):
         return self.head(outputs), state
 
 
+@mg.compile
+def update(
+    model: LanguageModel, optimiser: optim.Adam, x: np.ndarray, y: np.ndarray, state: State
+) -> tuple[float, State]:
+    """Learn from one window. The state goes on to the next, but the gradient stops here."""
+    logits, state = model(x, state)
+    loss = F.cross_entropy(logits, y)
+    optimiser.zero_grad()
+    loss.backward()
+    nn.utils.clip_grad_norm_(model.parameters(), MAX_NORM)
+    optimiser.step()
+    return loss.item(), mg.detach(state)
+
+
 class Training:
     """A model, and all else that it takes to continue its training exactly."""
 
@@ -102,22 +116,14 @@ class Training:
     def finish_epoch(self, held_out: np.ndarray) -> None:
         """Read on to the end of the text, with an update after every WINDOW steps."""
         done = len(self.losses) % self.per_epoch  # 0, unless this epoch was interrupted
-        x, y = self.x[done * WINDOW :], self.y[done * WINDOW :]
-        windows = mg.truncated(self.model, x, every=WINDOW, state=self.state)
-        with tqdm(windows, f"Epoch {len(self.scores) + 1}", self.per_epoch, initial=done) as bar:
-            for logits, span in bar:
-                # Compiled, F.cross_entropy or a whole update would round differently at its first
-                # call than at later ones, and a resumed run would not be exact.
-                targets = F.one_hot(y[span], logits.shape[-1])
-                loss = -(targets * logits.log_softmax(-1)).sum(-1).mean()
-                self.optimiser.zero_grad()
-                loss.backward()  # to the start of the window, where the state was detached
-                nn.utils.clip_grad_norm_(self.model.parameters(), MAX_NORM)
-                self.optimiser.step()
-                self.state = windows.state
-                self.losses.append(loss.item())
-                bar.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
-                if len(self.losses) % SAVE_EVERY == 0 and span.stop < len(x):
+        starts = range(done * WINDOW, len(self.x), WINDOW)
+        with tqdm(starts, f"Epoch {len(self.scores) + 1}", self.per_epoch, initial=done) as bar:
+            for start in bar:
+                x, y = self.x[start : start + WINDOW], self.y[start : start + WINDOW]
+                loss, self.state = update(self.model, self.optimiser, x, y, self.state)
+                self.losses.append(loss)
+                bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
+                if len(self.losses) % SAVE_EVERY == 0 and start != starts[-1]:
                     self.save()
         self.state = None
         self.scores.append(score(self.model, held_out))

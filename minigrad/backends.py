@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar, cast, get_args
+from typing import Any, Literal, TypeVar, get_args, overload
 
 Backend = Literal["auto", "numpy", "native"]
 BACKENDS = get_args(Backend)
@@ -15,20 +16,32 @@ class CompileError(RuntimeError):
     """A step or a function cannot be compiled, or not for the backend that was asked for."""
 
 
-def compile(function: Function, backend: Backend | None = "auto") -> Function:
+class CompiledBase:
+    """The base class of what `compile` gives."""
+
+    function: Callable[..., Any]
+
+
+@overload
+def compile(function: Function, backend: Backend | None = "auto") -> Function: ...
+@overload
+def compile(*, backend: Backend | None) -> Callable[[Function], Function]: ...
+def compile(function: Any = None, backend: Backend | None = "auto") -> Any:
     """A function that does just what this one does, faster. Use it as a decorator too.
 
     It may call modules, scan, draw random numbers, and train. Its arguments and results are
     tensors, arrays, settings, and tuples, lists or dicts of them. What cannot be compiled runs as
     written under "auto", with one warning. "native" and "numpy" raise `CompileError` for it.
     """
+    if function is None:
+        return functools.partial(compile, backend=backend)
     if not callable(function):
         raise TypeError(
             f"compile takes a function; got {type(function).__name__}. To choose a backend, write "
-            "mg.compile(function, backend='numpy')."
+            "mg.compile(function, backend='numpy'), or @mg.compile(backend='numpy')."
         )
     check_backend(backend)
-    return function if backend is None else cast(Function, door.function(function, backend))
+    return function if backend is None else door.function(function, backend)
 
 
 class Door:

@@ -27,10 +27,19 @@ def all_or_nothing(function: Callable[..., Result], *args: Any) -> Result:
         with Setting(journal, "entries", entries):
             result = function(*args)
     except BaseException:
-        with uninterrupted():
-            for set_back in entries.values():
-                set_back()
+        _set_back(entries)
         raise
     if journal.entries is not None:  # This call is part of another, which may yet raise.
         journal.entries.update(entries | journal.entries)
     return result
+
+
+def set_back() -> None:
+    """Undo what the innermost `all_or_nothing` has done so far."""
+    _set_back(journal.entries or {})
+
+
+def _set_back(entries: dict[int, Callable[[], None]]) -> None:
+    with uninterrupted(), Setting(journal, "entries", None):
+        for undo in entries.values():
+            undo()

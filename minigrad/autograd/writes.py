@@ -84,7 +84,7 @@ class Writable(core.Tensor):
         """The node of the current values, after noticing any write through `.data`."""
         if self._buffer is not None:
             if self._buffer.tobytes() != self._node.value.tobytes():
-                self.assign(self._buffer.copy())
+                self._hold(self._buffer.copy(), update=False)
             # Keep watching the buffer only if someone else still holds it: otherwise letting
             # go of it frees it, and the weak reference gives None.
             held, self._buffer = weakref.ref(self._buffer), None
@@ -121,6 +121,7 @@ class Writable(core.Tensor):
             raise ValueError(LOST_WRITE)
         if value is not self._buffer:
             array = self._fitted(value, "data")
+            self._enter_in_journal()
             self._buffer = None  # an array that was handed out earlier keeps the old values
             self.assign(array)
 
@@ -128,7 +129,7 @@ class Writable(core.Tensor):
     def grad(self) -> np.ndarray | MaybeNone:
         """The sum of the gradients that `backward` has brought here; None before the first."""
         if mode.tracer:
-            listener().on_untraceable("uses .grad")
+            listener().on_untraceable("uses .grad. Look at gradients outside")
         return self._grad
 
     @grad.setter
@@ -143,10 +144,14 @@ class Writable(core.Tensor):
 
     def assign(self, value: np.ndarray, *, update: bool = False) -> None:
         """Hold `value` itself, which must never change again. `update` marks a training step."""
-        old = self._node
         if mode.tracer:
-            listener().on_read(old)
-        self._enter_in_journal()
+            listener().on_read(self._node)
+        if journal.entries is not None:
+            self._enter_in_journal()
+        self._hold(value, update)
+
+    def _hold(self, value: np.ndarray, update: bool) -> None:
+        old = self._node
         if isinstance(old, Version):
             if update or old.lineage.differentiated:
                 old.lineage.updates += 1
@@ -166,13 +171,17 @@ class Writable(core.Tensor):
 
     def _enter_in_journal(self) -> None:
         """A weight may be about to change. If `all_or_nothing` is running, tell it the way back."""
-        old = self._node
-        if journal.entries is None or id(self) in journal.entries or not isinstance(old, Version):
+        if journal.entries is None or id(self) in journal.entries:
+            return
+        old = self.node  # This has any write from before the call.
+        if not isinstance(old, Version):
             return
         counts = dict(vars(old.lineage))
 
         def set_back() -> None:
-            self.assign(old.value)  # This also refills an array that `.data` has handed out.
+            self._hold(
+                old.value, update=False
+            )  # This also refills an array that `.data` has handed out.
             self._node = old
             vars(old.lineage).update(counts)
 

@@ -8,7 +8,8 @@ import sys
 
 from .. import backends
 from ..backends import CompileError
-from . import functions, shortcuts
+from . import shortcuts, slots
+from .compiled import Compiled
 from .program import Program
 from .scan_call import programs
 from .scanning import compiled_scan
@@ -18,7 +19,7 @@ __all__ = ["CompileError", "Program", "programs"]
 
 class _OpenDoor(backends.Door):
     is_open = True
-    function = staticmethod(functions.Compiled)
+    function = staticmethod(Compiled)
     scan = staticmethod(compiled_scan)
     layer = staticmethod(shortcuts.layer)
     shortcut = staticmethod(shortcuts.shortcut)
@@ -27,4 +28,4 @@ class _OpenDoor(backends.Door):
 backends.door = _OpenDoor()
 
 # Layers that were pickled with an earlier release look for `LastTraces` under this name.
-sys.modules[f"{__name__}.remembering"] = functions
+sys.modules[f"{__name__}.remembering"] = slots

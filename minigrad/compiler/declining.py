@@ -7,6 +7,11 @@ import threading
 import warnings
 
 from ..backends import Backend, CompileError
+from ..tracing.functions import Deviation
+
+# What bad values make a program raise. The code then runs as written, to fail as it would there,
+# or to catch the error.
+FAILURES = (Deviation, ArithmeticError, LookupError, TypeError, ValueError)
 
 
 class Obstacle(Exception):
@@ -34,7 +39,8 @@ def decline(what: str, cause: str, backend: Backend, has_opaque_primitive: bool)
             f"This {what} cannot be compiled, since it {cause}. Or let it run as written, with "
             "backend='auto' or None, as in layer.compile(None)."
         )
-    message = f"This {what} runs as written, on the explicit graph, since it {cause}."
+    where = ", on the explicit graph" if what == "step" else ""
+    message = f"This {what} runs as written{where}, since it {cause}."
     if not running.warnings:  # A function warns only once, even of the steps within it.
         warnings.warn(message, stacklevel=_frames_to_the_user())
     if running.warnings == []:

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..autograd.core import mode
 from ..autograd.creation import generator
+from ..autograd.setting import Setting
 from ..tracing.ir import Var
 
 
@@ -28,6 +30,12 @@ class Draws:
         draws = Draws({}, len(arrays[0]), reverse=False)
         draws._whole = arrays
         return draws
+
+    def take_back(self) -> None:
+        """Leave the generator as it was after the first step."""
+        if 0 in self._states:
+            with Setting(mode, "tracer", None):
+                generator().bit_generator.state = self._states[0]
 
     def between(self, start: int, stop: int) -> list[np.ndarray]:
         """The numbers of these steps, counted in the order in which they run."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Container, Iterable, Mapping
+from typing import Any, cast
 
 from ..autograd.core import Node
 from ..autograd.creation import generator
@@ -10,16 +11,13 @@ from ..autograd.tensor import Tensor
 from ..autograd.versions import Version
 from ..nn.recurrent import observed
 from ..tracing.functions import Deviation, FunctionTracer
-from ..tracing.ir import Type, Var, cached_property, operations_behind
-from .declining import Obstacle
+from ..tracing.ir import Type, Var, cached_property
+from .declining import FAILURES, Obstacle
 from .function_call import Replay
 from .function_program import FunctionProgram, Interface, Options
 from .guard import Guard
 from .results import Results
 from .training import is_built_in
-
-# What bad values make a program raise. The call then runs as written, to fail as it would there.
-FAILURES = (Deviation, ArithmeticError, LookupError, TypeError, ValueError)
 
 
 class Entry:
@@ -53,6 +51,15 @@ class Entry:
         self._places = list(places.values())
         self._names = [(at, node.name) for node, at in places.items() if tracer.has_named(node)]
 
+        for node, var in variables.items():
+            is_new_weight = isinstance(node, Version) and tracer.is_new(node)
+            if is_new_weight and (var.primitive or node not in known):
+                raise Obstacle(
+                    "uses a weight after stepping it. Compile one update at a time"
+                    if cast(Version, node).updates
+                    else "makes a tensor that requires a gradient. Make it outside"
+                )
+
         # Every weight that was reached may decide what the function does, but only some are inputs.
         used = {x: variables[node] for x, node in weights.items() if node in variables}
         for tensor in filter(weights.__contains__, self._had_grad):
@@ -62,8 +69,14 @@ class Entry:
         self._captured = [node for node in set(guard.tensors.values()) if node in variables]
 
         others = [variables[node] for node in (*self._captured, *places)]
+        inputs = (*used.values(), *others)
+        # As in the plain call, no graph is kept alive that `detach` or `no_grad` has cut off.
+        on_graph = {var for var, node in nodes.items() if node.inputs or not var.primitive}
+        reached = _leaves_behind(results.linked, on_graph)
+        self._on_graph = [at for at, var in enumerate(inputs) if var in reached]
         self.interface = Interface(
-            inputs=(*used.values(), *others),
+            inputs=inputs,
+            on_graph=tuple(inputs[at] for at in self._on_graph),
             immutable=len(used) + len(self._captured),
             results=results.variables,
             linked=results.linked,
@@ -85,9 +98,7 @@ class Entry:
         weights, stepped = self.interface.weights, set[Tensor]()
         for kind, args in self.trace.events:
             if kind == "backward":
-                behind = [args[0], *(x for var in operations_behind(args[:1]) for x in var.inputs)]
-                ends = {var for var in behind if not var.primitive} - set(weights.values())
-                if not ends.isdisjoint(self.trace.requiring):
+                if not _leaves_behind(args[:1], self.trace.requiring) <= set(weights.values()):
                     raise Obstacle(
                         "takes a gradient that goes on into the graph of a tensor from outside. "
                         "If that is a state, pass mg.detach(state)"
@@ -120,8 +131,11 @@ class Entry:
                 return False
         return all(is_built_in(x) and x._formula() == formula for x, formula in self._formulas)
 
-    def call(self, leaves: list[Any]) -> Any:
-        """Do what the function would. If this raises `Deviation`, it has changed nothing."""
+    def call(self, leaves: list[Any], traced: Mapping[Var, Node] | None = None) -> Any:
+        """Do what the function would. If this raises `Deviation`, it has changed nothing.
+
+        With the nodes of the `traced` call, it takes that call's random numbers.
+        """
         program, training = self.program, self.program.training
         operands = [x._node for x in self._weights[: len(self.interface.weights)]] + self._captured
         for at in self._places:  # An array is copied, since its owner may refill it.
@@ -132,7 +146,7 @@ class Entry:
         random = generator().bit_generator if program.draws else None
         before: Any = random and random.state
         try:
-            inputs += program.draw() if random else ()
+            inputs += program.draw(traced) if random else ()
             more_inputs, next_states = training.arrays() if training else ([], [])
             outputs = program.forward(inputs + more_inputs)
         except FAILURES:
@@ -143,7 +157,8 @@ class Entry:
         count = len(self.interface.results) + len(self.interface.norms)
         saved = outputs[count : count + len(program.saved)]
         replay = Replay(program, inputs, saved)
-        returned = self.results.rebuilt(leaves, outputs, replay, operands)
+        on_graph = [operands[at] for at in self._on_graph]
+        returned = self.results.rebuilt(leaves, outputs, replay, on_graph)
         if training:
             training.commit(more_inputs, next_states, outputs[count:])
         for at, name in self._names:
@@ -151,6 +166,17 @@ class Entry:
         if (log := observed.get()) is not None:
             log += [(layer(), shape) for layer, shape in self.layer_calls]
         return returned
+
+
+def _leaves_behind(outputs: Iterable[Var], among: Container[Var]) -> set[Var]:
+    """The inputs that are reached from these outputs, by way of these variables alone."""
+    pending = [var for var in outputs if var in among]
+    seen = set(pending)
+    while pending:
+        new = {x for x in pending.pop().inputs if x in among} - seen
+        seen |= new
+        pending += new
+    return {var for var in seen if not var.primitive}
 
 
 def _kinds(nodes: list[Node]) -> list[Any]:

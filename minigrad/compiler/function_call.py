@@ -92,11 +92,13 @@ class _ExplicitGraph:
         traced, runner = program.every_value
         with np.errstate(all="ignore"):
             self.known: dict[Var, Any] = dict(zip(traced, runner.run(replay.inputs, NO_TAPE)[0]))
-        self.drawn = dict(zip(program.inputs, replay.inputs))
+        self.inputs = dict(zip(program.inputs, replay.inputs))
         self.new = program.new
         flags = {key: self.known[var] for key, var in self.trace.flags.items()}
         self.move = Mover(self.trace.scope, replay.scope, flags)
-        self.nodes: dict[Var, Node] = {}
+        # An input that is no operand is read only by way of `detach` or the like.
+        cut_off = set(program.interface.inputs) - set(program.interface.on_graph)
+        self.nodes = {var: Node(self.inputs[var]) for var in cut_off}
 
     @np.errstate(all="ignore")
     def up_to(self, results: Vars, operands: dict[Var, Node]) -> Expansion:
@@ -131,7 +133,7 @@ class _ExplicitGraph:
             return node_for(var, nodes, scope, self.known.get(var))
         call, ran = var.params["call"], self.new[var]
         count, drawn = len(call.program.operands), len(call.trace.draws)
-        draws = Draws.of([self.drawn[x] for x in ran.inputs[-drawn:]]) if drawn else None
+        draws = Draws.of([self.inputs[x] for x in ran.inputs[-drawn:]]) if drawn else None
         # A loop that a pass has changed saved other values, so the one that was traced runs again.
         value = bundles.bundle(self.known[var]) if ran.params["call"] is call else None
         params = {"call": replace(call, run=scope.run, draws=draws)}

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..autograd.core import DISCRETE, Effect
+from ..autograd.core import DISCRETE, Effect, Node
 from ..autograd.creation import DRAW
 from ..autograd.tensor import Tensor
 from ..backends import Backend
@@ -29,6 +29,7 @@ class Interface(NamedTuple):
     """How a trace meets the code around it."""
 
     inputs: Vars  # the weights, then other tensors from outside, and then the arguments
+    on_graph: Vars  # those of them that the linked results lead back to
     immutable: int  # how many of them come before the arguments
     results: Vars
     linked: Vars  # the results that are tensors with a graph behind them
@@ -45,7 +46,6 @@ class Options(NamedTuple):
     backend: Backend
     has_regions: bool
     shows_regions: bool  # in `programs`, if it has no scan
-    lookups: dict[Type, bool]  # see lookups.py
 
 
 class FunctionProgram:
@@ -103,7 +103,7 @@ class FunctionProgram:
             kept = {old: x for old, x in self.new.items() if x in replacements or not x.primitive}
             self.new = {old: replacements.get(x, x) for old, x in kept.items()}
 
-        take(with_lookups(operations(), set(self.of(cuts)), facts(), options.lookups))
+        take(with_lookups(operations(), set(self.of(cuts)), facts()))
         take(merge_axes(operations(), self.constants, set(self.of(cuts))))
         if options.has_regions and options.backend != "numpy":
             take(with_regions(operations(), set(self.of(ends)), set(self.of(cuts)), facts()))
@@ -140,24 +140,29 @@ class FunctionProgram:
 
         return rewritten([var for var in self.trace.variables if var.primitive], rule)
 
-    def draw(self) -> Arrays:
-        """The values of the inputs that follow those of the interface."""
+    def draw(self, traced: Mapping[Var, Node] | None) -> Arrays:
+        """The values of the inputs that follow those of the interface: new, or as `traced`."""
         drawn: dict[Var, Arrays] = {}
         for var, inputs in self.draws:
             if var.primitive is DRAW:
-                drawn[var] = [DRAW.forward(**var.params)]
+                drawn[var] = [traced[var].value if traced else DRAW.forward(**var.params)]
+                continue
+            call = var.params["call"]
+            if traced:
+                draws = traced[var].params["call"].draws
             else:  # The loop's last operands are the draws of its first step.
-                call, firsts = var.params["call"], [drawn[x][0] for x in var.inputs[-len(inputs) :]]
-                steps = len(call.steps)
-                draws = Draws(dict(zip(call.trace.draws, firsts)), steps, call.run.reverse)
-                drawn[var] = draws.between(0, steps)
+                firsts = [drawn[x][0] for x in var.inputs[-len(inputs) :]]
+                draws = Draws(
+                    dict(zip(call.trace.draws, firsts)), len(call.steps), call.run.reverse
+                )
+            drawn[var] = draws.between(0, len(call.steps))
         return [array for arrays in drawn.values() for array in arrays]
 
     # The backward pass, for a caller who differentiates the results
 
     def operands(self, level: int) -> Vars:
         """Those of a level's node: the inputs, and the results of the levels before it."""
-        return (*self.interface.inputs, *(var for each in self.levels[:level] for var in each))
+        return (*self.interface.on_graph, *(var for each in self.levels[:level] for var in each))
 
     def _gradients(self, level: int, given: Sequence[Var]) -> tuple[Vars, dict[Var, Var]]:
         """A variable for the gradient of each `given` result, and the gradients of the operands."""

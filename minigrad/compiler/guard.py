@@ -128,6 +128,10 @@ class Guard:
 
     def add(self, value: object) -> None:
         """Watch all that a function can reach. The tracer calls this before each `forward` runs."""
+        if type(value) is tuple:
+            for each in value:
+                self.add(each)
+            return
         named = value.__self__ if isinstance(value, types.MethodType) else value
         self._pending.append((getattr(named, "__name__", type(named).__name__), value))
         self._search()
@@ -170,6 +174,8 @@ class Guard:
                 self._follow_names()
         except _CannotWatch as error:
             self.obstacle = f"can reach {self._label}, {error}. Keep that out of its code"
+            if "random" in self._label:
+                self.obstacle += ", or draw with mg.rand and mg.randn"
         if {"node", "value"} <= self._names:
             self.obstacle = "may read `.node.value`, which is internal. Use t.numpy()"
 

@@ -6,7 +6,6 @@ If the inputs are `table[ids]`, and the step only multiplies them by weights, th
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 from ..autograd import ops
@@ -17,52 +16,50 @@ from ..tracing.tracer import Trace
 from .regions import Facts, program_from
 from .scan_call import ScanCall
 
+# A batch to train on mostly has more tokens than this. The batch itself has no say, since then a
+# new length could need another build.
+SMALL = 128
 BATCH_FIRST = {"axes": (1, 0, 2)}
 
 
-def with_lookups(
-    operations: Vars, cuts: set[Var], facts: Facts, choices: dict[Type, bool]
-) -> dict[Var, Var]:
-    """A replacement for each operation.
-
-    Gradients must still come to the `cuts`, so no lookup passes one by.
-    `choices` says for which tables this pays. The first call decides, so that no later one builds.
-    """
+def with_lookups(operations: Vars, cuts: set[Var], facts: Facts) -> dict[Var, Var]:
+    """A replacement for each operation. Gradients must still come to the `cuts`."""
 
     def rule(old: Var, inputs: Vars) -> Var | None:
-        if old.primitive is not LOOP or len(old.params["call"].steps) != inputs[0].shape[0]:
+        if old.primitive is not LOOP or old not in facts.requiring:
             return None
-        if not cuts.isdisjoint([old.inputs[0], *old.inputs[0].inputs]):
+        call, x = old.params["call"], old.inputs[0]
+        lookup, trace = _lookup(inputs[0]), call.trace
+        if not lookup or len(call.steps) != x.shape[0] or not cuts.isdisjoint([x, *x.inputs]):
             return None
-        trace, lookup = old.params["call"].trace, _lookup(inputs[0])
         users = [var for var in trace.variables if trace.xs[0] in var.inputs]
-        if not lookup or not users or trace.xs[0] in trace.step.outputs:
+        is_only_multiplied = all(_is_input_product(var, trace) for var in users)
+        if not users or not is_only_multiplied or trace.xs[0] in trace.step.outputs:
             return None
-        table, ids = lookup
-        if not all(
-            _is_input_product(var, trace) and var.is_recorded == old.is_recorded for var in users
-        ):
-            return None
-        pays = choices.setdefault(table.type, 2 * table.shape[0] <= math.prod(ids.shape))
-        is_alike = old.inputs[0].is_recorded == old.is_recorded
-        return _looking_up(old, inputs, table, ids, users, facts) if pays and is_alike else None
+        return _looking_up(old, inputs, *lookup, users, facts)
 
     return rewritten(operations, rule)
 
 
 def _lookup(x: Var) -> tuple[Var, Var] | None:
-    """The table and the ids, if these are a sequence's embeddings."""
+    """The table and the ids, if these are a sequence's embeddings from a small table."""
+    if not x.is_recorded:
+        return None
     if x.primitive is ops.TRANSPOSE and x.params == BATCH_FIRST:
-        found = _lookup(x.inputs[0]) if x.inputs[0].is_recorded == x.is_recorded else None
+        found = _lookup(x.inputs[0])
         return found and (found[0], operation(ops.TRANSPOSE, found[1], axes=(1, 0)))
     if x.primitive is ops.INDEX and x.params["key"] == ROWS:
         table, ids = x.inputs
-        return (table, ids) if len(table.shape) == len(ids.shape) == 2 else None
+        return (
+            (table, ids)
+            if len(table.shape) == len(ids.shape) == 2 and table.shape[0] <= SMALL
+            else None
+        )
     return None
 
 
 def _is_input_product(var: Var, trace: Trace) -> bool:
-    if var.primitive not in (ops.AFFINE, ops.MATMUL):
+    if var.primitive not in (ops.AFFINE, ops.MATMUL) or not var.is_recorded:
         return False
     x, *weights = var.inputs
     return x is trace.xs[0] and len(weights[0].shape) == 2 and set(weights) <= set(trace.invariant)
@@ -108,7 +105,7 @@ def _looking_up(
         draws=part(trace.draws),
     )
     stands_for = {new.get(var, var): x for var, x in traced.items() if var is not trace.xs[0]}
-    program, sizes = program_from(new_trace, stands_for, loop in facts.requiring, facts)
+    program, sizes = program_from(new_trace, stands_for, True, facts)
 
     call = replace(call, trace=new_trace, program=program, sizes=sizes)
     count = len(step.outputs) + len(program.saved if call.is_one_segment else step.state)

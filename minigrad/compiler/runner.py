@@ -22,7 +22,7 @@ MAX_OUTPUTS = 1 << 20
 MAX_TAPE = 1 << 25
 MAX_ALL_TAPES = 1 << 27
 
-_tape_sizes: dict[int, int] = {}  # of those that exist, by their ids
+_tape_sizes: dict[weakref.ref[_Recording], int] = {}  # of those that exist
 
 
 class Runner:
@@ -96,13 +96,12 @@ class _Recording:
     def __init__(self, runner: Runner, arrays: Sequence[np.ndarray], size: int) -> None:
         self.tape = Tape(is_recording=True)
         used = [at for at, var in enumerate(runner.inputs) if var in runner.used]
-        own = {at: np.array(arrays[at], order="C") for at in used}
+        own = {at: np.array(arrays[at]) for at in used}
         self._immutable = [(at, x) for at, x in own.items() if at < runner.immutable]
         self._others = [(at, x) for at, x in own.items() if at >= runner.immutable]
         self._last = arrays[: runner.immutable]
         self._outputs, _ = runner.run([own.get(at) for at in range(len(arrays))], self.tape)
-        _tape_sizes[id(self)] = size
-        weakref.finalize(self, _tape_sizes.pop, id(self))
+        _tape_sizes[weakref.ref(self, _tape_sizes.pop)] = size
 
     def replay(self, arrays: Sequence[np.ndarray]) -> Arrays:
         last = self._last
@@ -118,4 +117,5 @@ class _Recording:
         return self.copy_outputs()
 
     def copy_outputs(self) -> Arrays:
-        return [*map(np.ndarray.copy, self._outputs)]
+        """Each keeps its order in memory, on which the rounding of a later sum depends."""
+        return [*map(np.array, self._outputs)]

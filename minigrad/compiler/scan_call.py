@@ -211,7 +211,7 @@ def _has_every_row(mask: np.ndarray) -> bool:
 def programs(tensor: Tensor) -> list[Program]:
     """The programs that ran to compute `tensor`, in order: one for each compiled scan.
 
-    A compiled function that has no scan gives those of its other work, from its second call on.
+    A compiled function that has no scan gives those of its other work.
     """
     if not isinstance(tensor, Tensor):
         raise TypeError(f"programs takes a loss or a layer's outputs; got {type(tensor).__name__}.")

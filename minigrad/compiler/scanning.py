@@ -14,7 +14,7 @@ from ..autograd.provenance import Run
 from ..backends import Backend
 from ..recurrence.unrolling import Body, Tensors, all_steps, stacked, take_steps
 from ..tracing.tracer import Tracer
-from .declining import decline
+from .declining import FAILURES, decline
 from .draws import Draws
 from .guard import Guard
 from .program import program_for
@@ -46,25 +46,39 @@ def compiled_scan(
         change = obstacle or _change(guard, state, after)
         tracer.hand_over(is_compiled=not change)
         if not change:
-            trace = tracer.trace()
-            needs_grad = mode.recording and any(x.requires_grad for x in tracer.nodes.values())
-            program, sizes = program_for(trace, tracer.nodes, backend, needs_grad)
-            firsts = [tracer.nodes[var] for var in trace.draws]
-            numbers = {var: node.value for var, node in zip(trace.draws, firsts)}
-            draws = Draws(numbers, len(steps) - done, run.reverse) if numbers else None
-            call = ScanCall(trace, program, sizes, run, steps[done:], draws)
-            operands = [x.node for x in xs + state] + [tracer.nodes[x] for x in trace.invariant]
-            later, state = call.on_graph(tuple(operands), tuple(firsts))
-            return _joined(stacked(outputs, run), later, run) if outputs else later, state
-
-        outputs, state = outputs + ys, after
-        if obstacle or done > len(state):
+            if results := _run_compiled(tracer, xs, state, run, steps[done:], backend):
+                later, state = results
+                return _joined(stacked(outputs, run), later, run) if outputs else later, state
+        elif not obstacle and done <= len(state):
+            outputs, state = outputs + ys, after
+            continue
+        else:
             decline("step", change, backend, tracer.has_opaque_primitive)
-            listener().on_unrepeatable()  # The function around it has no more to say.
-            ys, state = take_steps(body, xs, state, run, steps[done + 1 :])
-            outputs += ys
-            break
+
+        listener().on_unrepeatable()  # The function around this scan has nothing more to say.
+        rest, state = take_steps(body, xs, after, run, steps[done + 1 :])
+        outputs += ys + rest
+        break
     return stacked(outputs, run), state
+
+
+def _run_compiled(
+    tracer: Tracer, xs: Tensors, state: Tensors, run: Run, steps: range, backend: Backend
+) -> tuple[Tensors, Tensors] | None:
+    """The results of these steps, of which the first was traced. None for bad values."""
+    trace, nodes = tracer.trace(), tracer.nodes
+    needs_grad = mode.recording and any(node.requires_grad for node in nodes.values())
+    program, sizes = program_for(trace, nodes, backend, needs_grad)
+    first_draws = {var: nodes[var].value for var in trace.draws}
+    draws = Draws(first_draws, len(steps), run.reverse) if first_draws else None
+    call = ScanCall(trace, program, sizes, run, steps, draws)
+    operands = [x.node for x in xs + state] + [nodes[var] for var in trace.invariant]
+    try:
+        return call.on_graph(tuple(operands), tuple(nodes[var] for var in trace.draws))
+    except FAILURES:
+        if draws:
+            draws.take_back()
+        return None
 
 
 def _change(guard: Guard, before: Tensors, after: Tensors) -> str | None:

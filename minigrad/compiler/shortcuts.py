@@ -11,35 +11,60 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.core import Node, mode
+from ..autograd import bundles
+from ..autograd.core import Node, Value, mode, record
 from ..autograd.tensor import Tensor
 from ..backends import Backend
 from ..nn.functional import _affine
 from ..optim import Optimizer
+from ..tracing.loops import LOOP, Expansion, LoopCall
 from . import native
 from .function_program import Options
-from .functions import LibraryFunction
+from .functions import CompiledFunction
 from .native.threads import thread_limit
 from .training import is_built_in
 
 NEAR = 64  # nodes; a head and a loss are no further than this from the scan before them
-LARGE = 1 << 14  # numbers; NumPy is as quick for fewer
+LARGE = 1 << 15  # numbers; for fewer, a program saves too little to make one for each shape
 WORTH_THREADS = 1 << 21  # multiply-adds; a smaller product is left to NumPy
 
 
 @functools.cache
-def _compiled(function: Callable[..., Any], backend: Backend, has_regions: bool) -> LibraryFunction:
-    return LibraryFunction(function, Options(backend, has_regions, shows_regions=False, lookups={}))
+def _compiled(
+    function: Callable[..., Any], backend: Backend, has_regions: bool
+) -> CompiledFunction:
+    return CompiledFunction(function, Options(backend, has_regions, shows_regions=False))
 
 
-def layer(function: Callable[..., Any], backend: Backend, *args: Any) -> Any:
+def layer(function: Callable[..., Any], backend: Backend, model: Any, x: Tensor, *args: Any) -> Any:
     """Beside its scans, a layer does too little to be worth a region."""
-    return _compiled(function, backend, False)(*args)
+    if model.bidirectional and x.node.requires_grad and mode.recording and not mode.tracer:
+        node = record(LOOP, (x.node,), {"call": _Junction()}, bundles.bundle([x.node.value]))
+        x = bundles.output(node, 0, requires_grad=True)
+        x.node.name = node.inputs[0].name
+    return _compiled(function, backend, False)(model, x, *args)
+
+
+class _Junction(LoopCall):
+    """A node that only passes its operand on, and that no picture shows.
+
+    The gradients of a layer's two directions meet here before they meet any other, as they do in a
+    program. So a call that runs as written gives the very same bits.
+    """
+
+    is_function = True
+
+    def backward(self, grads: Any, results: Any, operands: Any) -> list[Value]:
+        return list(grads)
+
+    def expand(self, node: Node) -> Expansion:
+        return Expansion([], list(node.inputs))
 
 
 def shortcut(function: Callable[..., Any], *args: Any) -> Any:
     if native.is_in_use() and not mode.tracer and _pays(function, *args):
-        return _compiled(function, "auto", True)(*args)
+        has_regions = not isinstance(args[0], Optimizer)
+        return _compiled(function, "auto", has_regions)(*args)
     return function(*args)
 
 
@@ -47,7 +72,7 @@ def _pays(function: Callable[..., Any], first: Any, *others: Any) -> bool:
     if isinstance(first, Optimizer):
         # C would not raise the errors that `np.errstate` may ask for.
         return is_built_in(first) and "raise" not in np.geterr().values()
-    if not isinstance(first, Tensor):
+    if not isinstance(first, Tensor) or (function is not _affine and first.size < LARGE):
         return False
     # BLAS is as fast at a product. But its threads would spin on afterwards, and take a core from
     # those of the next compiled loop.

@@ -19,7 +19,7 @@ __all__ = ["chrono_", "constant_", "normal_", "orthogonal_", "uniform_", "xavier
 
 def _check_fillable(tensor: Tensor, caller: str) -> None:
     if not isinstance(tensor, Tensor):
-        raise TypeError(
+        raise ValueError(
             f"{caller} fills a tensor; got {type(tensor).__name__}. Pass p, not p.data."
         )
     made_by = tensor.node.primitive
@@ -34,9 +34,9 @@ def _check_fillable(tensor: Tensor, caller: str) -> None:
 
 
 def _matrix_shape(tensor: Tensor, caller: str) -> tuple[int, int]:
-    _check_fillable(tensor, caller)
-    if tensor.ndim < 2:
+    if not isinstance(tensor, Tensor) or tensor.ndim < 2:
         raise ValueError(f"{caller} fills a tensor of at least two axes; got {tensor!r:.60}.")
+    _check_fillable(tensor, caller)
     return tensor.shape[0], math.prod(tensor.shape[1:])
 
 

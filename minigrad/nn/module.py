@@ -17,7 +17,7 @@ from ..autograd.core import Scope, mode
 from ..autograd.listening import listener
 from ..autograd.provenance import Call
 from ..autograd.tensor import Tensor
-from ..backends import Backend, check_backend
+from ..backends import Backend, CompiledBase, check_backend
 from ..signals import uninterrupted
 from .buffers import (
     Buffer,
@@ -106,6 +106,11 @@ class Module:
                 f"{name} is a parameter, and a {type(value).__name__} in its place would not be "
                 f"trained. Assign an nn.Parameter, or set {name}.data."
             )
+        elif isinstance(value, CompiledBase) and isinstance(value.function, Module):
+            raise TypeError(
+                f"{name} would be a function, which hides its module's parameters. Set the module "
+                "itself, and compile a function that calls it."
+            )
         elif isinstance(value, Module) and value._mg_name is None:
             value._mg_name = name
         super().__setattr__(name, value)
@@ -179,7 +184,8 @@ class Module:
                     "is not True or False. Give that attribute another name."
                 )
         for module in modules:
-            module.training = bool(mode)
+            if module.training is not bool(mode):
+                module.training = bool(mode)
         return self
 
     def eval(self: AnyModule) -> AnyModule:

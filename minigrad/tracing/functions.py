@@ -29,7 +29,11 @@ from .tracer import Operation, Tracer, Watcher
 
 READS = (
     "reads or writes values in Python, as `if`, .item(), .numpy(), .data and print do. Return the "
-    "tensor and read it outside, or choose between values with mg.where"
+    "tensor or its bare .item(), and go on outside; or choose between values with mg.where"
+)
+READS_ARRAY = (
+    "reads an array argument in Python, as `if`, np.array, np.asarray and `table[array]` do, or "
+    "writes to one. Do that outside, or make a tensor of it with mg.tensor and work on that"
 )
 
 
@@ -96,7 +100,7 @@ class FunctionTracer(Tracer):
         self.had_grad: dict[Tensor, bool] = {}  # at the start, for those whose `.grad` it uses
         self.arguments = arguments
         self._names = {node: node.name for node in arguments}
-        self._cleared: set[Tensor] = set()
+        self._first_grads: dict[Tensor, np.ndarray | None] = {}  # of all that it clears or uses
         self._arrays: dict[int, Node] = {}  # the node for each array that NumPy made, by its id
         self._converted: dict[int, tuple[np.ndarray, Operation]] = {}  # likewise, for tensors
         self._scope, self._first_serial = mode.scope, next_serial()
@@ -119,19 +123,19 @@ class FunctionTracer(Tracer):
 
     def note(self, node: Node, operation: Operation) -> None:
         for each in operation.inputs:
-            if self._varies(each) and type(each) is Version and each.serial > self._first_serial:
-                self.on_untraceable(
-                    "uses a weight after stepping it, or makes a tensor that requires a gradient. "
-                    "Compile one update at a time"
-                )
+            self._varies(each)  # This notes a tensor that was made of a traced array.
         self._operations[node] = operation
 
     def on_read(self, node: Node) -> None:
         if self._varies(node):
-            self.on_untraceable(READS)
+            self.on_untraceable(READS_ARRAY if id(node.value) in self._arrays else READS)
 
     def on_requires_grad(self, node: Node) -> None:
         """That is the same in every call which the trace serves."""
+
+    def on_error(self) -> None:
+        """The next call may well be fine, and a program that fails runs as written anyway."""
+        self.on_unrepeatable()
 
     def on_unrepeatable(self) -> None:
         self.is_repeatable = False
@@ -156,7 +160,8 @@ class FunctionTracer(Tracer):
 
     def on_arrays(self, function: Callable[..., Any], *args: Any) -> Any:
         template, nodes = self._slotted(args)
-        result = function(*replaced(real(args), lambda x: x.node.value if _is_tensor(x) else x))
+        values = replaced(real(args), lambda x: x.node.value if _is_tensor(x) else x)
+        result = self.attempt(function, *values)
         if not any(map(self._varies, nodes)):
             return result
         return self._noted(result, functools.partial(_filled_call, function, template, None), nodes)
@@ -167,12 +172,12 @@ class FunctionTracer(Tracer):
         template, nodes = self._slotted((args, kwargs))
         operands: list[Any] = []
         replaced(real((args, kwargs)), operands.append)
-        result = call(*real((args, kwargs)))
+        result = self.attempt(call, *real((args, kwargs)))
 
         parts = list(result) if type(result) in (tuple, list) else [result]
         is_plain = all(map(_is_plain, operands)) and all(map(_is_array, parts))
         if not is_plain or _writes(call, real((args, kwargs))):
-            self.on_untraceable(READS)
+            self.on_untraceable(READS_ARRAY)
             return result
         if type(result) not in (tuple, list):
             return self._noted(result, functools.partial(_filled_call, call, template, None), nodes)
@@ -209,7 +214,7 @@ class FunctionTracer(Tracer):
         """The call runs unseen. The compiler writes out its arithmetic from the event."""
         details = args
         if kind == "clear":
-            self._cleared.add(args[0])
+            self._first_grads.setdefault(args[0], args[0]._grad)
         elif kind == "backward":
             details = tuple(each.node for each in args)
             self._use_grads(x.tensor() for x in topological(args[0].node) if x.tensor)
@@ -220,15 +225,21 @@ class FunctionTracer(Tracer):
             details = (weakref.proxy(args[0]),)
         self.events.append(Event(kind, details))
         with Setting(mode, "tracer", None):
-            result = function(*args)
+            result = self.attempt(function, *args)
         if kind == "clip" and not self._is_only_returned(result, len(self.events) - 1):
             self.on_untraceable("computes with the clipping's norm in Python. Return it")
         return result
 
     def _use_grads(self, tensors: Iterable[Any]) -> None:
         for tensor in tensors:
-            if tensor is not None and tensor not in self._cleared:
-                self.had_grad.setdefault(tensor, tensor._grad is not None)
+            if tensor is not None and tensor not in self._first_grads:
+                self.had_grad[tensor] = had_grad = tensor._grad is not None
+                # Clipping writes to the array.
+                self._first_grads[tensor] = tensor._grad.copy() if had_grad else None
+
+    def undo_gradients(self) -> None:
+        for tensor, grad in self._first_grads.items():
+            tensor._grad = grad
 
     # The result
 
@@ -238,6 +249,9 @@ class FunctionTracer(Tracer):
     def has_recorded(self, node: Node) -> bool:
         """False for a node that it made under `no_grad`."""
         return node not in self._operations or self._operations[node].is_recorded
+
+    def is_new(self, node: Node) -> bool:
+        return node.serial > self._first_serial
 
     def has_named(self, argument: Node) -> bool:
         return argument.name != self._names[argument]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -83,12 +84,23 @@ class Tracer(Listener):
 
     def __call__(self, primitive: Primitive, inputs: tuple[Node, ...], params: Params) -> Node:
         """Do what `apply` would, and note it."""
-        value = np.asarray(primitive.forward(*[node.value for node in inputs], **params))
+        value = np.asarray(self.attempt(primitive.forward, *[x.value for x in inputs], **params))
         node = record(primitive, inputs, params, value)
         if not primitive.shape_rule and primitive is not DRAW:
             self.on_opaque(primitive)
         self.on_operation(node, primitive, inputs, params)
         return node
+
+    def attempt(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function that may raise. If users' code catches that, it branches on values."""
+        try:
+            return function(*args, **kwargs)
+        except Exception:
+            self.on_error()
+            raise
+
+    def on_error(self) -> None:
+        self.on_untraceable("catches the error of an operation. Check its operands beforehand")
 
     def on_operation(
         self, node: Node, primitive: Primitive, inputs: tuple[Node, ...], params: Params

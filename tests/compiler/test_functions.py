@@ -1,6 +1,7 @@
 """`mg.compile` gives a function that does just what the plain one does."""
 
 import collections
+import contextlib
 import copy
 import math
 import pickle
@@ -105,32 +106,6 @@ def test_history_and_pictures_of_a_result(steps, trains, compiled, rng):
     assert pictures[compiled] == pictures[None]
 
 
-class TwoProducts(nn.Cell):
-    def __init__(self, input_size, hidden_size):
-        super().__init__(input_size, hidden_size)
-        self.gate, self.drop = nn.Linear(input_size, hidden_size), nn.Dropout()
-        self.w = nn.Parameter(mg.randn(hidden_size, input_size))
-
-    def forward(self, x, h):
-        return self.gate(x).sigmoid() * self.drop(h) + mg.tanh(x @ (2 * self.w).T)
-
-
-@pytest.mark.parametrize("frozen", [None, "table", "layer"])
-@pytest.mark.parametrize("cell", [nn.GRUCell, TwoProducts])
-def test_many_tokens_of_a_small_vocabulary(cell, frozen, compiled, rng):
-    embed, ids = nn.Embedding(4, 3, dtype="float64"), rng.integers(4, size=(5, 6))
-    layer = nn.Recurrent(cell, 3, 2, bidirectional=True, batch_first=cell is TwoProducts).double()
-    for weight in {None: [], "table": [embed.weight], "layer": layer.parameters()}[frozen]:
-        weight.requires_grad = False
-
-    def compute(backend):
-        mg.manual_seed(0)
-        results = warm(mg.compile(lambda ids: layer(embed(ids)), backend), ids)
-        return outcome(results, [embed.weight, *layer.parameters()]) | history_of(results[0].sum())
-
-    assert_agree(compute, compiled)
-
-
 def test_the_calls_of_a_compiled_step_make_one_run(compiled, rng):
     cell, xs = nn.LSTMCell(3, 4, dtype="float64"), variable(rng, 6, 2, 3)
 
@@ -221,7 +196,7 @@ def test_structures_settings_and_identities():
 def test_results_and_gradients_share_no_memory_with_later_calls(compiled):
     a, b = nn.Parameter(np.ones(3)), nn.Parameter(np.ones(3))
 
-    @lambda function: mg.compile(function, compiled)
+    @mg.compile(backend=compiled)
     def function(x):
         a.grad = b.grad = None
         y = mg.tanh(a + b) * x
@@ -271,7 +246,7 @@ def test_a_call_that_raises_changes_no_weight(how, rng):
     if how == "nested":
         update = mg.compile(update, "numpy")
 
-    @lambda function: mg.compile(function, "numpy" if how == "numpy" else "auto")
+    @mg.compile(backend="numpy" if how == "numpy" else "auto")
     def fails_at_the_end(fails):
         loss = update(ids, ids)
         model.head.bias.data += 1
@@ -288,11 +263,21 @@ def test_a_call_that_raises_changes_no_weight(how, rng):
     np.testing.assert_equal((model.state_dict(), optimizer.state_dict()), before)
 
 
+@pytest.mark.parametrize("raises", [False, True])
+def test_a_write_just_before_a_first_call_is_kept(raises, rng):
+    model, ids = Model(), rng.integers(7, size=(3, 2))
+    optimizer = optim.SGD([model.embed.weight], 0.1)
+    model.head.bias.data[0] = model.rnn.bias_hh_l0.data[0] = 5
+    with pytest.raises(IndexError) if raises else contextlib.nullcontext():
+        mg.compile(updater(model, optimizer), "numpy")(ids, ids + 7 * raises)
+    assert model.head.bias[0].item() == model.rnn.bias_hh_l0[0].item() == 5
+
+
 def test_a_gradient_that_is_not_finite_is_refused_as_ever(compiled):
     w = nn.Parameter([1.0]).named("w")
     optimizer = optim.SGD([w], 0.5)
 
-    @lambda function: mg.compile(function, compiled)
+    @mg.compile(backend=compiled)
     def update(x):
         optimizer.zero_grad()
         (w * x).sum().backward()
@@ -357,7 +342,7 @@ def test_nothing_is_kept_alive(no_cycle_collector, compiled, rng):
 def test_threads_share_a_function_and_add_to_one_gradient(compiled):
     w, wrong = nn.Parameter(np.zeros(4)), []
 
-    @lambda function: mg.compile(function, compiled)
+    @mg.compile(backend=compiled)
     def function(x):
         y = mg.exp(w) * x + w * w
         y.sum().backward()

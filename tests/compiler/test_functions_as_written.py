@@ -1,7 +1,9 @@
 """A function that cannot be compiled runs as written, with each effect once and one warning."""
 
+import dataclasses
 import math
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ import pytest
 import minigrad as mg
 from minigrad import nn, optim
 from minigrad.compiler import CompileError
-from tests.compiler.comparing import described
+from tests.compiler.comparing import Runs, described
 
 
 class Sign(optim.Optimizer):
@@ -109,3 +111,94 @@ def test_a_dict_that_the_function_fills():
         for n in range(4):
             fast(batch := {"x": np.full(1, n)})
             assert type(batch["x"]) is np.ndarray and batch["y"].item() == n + 1
+
+
+def test_an_error_that_the_function_catches(compiled):
+    def story(backend):
+        w, embed = nn.Parameter([1.0]), nn.Embedding(2, 1)
+        embed.weight.data = [[1], [2]]
+        optimizer = optim.SGD([w], 1)
+
+        @mg.compile(backend=backend)
+        def update(x, ids):
+            try:
+                x = x * embed(ids)
+            except IndexError:
+                x = x * 10
+            optimizer.zero_grad()
+            (w * x).sum().backward()
+            try:
+                nn.utils.clip_grad_norm_([w], 100)
+            except FloatingPointError:
+                return
+            optimizer.step()
+
+        for x, id in [(np.nan, 0), (1, 9), (1, 0), (1, 1), (1, 0), (np.nan, 1), (1, 9), (1, 1)]:
+            update(mg.tensor([float(x)]), np.array([id]))
+        return w.item()
+
+    assert story(compiled) == story(None) == 1 - 26
+
+
+@pytest.mark.filterwarnings("ignore:This step runs as written.*catches")
+@pytest.mark.parametrize("ids", [[9, 1, 0, 1], [1, 0, 9, 1]])
+def test_an_error_that_a_step_catches(ids):
+    embed = nn.Embedding(2, 3)
+
+    def step(id, h):
+        h = h + mg.rand(3)
+        try:
+            return h, h + embed(id)
+        except IndexError:
+            return h, -h
+
+    def run(backend):
+        mg.manual_seed(0)
+        return described([mg.scan(step, ids, mg.zeros(3), backend=backend)[1], mg.rand(1)])
+
+    assert run("auto") == run(None)
+
+
+@dataclasses.dataclass
+class Batch:
+    x: np.ndarray
+
+
+@pytest.mark.parametrize("argument", [float, lambda n: Batch(np.full(1, n))])
+def test_a_function_that_is_never_the_same_twice_says_so(argument):
+    fast, kept = mg.compile(lambda a: mg.ones(1) * getattr(a, "x", a)), []
+    with pytest.warns(UserWarning, match="changed at every call") as caught:
+        for n in range(100):
+            given = argument(n)
+            kept += [weakref.ref(given)] if isinstance(given, Batch) else []
+            assert fast(given).item() == n
+    assert len(caught) == 1 and sum(each() is not None for each in kept) < 20
+
+
+def test_a_state_may_be_detached_inside_and_its_graph_is_let_go():
+    layer, runs, state = nn.GRU(1, 2), Runs(), mg.zeros(1, 3, 2)
+
+    @mg.compile(backend="numpy")
+    def window(x, state):
+        runs()
+        layer.train()
+        outputs, state = layer(x, mg.detach(state))
+        layer.zero_grad()
+        outputs.sum().backward()
+        return state
+
+    inputs = []
+    for _ in range(6):
+        inputs.append(weakref.ref((x := mg.ones(4, 3, 1)).node.value))
+        state = window(x, state)
+    assert runs.count == 2 and [each() is None for each in inputs[:-2]] == [True] * 4
+    assert mg.history(state.sum())[0].values["h"].shape == (4, 3, 2)
+
+
+def test_a_compiled_module_is_not_taken_for_a_module():
+    fast, model = mg.compile(nn.Linear(2, 1)), nn.Module()
+    for misuse in (lambda: fast.eval(), lambda: setattr(fast, "bias", None)):
+        with pytest.raises(AttributeError, match="not a module"):
+            misuse()
+    with pytest.raises(TypeError, match="hides its module's parameters"):
+        model.layer = fast

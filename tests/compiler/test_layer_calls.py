@@ -234,3 +234,15 @@ def test_it_keeps_no_input_no_old_weight_and_no_layer_alive():
     gone = weakref.ref(cell)
     del layer, cell
     assert gone() is None
+
+
+@pytest.mark.parametrize("options", [{}, {"bidirectional": True}, {"batch_first": True}])
+def test_a_first_call_has_the_bits_of_later_ones(options, compiled):
+    """A run that resumes from a checkpoint makes a first call where the whole run did not."""
+    layer, x = nn.GRU(8, 40, **options).compile(compiled), mg.randn(30, 20, 8, requires_grad=True)
+    ids, outcomes = np.arange(600).reshape(30, 20) % 40, []
+    for _ in range(4):
+        outputs = layer(x)[0]
+        loss = nn.functional.cross_entropy(mg.concatenate([outputs, x, outputs], -1), ids)
+        outcomes.append(outcome([loss, outputs.sum()], [x, *layer.parameters()]))
+        np.testing.assert_equal(outcomes[-1], outcomes[0])

@@ -1,6 +1,7 @@
 """Random functions give the plain call's values, gradients and pictures when they are compiled."""
 
 import random
+import re
 
 import numpy as np
 import pytest
@@ -143,7 +144,8 @@ def test_gradients_between_results_second_derivatives_and_pictures(seed):
         mg.manual_seed(0)
         *ends, inner = warm(mg.compile(head, backend), head.x, head.ids)
         loss = (ends[0] ** 2).sum() + inner.sum()
-        pictures[backend] = mg.draw(loss, "ops", gradients=False).digraph.source
+        source = mg.draw(loss, "ops", gradients=False).digraph.source
+        pictures[backend] = re.sub(r"−?[\d.]+e-1\d", "0", source)  # what rounding leaves of 0
         slopes = mg.grad(loss, [head.x, inner], create_graph=True)
         return outcome([*slopes, *mg.grad(loss, inner)], head.leaves)
 

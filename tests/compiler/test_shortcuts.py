@@ -26,8 +26,9 @@ def is_compiled(loss):
 
 
 @pytest.fixture
-def model(rng):
+def model(rng, monkeypatch):
     """The logits on a backend, and all the leaves."""
+    monkeypatch.setattr(shortcuts, "LARGE", 1000)
     rnn, head = nn.RNN(3, 5, dtype="float64"), nn.Linear(5, 19, dtype="float64")
     x = variable(rng, 40, 2, 3)
     return lambda backend: head(rnn.compile(backend)(x)[0]), [x, *rnn.parameters(), head.weight]

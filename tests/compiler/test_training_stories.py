@@ -208,6 +208,20 @@ def test_a_story_in_c(seed, c_compiler):
     check(seed, "native")
 
 
+@pytest.mark.parametrize("seed", [20, 22, 23])
+def test_a_function_that_is_compiled_anew_gives_the_same_bits(seed, compiled):
+    """So a run that resumes from a checkpoint repeats exactly."""
+    logs = []
+    for is_renewed in (False, True):
+        story = Story(seed, compiled)
+        for _ in range(7):
+            if is_renewed:
+                story.update = mg.compile(story.plain_update, compiled)
+            report = story.call()
+        logs.append([report, story.everything()])
+    np.testing.assert_equal(*logs)
+
+
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="it needs a Unix timer")
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("is_traced_anew", [False, True])

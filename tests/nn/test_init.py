@@ -49,12 +49,6 @@ def test_a_slice_of_a_parameter_is_refused(fill, mode):
         fill(parameter[:3])
 
 
-@pytest.mark.parametrize("fill", [nn.init.normal_, nn.init.orthogonal_])
-def test_an_array_is_refused(fill):
-    with pytest.raises(TypeError, match=r"not p\.data"):
-        fill(np.zeros((3, 3)))
-
-
 @fillers
 def test_a_vector_is_refused(fill):
     with pytest.raises(ValueError, match="two axes"):

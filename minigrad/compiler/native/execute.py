@@ -45,9 +45,7 @@ class NativeLoop:
         """The first `results` stacked outputs go to the user; the others are saved for backward."""
         self.loop, self.last = loop, after_totals(loop)
         unchanging = [var for var in loop.operations if loop.levels[var] == Level.FIXED]
-        self.checks = [x for x in loop.operations if _has(Effect.CHECKS, x) and x not in unchanging]
-        checked = tuple(var.inputs[0] for var in self.checks)
-        kept = loop.stacked + checked
+        kept = loop.stacked
         # A state's array serves for it and for its next value, if it has a place for each step.
         self.lasting = [old in kept or new in kept for old, new in zip(loop.state, loop.next)]
         at_hand = {*loop.inputs, *loop.next, *unchanging}
@@ -55,7 +53,7 @@ class NativeLoop:
         # What the user gets must not keep alive the memory of what is only saved.
         self.groups = [[var] for var in stacked if var in loop.stacked[:results]]
         self.groups.append([var for var in stacked if var not in loop.stacked[:results]])
-        self.zeroed = [x for x in stacked if x in loop.stacked[:results] + checked]  # where skipped
+        self.zeroed = [x for x in stacked if x in loop.stacked[:results]]  # where skipped
 
         fixed = loop.fixed + tuple(var for var in unchanging if not _is_free(var))
         totals = tuple(var for var in loop.operations if var.primitive is TOTAL)
@@ -136,8 +134,6 @@ class NativeLoop:
             return tape.cast(series[var], var.dtype)
 
         if error:
-            for var in self.checks:  # These have better words for an index out of range.
-                tape.evaluate([var], {var.inputs[0]: stacked(var.inputs[0])}, sizes)
             raise error
         for buffer in self.totals:
             var, parts = buffer.var, series[buffer.var]

@@ -64,7 +64,7 @@ def _decompose(loop: Loop) -> Loop:
             return operation(ops.CONCATENATE, *parts, **old.params)
         if old.primitive and old.primitive.effect is Effect.CHECKS:
             count = constant(old.params["count"], POSITION)
-            return Var(old.type, IN_RANGE, (replace(old, inputs=inputs), count))
+            return Var(old.type, IN_RANGE, (inputs[0], count))
         if old.primitive is ops.WHERE:
             return replace(old, inputs=(_cast(inputs[0], BOOL), *inputs[1:]))
         return None

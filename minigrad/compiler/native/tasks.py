@@ -150,8 +150,6 @@ class Tasks:
             return self._rearranged(var)
         if primitive.c:
             return self._compute(var, var)
-        if primitive.effect is Effect.CHECKS:  # After a fault, NumPy runs it for its message.
-            return self._view(var.inputs[0])
         if primitive in RUNNING:
             return self._running(var)
         if primitive is ops.CONCATENATE:
