@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ..autograd.bundles import OUTPUT
 from ..autograd.core import DISCRETE, Effect, Node
 from ..autograd.creation import DRAW
 from ..autograd.tensor import Tensor
@@ -44,7 +45,7 @@ class Options(NamedTuple):
     """Those of a compiled function. All its programs share them."""
 
     backend: Backend
-    has_regions: bool
+    has_regions: bool  # and the passes before that one, all of which change the rounding
     shows_regions: bool  # in `programs`, if it has no scan
 
 
@@ -69,6 +70,8 @@ class FunctionProgram:
 
         self._run_passes(ends + unused, cuts, options)
 
+        self._forward = set(operations_behind(self.of(interface.results)))
+        self._of_loops: dict[tuple[Var, int], Var] = {}  # what each loop saves, by its number
         self.training = None
         outputs, more_inputs = self.of(interface.results), tuple[Var, ...]()
         self.saved: Vars = ()
@@ -103,9 +106,11 @@ class FunctionProgram:
             kept = {old: x for old, x in self.new.items() if x in replacements or not x.primitive}
             self.new = {old: replacements.get(x, x) for old, x in kept.items()}
 
+        if not options.has_regions:  # Such a program gives the very bits of the plain call.
+            return
         take(with_lookups(operations(), set(self.of(cuts)), facts()))
         take(merge_axes(operations(), self.constants, set(self.of(cuts))))
-        if options.has_regions and options.backend != "numpy":
+        if options.backend != "numpy":
             take(with_regions(operations(), set(self.of(ends)), set(self.of(cuts)), facts()))
 
     def of(self, traced: Iterable[Var]) -> Vars:
@@ -169,20 +174,28 @@ class FunctionProgram:
         seeds = tuple(Var(var.type) for var in given)
         targets = self.of(var for var in self.operands(level) if var in self.trace.requiring)
         operations = operations_behind(self.of(given), targets)
-        return seeds, derive.gradients(operations, [*zip(self.of(given), seeds)], targets)
+        found = derive.gradients(operations, [*zip(self.of(given), seeds)], targets)
+
+        def rule(old: Var, inputs: Vars) -> Var | None:
+            """Every backward pass must read a loop's saved values through the same variables."""
+            if old.primitive is OUTPUT and inputs[0] in self._forward:
+                return self._of_loops.setdefault((inputs[0], old.params["number"]), old)
+            return None
+
+        new = rewritten(operations_behind(found.values(), self._forward), rule)
+        return seeds, {var: new.get(grad, grad) for var, grad in found.items()}
 
     def _read_by_backward(self) -> Vars:
-        forward = set(operations_behind(self.of(self.interface.results)))
         saved: dict[Var, None] = {}
         for level, results in enumerate(self.levels):
             gradients = self._gradients(level, results)[1].values()
-            for var in operations_behind(gradients, forward):
+            for var in operations_behind(gradients, [*self._forward, *self._of_loops.values()]):
                 for x in var.inputs:
-                    while x in forward and _is_free(x):
+                    while x in self._forward and _is_free(x):
                         x = x.inputs[0]
-                    if x in forward and x.primitive is not LOOP:
+                    if x in self._forward:
                         saved[x] = None
-        return tuple(saved)
+        return (*saved, *self._of_loops.values())
 
     def backward(self, level: int, given: Vars) -> tuple[Runner, list[int]]:
         """What takes the inputs, the saved values and the gradients of the `given` results.

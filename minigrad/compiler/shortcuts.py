@@ -25,7 +25,7 @@ from .native.threads import thread_limit
 from .training import is_built_in
 
 NEAR = 64  # nodes; a head and a loss are no further than this from the scan before them
-LARGE = 1 << 15  # numbers; for fewer, a program saves too little to make one for each shape
+LARGE = 1 << 15  # numbers; a loss of fewer is as quick in NumPy, once Python's part is replayed
 WORTH_THREADS = 1 << 21  # multiply-adds; a smaller product is left to NumPy
 
 
@@ -63,7 +63,7 @@ class _Junction(LoopCall):
 
 def shortcut(function: Callable[..., Any], *args: Any) -> Any:
     if native.is_in_use() and not mode.tracer and _pays(function, *args):
-        has_regions = not isinstance(args[0], Optimizer)
+        has_regions = function is _affine or getattr(args[0], "size", 0) >= LARGE
         return _compiled(function, "auto", has_regions)(*args)
     return function(*args)
 
@@ -72,7 +72,7 @@ def _pays(function: Callable[..., Any], first: Any, *others: Any) -> bool:
     if isinstance(first, Optimizer):
         # C would not raise the errors that `np.errstate` may ask for.
         return is_built_in(first) and "raise" not in np.geterr().values()
-    if not isinstance(first, Tensor) or (function is not _affine and first.size < LARGE):
+    if not isinstance(first, Tensor):
         return False
     # BLAS is as fast at a product. But its threads would spin on afterwards, and take a core from
     # those of the next compiled loop.

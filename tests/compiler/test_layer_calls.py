@@ -12,7 +12,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn, optim
-from minigrad.compiler import scanning
+from minigrad.compiler import running, scanning
 from tests.compiler.comparing import assert_agree, flat, history_of, outcome, variable, weighted_sum
 
 GAIN = {"value": 1.0}
@@ -237,12 +237,24 @@ def test_it_keeps_no_input_no_old_weight_and_no_layer_alive():
 
 
 @pytest.mark.parametrize("options", [{}, {"bidirectional": True}, {"batch_first": True}])
-def test_a_first_call_has_the_bits_of_later_ones(options, compiled):
+@pytest.mark.parametrize("steps", [3, 30])
+def test_a_first_call_has_the_bits_of_later_ones(options, steps, compiled):
     """A run that resumes from a checkpoint makes a first call where the whole run did not."""
-    layer, x = nn.GRU(8, 40, **options).compile(compiled), mg.randn(30, 20, 8, requires_grad=True)
-    ids, outcomes = np.arange(600).reshape(30, 20) % 40, []
+    layer, x = (
+        nn.GRU(8, 40, **options).compile(compiled),
+        mg.randn(steps, 20, 8, requires_grad=True),
+    )
+    ids, outcomes = np.arange(steps * 20).reshape(steps, 20) % 40, []
     for _ in range(4):
         outputs = layer(x)[0]
         loss = nn.functional.cross_entropy(mg.concatenate([outputs, x, outputs], -1), ids)
         outcomes.append(outcome([loss, outputs.sum()], [x, *layer.parameters()]))
         np.testing.assert_equal(outcomes[-1], outcomes[0])
+
+
+def test_the_backward_pass_does_not_run_the_forward_pass_again(rng):
+    layer, x = nn.LSTM(3, 4, dtype="float64").compile("numpy"), variable(rng, 5, 2, 3)
+    outputs = [layer(x)[0] for _ in range(2)][-1]
+    with mock.patch.object(running, "forward", side_effect=AssertionError):
+        outputs.sum().backward()
+    assert x.grad.any()
