@@ -19,8 +19,8 @@ from .tape import NO_TAPE, Tape
 # A tape keeps its arrays between calls, and copies inputs in and outputs out. So only small
 # programs get one. These limits are in bytes.
 MAX_OUTPUTS = 1 << 20
-MAX_TAPE = 1 << 25
-MAX_ALL_TAPES = 1 << 27
+MAX_TAPE = 1 << 23
+MAX_ALL_TAPES = 1 << 26
 
 _tape_sizes: dict[weakref.ref[_Recording], int] = {}  # of those that exist
 
