@@ -20,6 +20,7 @@ harness.configure_jax()
 
 Weights = dict[str, Array]
 BETA1, BETA2, EPS = 0.9, 0.999, 1e-8
+TINY = np.finfo(np.float32).tiny  # keeps 0 out of a logarithm
 
 
 def converted(weights: jobs.Weights) -> Weights:
@@ -113,7 +114,7 @@ def sampler(case: Case, weights: jobs.Weights) -> Callable[[], list[int]]:
         return jax.lax.scan(step, start, noise)[1]
 
     def sample() -> list[int]:
-        noise = -np.log(-np.log(rng.random((case.steps, case.vocabulary), np.float32)))
+        noise = -np.log(rng.standard_exponential((case.steps, case.vocabulary), np.float32) + TINY)
         if case.kind == "scan":
             return np.asarray(draw_all(noise)).tolist()
         packed, drawn = np.concatenate([packed_start, noise.ravel()]), []

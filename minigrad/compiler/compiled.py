@@ -29,7 +29,7 @@ class Compiled(CompiledFunction, CompiledBase):
 
     def __init__(self, function: Callable[..., Any], backend: Backend) -> None:
         functools.update_wrapper(self, function, updated=())
-        options = Options(backend, has_regions=True, shows_regions=True)
+        options = Options(backend, runs_passes=True, shows_regions=True)
         super().__init__(function, options)
         self._warnings: list[str] = []
 

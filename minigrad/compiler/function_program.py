@@ -45,7 +45,7 @@ class Options(NamedTuple):
     """Those of a compiled function. All its programs share them."""
 
     backend: Backend
-    has_regions: bool  # and the passes before that one, all of which change the rounding
+    runs_passes: bool  # They change the rounding. Without them it has the plain call's very bits.
     shows_regions: bool  # in `programs`, if it has no scan
 
 
@@ -64,11 +64,12 @@ class FunctionProgram:
         needed = set(operations_behind(ends))
         unused = [var for var in trace.variables if var not in needed and _may_raise(var)]
         self.draws: list[tuple[Var, Vars]] = []  # each draw or loop, with the inputs it fills
-        self.new = self._with_draws_as_inputs()
+        self.new = self._with_draws_as_inputs()  # the program's variable for each of the trace's
         drawn = tuple(x for _, inputs in self.draws for x in inputs)
         self.inputs = interface.inputs + drawn
 
-        self._run_passes(ends + unused, cuts, options)
+        if options.runs_passes:
+            self._run_passes(ends + unused, cuts, options)
 
         self._forward = set(operations_behind(self.of(interface.results)))
         self._of_loops: dict[tuple[Var, int], Var] = {}  # what each loop saves, by its number
@@ -106,8 +107,6 @@ class FunctionProgram:
             kept = {old: x for old, x in self.new.items() if x in replacements or not x.primitive}
             self.new = {old: replacements.get(x, x) for old, x in kept.items()}
 
-        if not options.has_regions:  # Such a program gives the very bits of the plain call.
-            return
         take(with_lookups(operations(), set(self.of(cuts)), facts()))
         take(merge_axes(operations(), self.constants, set(self.of(cuts))))
         if options.backend != "numpy":

@@ -65,7 +65,7 @@ class CompiledFunction(Unwatched):
 
         slot.calls += 1
         is_rare = len(slots) > MANY_SIGNATURES and slot.calls <= FEW_CALLS
-        if (is_rare and not self.options.has_regions) or not self._should_trace(signature, slot):
+        if (is_rare and not self.options.runs_passes) or not self._should_trace(signature, slot):
             return self._in_python(self.function, *args, **kwargs)
         return self._in_python(self._trace, signature, slot, args, kwargs)
 
@@ -111,9 +111,9 @@ class CompiledFunction(Unwatched):
             if owner is None or not any(node.inputs for node in guard.tensors.values()):
                 slot.add(entry)  # A model must not come to hold a graph in this way.
 
-            # Regions round otherwise than NumPy. A run that resumes from a checkpoint must repeat
+            # The passes change the rounding. A run that resumes from a checkpoint must repeat
             # to the bit, so the results of a first call come from the program too.
-            if self.options.has_regions and _can_undo(tracer):
+            if self.options.runs_passes and _can_undo(tracer):
                 tracer.undo_gradients()
                 if tracer.events:
                     undo.set_back()

@@ -31,9 +31,9 @@ WORTH_THREADS = 1 << 21  # multiply-adds; a smaller product is left to NumPy
 
 @functools.cache
 def _compiled(
-    function: Callable[..., Any], backend: Backend, has_regions: bool
+    function: Callable[..., Any], backend: Backend, runs_passes: bool
 ) -> CompiledFunction:
-    return CompiledFunction(function, Options(backend, has_regions, shows_regions=False))
+    return CompiledFunction(function, Options(backend, runs_passes, shows_regions=False))
 
 
 def layer(function: Callable[..., Any], backend: Backend, model: Any, x: Tensor, *args: Any) -> Any:
@@ -63,8 +63,8 @@ class _Junction(LoopCall):
 
 def shortcut(function: Callable[..., Any], *args: Any) -> Any:
     if native.is_in_use() and not mode.tracer and _pays(function, *args):
-        has_regions = function is _affine or getattr(args[0], "size", 0) >= LARGE
-        return _compiled(function, "auto", has_regions)(*args)
+        runs_passes = function is _affine or getattr(args[0], "size", 0) >= LARGE
+        return _compiled(function, "auto", runs_passes)(*args)
     return function(*args)
 
 

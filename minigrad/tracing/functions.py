@@ -117,13 +117,17 @@ class FunctionTracer(Tracer):
 
     def _varies(self, node: Node) -> bool:
         """Whether a node may have other values in another call. The guard watches the rest."""
-        if node not in self._operations and id(node.value) in self._converted:
-            self.note(node, self._converted[id(node.value)][1])  # It is a tensor of a traced array.
+        self._note_conversions([node])
         return node in self._operations or node in self._names or isinstance(node, Version)
 
+    def _note_conversions(self, nodes: Iterable[Node]) -> None:
+        """Find those among these nodes that were made of a traced array; see `on_conversion`."""
+        for node in nodes:
+            if node not in self._operations and id(node.value) in self._converted:
+                self._operations[node] = self._converted[id(node.value)][1]
+
     def note(self, node: Node, operation: Operation) -> None:
-        for each in operation.inputs:
-            self._varies(each)  # This notes a tensor that was made of a traced array.
+        self._note_conversions(operation.inputs)
         self._operations[node] = operation
 
     def on_read(self, node: Node) -> None:
@@ -258,8 +262,7 @@ class FunctionTracer(Tracer):
 
     def function_trace(self, results: list[Node]) -> FunctionTrace:
         roots = [node for event in self.events if event.kind == "backward" for node in event.args]
-        for node in results + roots:
-            self._varies(node)
+        self._note_conversions(results + roots)
         found = self._variables(self.arguments, results + roots)
         self.nodes = {var: node for node, var in found.items()}
         events = [
@@ -268,14 +271,15 @@ class FunctionTracer(Tracer):
         ]
         runs = {var.scope.run for var in self.nodes if var.scope.run}
         flags = [id(each) for run in runs for each in (run.mask, run.restarts)]
-        made = [(var, node) for node, var in found.items() if node.serial > self._first_serial]
+        leaves = {
+            var: node for var, node in self.nodes.items() if not (var.primitive or node.primitive)
+        }
+        constants = {
+            x: node for x, node in leaves.items() if self.is_new(node) and not node.requires_grad
+        }
         return FunctionTrace(
             tuple(self.nodes),
-            {
-                var: node
-                for var, node in made
-                if not (var.primitive or node.primitive or node.requires_grad)
-            },
+            constants,
             frozenset(var for node, var in found.items() if node.requires_grad),
             events,
             {each: found[self._arrays[each]] for each in flags if each in self._arrays},
@@ -313,9 +317,9 @@ def _is_plain(operand: Any) -> bool:
     if isinstance(operand, slice):
         return all(map(_is_plain, (operand.start, operand.stop, operand.step)))
     settings = bool, int, float, str, type, np.dtype, type(None), type(...)
-    return type(operand) is not TracedArray and (
-        isinstance(operand, settings) or _is_array(operand)
-    )
+    if type(operand) is TracedArray:  # Within a slice, it has been read as an integer.
+        return False
+    return isinstance(operand, settings) or _is_array(operand)
 
 
 def _is_array(value: Any) -> bool:
