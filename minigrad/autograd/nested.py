@@ -64,6 +64,10 @@ def detach(state: Any) -> Any:
     return None if state is None else ops.detach(as_tensor(state))
 
 
+def is_named_tuple(value: Any) -> bool:
+    return isinstance(value, tuple) and hasattr(value, "_make")
+
+
 def same_kind(like: tuple[Any, ...], members: list[Any]) -> tuple[Any, ...]:
     """A tuple of these members, or a named one if `like` is."""
     return like._make(members) if hasattr(like, "_make") else tuple(members)

@@ -23,7 +23,7 @@ from .introspection import IMMUTABLE
 
 
 class _Place(int):
-    """In the template, the number of an argument's leaf, or after those of a result."""
+    """An index into a call's argument leaves followed by its computed results."""
 
 
 class Results:
@@ -47,7 +47,8 @@ class Results:
             return places.get(id(value), value)
 
         self._template = replaced(returned, placed)
-        if not places.keys() >= numbers.keys():  # Some code in C has had one of them.
+        # If a float did not come back, a built-in function such as `math.exp` has used it.
+        if not places.keys() >= numbers.keys():
             raise Obstacle(READS)
 
     def _add(self, value: Any, source: Node | int | None, tracer: FunctionTracer) -> None:

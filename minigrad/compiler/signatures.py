@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..autograd.nested import same_kind
+from ..autograd.nested import is_named_tuple, same_kind
 from ..autograd.tensor import Tensor
 from ..recurrence.masks import carries_masks
 
@@ -22,9 +22,8 @@ class Signature:
 
     def __init__(self, arguments: Any) -> None:
         self.leaves: list[Any] = []  # tensors and arrays
-        self.objects: list[
-            Any
-        ] = []  # such as modules. The key has their ids; a guard looks inside.
+        # Other arguments, such as modules. The key has only their ids, and a guard looks inside.
+        self.objects: list[Any] = []
         description = self._described(arguments)
         ids = [id(x._node if isinstance(x, Tensor) else x) for x in self.leaves]
         last_places = dict(zip(ids, itertools.count()))  # One tensor may be passed twice.
@@ -60,10 +59,6 @@ class Signature:
             return kind, *map(self._described, value)
         self.objects.append(value)
         return id(value)
-
-
-def is_named_tuple(value: Any) -> bool:
-    return isinstance(value, tuple) and hasattr(value, "_make")
 
 
 def replace_within(value: Any, replace: Callable[[Any], Any]) -> Any:

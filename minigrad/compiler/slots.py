@@ -21,15 +21,15 @@ class Slot:
     """The entries for one signature, the newest first."""
 
     entries: tuple[Entry, ...] = ()
-    calls = 0  # that no entry has served
-    failures = 0  # of those, how many in a row have not led to one
+    calls = 0  # how many calls no entry could serve
+    failures = 0  # how many such calls in a row have not led to a new entry
 
     def add(self, entry: Entry) -> None:
         self.entries, self.failures = (entry, *self.entries[: MAX_ENTRIES - 1]), 0
 
 
 class LastTraces(Unwatched):
-    """Its copies start afresh."""
+    """The slots of compiled functions. A copied or unpickled model starts with none."""
 
     def __init__(self) -> None:
         self._slots: dict[Hashable, dict[Hashable, Slot]] = {}

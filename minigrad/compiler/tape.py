@@ -15,7 +15,7 @@ import numpy as np
 
 from ..autograd.core import Effect
 from ..tracing.functions import Deviation
-from ..tracing.ir import CONSTANT, Var
+from ..tracing.ir import CONSTANT, Var, evaluate
 from ..tracing.sizes import Sizes
 
 
@@ -79,11 +79,14 @@ class Tape:
 
     def evaluate(self, operations: Iterable[Var], values: dict[Var, Any], sizes: Sizes) -> None:
         """Compute operations with NumPy, and add them to `values`."""
+        if not self.is_recording:
+            evaluate(operations, values, sizes)
+            return
         for var in operations:
             assert var.primitive
             function, operands = var.primitive.forward, [values[x] for x in var.inputs]
             params = var.params_for(sizes) if var.open_params else var.params
-            if not self.is_recording or var.primitive is CONSTANT:
+            if var.primitive is CONSTANT:
                 values[var] = np.asarray(function(*operands, **params))
             elif len(operands) == 1 and var.primitive.effect in (Effect.VIEWS, Effect.COPIES):
                 values[var] = self.view(function, *operands, **params)

@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike
 
 from ..autograd.arrays import StandIn, to_array
 from ..autograd.core import Node, Tensor
+from ..autograd.nested import is_named_tuple, same_kind
 
 WITHOUT_VALUES = {"shape", "ndim", "size", "dtype", "itemsize", "nbytes"}
 
@@ -100,8 +101,8 @@ def replaced(value: Any, replace: Callable[[Any], Any]) -> Any:
     """A copy of nested tuples, lists and dicts, with `replace` of each thing in them."""
     if type(value) in (tuple, list):
         return type(value)([replaced(each, replace) for each in value])
-    if isinstance(value, tuple) and hasattr(value, "_make"):
-        return value._make([replaced(each, replace) for each in value])
+    if is_named_tuple(value):
+        return same_kind(value, [replaced(each, replace) for each in value])
     if type(value) is dict:
         return {key: replaced(each, replace) for key, each in value.items()}
     return replace(value)

@@ -45,11 +45,12 @@ class NativeLoop:
         """The first `results` stacked outputs go to the user; the others are saved for backward."""
         self.loop, self.last = loop, after_totals(loop)
         unchanging = [var for var in loop.operations if loop.levels[var] == Level.FIXED]
-        kept = loop.stacked
         # A state's array serves for it and for its next value, if it has a place for each step.
-        self.lasting = [old in kept or new in kept for old, new in zip(loop.state, loop.next)]
+        self.lasting = [
+            old in loop.stacked or new in loop.stacked for old, new in zip(loop.state, loop.next)
+        ]
         at_hand = {*loop.inputs, *loop.next, *unchanging}
-        stacked = tuple(var for var in dict.fromkeys(kept) if var not in at_hand)
+        stacked = tuple(var for var in dict.fromkeys(loop.stacked) if var not in at_hand)
         # What the user gets must not keep alive the memory of what is only saved.
         self.groups = [[var] for var in stacked if var in loop.stacked[:results]]
         self.groups.append([var for var in stacked if var not in loop.stacked[:results]])
@@ -64,7 +65,7 @@ class NativeLoop:
         self.totals = [each for each in self.kernel.arguments if each.role == "total"]
         self.types = functools.lru_cache(64)(self._types)
         read = [each.var for each in self.kernel.arguments if each.role == "fixed"]
-        read += [*kept, *loop.summed, *(x for var in self.last for x in var.inputs)]
+        read += [*loop.stacked, *loop.summed, *(x for var in self.last for x in var.inputs)]
         self.once = operations_behind(var for var in read if var in unchanging)
 
     def listing(self, title: str) -> str:
