@@ -49,6 +49,10 @@ class Entry:
         self._pinned = [(at, known[node]) for at, (_, node) in enumerate(given) if node in known]
         places = {node: at for at, (_, node) in enumerate(given) if node not in known}
         self._places = list(places.values())
+        named = [
+            at for at in self._places if guard.may_read_names and isinstance(leaves[at], Tensor)
+        ]
+        self._read_names = [(at, tracer.first_names[tracer.arguments[at]]) for at in named]
         self._names = [(at, node.name) for node, at in places.items() if tracer.has_named(node)]
 
         for node, var in variables.items():
@@ -123,6 +127,9 @@ class Entry:
         """Whether the function would do with these arguments what it did when it was traced."""
         if self.guard.change() or _kinds([x.node for x in self._weights]) != self._kinds:
             return False
+        for at, name in self._read_names:
+            if leaves[at].name != name:
+                return False
         for at, tensor in self._pinned:
             if leaves[at].node is not tensor.node:
                 return False

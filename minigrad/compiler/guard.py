@@ -114,6 +114,10 @@ class Guard:
         changed = (tensor for tensor, node in self.weights.items() if tensor.node is not node)
         return next(map(_words_for, changed), None)
 
+    @property
+    def may_read_names(self) -> bool:
+        return "name" in self._names
+
     def has_seen(self, value: object) -> bool:
         return id(value) in self._seen
 
@@ -156,6 +160,9 @@ class Guard:
 
     def add_what_is_only_read(self) -> None:
         """Also watch what formatting and `==` read without naming it, to serve later calls."""
+        if self.may_read_names:
+            for tensor in (*self.weights, *self.tensors):
+                self._snapshot.attributes.add(tensor, "name", "a tensor's name")
         if not self._names.isdisjoint(READS_ANY):
             self._names.add("getattr")
         if makes_text := not self._names.isdisjoint(MAKES_TEXT):

@@ -99,7 +99,7 @@ class FunctionTracer(Tracer):
         self.numbers: list[tuple[float, Node | int]] = []
         self.had_grad: dict[Tensor, bool] = {}  # at the start, for those whose `.grad` it uses
         self.arguments = arguments
-        self._names = {node: node.name for node in arguments}
+        self.first_names = {node: node.name for node in arguments}
         self._first_grads: dict[Tensor, np.ndarray | None] = {}  # of all that it clears or uses
         self._arrays: dict[int, Node] = {}  # the node for each array that NumPy made, by its id
         self._converted: dict[int, tuple[np.ndarray, Operation]] = {}  # likewise, for tensors
@@ -118,7 +118,7 @@ class FunctionTracer(Tracer):
     def _varies(self, node: Node) -> bool:
         """Whether a node may have other values in another call. The guard watches the rest."""
         self._note_conversions([node])
-        return node in self._operations or node in self._names or isinstance(node, Version)
+        return node in self._operations or node in self.first_names or isinstance(node, Version)
 
     def _note_conversions(self, nodes: Iterable[Node]) -> None:
         """Find those among these nodes that were made of a traced array; see `on_conversion`."""
@@ -258,7 +258,7 @@ class FunctionTracer(Tracer):
         return node.serial > self._first_serial
 
     def has_named(self, argument: Node) -> bool:
-        return argument.name != self._names[argument]
+        return argument.name != self.first_names[argument]
 
     def function_trace(self, results: list[Node]) -> FunctionTrace:
         roots = [node for event in self.events if event.kind == "backward" for node in event.args]

@@ -84,3 +84,11 @@ def test_the_warning_gives_the_way_from_the_users_code():
     model = types.SimpleNamespace(log=logging.getLogger())
     with pytest.warns(UserWarning, match=r"can reach model\.log\."):
         mg.compile(lambda: model.log.debug("called"))()
+
+
+def test_a_branch_on_a_tensors_name():
+    w = nn.Parameter([1.0])
+    fast = mg.compile(lambda x: x * w * (2 if w.name == "a" else 3) + (x.name == "a"), "numpy")
+    for of_w, of_x, expected in [("a", "b", 2), ("b", "b", 3), ("b", "a", 4), ("a", "a", 3)]:
+        w.named(of_w)
+        assert [fast(mg.ones(1).named(of_x)).item() for _ in range(3)] == [expected] * 3
