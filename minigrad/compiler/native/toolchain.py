@@ -63,6 +63,8 @@ def announced_if_slow(work: str) -> Iterator[None]:
         yield
     finally:
         timer.cancel()
+        if timer.is_alive():  # No thread of ours may outlast the build.
+            timer.join()
 
 
 def settings() -> tuple[str | None, ...]:
