@@ -88,6 +88,7 @@ class Scope(NamedTuple):
     run: Any = None  # the loop through time, if there was one
     step: int | None = None  # the position in that loop's sequence
     function: Any = None  # the call of a function of several operations, such as softmax
+    plain_operand: int | None = None  # in a guard against overflow: what formulas write instead
 
 
 next_serial = itertools.count().__next__

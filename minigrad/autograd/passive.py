@@ -45,7 +45,11 @@ def passive_node(
     if not mode.recording:
         return _unrecorded(primitive, inputs, params, value, scope)
     if primitive.detaches:
-        return Node(value, primitive, (), params, False, scope)
+        (source,) = inputs
+        while source.inputs and source.primitive and source.primitive.effect is Effect.COPIES:
+            (source,) = source.inputs
+        # Formulas can say what was detached, and a serial keeps no graph alive.
+        return Node(value, primitive, (), {"source": source.serial}, False, scope)
     budget_used, is_unrecorded = 0.0, False
     for node in inputs:
         if isinstance(node, PassiveNode):

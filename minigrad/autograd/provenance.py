@@ -10,7 +10,8 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from .core import Scope, mode
+from .core import Primitive, Scope, Value, apply, mode
+from .setting import Setting
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -24,11 +25,7 @@ class Call:
     settings: str = ""  # a module's arguments, as in its repr
     attribute: str | None = None  # what the module that holds this one calls it
     module: int | None = None  # its identity, which is the same at every call
-
-    @property
-    def is_padding(self) -> bool:
-        """Whether it is of the function with which `scan` skips or restarts rows."""
-        return self.name == "padding" and self.module is None
+    is_padding: bool = False  # the function with which `scan` skips or restarts rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +63,7 @@ def composite(function: Callable[Arguments, Result]) -> Callable[Arguments, Resu
 
     @functools.wraps(function)
     def marked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        modules, run, step, outer_function = scope = mode.scope
+        modules, run, step, outer_function, _ = scope = mode.scope
         try:
             mode.scope = Scope(modules, run, step, outer_function or Call(function.__name__))
             return function(*args, **kwargs)
@@ -74,3 +71,12 @@ def composite(function: Callable[Arguments, Result]) -> Callable[Arguments, Resu
             mode.scope = scope
 
     return marked
+
+
+def guard(primitive: Primitive, *operands: Value, plain: int) -> Value:
+    """Apply an operation that only keeps overflow or NaN away.
+
+    Formulas leave it out, as textbooks do, and write its operand number `plain` in its place.
+    """
+    with Setting(mode, "scope", mode.scope._replace(plain_operand=plain)):
+        return apply(primitive, *operands)

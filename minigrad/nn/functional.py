@@ -11,7 +11,7 @@ from ..autograd import hints, ops
 from ..autograd.core import apply
 from ..autograd.creation import draw
 from ..autograd.listening import listener
-from ..autograd.provenance import composite
+from ..autograd.provenance import composite, guard
 from ..autograd.tensor import Tensor, TensorLike, as_tensor
 from ..recurrence.masks import Mask
 from . import checks
@@ -104,9 +104,9 @@ def _cross_entropy(input: Any, target: Any, mask: Any, ignore_index: int, reduct
     if logits.ndim and ids.shape == logits.shape and ids.dtype.kind == "f":
         weights = as_tensor(target, logits.dtype)
         if keep is not None:
-            logits, weights = (ops.where(keep[..., None], each, 0) for each in (logits, weights))
+            logits, weights = (_zeroed(keep[..., None], each) for each in (logits, weights))
         logs = ops.log_softmax(logits, -1)
-        logs = ops.where((weights == 0) & (logs == -np.inf), 0, logs)
+        logs = guard(ops.WHERE, (weights == 0) & (logs == -np.inf), 0, logs, plain=2)
         return _reduce(-(weights * logs).sum(-1), keep, reduction)
     if not logits.ndim or ids.shape != logits.shape[:-1]:
         raise ValueError(
@@ -119,9 +119,14 @@ def _cross_entropy(input: Any, target: Any, mask: Any, ignore_index: int, reduct
 
 
 def _negative_log_likelihood(logits: Tensor, ids: Tensor, keep: Tensor) -> Tensor:
-    """-log p of each class id. A row that is not kept is zeroed, so that its NaN goes nowhere."""
-    lowered = ops.reductions.below_peak(ops.where(keep[..., None], logits, 0), -1)
+    """-log p of each class id."""
+    lowered = ops.reductions.below_peak(_zeroed(keep[..., None], logits), -1)
     return ops.log(ops.exp(lowered).sum(-1)) - lowered[(*np.indices(ids.shape, sparse=True), ids)]
+
+
+def _zeroed(keep: Tensor, values: Tensor) -> Tensor:
+    """0 where `keep` is false, so that a NaN there goes nowhere."""
+    return guard(ops.WHERE, keep, values, 0, plain=1)
 
 
 def _floats(value: Any) -> Tensor:
@@ -130,7 +135,7 @@ def _floats(value: Any) -> Tensor:
 
 
 def _kept(loss: str, input: Any, target: Any, mask: Any) -> tuple[Tensor, Tensor, Tensor | None]:
-    """The operands, zeroed where they are masked so that a NaN there goes nowhere, and the mask."""
+    """The operands, zeroed where they are masked, and the mask."""
     like = target.dtype if isinstance(target, Tensor) and target.dtype.kind == "f" else None
     input = _floats(input if isinstance(input, Tensor) else as_tensor(input, like))
     target = target if isinstance(target, Tensor) else as_tensor(target, input.dtype)
@@ -142,7 +147,7 @@ def _kept(loss: str, input: Any, target: Any, mask: Any) -> tuple[Tensor, Tensor
     if mask is None:
         return input, target, None
     keep = _mask(mask, input.shape)
-    return ops.where(keep, input, 0), ops.where(keep, target, 0), keep
+    return _zeroed(keep, input), _zeroed(keep, target), keep
 
 
 def _mask(mask: Any, shape: tuple[int, ...]) -> Tensor:

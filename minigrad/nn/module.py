@@ -88,7 +88,7 @@ class Module:
         self: _HasForward[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Result:
         assert isinstance(self, Module)
-        modules, run, step, function = scope = mode.scope
+        modules, run, step, function, _ = scope = mode.scope
         if mode.tracer:
             listener().on_call(self.forward)
         call = Call(type(self).__name__, self.extra_repr(), self._mg_name, id(self))

@@ -12,9 +12,10 @@ import numpy as np
 
 from ..autograd import ops
 from ..autograd.arrays import plain_array
-from ..autograd.core import Node, sweep, topological
+from ..autograd.core import Node, mode, sweep, topological
 from ..autograd.listening import listener
-from ..autograd.provenance import composite
+from ..autograd.provenance import Call
+from ..autograd.setting import Setting
 from ..autograd.tensor import Tensor, as_tensor
 from .unrolling import Body, Tensors
 
@@ -176,9 +177,10 @@ def start_afresh(
     return restarting_body, [*inputs, Tensor(~restarts[:, :, None])]
 
 
-@composite
 def padding(real: Tensor, value: Tensor, otherwise: Any, batch_axis: int = 0) -> Tensor:
     """`value` in the rows that are real, and `otherwise` in the others."""
-    if real.ndim != value.ndim:
-        real = real.reshape(real.shape[: batch_axis + 1] + (1,) * (value.ndim - batch_axis - 1))
-    return ops.where(real, value, otherwise)
+    with Setting(mode, "scope", mode.scope._replace(function=Call("padding", is_padding=True))):
+        if real.ndim != value.ndim:
+            ones = (1,) * (value.ndim - batch_axis - 1)
+            real = real.reshape(real.shape[: batch_axis + 1] + ones)
+        return ops.where(real, value, otherwise)

@@ -84,10 +84,10 @@ class Mover:
     def __call__(self, scope: Scope) -> Scope:
         inner = scope.modules[len(self.traced.modules) :]
         modules = (*self.step.modules, *map(self._copy, inner))
-        function = self._copy(scope.function)
+        moved = scope._replace(modules=modules, function=self._copy(scope.function))
         if scope.run is self.traced.run:
-            return Scope(modules, self.step.run, self.step.step, function)
-        return Scope(modules, self._copy(scope.run), scope.step, function)
+            return moved._replace(run=self.step.run, step=self.step.step)
+        return moved._replace(run=self._copy(scope.run))
 
     def _copy(self, original: Any) -> Any:
         """This step's own copy of a `Call` or a `Run`."""

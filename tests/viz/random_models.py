@@ -59,7 +59,7 @@ class RandomModel:
                 0, 1
             ),
         )()
-        return y.named(f"y{len(self.sequences)}") if self.pick(True, False, False) else y
+        return y.named(f"mid{len(self.sequences)}") if self.pick(True, False, False) else y
 
     def layer(self, x):
         kind, both = self.pick(nn.RNN, nn.LSTM, nn.GRU), self.pick(True, False)

@@ -8,9 +8,9 @@ from typing import Literal
 
 from ..arrays import to_floats
 from ..core import Value
-from ..provenance import composite
+from ..provenance import composite, guard
 from .declaring import Array
-from .elementwise import abs, detach, erfc, relu, sigmoid, softplus, where
+from .elementwise import WHERE, abs, detach, erfc, relu, sigmoid, softplus
 
 __all__ = ["gelu", "logsigmoid", "silu"]
 
@@ -20,10 +20,9 @@ LIMIT = 1000  # beyond it each gate is exactly 0 or 1, and powers of x may overf
 def _gated(x: Value, gate: Callable[[Value], Value]) -> Value:
     """`x * gate(x)` for a gate that rises from 0 to 1. Far from 0 it is relu, never ∞ · 0."""
     x = to_floats(x)
-    # This is `abs(x) >= LIMIT`, in the form `== 0` that equations leave out.
-    is_far = relu(LIMIT - abs(detach(x))) == 0
-    near = where(is_far, 0, x)
-    return where(is_far, relu(x), near * gate(near))
+    is_far = abs(detach(x)) >= LIMIT
+    near = guard(WHERE, is_far, 0, x, plain=2)
+    return guard(WHERE, is_far, relu(x), near * gate(near), plain=2)
 
 
 def _normal_cdf(x: Value) -> Value:

@@ -8,10 +8,10 @@ import numpy as np
 
 from ..arrays import to_floats
 from ..core import Value, apply
-from ..provenance import composite
+from ..provenance import composite, guard
 from ..shape_rules import RESULT, Shape, ShapeInfo
 from .declaring import Array, builtin
-from .elementwise import abs, clip, detach, exp, log, minimum, relu, sqrt, subtract, where
+from .elementwise import WHERE, abs, clip, detach, exp, log, sqrt, subtract, where
 from .shapes import (
     BROADCAST_TO,
     Axes,
@@ -140,7 +140,8 @@ def var(x: Array, axis: Axes = None, *, keepdims: bool = False, ddof: int = 0) -
 def _root(x: Value) -> Value:
     """The square root of a sum of squares. Its derivative at 0 is 0, like that of `abs`."""
     is_zero = x == 0
-    return where(is_zero, 0, sqrt(where(is_zero, 1, x)))
+    root = sqrt(guard(WHERE, is_zero, 1, x, plain=2))
+    return guard(WHERE, is_zero, 0, root, plain=2)
 
 
 @composite
@@ -168,15 +169,14 @@ def _safe_scale(x: Value, axis: Axes) -> Value:
         return 1
     limits, peak = np.finfo(x.dtype), max(abs(detach(x)), axis, keepdims=True)
     bound = float(limits.max) ** 0.4
-    # This is `peak >= bound or peak <= 1 / bound`, in the form `== 0` that equations leave out.
-    is_extreme = relu(minimum(bound - peak, peak - 1 / bound)) == 0
-    return where(is_extreme, clip(peak, limits.tiny, limits.max), 1)
+    is_extreme = (peak >= bound) | (peak <= 1 / bound)
+    return guard(WHERE, is_extreme, clip(peak, limits.tiny, limits.max), 1, plain=2)
 
 
 def below_peak(x: Value, axis: Axes) -> Value:
     """`x` minus its maximum, so `exp` cannot overflow. The shift cancels, so it is detached."""
     x = to_floats(x)
-    return x - max(detach(x), axis, keepdims=True)
+    return guard(subtract, x, max(detach(x), axis, keepdims=True), plain=0)
 
 
 @composite
@@ -184,10 +184,11 @@ def logsumexp(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
     """`log(sum(exp(x)))`, without overflow. Where all of `x` is -inf, its gradient is 0."""
     x = to_floats(x)
     peak: Value = max(detach(x), axis, keepdims=True)
-    peak = where(abs(peak) < math.inf, peak, 0)
+    peak = guard(WHERE, abs(peak) < math.inf, peak, 0, plain=2)
     total = sum(exp(x - peak), axis, keepdims)
     is_zero = total == 0  # log's rule would divide by it
-    logarithm = where(is_zero, -math.inf, log(where(is_zero, 1, total)))
+    logarithm = log(guard(WHERE, is_zero, 1, total, plain=2))
+    logarithm = guard(WHERE, is_zero, -math.inf, logarithm, plain=2)
     return logarithm + (peak if keepdims else reshape(peak, total.shape))
 
 

@@ -1,9 +1,12 @@
-"""A cell's equations, forward and backward, from the primitives' own rules.
+"""A model's equations, forward and backward, from its graph and the primitives' own rules.
 
-step        one step of a cell or of a run, as a graph
-columns     that graph again for one sequence, in `matrices`: numbers, columns and matrices
-derivation  the reverse sweep on it, and which results get a line; `symbols` names them
-terms       each line as tidy algebra; `algebra` makes it from the graph
-notation    terms as plain text, as labels and as LaTeX; `code` writes them as NumPy
-sheet       `equations`, which puts all that on one page
+sample       a short run of a cell, so that a cell alone has a graph too
+forward      the lines of the forward pass
+backward     the chain rule on those lines
+schedule     lines in an order in which they can be worked out, in loops over t
+derivation   those three together
+wording      a derivation's rows and headings, and `notes` under them
+program      the same as NumPy source; `values` runs it
+marking      `check`, which holds a reader's numbers against those
+sheet        `equations`, which users call
 """

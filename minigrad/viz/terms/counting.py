@@ -1,0 +1,60 @@
+"""Steps and positions in words: t − 1, T − 1, and 0, …, T − 1."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from .indices import Index, Subscript
+
+
+class Counting(NamedTuple):
+    """It writes with the signs − and …, and without spaces, as a subscript has it."""
+
+    start: int = 0  # the number of the first step
+    length: int | None = None  # if given, the last steps are written from this T
+
+    def step(self, step: int, shift: int = 0) -> str:
+        """One step. `shift` is added to what is written."""
+        number = step + self.start + shift
+        if self.length and step > 1 and step >= self.length - 2:
+            return "T" + _signed(number - self.length)
+        return str(number).replace("-", "−")
+
+    def subscript(self, at: Subscript, letters: Mapping[Index, str], is_step: bool) -> str:
+        """A step, or a position along an axis. Positions always count from 0."""
+        shift = -self.start * sum(stride for index, stride in at.strides if index.is_time)
+        terms = [
+            ("+" if stride > 0 else "−")
+            + (str(abs(stride)) if abs(stride) > 1 else "")
+            + letters[x]
+            for x, stride in at.strides
+        ]
+        if terms and terms[0][0] == "+":
+            constant = at.start + shift + (self.start if is_step else 0)
+            return "".join(terms)[1:] + _signed(constant)
+        first = self.step(at.start, shift) if is_step else str(at.start + shift).replace("-", "−")
+        return first + "".join(terms)
+
+    def steps(self, steps: Sequence[int]) -> str:
+        """Some steps in their order. Those at even distances are not all listed."""
+        distances = {b - a for a, b in itertools.pairwise(steps)}
+        counting = self if distances <= {1, -1} else self._replace(length=None)
+        words = [counting.step(each) for each in steps]
+        if distances in ({1}, {-1}) and len(steps) > 2:
+            words = [words[0], "…", words[-1]]
+        elif len(distances) == 1 and len(steps) > 4:
+            words = [*words[:2], "…", words[-1]]
+        return ",".join(words)
+
+
+def _signed(number: int) -> str:
+    return f"{number:+}".replace("-", "−") if number else ""
+
+
+def spaced(steps: str) -> str:
+    """The same for running text, in which a sign between two things has spaces around it."""
+    for sign in "−+":
+        steps = steps.replace(f"T{sign}", f"T {sign} ").replace(f"s{sign}", f"s {sign} ")
+    return steps.replace(",", ", ")

@@ -1,0 +1,91 @@
+"""Which indices a formula leaves unwritten.
+
+Matrix notation hides two indices: those of the rows and the columns. A formula is also for one
+sequence, so it hides the batch's index. Any other index is written, with a letter.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from .indices import LOSS_STEP, Index, indices_in
+from .terms import Call, Join, OneHot, Position, Reduce, Symbol, Term, batch_index
+
+
+class Frame(NamedTuple):
+    row: Index | None
+    column: Index | None
+    batch: Index | None
+    letters: dict[Index, str]
+
+    @property
+    def axes(self) -> list[Index]:
+        return [index for index in (self.row, self.column) if index]
+
+    def along(self, row: Index | None, column: Index | None) -> Frame:
+        return self._replace(row=row, column=column)
+
+    def around(self, term: Term) -> Frame:
+        """Without the indices that a term does not depend on."""
+        row, column, batch = (index if index in term.free else None for index in self[:3])
+        return Frame(row, column, batch, self.letters)
+
+    def naming(self, indices: Iterable[Index], choices: str = "kjilm") -> Frame:
+        """With a letter for each of these indices."""
+        letters = dict(self.letters)
+        for index in (each for each in indices if each != LOSS_STEP):
+            letters.pop(index, None)
+            options = ("tsr" if index.is_time else choices) + "abcdefghpquvw"
+            letters[index] = next(each for each in options if each not in letters.values())
+        return self._replace(letters=letters)
+
+
+def frame_for(indices: Sequence[Index], terms: Sequence[Term], outer: Frame, rows: bool) -> Frame:
+    """For a whole array: its last axes that can be a matrix's, and letters for the others."""
+    batch = next((x for x in indices if is_batch(x, terms)), outer.batch)
+    shown = [index for index in indices if index != batch]
+    choices = [*itertools.combinations(shown[::-1], 2), *itertools.combinations(shown[::-1], 1), ()]
+    axes = next(each for each in choices if all(fits(term, each) for term in terms))[::-1]
+    row, column = (*axes, None, None)[:2]
+    is_row = terms[0].variable.is_row if isinstance(terms[0], Symbol) else None
+    if (rows if is_row is None else is_row) and not column:
+        row, column = None, row
+    return Frame(row, column, batch, outer.letters).naming(x for x in shown if x not in axes)
+
+
+def is_batch(index: Index, terms: Iterable[Term]) -> bool:
+    """Whether all that this index does is to run over the batch."""
+    parts = [part for term in terms for part in term.walk() if not isinstance(part, Call)]
+    users = [part for part in parts if index in indices_in(part.subscripts)]
+    return bool(users) and all(
+        isinstance(part, Symbol) and batch_index(part) == index and _uses(part, index) == 1
+        for part in users
+    )
+
+
+def fits(term: Term, axes: Iterable[Index | None]) -> bool:
+    """Whether a term can be written as a vector or a matrix along these indices."""
+    hidden = term.free.intersection(axes)
+    if not hidden:
+        return True
+    if isinstance(term, Position):
+        return False
+    if isinstance(term, OneHot) and isinstance(term.parts[0], Position):
+        return False
+    if isinstance(term, Reduce) and not term.binds[0].is_time and len(hidden) == 1:
+        return fits(term.parts[0], hidden) or fits(term.parts[0], [*hidden, *term.binds])
+    inside = {index for part in term.parts for index in part.free & hidden}
+    if isinstance(term, Join | OneHot) and inside:
+        own = term.subscripts[0].plain(term.size)
+        if own not in hidden or own in inside:
+            return False
+    # A slice is one run of elements, so only a subscript's shortest stride can be hidden.
+    are_slices = all(hidden.isdisjoint(each.indices[:-1]) for each in term.subscripts)
+    is_diagonal = any(_uses(term, index) > 1 for index in hidden)
+    return are_slices and not is_diagonal and all(fits(part, hidden) for part in term.parts)
+
+
+def _uses(term: Term, index: Index) -> int:
+    return sum(index in each.indices for each in term.subscripts)

@@ -1,0 +1,134 @@
+"""The small pieces of a formula, as plain text, as a picture's markup and as LaTeX."""
+
+from __future__ import annotations
+
+import html
+import re
+import unicodedata
+
+RAISED = str.maketrans("0123456789()sT", "⁰¹²³⁴⁵⁶⁷⁸⁹⁽⁾ˢᵀ")
+
+
+class Text:
+    """Users' text enters a formula only through `word` and `function`."""
+
+    times, minus = " ⊙ ", "−"
+
+    def word(self, word: str) -> str:
+        """Characters that cannot be shown are spelt out."""
+        return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in word)
+
+    def sign(self, sign: str) -> str:
+        return self.word(sign)
+
+    def function(self, name: str) -> str:
+        return self.word(name)
+
+    def lowered(self, base: str, subscript: str) -> str:
+        return f"{base}_{{{subscript}}}" if re.search(r"\W", subscript) else f"{base}_{subscript}"
+
+    def raised(self, base: str, exponent: str) -> str:
+        if re.fullmatch(r"[23T]|\((\d+|s)\)", exponent):
+            return base + exponent.translate(RAISED)
+        return f"{base}^{exponent}"
+
+    def brackets(self, inside: str, pair: str = "()") -> str:
+        return f"{pair[0]}{inside}{pair[1]}"
+
+    def fraction(self, above: str, below: str, is_atom: bool) -> str:
+        return f"{above} / {below if is_atom else self.brackets(below)}"
+
+    def numeral(self, value: float) -> str:
+        return f"{value:.12g}".replace("inf", self.sign("∞")).replace("e-0", "e-")
+
+    def beside(self, parts: list[str]) -> str:
+        return " ".join(parts)
+
+
+class Markup(Text):
+    """Part of a Graphviz HTML label."""
+
+    def word(self, word: str) -> str:
+        shown = super().word(word)
+        return html.escape(shown.replace("\\", "\\\\")) if shown.strip() else "&#160;"
+
+    def lowered(self, base: str, subscript: str) -> str:
+        return f"{base}<SUB>{subscript}</SUB>"
+
+    def raised(self, base: str, exponent: str) -> str:
+        if exponent in ("2", "3", "T") or "<" in exponent:  # Graphviz cannot nest such tags.
+            return super().raised(base, exponent)
+        return f"{base}<SUP>{exponent}</SUP>"
+
+    def numeral(self, value: float) -> str:
+        return super().numeral(float(f"{value:.6g}"))
+
+
+GREEK = [
+    "alpha", "beta", "gamma", "delta", "epsilon", "zeta", "eta", "theta", "iota", "kappa", "lambda",
+    "mu", "nu", "xi", "pi", "rho", "sigma", "tau", "upsilon", "phi", "chi", "psi", "omega", "Gamma",
+    "Delta", "Theta", "Lambda", "Xi", "Pi", "Sigma", "Upsilon", "Phi", "Psi", "Omega",
+]  # fmt: skip
+SIGNS = {
+    "∞": r"\infty", "≠": r"\neq", "≤": r"\leq", "≥": r"\geq", "∧": r"\wedge", "∨": r"\vee",
+    "×": r"\times", "…": r"\ldots", "−": "-", "⟦": r"[\![", "⟧": r"]\!]", " ": r"\ ",
+    "\\": r"\backslash", "^": r"\hat{\ }", "~": r"\sim", "'": r"\prime", "′": r"{}^{\prime}{}",
+    "∂": r"\partial", "Σ": r"\textstyle\sum", "≈": r"\approx", "∈": r"\in",
+    **{each: f"\\{each}" for each in "#$%&_{}"},
+}  # fmt: skip
+
+
+class Latex(Text):
+    times, minus = r" \odot ", "-"
+
+    def sign(self, sign: str) -> str:
+        written = SIGNS.get(sign) or _greek(sign) or sign
+        return f"{written} " if written[0] == "\\" and written[-1].isalpha() else written
+
+    def word(self, word: str) -> str:
+        if word in GREEK:
+            return f"\\{word} "
+        is_short = len(word.rstrip("′")) <= 2 and word.rstrip("′").isalnum()
+        return self._spelt(word) if is_short else rf"\mathrm{{{self._spelt(word)}}}"
+
+    def function(self, name: str) -> str:
+        return self.word(name) if len(name) == 1 else rf"\mathrm{{{self._spelt(name)}}}"
+
+    def _spelt(self, word: str) -> str:
+        return "".join(rf"{_greek(c)} " if _greek(c) else self.sign(c) for c in Text().word(word))
+
+    def lowered(self, base: str, subscript: str) -> str:
+        return f"{base}_{{{subscript}}}"
+
+    def raised(self, base: str, exponent: str) -> str:
+        base = f"{{{base}}}" if "^" in base and base.endswith("}") else base
+        return base + (r"^{\top}" if exponent == "T" else f"^{{{exponent}}}")
+
+    def brackets(self, inside: str, pair: str = "()") -> str:
+        if r"\frac" in inside and pair != "⟦⟧":
+            return rf"\left{pair[0]}{inside}\right{pair[1]}"
+        return self.sign(pair[0]) + inside + self.sign(pair[1])
+
+    def fraction(self, above: str, below: str, is_atom: bool) -> str:
+        if below.isdigit():  # A mean's divisor goes in front, as a small fraction.
+            return rf"\tfrac{{1}}{{{below}}}" + ("" if above == "1" else rf"\, {above}")
+        return rf"\frac{{{above}}}{{{below}}}"
+
+    def numeral(self, value: float) -> str:
+        digits, _, exponent = super().numeral(value).partition("e")
+        if not exponent:
+            return digits
+        return ("" if digits == "1" else rf"{digits} \cdot ") + f"10^{{{int(exponent)}}}"
+
+    def beside(self, parts: list[str]) -> str:
+        return r"\, ".join(parts)
+
+
+def _greek(character: str) -> str | None:
+    """The LaTeX command for a Greek letter, if it has one."""
+    found = re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", unicodedata.name(character, ""))
+    if not found:
+        return None
+    letter = found[2].replace("LAMDA", "LAMBDA")
+    letter = letter.lower() if found[1] == "SMALL" else letter.title()
+    return f"\\{letter}" if letter in GREEK else None
