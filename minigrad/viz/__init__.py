@@ -1,6 +1,7 @@
 """Pictures and plots of a recorded graph, which `runs` has read. They know no cell.
 
-drawing   `draw`: a `model` of boxes and arrows is laid out by one of the `views`, for `render`
+drawing   `draw`: one of the `views` makes a diagram of what the `model` says, placed by `layout`,
+          and `render` paints it
 plots     `history`, whose runs can plot themselves with Matplotlib
 """
 

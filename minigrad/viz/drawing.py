@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+from collections.abc import Iterable
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -13,7 +14,9 @@ from ..nn.recurrent import Recurrent
 from ..runs.recording import Recording
 from ..runs.timeline import Timeline
 from .equations.step import step_of_cell, step_of_loop
-from .model.choices import Options, StepLabels, Steps, shown_runs
+from .model.choices import Options, StepLabels, Steps, check_names, shown_runs
+from .model.diagram import Diagram
+from .render.painter import paint
 from .render.picture import Picture
 from .views.cell import cell_view
 from .views.ops import ops_view
@@ -32,6 +35,8 @@ def draw(
     labels: StepLabels = None,
     title: str | None = None,
     scale: tuple[float, float] | None = None,
+    show: str | Iterable[str] = (),
+    numbers: bool = True,
 ) -> Picture:
     """A picture of how `tensor` was computed, with its gradients if it is a scalar.
 
@@ -40,28 +45,43 @@ def draw(
     time steps, and else ops. A cell or a layer in place of `tensor` is drawn as its circuit.
     `steps` lists the steps to show, such as `range(4)` or `[0, 1, -1]`; by default the middle of a
     long sequence is left out. `labels` has a string for each step, or is a dict of such lists by
-    run name. `scale=(low, high)` fixes the range of the colours. No `.grad` changes.
+    run name. `scale=(low, high)` fixes the range of the colours. `show` names tensors, such as
+    gates, that get boxes of their own. `numbers=False` leaves symbols and arrows alone, as in a
+    textbook. No `.grad` changes.
     """
     is_cell = isinstance(tensor, Cell | Recurrent)
-    options = _checked(
-        "cell" if is_cell and view == "auto" else view, Options(steps, labels, title, scale)
-    )
+    options = Options(steps, labels, title, scale, _names(show), bool(numbers))
+    options = _checked("cell" if is_cell and view == "auto" else view, options)
     if isinstance(tensor, Cell | Recurrent):
         if view not in ("auto", "cell"):
             raise ValueError(f"The {view} view needs data. Run the model, and draw its loss.")
         cell = tensor if isinstance(tensor, Cell) else tensor.cells[0]
-        return cell_view([step_of_cell(cell)], title)
+        step = step_of_cell(cell)
+        check_names(options.show, [*cell.state_names, *(node.name for node in step.operands)])
+        return _picture(cell_view([step], title))
     was_collecting = gc.isenabled()
     try:
         gc.disable()  # or Python would search a long graph for cycles again and again
-        return _drawn(Recording(tensor, "draw", gradients), view, options)
+        return _picture(_diagram(Recording(tensor, "draw", gradients and numbers), view, options))
     finally:
         if was_collecting:
             gc.enable()
 
 
+def _picture(diagram: Diagram) -> Picture:
+    return Picture(paint(diagram), diagram.scenes, diagram)
+
+
+def _names(show: str | Iterable[str]) -> tuple[str, ...]:
+    """A string is one name, and not a name for each letter."""
+    names = tuple(show) if isinstance(show, Iterable) and not isinstance(show, str) else (show,)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f'show= takes names, as in show=["f", "i"]; got {type(show).__name__}.')
+    return names
+
+
 def _checked(view: View, options: Options) -> Options:
-    steps, labels, title, scale = options
+    steps, labels, title, scale = options.steps, options.labels, options.title, options.scale
     if view not in VIEWS:
         raise ValueError(f"view is one of {', '.join(map(repr, VIEWS))}; got {view!r}.")
     if view in ("folded", "cell") and (steps is not None or labels is not None):
@@ -79,7 +99,10 @@ def _checked(view: View, options: Options) -> Options:
     return options._replace(scale=None if scale is None else (scale[0], scale[1]))
 
 
-def _drawn(recording: Recording, view: View, options: Options) -> Picture:
+def _diagram(recording: Recording, view: View, options: Options) -> Diagram:
+    if options.show:
+        in_runs = [name for loop in recording.loops for name in loop.tensors]
+        check_names(options.show, [*in_runs, *(node.name for node in recording.order)])
     if view == "ops" or (view == "auto" and not recording.loops):
         return ops_view(Timeline(recording), options)
     if not recording.loops:

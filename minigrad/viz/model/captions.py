@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -13,19 +14,21 @@ import numpy as np
 from ...autograd import ops
 from ...autograd.core import Node
 from ...runs.elements import NONE, distinct, is_copy, is_move, same_elements
-from ...runs.loops import INITIAL, Loop
+from ...runs.loops import INITIAL, Loop, Series
 from .abridged import Abridged
+from .abridging import GAP, abridge
 from .choices import Tokens, count
-from .labels import Label, Markup, is_small, numbers_text, shape_text, symbol, text
+from .labels import ArrowLabel, Label, Markup, is_small, numbers_text, shape_text, symbol, text
 from .names import leaf_symbols, run_words
-from .outline import Box, End, Outline, is_cut
+from .outline import End, Outline, Pair, Slot, is_cut
 from .stages import Stage, origin
 
 MOST_WEIGHTS = 24  # whose numbers are written out
 
 
 class Captions:
-    def __init__(self, outline: Outline, tokens: Tokens) -> None:
+    def __init__(self, outline: Outline, tokens: Tokens, numbers: bool = True) -> None:
+        self.numbers = numbers  # without them, a box has only its symbol
         self.outline, self.stages, self.timeline = outline, outline.stages, outline.timeline
         self.recording, loops = self.stages.recording, self.timeline.loops
         self.shared = list(dict.fromkeys(x for loop in loops for x in self._weights(loop)))
@@ -45,47 +48,77 @@ class Captions:
         self.formulas = Abridged(self.timeline, self._symbol, self.stages.of)
         self.tokens = {
             self._input_under(box): tokens[box.row.cell.loop, box.steps[0]]
-            for box in outline.boxes
+            for box in outline.slots
             if box.row.cell and not box.is_gap and not box.is_start
             if (box.row.cell.loop, box.steps[0]) in tokens
         }
 
-    def _input_under(self, box: Box) -> Box:
+    def _input_under(self, box: Slot) -> Slot:
         """The input that a step reads, or else the step itself."""
         found = [box]
         for each in found:
-            sources = (a.box for a, b in self.outline.links if b.box is each)
+            sources = (a.slot for a, b in self.outline.links if b.slot is each)
             found += [x for x in sources if x.moments == box.moments and x not in found]
-        fed = {target.box for _, target in self.outline.links}
+        fed = {target.slot for _, target in self.outline.links}
         ends = (x for x in found if x.stages and (x not in fed or not x.stages[0].result.inputs))
         inputs = (each for each in ends if not is_cut(each))
         return next(inputs, box)
 
-    def labels(self, box: Box) -> list[Label]:
-        """One label for each state of a cell, and one for any other box."""
+    def labels(self, box: Slot) -> list[Label]:
+        """One label for each of a cell's states and shown gates, and one for any other slot."""
         first, *others = self._labels(box)
         if box in self.tokens:
             first = replace(first, title=f"{first.title} {self.tokens[box]}", is_name=False)
-        return [first, *others]
+        return [label if self.numbers else label.bare() for label in (first, *others)]
 
-    def _labels(self, box: Box) -> list[Label]:
+    def _labels(self, box: Slot) -> list[Label]:
         cell = box.row.cell
         if cell and box.is_start:
             return [self._start(cell.loop, name) for name in cell.states]
-        if box.stages and box.stages[0].heap:
-            return [Label("⋯", [f"{len(box.stages):,} more"], kind="gap")]
+        if box.stages and box.stages[0] in self.outline.heaps:
+            return [Label(GAP, [f"{len(box.stages):,} more"], kind="gap")]
         if box.is_gap and (cell or self._is_repeated(box)):
-            return [Label("⋯", [count(len(box.steps), "step")] if cell else [], kind="gap")]
+            return [Label(GAP, [count(len(box.steps), "step")] if cell else [], kind="gap")]
         if cell:
-            return [self._state(cell.loop, name, box) for name in cell.states]
+            states = [self._state(cell.loop, name, box) for name in cell.states]
+            return states + [self._gate(name, series, box) for name, series in cell.gates.items()]
         if is_cut(box):
             return [Label("✂ cut", ["detached: no", "gradient passes"], kind="cut")]
         return [self._stage(box)]
 
-    def weight(self, weight: Node) -> Markup:
-        """A weight's symbol; in a small model, with its value if that is one number."""
-        has_value = self.stages.are_small and weight.value.size == 1 and not self.outline.is_folded
-        return self.symbols[weight] + (f" = {numbers_text(weight.value)}" if has_value else "")
+    def _weight_labels(self, weights: Iterable[Node], most: int) -> list[Label]:
+        """Each weight's symbol; in a small model, with its value if that is one number."""
+        has_values = self.numbers and self.stages.are_small and not self.outline.is_folded
+        values = {self.symbols[x]: x.value if x.value.size == 1 else None for x in weights}
+        labels = [
+            Label(name, value=value if has_values else None, is_name=True)
+            for name, value in values.items()
+        ]
+        return abridge(labels, most, gap=Label(GAP))
+
+    def listed(self, weights: Iterable[Node], most: int) -> Markup:
+        return ", ".join(label.heading for label in self._weight_labels(weights, most))
+
+    def arrow(self, pairs: list[Pair]) -> ArrowLabel:
+        """The one label of some links that enter a slot together."""
+        links, is_folded = [self.outline.links[pair] for pair in pairs], self.outline.is_folded
+        weights = self._weight_labels((x for link in links for x in link.weights), 4)
+        if is_folded and any(link.is_initial for link in links):
+            is_input = any(link.is_input for link in links)
+            weights = [Label("init"), *(weights or [Label("input")] * is_input)]
+        label = ArrowLabel(weights)
+        cell, lanes = pairs[0][0].slot.row.cell, sorted({source.lane for source, _ in pairs})
+        if cell and lanes != [0]:  # an arrow out of a frame carries its top state by default
+            label.states = ", ".join(text(cell.states[lane]) for lane in lanes)
+        if is_folded:
+            label.delay = _delay_text({x for link in links for x in link.delays if x is not None})
+        return label
+
+    def along_row(self, pair: Pair) -> ArrowLabel:
+        """The label of a link that runs in its state's own lane. The top one has room above."""
+        source, target = pair
+        may_wrap = source.lane == target.lane == 0 or source.slot is target.slot
+        return replace(self.arrow([pair]), states="", may_wrap=may_wrap)
 
     def small_weights(self) -> list[Markup]:
         """Lines with the values of a small model's weights that stand on no arrow."""
@@ -96,13 +129,12 @@ class Captions:
             for x in self.stages.weights
             if self.stages.are_small and not x.inputs and is_small(x.value) and x not in written
         ]
-        if len(entries) > MOST_WEIGHTS:
-            entries[MOST_WEIGHTS:] = [f"and {len(entries) - MOST_WEIGHTS} more"]
+        entries = abridge(entries, MOST_WEIGHTS, gap=GAP)
         return [",  ".join(entries[start : start + 3]) for start in range(0, len(entries), 3)]
 
-    def header(self, box: Box) -> str | None:
+    def header(self, box: Slot) -> str | None:
         """A run's name, over the box that it starts with."""
-        cell, boxes = box.row.cell, list(box.row.boxes.values())
+        cell, boxes = box.row.cell, list(box.row.slots.values())
         if not cell or box is not boxes[0] or not (cell.remembers or len(cell.loop.states) == 1):
             return None
         weights = self._weights(cell.loop)
@@ -114,24 +146,27 @@ class Captions:
         )
 
     def returning(self, source: End, target: End) -> np.ndarray | None:
-        """The gradient that a state gets back along this arrow, if it hands one on."""
-        cell, other = source.box.row.cell, target.box.row.cell
-        if not (cell and other and self.recording.has_gradients):
+        """The gradient that a state gets back along this arrow, unless that is none or 0."""
+        cell, other = source.slot.row.cell, target.slot.row.cell
+        if not (cell and other and self.recording.has_gradients) or self.outline.is_folded:
             return None
         loop, name = cell.loop, cell.states[source.lane]
-        step = INITIAL if source.box.is_start else source.box.steps[-1]
-        state = loop.handed_on(name, step)
+        steps = [INITIAL] if source.slot.is_start else source.slot.steps
+        state = loop.handed_on(name, steps[-1])
         if not state or state.value.dtype.kind != "f":
             return None
         if other is not cell:  # as a decoder starts from its encoder's state
-            loop, name, step = other.loop, other.states[target.lane], INITIAL
-            if not (target.box.is_start and same_elements(loop.initial[name], [state])):
+            loop, name, steps = other.loop, other.states[target.lane], [INITIAL]
+            if not (target.slot.is_start and same_elements(loop.initial[name], [state])):
                 return None
-        reading = loop.readings.get((name, step))
-        if reading and reading.uses:  # a step that reaches further back has an arrow of its own
-            uses = [use for use in reading.uses if loop.step_of[use.reader] in target.box.steps]
-            return self.recording.through(reading._replace(uses=tuple(uses))) if uses else None
-        return self.recording.future_gradient(loop, name, step)
+        if loop.is_marked and other is cell:  # each step that reads a state has its own arrow
+            readers, gradients = set(target.slot.steps), []
+            for reading in filter(None, (loop.readings.get((name, step)) for step in steps)):
+                if uses := tuple(x for x in reading.uses if loop.step_of[x.reader] in readers):
+                    gradients.append(self.recording.through(reading._replace(uses=uses)))
+        else:
+            gradients = [self.recording.future_gradient(loop, name, steps[-1])]
+        return _joined(gradients) if any(each.any() for each in gradients) else None
 
     def _weights(self, loop: Loop) -> list[Node]:
         """The weights that every step of a run uses."""
@@ -143,8 +178,8 @@ class Captions:
         everywhere = set(uses[0]).intersection(*uses)
         return [weight for weight in dict.fromkeys(uses[-1]) if weight in everywhere]
 
-    def _is_repeated(self, box: Box) -> bool:
-        has_many = len(box.row.boxes) > 1 or len(box.stages) > 1
+    def _is_repeated(self, box: Slot) -> bool:
+        has_many = len(box.row.slots) > 1 or len(box.stages) > 1
         return has_many or (np.ndim(box.stages[0].when) > 0 and box.moments != [NONE])
 
     def _start(self, loop: Loop, name: str) -> Label:
@@ -158,7 +193,7 @@ class Captions:
         shown = gradient if self.recording.shows_gradient(node) else None
         return Label(title, given, shown, value=node.value, is_name=True)
 
-    def _state(self, loop: Loop, name: str, box: Box) -> Label:
+    def _state(self, loop: Loop, name: str, box: Slot) -> Label:
         recording, folded = self.recording, self.outline.is_folded
         title = symbol(_shown(name, loop), "t" if folded else box.steps[0])
         steps = [step for step in box.steps if step in loop.states[name]]
@@ -175,6 +210,21 @@ class Captions:
         parts = self._parts(loop, name, steps[0]) if shown else []
         return Label(title, [], shown, value=node.value, parts=parts, is_name=True)
 
+    def _gate(self, name: str, series: Series, box: Slot) -> Label:
+        recording, folded = self.recording, self.outline.is_folded
+        title = symbol(name, "t" if folded else box.steps[0])
+        nodes = [series[step] for step in box.steps if step in series]
+        if not nodes:
+            return Label(title, ["not used"])
+
+        def gradient() -> np.ndarray:
+            return _joined([recording.gradient(node) for node in nodes])
+
+        shown = gradient if recording.shows_gradient(nodes[0]) else None
+        if folded:
+            return Label(title, [shape_text(nodes[0].value.shape)], shown)
+        return Label(title, [], shown, value=nodes[0].value, is_name=True)
+
     def _parts(self, loop: Loop, name: str, step: int) -> list[tuple[str, np.ndarray]]:
         total = self.recording.state_gradient(loop, name, step)
         future = self.recording.future_gradient(loop, name, step)
@@ -185,23 +235,24 @@ class Captions:
 
     def descending(self, source: End) -> np.ndarray | None:
         """What comes down to a small state, if one arrow alone takes it out of its row."""
-        box, cell = source.box, source.box.row.cell
-        onward = [b for a, b in self.outline.links if a == source and b.box.row is not box.row]
+        box, cell = source.slot, source.slot.row.cell
+        onward = [b for a, b in self.outline.links if a == source and b.slot.row is not box.row]
         if not cell or box.is_gap or len(box.steps) != 1 or len(onward) != 1:
             return None
         state, step = cell.loop.states[cell.states[source.lane]].get(box.steps[0]), box.steps[0]
         if not state or not is_small(state.value) or not self.recording.shows_gradient(state):
             return None
         rest = [x for x in cell.loop.cell(step) if state in x.inputs and not is_copy(x)]
-        is_alone = not rest and onward[0].box.moments in (box.moments, [NONE])
-        return self._parts(cell.loop, cell.states[source.lane], step)[0][1] if is_alone else None
+        is_alone = not rest and onward[0].slot.moments in (box.moments, [NONE])
+        _, gradient = self._parts(cell.loop, cell.states[source.lane], step)[0]
+        return gradient if is_alone and gradient.any() else None
 
     @cached_property
     def _input_names(self) -> dict[Stage, str]:
         """Nameless inputs are x, x′ and so on, a row at a time."""
         names, seen = dict[Stage, str](), Counter[str]()
-        for row in dict.fromkeys(box.row for box in self.outline.boxes):
-            stages = [stage for box in row.boxes.values() for stage in box.stages]
+        for row in dict.fromkeys(box.row for box in self.outline.slots):
+            stages = [stage for box in row.slots.values() for stage in box.stages]
             if leaves := [x for x in stages if not x.result.inputs and not x.result.name]:
                 name = "x" if distinct(leaves[0].when) else "input"
                 name = "mask" if leaves[0].result.value.dtype == bool else name
@@ -227,7 +278,7 @@ class Captions:
             name = name or stage.module.attribute or stage.module.name
         return self.symbols.get(node) or (text(name) if name else None)
 
-    def _stage(self, box: Box) -> Label:
+    def _stage(self, box: Slot) -> Label:
         recording, stage = self.recording, box.stages[-1]
         node, module, name = stage.result, stage.module, self._name(stage)
         is_root, is_input = node is recording.root, not node.inputs
@@ -279,6 +330,14 @@ def _shown(name: str, loop: Loop) -> str:
         return f"{name}⁽¹⁾"
     raised = str.maketrans("(0123456789)", "⁽⁰¹²³⁴⁵⁶⁷⁸⁹⁾")
     return re.sub(r" (\(\d+\))$", lambda found: found[1].translate(raised), name)
+
+
+def _delay_text(delays: set[int]) -> Markup:
+    """Which steps an arrow of the folded view brings to step t, unless that is t alone."""
+    if delays <= {0}:
+        return ""
+    steps = [f"t {'−' if x > 0 else '+'} {abs(x)}" if x else "t" for x in sorted(delays, key=abs)]
+    return ", ".join(abridge(steps, 3, gap=GAP))
 
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:

@@ -1,16 +1,19 @@
 """Which of a run's states share a frame in the steps view.
 
 States that are computed from each other, as an LSTM's h and c are, do. Stacked cells in one step
-do not, and nor does an output that is only fed back.
+do not, and nor does an output that is only fed back. A gate that is shown stands in the frame of
+the first state that is computed from it.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Collection, Container
+from dataclasses import dataclass, field
 
 from ...autograd.core import Node
 from ...runs.elements import operands
-from ...runs.loops import INITIAL, Loop
+from ...runs.loops import INITIAL, Loop, Series
+from .stages import Stages
 
 
 @dataclass(eq=False)
@@ -18,9 +21,24 @@ class Cell:
     loop: Loop
     states: list[str]
     remembers: bool  # whether it reads any state of an earlier step
+    gates: dict[str, Series] = field(default_factory=dict)  # those that are shown
 
 
-def cells_of(loop: Loop) -> list[Cell]:
+def shown_gates(stages: Stages, show: Collection[str], of_single_units: bool) -> set[Node]:
+    """The named tensors within cells that get boxes in their frames."""
+    gates: set[Node] = set()
+    for loop in stages.timeline.loops:
+        shows_all = of_single_units and _has_one_unit(loop)
+        for name, series in loop.named().items() if show or shows_all else ():
+            gates.update(x for x in series.values() if shows_all or name in show or x.name in show)
+    return (gates & stages.in_cell) - stages.of.keys()
+
+
+def _has_one_unit(loop: Loop) -> bool:
+    return all(next(iter(series.values())).value.size == 1 for series in loop.states.values())
+
+
+def cells_of(loop: Loop, gates: Container[Node]) -> list[Cell]:
     reads: dict[str, set[str]] = {name: set() for name in loop.states}
     remembering = set()
     for step in list(loop.steps)[-3:]:
@@ -36,7 +54,24 @@ def cells_of(loop: Loop) -> list[Cell]:
         tuple(other for other in reads if other in reach[name] and name in reach[other]): None
         for name in reads
     }
-    return [Cell(loop, list(group), group[0] in remembering) for group in groups]
+    cells = [Cell(loop, list(group), group[0] in remembering) for group in groups]
+    for name, series in loop.named().items() if gates else ():
+        step, gate = next(iter(series.items()))
+        if gate in gates:
+            _reader(cells, step, gate).gates[name] = series
+    return cells
+
+
+def _reader(cells: list[Cell], step: int, gate: Node) -> Cell:
+    """The cell of the first state that is computed from a gate."""
+    loop, reached = cells[0].loop, {gate}
+    owners = {loop.states[name].get(step): cell for cell in cells for name in cell.states}
+    for node in loop.steps[step]:
+        if not reached.isdisjoint(node.inputs):
+            if node in owners:
+                return owners[node]
+            reached.add(node)
+    return cells[0]
 
 
 def _direct_reads(loop: Loop, step: int) -> dict[str, set[tuple[str, bool]]]:

@@ -12,6 +12,7 @@ from ...runs.loops import Loop
 from ...runs.nonfinite import first_failures
 from ...runs.recording import Recording
 from ...runs.timeline import Timeline
+from .abridging import GAP, abridge
 from .labels import Markup, text
 
 MAX_BOXES = 1000
@@ -30,6 +31,8 @@ class Options(NamedTuple):
     labels: StepLabels = None
     title: str | None = None
     scale: tuple[float, float] | None = None
+    show: tuple[str, ...] = ()
+    numbers: bool = True
 
 
 def check_size(boxes: int, has_time: bool) -> None:
@@ -50,8 +53,11 @@ def shown_runs(recording: Recording, steps: Steps) -> list[Loop]:
     for loop in recording.loops:
         if not loop.is_nested:
             families[loop.pieces[0].name, loop.call and loop.call.module].append(loop)
-    few = [each for each in families.values() if len(each) <= MOST_RUNS or is_all(steps)]
-    kept = {loop for each in few or [[x[0], x[-1]] for x in families.values()] for loop in each}
+    if is_all(steps):
+        return [loop for loop in recording.loops if not loop.is_nested]
+    has_few = any(len(family) <= MOST_RUNS for family in families.values())
+    ends = 0 if has_few else 2  # a picture needs some run to unroll
+    kept = {loop for family in families.values() for loop in abridge(family, MOST_RUNS, ends)}
     return [loop for loop in recording.loops if loop in kept]
 
 
@@ -60,7 +66,7 @@ def shown_steps(timeline: Timeline, steps: Steps, room: int) -> dict[Loop, set[i
     ends, and where a value or a gradient first stops being finite."""
     sequences = timeline.sequences
     if steps is None:
-        shown = {leader: _both_ends(positions, room) for leader, positions in sequences.items()}
+        shown = {leader: set(abridge(positions, room)) for leader, positions in sequences.items()}
         if any(len(positions) > room for positions in sequences.values()):
             for leader, position in first_failures(timeline):
                 shown[leader].add(position)
@@ -90,12 +96,6 @@ def is_all(steps: Steps) -> bool:
     return isinstance(steps, slice) and steps == slice(None)
 
 
-def _both_ends(steps: list[int], room: int) -> set[int]:
-    if len(steps) <= room:
-        return set(steps)
-    return {*steps[: room // 2], *steps[-max(room // 2, 1) :]}
-
-
 def _from_start(step: int, last: int) -> int:
     return step + last + 1 if step < 0 else step
 
@@ -107,6 +107,15 @@ def _checked(step: object, known: set[int], last: int) -> int:
     if _from_start(number, last) not in known:
         raise ValueError(f"There is no step {number}: the steps are {min(known)} to {last}.")
     return number
+
+
+def check_names(show: Iterable[str], known: Iterable[str | None]) -> None:
+    """Refuse a name in `show` that no tensor has."""
+    names = sorted(set(filter(None, known)))
+    for name in show:
+        if name not in names:
+            listed = f"the names here are {names}" if names else "nothing here has a name"
+            raise ValueError(f'show= names {name!r}, but {listed}. Name a tensor with .named("f").')
 
 
 def tokens(timeline: Timeline, labels: StepLabels) -> Tokens:
@@ -153,7 +162,7 @@ def padding_notes(loops: Sequence[Loop]) -> list[Markup]:
             line = f"sequences of {lengths.min()} to {lengths.max()} steps"
             notes[loop].append(f"{line}; padded rows hold their state")
         if steps := [*map(str, sorted(loop.restarts))]:
-            listed = ", ".join(steps if len(steps) <= 6 else [*steps[:5], "…"])
+            listed = ", ".join(abridge(steps, 6, gap=GAP))
             notes[loop].append(f"some rows start afresh at step {listed}")
     lines = [
         line if all(line in each for each in notes.values()) else f"{loop.name}: {line}"
@@ -178,4 +187,4 @@ def titles(loops: Sequence[Loop], verb: str, title: str | None) -> list[str]:
     for what, (*others, last) in ((what, each.values()) for what, each in counts.items()):
         steps = " + ".join([*map(str, others), count(last, "step")])
         lines.append(f"{what} {verb} over {steps}")
-    return lines if len(lines) <= 4 else [*lines[:3], f"and {len(lines) - 3} more"]
+    return abridge(lines, 4, 2, GAP)

@@ -2,67 +2,52 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-
 from ..equations.derivation import Derivation
 from ..equations.notation import Label
 from ..equations.terms import SCALAR, Term, factors_of, negative
 from .labels import Markup
+from .parts import Part
 
 HOLE = "•"  # in an operation, stands for what an arrow brings
-
-
-@dataclass(eq=False)
-class Part:
-    kind: str  # "input", "before", "after", "gate", "operation" or "junction"
-    text: Markup
-    sources: list[Part] = field(default_factory=list)
-    symbol: Term | None = None  # of the line that it is part of
 
 
 class Circuit:
     def __init__(self, derivation: Derivation) -> None:
         columns, symbols = derivation.columns, derivation.symbols
         self.parts: list[Part] = []  # each after its sources
+        self.symbols: dict[Part, Term] = {}  # of the line that each is part of
         self._of: dict[Term, Part] = {}
         self._short, timed = Label(timed=()), Label()
         self._states = {symbols[node] for node in columns.after.values()}
         self._old = {symbols[node] for node in columns.before.values()}
         used = {each for _, term in derivation.forward for each in term.symbols()}
-        for kind, nodes in [("before", columns.before), ("input", columns.inputs)]:
-            for symbol in filter(used.__contains__, map(symbols.__getitem__, nodes.values())):
-                self._of[symbol] = self._add(Part(kind, timed.write(symbol), symbol=symbol))
+        states = {symbols[x]: name for name, x in [*columns.before.items(), *columns.after.items()]}
+        for node in [*columns.before.values(), *columns.inputs.values()]:
+            self._line = symbol = symbols[node]
+            if symbol in used:
+                part = Part("before" if symbol in states else "input", timed.write(symbol))
+                part.state, self._of[symbol] = states.get(symbol), self._add(part)
 
-        ends = {}
         for self._line, term in derivation.forward:
-            if self._line in self._states or self._line == symbols[columns.output]:
-                self._of[self._line] = self._wired(term)
-                ends[self._line] = Part(
-                    "after", timed.write(self._line), [self._of[self._line]], self._line
-                )
+            line, name = self._line, timed.write(self._line)
+            if line in self._states or line == symbols[columns.output]:
+                self._of[line] = self._wired(term)
+                self._add(Part("after", name, [self._of[line]], state=states.get(line)))
             else:
-                self._of[self._line] = self._gate(
-                    term, f"<B>{self._short.write(self._line)}</B> = "
-                )
-        self.parts += ends.values()
-        self._bundle()
-        paths = [
-            self._path(self._of[symbols[columns.before[name]]], ends[symbols[node]])
-            for name, node in columns.after.items()
-            if name in columns.before and symbols[columns.before[name]] in self._of
-        ]
-        # The state's line: the way from an old state to its new one that passes the fewest gates.
-        self.line = min(filter(None, paths), key=_cost, default=[])
+                self._of[line] = self._gate(term, name)
+        self.equations = [" = ".join(map(timed.write, line)) for line in derivation.forward]
+        self.form = tuple(" = ".join(map(self._short.write, line)) for line in derivation.forward)
 
     def _add(self, part: Part) -> Part:
         self.parts.append(part)
+        self.symbols[part] = self._line
         return part
 
     def _gate(self, term: Term, name: Markup = "") -> Part:
         sources = dict.fromkeys(self._of[each] for each in term.symbols() if each in self._of)
-        return self._add(
-            Part("gate", name + self._notation(term).write(term), [*sources], self._line)
-        )
+        text = _sign(term) if term.kind in ("apply", "function") else ""
+        text = text or ("linear" if self._is_dense(term) else self._notation(term).write(term))
+        return self._add(Part("gate", text, [*sources], name))
 
     def _varies(self, term: Term) -> bool:
         return any(each in self._of for each in term.symbols())
@@ -106,36 +91,12 @@ class Circuit:
             return self._gate(term)
         text = text or self._notation(term, dict.fromkeys(nameless, HOLE)).write(term)
         sources = list(dict.fromkeys(map(self._wired, parts)))
-        return self._add(Part("operation", text, sources, self._line))
+        return self._add(Part("operation", text, sources))
 
     def _notation(self, term: Term, written: dict[Term, Markup] | None = None) -> Label:
         """Beside a new state, the states have their t."""
         is_clear = self._states.isdisjoint(term.symbols())
         return Label(() if is_clear else self._states | self._old, written)
-
-    def _bundle(self) -> None:
-        """Values that several gates all read go to them through one point."""
-        gates = [part for part in self.parts if part.kind == "gate"]
-        given = [part for part in self.parts if part.kind in ("before", "input")]
-        readers = {part: [gate for gate in gates if part in gate.sources] for part in given}
-        shared = [part for part in given if len(readers[part]) > 1]
-        common = [gate for gate in gates if all(part in gate.sources for part in shared)]
-        if len(shared) > 1 and len(common) > 1:
-            junction = Part("junction", "", shared)
-            self.parts.insert(len(given), junction)
-            for gate in common:
-                gate.sources = [junction, *(each for each in gate.sources if each not in shared)]
-
-    def _path(self, start: Part, end: Part) -> list[Part]:
-        best = {start: [start]}
-        for part in self.parts:
-            if ways := [best[each] for each in part.sources if each in best]:
-                best[part] = [*min(ways, key=_cost), part]
-        return best.get(end, [])
-
-
-def _cost(path: list[Part]) -> tuple[int, int]:
-    return sum(part.kind in ("gate", "junction") for part in path), len(path)
 
 
 def _sign(term: Term) -> Markup:

@@ -1,4 +1,4 @@
-"""What a box says: text, symbols, shapes and norms."""
+"""What a box or an arrow says: text, symbols, shapes and norms."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +15,8 @@ import numpy as np
 from ...runs.recording import norm
 
 Markup = str  # part of a Graphviz HTML label. Users' text enters only through `text`.
+
+TITLE_SIZE, DETAIL_SIZE, ARROW_TEXT_SIZE = 15, 10, 12  # of fonts, in points
 
 
 def text(plain: str) -> Markup:
@@ -106,10 +108,23 @@ class Label:
     title: Markup
     details: Sequence[Markup] = ()
     gradient: Callable[[], np.ndarray] | None = None
-    kind: str = "value"  # or a key of FILLS
+    kind: str = "value"  # or a key of the looks in render/style.py
     value: np.ndarray | None = None
     parts: Sequence[tuple[str, np.ndarray]] = ()  # of the gradient, by where they come from
     is_name: bool = False  # the title is, so a single number can follow it
+    font_size: int = TITLE_SIZE  # of the title
+
+    def bare(self) -> Label:
+        """The title alone, as in a textbook's figure."""
+        return replace(self, details=(), gradient=None, value=None, parts=())
+
+    @property
+    def size(self) -> tuple[float, float]:
+        """The width and height of a box for it."""
+        widths = [width(self.heading, self.font_size), *(width(x, DETAIL_SIZE) for x in self.lines)]
+        return max(44 if self.lines else 34, *widths) + 14, 2 * self.font_size + 13 * len(
+            self.lines
+        )
 
     @cached_property
     def norm(self) -> float | None:
@@ -142,3 +157,33 @@ class Label:
             else:  # the other part stands on its arrow
                 lines += [f"∇ {self.parts[0][0]} {terms[0]}", f"∇ in all {total}"]
         return lines
+
+
+@dataclass(eq=False)
+class ArrowLabel:
+    """What an arrow says. A dashed one has only a gradient, and a solid one has none."""
+
+    weights: Sequence[Label] = ()  # each with its symbol, and perhaps its value
+    states: Markup = ""  # those that it carries, where the picture does not show that
+    delay: Markup = ""  # the steps that it comes from, such as t − 1
+    gradient: np.ndarray | None = None
+    may_wrap: bool = False  # there is room for several lines
+
+    @property
+    def lines(self) -> list[Markup]:
+        """All but the delay."""
+        if self.gradient is not None:
+            return [amount(self.gradient).removeprefix("norm ")]
+        words = [weight.heading for weight in self.weights]
+        line = " · ".join(filter(None, [self.states, ", ".join(words)]))
+        if self.may_wrap and len(words) > 1 and width(line, ARROW_TEXT_SIZE) > 60:
+            half = (len(words) + 1) // 2
+            return [", ".join(words[:half]), ", ".join(words[half:])]
+        return [line] if line else []
+
+    @property
+    def width(self) -> float:
+        size = ARROW_TEXT_SIZE if self.gradient is None else DETAIL_SIZE
+        widest = max((width(line, size) for line in self.lines), default=0)
+        delay = width(f" {self.delay}", DETAIL_SIZE) if self.delay else 0
+        return max(widest, delay) if self.may_wrap else widest + delay

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from dataclasses import dataclass
 from functools import partial
 
 from ...autograd import ops
@@ -22,26 +21,16 @@ from ...runs.elements import (
 from ...runs.loops import INITIAL, Loop
 from ...runs.timeline import Timeline
 from . import labels
+from .abridging import abridge
 from .choices import Steps, check_size, count, is_all, shown_steps, spans
+from .diagram import Place, Value
 from .formulas import Formulas
 from .labels import Label, Markup
 from .names import leaf_symbols, nameless_kind, run_words
 
-MOST_OPERATIONS, LAST_OPERATIONS = 50, 14  # without steps: to show all, and to show of more
+MOST_OPERATIONS, KEPT_OPERATIONS = 50, 14  # without steps: to show all, and to show of more
 
-Place = tuple[Loop, int] | None  # a step of a run, or outside all of them
-
-
-@dataclass(eq=False)
-class Operation:
-    """A box: a node as one step sees it, or the steps that are left out."""
-
-    name: str
-    place: Place
-    node: Node | None
-
-
-Edge = tuple[Operation, Operation]
+Edge = tuple[Value, Value]
 
 
 class Operations:
@@ -82,8 +71,8 @@ class Operations:
                     if is_whole and operation(source := underlying(each)) is ops.STACK:
                         self.memories.add(source)
 
-        self.left_out = set() if self.loops or is_all(steps) else self._all_but_the_last()
-        self.boxes: dict[object, Operation] = {}
+        self.left_out = set() if self.loops or is_all(steps) else self._middle()
+        self.ids: dict[Value, str] = {}  # of the box of each value that has one
         self.edges: dict[Edge, None] = {}
         self.boxed_leaves: set[Node] = set()
         self.makers: dict[Node, Labels] = {}  # for each element, the position of a boxed node
@@ -95,7 +84,7 @@ class Operations:
             is_drawn_where_read = not node.inputs or _is_initial_carry(node, self.starts)
             if node is recording.root or not is_drawn_where_read:
                 self._add(node)
-        recording.focus_on(box.node for box in self.boxes.values() if box.node)
+        recording.focus_on(box.node for box in self.ids if box.node)
 
         self.inputs = {  # the nameless leaves that are a step's own input, with that step
             leaf: step
@@ -112,12 +101,12 @@ class Operations:
             if (own := box.node) and self._has_formula(own) and self.home(own) == box.place:
                 self.formulas.write(own, box.place)
 
-    def _all_but_the_last(self) -> set[Node]:
+    def _middle(self) -> set[Node]:
         """The operations to leave out of a large graph that has no steps."""
         boxed = dict.fromkeys(
             self._result(x) for x in self.nodes if x.inputs and not self._is_hidden(x)
         )
-        return set(list(boxed)[:-LAST_OPERATIONS] if len(boxed) > MOST_OPERATIONS else ())
+        return boxed.keys() - abridge(boxed, MOST_OPERATIONS, KEPT_OPERATIONS)
 
     # What each node is
 
@@ -182,17 +171,17 @@ class Operations:
 
     # Boxes and edges
 
-    def _box(self, node: Node, place: Place) -> Operation:
+    def _box(self, node: Node, place: Place) -> Value:
         """The box of a node as seen from a place. Each step has its own copy of what it reads."""
         shown: Node | None = self._result(node)
         if place and place in self.gaps:
             shown, place = None, (place[0], self.gaps[place][0])
         elif shown in self.left_out:
             shown = None
-        if (shown, place) not in self.boxes:
-            self.boxes[shown, place] = Operation(f"n{len(self.boxes)}", place, shown)
-            check_size(len(self.boxes), has_time=bool(self.loops))
-        return self.boxes[shown, place]
+        box = Value(shown, place)
+        self.ids.setdefault(box, f"n{len(self.ids)}")
+        check_size(len(self.ids), has_time=bool(self.loops))
+        return box
 
     def _add(self, node: Node) -> None:
         if self._is_deep_in_gap(node):
@@ -213,7 +202,7 @@ class Operations:
             isinstance(maker, int) and self.home(self.nodes[maker]) == place for maker in makers
         )
 
-    def _join(self, source: Node, box: Operation) -> None:
+    def _join(self, source: Node, box: Value) -> None:
         home, place = self.home(source), box.place
         is_from_this_run = source in self.starts or bool(home and place and home[0] is place[0])
         first = self._box(source, place if is_from_this_run or not source.inputs else home)
@@ -229,7 +218,7 @@ class Operations:
         elif (earlier := self.recording.came_from(source)) and earlier in self.makers:
             makers = self._sources(self.makers[earlier])  # of several, it used some unknown ones
             edges += [(self._box(x, self.home(x)), first) for x in makers if len(makers) == 1]
-        self.edges |= {(a, b): None for a, b in edges if a is not b}
+        self.edges |= {(a, b): None for a, b in edges if a != b}
 
     # Text
 
@@ -265,12 +254,12 @@ class Operations:
             return (name := names.pop()) and labels.symbol(name, subscript)
         return None
 
-    def label(self, box: Operation) -> Label:
+    def label(self, box: Value) -> Label:
         recording, node = self.recording, box.node
         if node is None:
             if box.place:
                 return Label("⋯", [count(len(self.gaps[box.place]), "step")], kind="gap")
-            return Label("⋯", [count(len(self.left_out), "earlier operation")], kind="gap")
+            return Label("⋯", [count(len(self.left_out), "operation")], kind="gap")
         title, kind = self._symbol(node), "value"
         if node in self.formulas.terms and (not title or self.home(node) == box.place):
             title = self.formulas.title(node)
@@ -292,7 +281,7 @@ class Operations:
             node.value,
         )
 
-    def parts(self, node: Node) -> list[tuple[Operation, bool]]:
+    def parts(self, node: Node) -> list[tuple[Value, bool]]:
         """The box that stands for all of an operation."""
         while self._is_hidden(node) and node in self.timeline.readers:
             node = self.timeline.readers[node][0]
@@ -300,12 +289,12 @@ class Operations:
 
     # For laying out
 
-    def in_order(self) -> list[Operation]:
+    def in_order(self) -> list[Value]:
         """The boxes, each after its sources in the same block."""
         position = {node: number for number, node in enumerate(self.nodes)}
-        return sorted(self.boxes.values(), key=lambda box: position[box.node] if box.node else 0)
+        return sorted(self.ids, key=lambda box: position[box.node] if box.node else 0)
 
-    def is_handed_in(self, box: Operation) -> bool:
+    def is_handed_in(self, box: Value) -> bool:
         """Whether this is a state that its step starts from."""
         if box.node in self.states:
             return self.home(box.node) != box.place
@@ -315,7 +304,7 @@ class Operations:
         start, end = edge[0].place, edge[1].place
         return bool(start and end and start != end and start[0] is end[0])
 
-    def runs_before(self) -> dict[Operation, frozenset[Loop]]:
+    def runs_before(self) -> dict[Value, frozenset[Loop]]:
         """The runs that lead straight to each box outside them. A leaf goes with its reader."""
         before: dict[Node, frozenset[Loop]] = {}
         for node in self.nodes:
@@ -323,7 +312,7 @@ class Operations:
                 homes = (self.home(each) for each in operands(node))
                 runs = (before[each] for each in operands(node) if each in before)
                 before[node] = frozenset(home[0] for home in homes if home).union(*runs)
-        found = {box: before[box.node] for box in self.boxes.values() if box.node and not box.place}
+        found = {box: before[box.node] for box in self.ids if box.node and not box.place}
         for source, target in reversed(self.edges):
             if source.node and not source.node.inputs and not source.place:
                 found[source] = found[target]

@@ -1,14 +1,17 @@
-"""The boxes and arrows of the steps and folded views, in rows and columns.
+"""What the steps and folded views show, as slots in rows and columns, and the links between them.
 
 A column is a step, or a gap that stands for several. A row is one cell, or one stage, across the
-columns. The folded view has each row as one box.
+columns. A slot holds one box, or a frame with one for each state. The folded view has each row as
+one slot.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Container
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,36 +21,56 @@ from ...autograd.core import Node
 from ...runs.elements import NONE, Labels, compact, distinct
 from ...runs.loops import INITIAL, Loop
 from ...runs.timeline import Column
+from .abridging import abridge
 from .cells import Cell, cells_of
 from .choices import check_size, spans
-from .stages import Stage, Stages
-from .wiring import Wiring
+from .diagram import Value
+from .stages import Stage, Stages, origin
+from .wiring import Strand, Wiring
+
+MOST_STAGES, KEPT_STAGES = 20, 6  # at one step: to show all, and to show of more
 
 
 @dataclass(eq=False)
 class Row:
     cell: Cell | None = None
     is_run: bool = False  # of steps, rather than of stages
-    boxes: dict[int, Box] = field(default_factory=dict)  # by the column asked for
+    slots: dict[int, Slot] = field(default_factory=dict)  # by the column asked for
     level: int = 0  # from the bottom of the page
 
 
 @dataclass(eq=False)
-class Box:
+class Slot:
     row: Row
-    column: int  # NONE until a place is found for a box that belongs to no step
+    column: int  # NONE until a place is found for a slot that belongs to no step
     is_start: bool = False  # holds a cell's initial states
     is_gap: bool = False
     steps: list[int] = field(default_factory=list)  # of a cell, in the order in which they ran
     stages: list[Stage] = field(default_factory=list)
     moments: list[int] = field(default_factory=list)  # which part of its stages it shows
+    shift: float = 0  # in columns: an input may stand half a column beside its reader
+    width: float = 0
+    above: float = 0  # how far it reaches from its level's centre line
+    below: float = 0
+
+    @property
+    def level(self) -> int:
+        return self.row.level
+
+    @property
+    def position(self) -> float:
+        """Its place from left to right, in columns."""
+        return self.column + self.shift
 
 
 class End(NamedTuple):
     """Where an arrow starts or ends. A cell has one lane for each state."""
 
-    box: Box
+    slot: Slot
     lane: int = 0
+
+
+Pair = tuple[End, End]
 
 
 @dataclass(eq=False)
@@ -55,7 +78,7 @@ class Link:
     weights: dict[Node, None] = field(default_factory=dict)  # that are applied along it
     is_initial: bool = False  # it brings a state to start from
     is_input: bool = False  # it brings anything else
-    delays: set[int | None] = field(default_factory=set)  # in steps; None if a gap hides it
+    delays: set[int | None] = field(default_factory=set)  # in steps; None where it is not known
 
     @property
     def may_be_delayed(self) -> bool:
@@ -63,13 +86,20 @@ class Link:
 
 
 class Outline:
-    def __init__(self, stages: Stages, shown: dict[Loop, set[int]]) -> None:
+    def __init__(
+        self,
+        stages: Stages,
+        shown: dict[Loop, set[int]],
+        gates: Container[Node] = (),
+        keeps_all: bool = False,
+    ) -> None:
         self.stages, self.timeline = stages, stages.timeline
         self.columns: list[list[Column]] = []  # the positions in each; none beside a sequence
         self.gaps: set[int] = set()
-        self.boxes: list[Box] = []
-        self.links: dict[tuple[End, End], Link] = {}
-        self.boxes_of: dict[Node, list[Box]] = {}  # for the states and the stages' results
+        self.slots: list[Slot] = []
+        self.links: dict[Pair, Link] = {}
+        self.slots_of: dict[Node, list[Slot]] = {}  # for the states and the stages' results
+        self.heaps = {} if keeps_all else self._heaps()
         self.is_folded = False
         self._rows: dict[object, Row] = {}
         self._ends: dict[End, int] = {}  # their numbers, for the wiring
@@ -82,23 +112,56 @@ class Outline:
             self.columns += [[], []]  # the same, for runs from right to left
         numbers = {each: number for number, column in enumerate(self.columns) for each in column}
         self._column_of = np.array([*(numbers[each] for each in self.timeline.columns), NONE])
-        self._connect()
+        self._connect(gates)
+
+    def _heaps(self) -> dict[Stage, Stage]:
+        """The stages that are left out where very many belong to one step, or to none. Each has
+        the first of them, whose slot they all share."""
+        by_moment: dict[int, list[Stage]] = defaultdict(list)
+        for node in self.timeline.nodes:
+            if (stage := self.stages.of.get(node)) and isinstance(stage.when, int):
+                by_moment[stage.when].append(stage)
+        heaps: dict[Stage, Stage] = {}
+        for stages in by_moment.values():
+            kept = set(abridge(stages, MOST_STAGES, KEPT_STAGES))
+            if left_out := [stage for stage in stages if stage not in kept]:
+                heaps |= dict.fromkeys(left_out, left_out[0])
+        return heaps
+
+    def values(self, end: End) -> list[Value]:
+        """What one box of a slot shows. A gap's one box stands for all of a cell's states."""
+        slot, cell = end.slot, end.slot.row.cell
+        if not cell:
+            values, moments = [], set(slot.moments)
+            for stage in slot.stages:
+                places = [self.timeline.moments[x] for x in distinct(stage.when) if x in moments]
+                values += [Value(stage.result, place) for place in places] or [
+                    Value(stage.result, None)
+                ]
+            return values
+        loop = cell.loop
+        if slot.is_start:
+            node = loop.initial.get(cell.states[end.lane])
+            return [Value(node, (loop, INITIAL))] if node else []
+        lanes = [*(loop.states[name] for name in cell.states), *cell.gates.values()]
+        shown = lanes if slot.is_gap else [lanes[end.lane]]
+        return [Value(x[step], (loop, step)) for x in shown for step in slot.steps if step in x]
 
     def runs_leftwards(self, loop: Loop) -> bool:
-        first, *_, last = [self.timeline.column(loop, step)[1] for step in [*loop.steps] * 2]
-        return last < first if len(loop.steps) > 1 else loop.reverse
+        positions = [self.timeline.column(loop, step)[1] for step in loop.steps]
+        return positions[-1] < positions[0] if len(positions) > 1 else loop.reverse
 
-    def _box(self, key: object, column: int, cell: Cell | None = None) -> Box:
+    def _slot(self, key: object, column: int, cell: Cell | None = None) -> Slot:
         row = self._rows.setdefault(key, Row(cell, cell is not None))
-        if column not in row.boxes:
-            row.boxes[column] = box = Box(row, column, is_gap=column in self.gaps)
-            box.moments = np.flatnonzero(self._column_of[:-1] == column).tolist() or [NONE]
-            self.boxes.append(box)
-            check_size(len(self.boxes), has_time=True)
-        return row.boxes[column]
+        if column not in row.slots:
+            row.slots[column] = slot = Slot(row, column, is_gap=column in self.gaps)
+            slot.moments = np.flatnonzero(self._column_of[:-1] == column).tolist() or [NONE]
+            self.slots.append(slot)
+            check_size(len(self.slots), has_time=True)
+        return row.slots[column]
 
-    def _number(self, box: Box, lane: int = 0) -> int:
-        return self._ends.setdefault(End(box, lane), len(self._ends))
+    def _number(self, slot: Slot, lane: int = 0) -> int:
+        return self._ends.setdefault(End(slot, lane), len(self._ends))
 
     def _state(self, cell: Cell, name: str, step: int | None) -> int:
         """The number of a state's lane after a step, or before the first."""
@@ -106,18 +169,18 @@ class Outline:
         moment = self.timeline.number[loop, next(iter(loop.steps)) if step is None else step]
         column = int(self._column_of[moment])
         if step is None:
-            box = self._box(cell, column + (1 if self.runs_leftwards(loop) else -1), cell)
-            box.is_start, box.is_gap = True, False
+            slot = self._slot(cell, column + (1 if self.runs_leftwards(loop) else -1), cell)
+            slot.is_start, slot.is_gap = True, False
         else:
-            box = self._box(cell, column, cell)
-            box.steps += [] if box.steps[-1:] == [step] else [step]
-        return self._number(box, cell.states.index(name))
+            slot = self._slot(cell, column, cell)
+            slot.steps += [] if slot.steps[-1:] == [step] else [step]
+        return self._number(slot, cell.states.index(name))
 
     def _stage(self, stage: Stage) -> Labels:
-        """A box in each column that the stage has a part in."""
-        key: object = stage.heap or stage
+        """A slot in each column that the stage has a part in."""
+        key: object = self.heaps.get(stage, stage)
         node, module, columns = stage.result, stage.module, compact(self._column_of[stage.when])
-        if isinstance(stage.when, int) and stage.when != NONE and not stage.heap:
+        if isinstance(stage.when, int) and stage.when != NONE and stage not in self.heaps:
             # It shares a row with its like at other steps.
             maker = module.module if module else node.primitive if node.inputs else node.value.shape
             kind = maker, node.name, node.value.dtype.kind, node.primitive is ops.detach
@@ -128,16 +191,18 @@ class Outline:
         if not wanted or (node in self.timeline.after_runs and np.any(columns == NONE)):
             wanted.append(NONE)  # for the elements that belong to no step
         for column in wanted:
-            box = self._box(key if column != NONE else (key, NONE), column)
-            box.stages.append(stage)
-            numbers[column] = self._number(box)
+            slot = self._slot(key if column != NONE else (key, NONE), column)
+            slot.stages.append(stage)
+            numbers[column] = self._number(slot)
         return compact(numbers[columns])
 
-    def _connect(self) -> None:
+    def _connect(self, gates: Container[Node]) -> None:
         timeline, wiring = self.timeline, Wiring(self.stages.weights)
         lanes: dict[Node, list[tuple[Cell, str, int | None]]] = {}
         starts: dict[Node, list[tuple[Node, Cell, str]]] = {}  # of marked loops, by their readers
-        for cell in (cell for loop in timeline.loops for cell in cells_of(loop)):
+        # A leaf that one state starts from is that initial state, to whatever else reads it.
+        copied: dict[Node, list[tuple[Cell, str]]] = {}
+        for cell in (cell for loop in timeline.loops for cell in cells_of(loop, gates)):
             for name in cell.states:
                 for step, node in cell.loop.states[name].items():
                     for each in {node, cell.loop.handed_on(name, step) or node}:
@@ -147,12 +212,18 @@ class Outline:
                         starts.setdefault(use.reader, []).append((use.operand, cell, name))
                     if not first.uses:
                         lanes[first.node] = [(cell, name, None)]
+                        if not (source := origin(first.node)).inputs and source is not first.node:
+                            copied.setdefault(source, []).append((cell, name))
 
+        joined_input = cache(self._stage)
         for node in timeline.nodes:
-            given = {}
+            given: dict[Node, list[Labels]] = {}
             for start, cell, name in starts.get(node, ()):
-                given[start] = self._state(cell, name, None)
-                wiring.join(wiring.strands.get(start, []), given[start])
+                number = self._state(cell, name, None)
+                given.setdefault(start, []).append(number)
+                wiring.join(wiring.strands.get(start, []), number)
+            for leaf in filter(self.stages.joined.__contains__, given):
+                given[leaf] += map(joined_input, self.stages.joined[leaf])
             original = self.stages.originals.get(node)
             if original and original in wiring.strands and not node.inputs:
                 wiring.strands[node] = wiring.strands[original]
@@ -163,71 +234,76 @@ class Outline:
                 if earlier := timeline.recording.came_from(node):
                     wiring.join_if_whole(earlier, makers[0])
             wiring.visit(node, makers, given)
+            if not makers and len(copies := copied.get(node, [])) == 1:
+                wiring.strands[node] = [Strand(self._state(*copies[0], None))]
         ends = list(self._ends)
         for node in lanes.keys() | self.stages.of.keys():
             for strand in wiring.strands.get(node, ()):
-                self.boxes_of[node] = [ends[number].box for number in distinct(strand.makers)]
-        for (source, target), weights in wiring.arrows.items():
-            self._link(ends[source], ends[target], weights)
+                self.slots_of[node] = [ends[number].slot for number in distinct(strand.makers)]
+        for (tail, head), weights in wiring.arrows.items():
+            self._link(ends[tail], ends[head], weights)
         for cell in filter(None, [row.cell for row in self._rows.values()]):
             self._link_held_states(cell)
 
     def _link_held_states(self, cell: Cell) -> None:
         """A padded row keeps its state, whether or not the cell reads that."""
-        for before, box in itertools.pairwise(self._rows[cell].boxes.values()):
-            if not all(cell.loop.real.get(step, np.True_).all() for step in box.steps):
+        for before, slot in itertools.pairwise(self._rows[cell].slots.values()):
+            if not all(cell.loop.real.get(step, np.True_).all() for step in slot.steps):
                 for lane in range(len(cell.states)):
-                    self._link(End(before, lane), End(box), {})
+                    self._link(End(before, lane), End(slot), {})
 
     def _link(self, source: End, target: End, weights: dict[Node, None]) -> None:
-        if source.box is target.box:
+        if source.slot is target.slot:
             return
-        if source.box.row is target.box.row:
-            target = End(target.box, source.lane)
-        elif not target.box.is_start:
-            target = End(target.box)
+        if source.slot.row is target.slot.row:
+            target = End(target.slot, source.lane)
+        elif not target.slot.is_start:
+            target = End(target.slot)
         link = self.links.setdefault((source, target), Link())
         link.weights |= weights
-        link.is_initial, link.is_input = target.box.is_start, not target.box.is_start
-        if NONE not in (source.box.column, target.box.column) and not target.box.is_start:
-            link.delays = self._delays(source.box, target.box)
+        link.is_initial, link.is_input = target.slot.is_start, not target.slot.is_start
+        if NONE not in (source.slot.column, target.slot.column) and not target.slot.is_start:
+            link.delays = self._delays(source.slot, target.slot)
 
-    def _delays(self, source: Box, target: Box) -> set[int | None]:
+    def _delays(self, source: Slot, target: Slot) -> set[int | None]:
         if source.is_start and source.row.cell:
-            return {-1 if self.runs_leftwards(source.row.cell.loop) else 1}
+            return {None}  # an initial state stands in for the steps at every lag
         (leader, start), (its_leader, end) = (self.columns[x.column][0] for x in (source, target))
         if leader is not its_leader:
             return set()
         return {None} if source.is_gap or target.is_gap else {end - start}
 
     def fold(self) -> None:
-        """Make each row one box. A run from right to left stands beside the other."""
-        whole: dict[Box, Box] = {}
+        """Make each row one slot. A run from right to left stands beside the other."""
+        whole: dict[Slot, Slot] = {}
         for row in self._rows.values():
-            boxes = list(row.boxes.values())
-            box = Box(row, NONE)
-            for each in boxes:
-                whole[each] = box
-                box.steps += each.steps
-                box.stages += [stage for stage in each.stages if stage not in box.stages[-1:]]
-                box.moments += [] if each.is_start else each.moments
-            if box.moments[0] != NONE:
-                leader = self.timeline.columns[box.moments[0]][0]
+            slots = list(row.slots.values())
+            slot = Slot(row, NONE)
+            for each in slots:
+                whole[each] = slot
+                slot.steps += each.steps
+                slot.stages += [stage for stage in each.stages if stage not in slot.stages[-1:]]
+                slot.moments += [] if each.is_start else each.moments
+            if slot.moments[0] != NONE:
+                leader = self.timeline.columns[slot.moments[0]][0]
                 column = int(self._column_of[self.timeline.number[leader, min(leader.steps)]])
-                box.column = column + bool(row.cell and self.runs_leftwards(row.cell.loop))
-            row.boxes = {box.column: box}
+                slot.column = column + bool(row.cell and self.runs_leftwards(row.cell.loop))
+            row.slots = {slot.column: slot}
         links, self.links = self.links, {}
         for (source, target), old in links.items():
-            is_repeated = all(len(whole[end.box].moments) > 1 for end in (source, target))
-            ends = source._replace(box=whole[source.box]), target._replace(box=whole[target.box])
+            is_repeated = all(len(whole[end.slot].moments) > 1 for end in (source, target))
+            ends = (
+                source._replace(slot=whole[source.slot]),
+                target._replace(slot=whole[target.slot]),
+            )
             link = self.links.setdefault(ends, Link())
             link.weights |= old.weights
             link.is_initial |= old.is_initial
             link.is_input |= old.is_input
-            link.delays |= old.delays if is_repeated or ends[0].box is ends[1].box else set()
-        self.boxes_of = {node: [whole[each[0]]] for node, each in self.boxes_of.items() if each}
-        self.boxes, self.is_folded = list(dict.fromkeys(whole[box] for box in self.boxes)), True
+            link.delays |= old.delays if is_repeated or ends[0].slot is ends[1].slot else set()
+        self.slots_of = {node: [whole[each[0]]] for node, each in self.slots_of.items() if each}
+        self.slots, self.is_folded = list(dict.fromkeys(whole[slot] for slot in self.slots)), True
 
 
-def is_cut(box: Box) -> bool:
-    return bool(box.stages) and box.stages[0].result.primitive is ops.detach
+def is_cut(slot: Slot) -> bool:
+    return bool(slot.stages) and slot.stages[0].result.primitive is ops.detach

@@ -16,16 +16,18 @@ from ..equations.derivation import Derivation, Line
 from ..equations.step import Step, Unwritable, step_of_loop
 from .captions import Captions
 from .cells import Cell
-from .circuit import Circuit, Part
+from .circuit import Circuit
+from .diagram import Value
 from .labels import Label, Markup, amount, symbol, text
-from .operations import Operation, Operations
-from .outline import Box, Outline
+from .operations import Operations
+from .outline import Outline, Slot
+from .parts import Part
 from .shares import HEADING, AnyBox, Shares, shares_in, shares_of
 from .story import Scene, Share
 
 
 def outline_scenes(
-    captions: Captions, names: dict[Box, list[str]], table: dict[tuple[Markup, int], str]
+    captions: Captions, names: dict[Slot, list[str]], table: dict[tuple[Markup, int], str]
 ) -> list[Scene]:
     """`names` has each box's nodes in the DOT, and `table` those of the weights' shares."""
     outline, recording = captions.outline, captions.recording
@@ -37,7 +39,7 @@ def outline_scenes(
         title = ", ".join(label.title for label in labels)
         if box.is_gap and box.moments and labels[0].kind == "gap":
             first, last = (outline.columns[box.column][end][1] for end in (0, -1))
-            like = [captions.labels(x)[0].title for x in box.row.boxes.values() if not x.is_gap]
+            like = [captions.labels(x)[0].title for x in box.row.slots.values() if not x.is_gap]
             what = text(cell.loop.name) if cell else "".join(like[:1]).partition("<SUB>")[0]
             title = f"{what}, steps {first} to {last}".removeprefix(", ")
         forward[box], backward[box] = _pair(title, names[box], labels)
@@ -48,10 +50,10 @@ def outline_scenes(
             gates = {name: x[step] for name, x in named(cell.loop).items() if step in x}
             gates = {name: x for name, x in gates.items() if x in outline.stages.in_cell}
             forward[box].numbers[:0] = [
-                (symbol(n, step), amount(x.value)) for n, x in gates.items()
+                (symbol(n, step), amount(x.value)) for n, x in gates.items() if n not in cell.gates
             ]
             for name, node in _with_arguments(derived(cell.loop), cell, step, gates).items():
-                if recording.shows_gradient(node):
+                if recording.shows_gradient(node) and name not in dict(backward[box].numbers):
                     backward[box].numbers.append((name, amount(recording.gradient(node))))
     if not recording.has_gradients:
         return list(forward.values())
@@ -63,14 +65,14 @@ def outline_scenes(
     return [*forward.values(), *_backward(backward, shares)]
 
 
-def operation_scenes(operations: Operations, labels: dict[Operation, Label]) -> list[Scene]:
-    recording = operations.recording
+def operation_scenes(operations: Operations, labels: dict[Value, Label]) -> list[Scene]:
+    recording, ids = operations.recording, operations.ids
     boxes = _sources_first(operations.in_order(), list(operations.edges))
     boxes = [box for box in boxes if labels[box].kind != "weight"]
     forward, backward = {}, {}
     for box in boxes:
-        used = [a.name for a, b in operations.edges if b is box and labels[a].kind == "weight"]
-        forward[box], backward[box] = _pair(labels[box].title, [box.name, *used], [labels[box]])
+        used = [ids[a] for a, b in operations.edges if b == box and labels[a].kind == "weight"]
+        forward[box], backward[box] = _pair(labels[box].title, [ids[box], *used], [labels[box]])
     if not recording.has_gradients:
         return list(forward.values())
     weights = {leaf: [leaf] for leaf in operations.leaves if leaf.requires_grad}
@@ -94,7 +96,7 @@ def circuit_scenes(circuits: list[tuple[Step, Circuit]], names: dict[Part, str])
                 boxes = [
                     names[x]
                     for x in circuit.parts
-                    if x.symbol and x.kind != "before" and x.symbol.detail[:2] in letters
+                    if x.kind != "before" and circuit.symbols[x].detail[:2] in letters
                 ]
                 title = notation.Label().write(line.symbol)
                 used = {each.detail[:2] for each in (line.symbol, *line.term.symbols())}
@@ -132,15 +134,15 @@ def _backward(scenes: dict[AnyBox, Scene], shares: Shares[AnyBox]) -> list[Scene
     return [last, *(x for x in reversed(others) if x.numbers or x.shares or x.equations)]
 
 
-def _in_order(outline: Outline) -> list[Box]:
+def _in_order(outline: Outline) -> list[Slot]:
     """Step by step, where the arrows allow it."""
-    boxes = sorted(outline.boxes, key=lambda box: (box.column, box.row.level))
-    root = outline.boxes_of.get(outline.timeline.recording.root, [])
+    boxes = sorted(outline.slots, key=lambda box: (box.column, box.row.level))
+    root = outline.slots_of.get(outline.timeline.recording.root, [])
     boxes.sort(key=root.__contains__)
     arrows = [
-        (source.box, target.box)
+        (source.slot, target.slot)
         for (source, target), link in outline.links.items()
-        if source.box.column != target.box.column or source.box.row.level < target.box.row.level
+        if source.slot.column != target.slot.column or source.slot.row.level < target.slot.row.level
     ]
     return _sources_first(boxes, arrows)
 

@@ -18,7 +18,7 @@ from ..equations.step import Unwritable, step_of_loop
 from ..equations.terms import Name, Term
 from .captions import Captions
 from .labels import Markup
-from .outline import Box, Outline
+from .outline import Outline, Slot
 
 HEADING = -2  # in the table of shares, the column of the weights' names
 
@@ -49,16 +49,16 @@ def shares_of(
     return {symbol: by_box for symbol, by_box in shares.items() if by_box}
 
 
-def shares_in(outline: Outline, symbols: dict[Node, Markup]) -> Shares[Box]:
+def shares_in(outline: Outline, symbols: dict[Node, Markup]) -> Shares[Slot]:
     timeline = outline.timeline
 
-    def parts(user: Node) -> Iterable[tuple[Box, np.ndarray | bool]]:
+    def parts(user: Node) -> Iterable[tuple[Slot, np.ndarray | bool]]:
         node, when = user, timeline.when(user)
-        while node in timeline.readers and node not in outline.boxes_of:  # on to the next box
+        while node in timeline.readers and node not in outline.slots_of:  # on to the next box
             readers = timeline.readers[node]
             node = next((x for x in readers if x in outline.stages.in_cell), readers[0])
         left = np.ones(np.shape(when), bool)
-        *others, last = outline.boxes_of.get(node) or outline.boxes[-1:]
+        *others, last = outline.slots_of.get(node) or outline.slots[-1:]
         for box in others:
             mask = np.isin(when, box.moments)
             left &= ~mask
@@ -94,7 +94,7 @@ class ShareFormulas:
         self._forward += derivation.forward if len(captions.timeline.loops) == 1 else []
         self._lines |= {(loop, symbol): term for symbol, term in derivation.backward[1:]}
 
-    def of(self, weight: Markup, box: Box) -> Markup:
+    def of(self, weight: Markup, box: Slot) -> Markup:
         cell = box.row.cell
         if not cell or len(box.steps) != 1 or (cell.loop, weight) not in self._shares:
             return ""

@@ -7,6 +7,7 @@ of some loose operations. All other values are passed over, and the arrows run t
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -30,8 +31,6 @@ from ...runs.elements import (
 from ...runs.timeline import Timeline
 from .labels import is_small
 
-MOST_STAGES = 20  # at one step
-
 
 @dataclass(eq=False)
 class Stage:
@@ -39,11 +38,12 @@ class Stage:
     when: Labels
     module: Call | None = None
     is_term: bool = False  # of a small model's loss
-    heap: Stage | None = None  # if it is left out, the first of those that share its one box
 
 
 class Stages:
-    def __init__(self, timeline: Timeline) -> None:
+    def __init__(self, timeline: Timeline, show: Container[str] = ()) -> None:
+        """`show` names tensors that would otherwise be passed over, such as targets."""
+        self.show = show
         self.recording, self.timeline, self.readers = timeline.recording, timeline, timeline.readers
         loops = timeline.loops
         self.starts = timeline.starts
@@ -60,18 +60,10 @@ class Stages:
         self.are_small = all(is_small(node.value) for node in states)  # so all numbers are shown
         self.weights: dict[Node, list[Node]] = {}  # and what is made of them alone: those in it
         self.of: dict[Node, Stage] = {}  # by their results
+        self.joined: dict[Node, list[Stage]] = defaultdict(list)  # see `_find_joined_inputs`
         self._find_weights()
         self._find_stages()
-
-    def leave_out_heaps(self) -> None:
-        """Where very many stages belong to one step or to none, keep only both ends."""
-        heaps: dict[int, list[Stage]] = defaultdict(list)
-        for node in self.timeline.nodes:
-            if (stage := self.of.get(node)) and isinstance(stage.when, int):
-                heaps[stage.when].append(stage)
-        for heap in heaps.values():
-            for stage in heap[2:-3] if len(heap) > MOST_STAGES else ():
-                stage.heap = heap[2]
+        self._find_joined_inputs()
 
     def _find_weights(self) -> None:
         timeline, weights = self.timeline, self.weights
@@ -128,6 +120,7 @@ class Stages:
         origins = set(map(origin, self.starts))
         part_of: dict[Node, Stage | None] = {}  # the stage into which all of a value goes, if any
         terms = self._terms() if self.are_small else set()
+        layers = self._hidden_layers()
         for node in reversed(timeline.nodes):
             if node in self.weights or node not in relevant or node in self.of:
                 continue
@@ -136,6 +129,8 @@ class Stages:
                     self.of[node] = Stage(node, timeline.when(node))
                 continue
             if node in self.in_cell:
+                if node in layers:
+                    self.of[node] = Stage(node, timeline.when(node))
                 continue
             later = {part_of.get(reader) for reader in self.readers[node]}
             part_of[node] = later.pop() if len(later) == 1 else None
@@ -145,10 +140,59 @@ class Stages:
                 node is root
                 or node in terms
                 or is_named
+                or node.name in self.show
                 or not self._is_passed_over(node, part_of[node])
             ):
                 when = NONE if node is root and root.value.size == 1 else timeline.when(node)
                 part_of[node] = self.of[node] = Stage(node, when, self._module(node), node in terms)
+
+    def _find_joined_inputs(self) -> None:
+        """NumPy may join a first input to the initial state, so that the graph has one leaf for
+        both. `joined` has the inputs within each such leaf."""
+        for loop in self.timeline.loops:
+            for step, reading in (each for x in loop.inputs.values() for each in x.items()):
+                if leaves := dict.fromkeys(use.operand for use in reading.uses if use.part):
+                    moment = self.timeline.number[loop, step]
+                    self.of[reading.node] = Stage(reading.node, moment)
+                    for leaf in leaves:
+                        self.joined[leaf].append(self.of[reading.node])
+
+    def _hidden_layers(self) -> set[Node]:
+        """The values within a step that lie between two layers of weights, and are named or come
+        from an activation. An arrow through one would hide a layer, as of a Jordan network."""
+        loops, weights = self.timeline.loops, self.weights
+        states = {x for loop in loops for series in loop.states.values() for x in series.values()}
+        after_weights: set[Node] = set()
+        layers = set()
+        for node in self.timeline.nodes:
+            if node not in self.in_cell or node in states or node.primitive is ops.CARRY:
+                continue
+            if node in weights or not any(x in weights or x in after_weights for x in node.inputs):
+                continue
+            after_weights.add(node)
+            is_activation = len(node.inputs) == 1 and not is_move(node)
+            if (node.name or is_activation) and self._feeds_layer(node):
+                layers.add(node)
+        return layers
+
+    def _feeds_layer(self, node: Node) -> bool:
+        """Whether a weight matrix multiplies it. For a single unit, that is a single number."""
+        for reader in self._computing_readers(node):
+            is_product = operation(reader) in (ops.MATMUL, ops.AFFINE)
+            is_scalar_product = operation(reader) is ops.multiply and reader.value.size == 1
+            if (is_product or is_scalar_product) and any(x in self.weights for x in reader.inputs):
+                return True
+        return False
+
+    def _computing_readers(self, node: Node) -> list[Node]:
+        """A value's readers, and those of its reshaped copies, as `W @ h` makes of a vector."""
+        readers: list[Node] = []
+        copies = [node]
+        for copy in copies:
+            for reader in self.readers[copy]:
+                is_reshaped = operation(reader) in (ops.RESHAPE, ops.TRANSPOSE) and not reader.name
+                (copies if is_reshaped and reader not in self.inputs else readers).append(reader)
+        return readers
 
     def _terms(self) -> set[Node]:
         """The steps' own losses, if the root is their sum."""
@@ -177,7 +221,9 @@ class Stages:
         if not distinct(when):  # it mixes the steps, which must show if only some of it is used
             is_sliced = any(operation(each) is ops.INDEX for each in readers)
             return not (distinct(stage.when) or is_head or is_sliced)
-        return not function and (not is_head or np.array_equal(stage.when, when))
+        if function:  # a named box's formula can say it
+            return bool(stage.result.name) and np.array_equal(stage.when, when)
+        return not is_head or np.array_equal(stage.when, when)
 
     def _is_head(self, node: Node) -> bool:
         """Whether it is multiplied by a weight, or is that plus a bias."""
@@ -192,6 +238,7 @@ class Stages:
         unrolled = {loop for loop in self.timeline.loops if loop.states}
         others = (x.step_of for x in self.recording.loops if x not in unrolled and not x.is_nested)
         before = self.in_cell.union(self.starts, *others) & self.readers.keys()
+        before |= {node for node in self.timeline.nodes if node.name in self.show}
         for node in reversed(self.timeline.nodes):
             if node in before:
                 before.update(operands(node))
@@ -233,8 +280,9 @@ class Stages:
         is_joined = all(x.scope.function and operation(x) is ops.CONCATENATE for x in readers)
         if is_joined and len(np.unique(leaf.value)) == 1:
             return False  # what a function pads with
-        places = {self.timeline.place.get(reader) for reader in readers}
-        if len(places) == 1 and None not in places and not any(map(is_move, readers)):
+        users = self._computing_readers(leaf)
+        places = {self.timeline.place.get(user) for user in users}
+        if len(places) == 1 and None not in places and not any(map(is_move, users)):
             return False  # a constant that each step makes anew
         is_given = leaf.value.ndim > 0 or any(map(is_move, readers))
         return is_given and not all(is_mask(leaf, reader) for reader in readers)

@@ -32,7 +32,7 @@ class Strand(NamedTuple):
 
     makers: Labels  # the boxes' numbers
     weights: tuple[Node, ...] = ()  # those that have multiplied it on the way
-    is_weighed: bool = False  # a matrix has, so later weights are not this arrow's
+    has_weight_label: bool = False  # only the first weight matrix on a path labels its arrow
 
 
 class Wiring:
@@ -43,10 +43,10 @@ class Wiring:
         self.strands: dict[Node, list[Strand]] = {}
         self.arrows: dict[tuple[int, int], dict[Node, None]] = defaultdict(dict)
 
-    def visit(self, node: Node, boxes: list[Labels], given: dict[Node, Labels]) -> None:
+    def visit(self, node: Node, boxes: list[Labels], given: dict[Node, list[Labels]]) -> None:
         """`boxes` are a node's own, if any; `given`, those that stand for some operands."""
         incoming = [
-            [Strand(given[each])] if each in given else self.strands.get(each, [])
+            [*map(Strand, given[each])] if each in given else self.strands.get(each, [])
             for each in operands(node)
         ]
         strands = self._through(node, incoming) if any(incoming) else []
@@ -81,7 +81,7 @@ class Wiring:
         is_product = bool(weights) and operation(node) in (ops.AFFINE, ops.MATMUL)
         for position, strands in enumerate(incoming):
             for strand in strands:
-                if weights and not strand.is_weighed:
+                if weights and not strand.has_weight_label:
                     all_weights = tuple(dict.fromkeys(strand.weights + weights))
                     strand = Strand(strand.makers, all_weights, is_product)
                 if isinstance(strand.makers, int):
@@ -105,8 +105,8 @@ def _moved(node: Node, incoming: list[list[Strand]]) -> list[Strand]:
     groups: dict[tuple[int, tuple[Node, ...], bool], dict[Node, Labels]] = defaultdict(dict)
     for operand, strands in dict(zip(operands(node), incoming)).items():
         for number, strand in enumerate(strands):
-            groups[number, strand.weights, strand.is_weighed][operand] = strand.makers
+            groups[number, strand.weights, strand.has_weight_label][operand] = strand.makers
     return [
-        Strand(moved(node, lambda each: makers.get(each, NONE)), weights, is_weighed)  # noqa: B023
-        for (_, weights, is_weighed), makers in groups.items()
+        Strand(moved(node, lambda each: makers.get(each, NONE)), weights, has_weight_label)  # noqa: B023
+        for (_, weights, has_weight_label), makers in groups.items()
     ]

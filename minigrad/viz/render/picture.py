@@ -18,13 +18,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...files import write_atomically
+from ..model.diagram import Diagram, Point
 from ..model.story import Scene
 from . import page, style, svg, worker
 
 if TYPE_CHECKING:
     from graphviz import Digraph
-
-Point = tuple[float, float]
 
 FORMATS = ("svg", "png", "pdf", "html", "dot")
 
@@ -43,8 +42,14 @@ FONTS = """<fontconfig>
 class Picture:
     """What `mg.draw` gives. It shows itself in Jupyter; `digraph` may be changed before saving."""
 
-    def __init__(self, digraph: Digraph, scenes: Callable[[], list[Scene]] | None = None) -> None:
+    def __init__(
+        self,
+        digraph: Digraph,
+        scenes: Callable[[], list[Scene]] | None = None,
+        diagram: Diagram | None = None,
+    ) -> None:
         self.digraph = digraph
+        self._diagram = diagram  # what `digraph` was painted from
         self._scenes = scenes  # a function, since only an .html file needs them
 
     def __repr__(self) -> str:

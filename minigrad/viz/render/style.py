@@ -16,8 +16,18 @@ if TYPE_CHECKING:
 
 FONT = "DejaVu Sans,Verdana,sans-serif"
 INK, FAINT, BACKWARD, FRAME = "#3f4650", "#6b7280", "#c2410c", "#f4f5f7"
-FILLS = {"input": "#d8e9f8", "weight": "#e9e4f4", "cut": "#ffffff", "gap": "#ffffff"}
+FILLS = {"input": "#d8e9f8", "weight": "#e9e4f4", "gate": "#fee391", "operation": "#fbd5d5"}
 PLAIN, BORDER = "#e8eaed", "#b6bcc6"
+CIRCUIT = "#eef5e6", "#9db884"  # the fill and the border of its frame
+LOOKS = {  # of the kinds of box that have more than a fill
+    "gap": {"fillcolor": "#ffffff", "style": "rounded,filled,dashed"},
+    "cut": {"fillcolor": "#ffffff", "style": "rounded,filled,dashed"},
+    "contribution": {"fillcolor": "white", "color": "white", "fontcolor": BACKWARD},
+    "equation": {"fillcolor": "white", "color": "white", "style": "filled"},
+    "name": {"shape": "none", "style": ""},
+    "sign": {"shape": "circle", "style": "filled", "fillcolor": FILLS["operation"]},
+    "junction": {"shape": "point", "fillcolor": INK},
+}
 # Lightness falls steadily along the ramp, so it reads the same without colour vision.
 RAMP = [(255, 252, 214), (254, 227, 145), (254, 186, 85), (251, 140, 55), (238, 98, 50)]
 SPECIAL = {  # norms that have no place on a log scale
@@ -25,20 +35,8 @@ SPECIAL = {  # norms that have no place on a log scale
     "inf": {"fillcolor": "#5b2a86", "fontcolor": "#ffffff"},
     "NaN": {"fillcolor": "#111111", "fontcolor": "#ffffff"},
 }
-TITLE_SIZE, DETAIL_SIZE = 15, 10
 ARROW_SIZE = "0.8"
 ARROW = "#717884"  # as far from black as from white, so it shows on any slide
-
-
-def box_size(label: Label, size: int = TITLE_SIZE) -> tuple[float, float]:
-    """The width and height of a box for a label."""
-    widths = [width(label.heading, size), *(width(line, DETAIL_SIZE) for line in label.lines)]
-    return max(44, *widths) + 14, 2 * size + 13 * len(label.lines)
-
-
-def box_text(label: Label, size: int = TITLE_SIZE) -> str:
-    lines = [sized(label.heading, size), *(sized(each, DETAIL_SIZE) for each in label.lines)]
-    return f"<{table(lines)}>"
 
 
 def sized(markup: Markup, size: int, colour: str | None = None) -> Markup:
@@ -50,6 +48,11 @@ def table(lines: Iterable[Markup], padding: int = 1) -> Markup:
     """Lines as table rows: after a line break, Graphviz lets subscripts run into the next line."""
     rows = "".join(f"<TR><TD>{line}</TD></TR>" for line in lines)
     return f'<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="{padding}">{rows}</TABLE>'
+
+
+def flush_left(markup: Markup, wide: float) -> Markup:
+    cell = f'<TD ALIGN="LEFT" WIDTH="{wide:.0f}">{markup}</TD>'
+    return f'<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="0"><TR>{cell}</TR></TABLE>'
 
 
 def _plate(markup: Markup, padding: int) -> Markup:
@@ -87,8 +90,7 @@ class Scale:
     def attributes(self, label: Label) -> dict[str, str]:
         """The colours and border of a label's box."""
         if label.norm is None:
-            dashed = {"style": "rounded,filled,dashed"} if label.kind in ("gap", "cut") else {}
-            return {"fillcolor": FILLS.get(label.kind, PLAIN), **dashed}
+            return LOOKS.get(label.kind) or {"fillcolor": FILLS.get(label.kind, PLAIN)}
         if special := SPECIAL.get(norm_text(label.norm)):
             return special
         return {"fillcolor": FILLS.get(label.kind) or _ramp(self.fraction(label.norm))}
@@ -146,9 +148,3 @@ def page(view: str, titles: Sequence[str], legend: list[Markup], notes: list[Mar
     graph.attr("node", fillcolor=PLAIN)
     graph.attr("edge", color=ARROW, penwidth="1.2", fontname=FONT, arrowsize=ARROW_SIZE)
     return graph
-
-
-def fix_positions(graph: Digraph) -> None:
-    """Have Graphviz only paint: it keeps the positions and sizes given, and the order of nodes."""
-    graph.attr(layout="nop2", outputorder="nodesfirst")
-    graph.attr("node", fixedsize="true", margin="0")

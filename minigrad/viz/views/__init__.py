@@ -1,1 +1,1 @@
-"""Where boxes and arrows go on the page, as DOT."""
+"""Each view is a function that makes a `Diagram`: it has `layout` place what `model` says."""

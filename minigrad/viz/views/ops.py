@@ -1,4 +1,4 @@
-"""The ops view as DOT: every operation, in one frame for each step.
+"""The ops view: every operation, in one frame for each step.
 
 Graphviz cannot keep frames in order of time. So it lays out each block of operations alone, and
 the blocks stand on the steps view's grid, which routes the arrows between them.
@@ -7,62 +7,66 @@ the blocks stand on the steps view's grid, which routes the arrows between them.
 from __future__ import annotations
 
 from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from ...runs.timeline import Timeline
+from ..layout.curves import rounded
+from ..layout.grid import Bundle, Grid, Tip
+from ..layout.placing import arrange
 from ..model.choices import MARK_IT, Options, Tokens, padding_notes, titles, tokens
+from ..model.diagram import Box, Diagram, Frame, Point, Value
 from ..model.labels import Label, Markup, text, width as text_width
-from ..model.operations import Edge, Operation, Operations
-from ..model.outline import Box, Link, Row
+from ..model.operations import Edge, Operations
+from ..model.outline import Link, Row, Slot
 from ..model.scenes import operation_scenes
-from ..render import style
-from ..render.picture import Picture, lay_out
-from .grid import Bundle, Grid, Point, Spot, Tip, arrow, dimensions, position, rounded
-from .placing import arrange
+from ..render.painter import SPACING, dimensions
+from ..render.picture import lay_out
+from ..render.style import ARROW_SIZE
 
 if TYPE_CHECKING:
     from graphviz import Digraph
 
 TITLE_SIZE = 13
 MARGIN = 10  # between a frame's side and its boxes
-LONGEST_ROW = 12  # more boxes than this, from left to right, would be too wide for a page
-SPACING = {"nodesep": "0.15", "ranksep": "0.3"}
-HAND_OVER = {"style": "dashed", "color": "#0072b2"}
 
 
-def ops_view(timeline: Timeline, options: Options) -> Picture:
+def ops_view(timeline: Timeline, options: Options) -> Diagram:
     words, operations = tokens(timeline, options.labels), Operations(timeline, options.steps)
-    labels = {each: operations.label(each) for each in operations.boxes.values()}
-    scale = style.Scale([x for x in labels.values() if x.kind == "value"], options.scale)
-    legend = scale.legend(f"{style.meaning(labels.values())}, log scale")
-    notes = _notes(operations, labels, bool(legend))
-    graph = style.page("ops", titles(operations.loops, "unrolled", options.title), legend, notes)
-    picture = Picture(graph, partial(operation_scenes, operations, labels))
+    diagram = Diagram(
+        "ops", titles(operations.loops, "unrolled", options.title), scale=options.scale
+    )
+    labels = {}
+    for value, name in operations.ids.items():
+        label = replace(operations.label(value), font_size=TITLE_SIZE)
+        labels[value] = label = label if options.numbers else label.bare()
+        diagram.boxes.append(
+            Box(name, label, size=label.size, values=[value] if value.node else [])
+        )
+    for edge in operations.edges:
+        arrow = diagram.connect(*(operations.ids[end] for end in edge))
+        arrow.kind = "hand-over" if operations.is_hand_over(edge) else "forward"
+    diagram.notes = _notes(operations, labels)
+    diagram.scenes = partial(operation_scenes, operations, labels)
     if operations.loops:
-        try:
-            _Blocks(operations, labels, words).paint(graph, scale)
-            return picture
-        except ImportError:
-            pass  # without Graphviz there is still a .dot file to save, though it has no frames
-
-    graph.attr(rankdir="LR" if len(labels) <= LONGEST_ROW else "BT", **SPACING)
-    graph.attr("node", margin="0.08,0.04", width="0.6")
-    for each, label in labels.items():
-        graph.node(each.name, style.box_text(label, TITLE_SIZE), **scale.attributes(label))
-    graph.edges((source.name, target.name) for source, target in operations.edges)
-    return picture
+        with suppress(ImportError):  # without Graphviz there is still a .dot file, with no frames
+            _Blocks(operations, labels, words).place(diagram)
+    return diagram
 
 
-def _notes(operations: Operations, labels: dict[Operation, Label], has_norms: bool) -> list[Markup]:
+def _notes(operations: Operations, labels: dict[Value, Label]) -> list[Markup]:
     if operations.left_out:
-        return ["Only the last operations are shown.", MARK_IT]
+        return ["Only the first and the last operations are shown.", MARK_IT]
     parts = []
     if any(map(operations.is_hand_over, operations.edges)):
         parts.append("dashed arrows go from one step to another")
     if any(label.kind == "weight" and box.place for box, label in labels.items()):
         parts.append("each step shows the weights that it uses")
-        parts[-1] += ", with their gradient over all steps" if has_norms else ""
+        parts[-1] += (
+            ", with their gradient over all steps" if operations.recording.has_gradients else ""
+        )
     return [*filter(None, [" · ".join(parts)]), *padding_notes(operations.loops)]
 
 
@@ -73,16 +77,15 @@ class _Blocks:
     To Graphviz, these are nodes without a size.
     """
 
-    def __init__(
-        self, operations: Operations, labels: dict[Operation, Label], words: Tokens
-    ) -> None:
+    def __init__(self, operations: Operations, labels: dict[Value, Label], words: Tokens) -> None:
         self.operations, self.labels, self.words = operations, labels, words
+        self.ids = operations.ids
         self.block_of = _sort_into_blocks(operations)
-        self.members: dict[Box, list[Operation]] = defaultdict(list)
+        self.members: dict[Slot, list[Value]] = defaultdict(list)
         for each, block in self.block_of.items():
             self.members[block].append(each)
         self.between = [(a, b) for a, b in operations.edges if self.block_of[a] != self.block_of[b]]
-        links: dict[tuple[Box, Box], Link] = defaultdict(Link)
+        links: dict[tuple[Slot, Slot], Link] = defaultdict(Link)
         for source, target in self.between:
             start, end = self.block_of[source], self.block_of[target]
             links[start, end].is_input |= not operations.is_handed_in(target)
@@ -90,16 +93,13 @@ class _Blocks:
         arrange(list(self.members), links)
 
         self.layouts = dict(zip(self.members, lay_out(map(self._sketch, self.members))))
-        self.spots = {}
         for block, layout in self.layouts.items():
-            width, reach = layout.width + 2 * MARGIN, layout.height / 2 + MARGIN / 2
-            self.spots[block] = Spot(block.column, block.row.level, width, reach, reach)
+            block.width = layout.width + 2 * MARGIN
+            block.above = block.below = layout.height / 2 + MARGIN / 2
         self.bundles = {self._doors(edge): self._bundle(edge) for edge in self.between}
-        self.grid = Grid(
-            list(self.spots.values()), list(self.bundles.values()), [], {}, below_box=12
-        )
+        self.grid = Grid(list(self.members), list(self.bundles.values()), [], [], {}, below_box=12)
 
-    def _heading(self, block: Box) -> Markup:
+    def _heading(self, block: Slot) -> Markup:
         first = self.members[block][0]
         if not first.place or not first.node:
             return ""
@@ -110,50 +110,48 @@ class _Blocks:
     def _doors(self, edge: Edge) -> tuple[str, str]:
         """The names of an arrow's exit and entrance. Arrows that carry one value share them."""
         source, target = edge
-        exit_ = (
-            f"{source.name} onward" if self.operations.is_hand_over(edge) else f"{source.name} out"
-        )
+        start, end = self.ids[source], self.ids[target]
+        exit_ = f"{start} onward" if self.operations.is_hand_over(edge) else f"{start} out"
         if self.operations.is_handed_in(target):
-            return exit_, f"{target.name} in"
+            return exit_, f"{end} in"
         if source.node:
-            return exit_, f"{source.name} into {self.members[self.block_of[target]][0].name}"
-        return exit_, f"{source.name} to {target.name}"  # a gap stands for many values
+            return exit_, f"{start} into {self.ids[self.members[self.block_of[target]][0]]}"
+        return exit_, f"{start} to {end}"  # a gap stands for many values
 
-    def _sketch(self, block: Box) -> Digraph:
+    def _sketch(self, block: Slot) -> Digraph:
         """A block's boxes, without their text, and the parts of arrows that lie within it."""
         from graphviz import Digraph
 
         sketch = Digraph(strict=True)  # so that an edge may be added twice
         sketch.attr(rankdir="BT", TBbalance="min", **SPACING)
-        sketch.attr("node", label="", shape="box", fixedsize="true", **dimensions(0, 0))
-        sketch.attr("edge", arrowsize=style.ARROW_SIZE)
+        sketch.attr("node", label="", shape="box", fixedsize="true", **dimensions((0, 0)))
+        sketch.attr("edge", arrowsize=ARROW_SIZE)
         bottom, top = Digraph(graph_attr={"rank": "source"}), Digraph(graph_attr={"rank": "sink"})
         if heading := self._heading(block):
-            top.node("heading", **dimensions(_heading_width(heading), 8))
+            top.node("heading", **dimensions((_heading_width(heading), 8)))
 
-        def add_entrance(name: str, target: Operation) -> None:
+        def add_entrance(name: str, target: Value) -> None:
             bottom.node(name)
-            sketch.edge(name, target.name, tailport="n")
+            sketch.edge(name, self.ids[target], tailport="n")
 
-        def add_exit(name: str, source: Operation) -> None:
+        def add_exit(name: str, source: Value) -> None:
             top.node(name)
-            sketch.edge(source.name, name, headport="s", dir="none")
+            sketch.edge(self.ids[source], name, headport="s", dir="none")
             if heading:
                 top.edge("heading", name)  # which keeps the heading on the left
 
         for each in self.members[block]:
-            size = style.box_size(self.labels[each], TITLE_SIZE)
-            sketch.node(each.name, style="rounded", **dimensions(*size))
+            sketch.node(self.ids[each], style="rounded", **dimensions(self.labels[each].size))
             # The first and last steps get doors that they do not use, so that all steps look alike.
             if self.operations.is_handed_in(each):
-                add_entrance(f"{each.name} in", each)
+                add_entrance(f"{self.ids[each]} in", each)
             elif each.node in self.operations.states:
-                add_exit(f"{each.name} onward", each)
+                add_exit(f"{self.ids[each]} onward", each)
         for source, target in self.operations.edges:
             start, end = self.block_of[source], self.block_of[target]
             exit_, entrance = self._doors((source, target))
             if start is block and end is block:
-                sketch.edge(source.name, target.name)
+                sketch.edge(self.ids[source], self.ids[target])
             elif start is block:
                 add_exit(exit_, source)
             elif end is block:
@@ -167,72 +165,67 @@ class _Blocks:
         exit_, entrance = self._doors(edge)
         exit_x, _ = self.layouts[start].centres[exit_]
         entrance_x, _ = self.layouts[end].centres[entrance]
-        return Bundle([self.spots[start]], {self.spots[end]: Tip(offset=entrance_x)}, exit_x)
+        return Bundle([start], {end: Tip(offset=entrance_x)}, exit_x)
 
-    def _on_page(self, block: Box, points: list[Point]) -> list[Point]:
-        x, y = self.grid.centre(self.spots[block])
+    def _on_page(self, block: Slot, points: list[Point]) -> list[Point]:
+        x, y = self.grid.centre(block)
         return [(x + dx, y + dy) for dx, dy in points]
 
-    def _arrow(self, edge: Edge) -> str:
+    def _curve(self, edge: Edge) -> tuple[list[Point], Point]:
         source, target = edge
         start, end = self.block_of[source], self.block_of[target]
         if start is end:
-            tip, *curve = self._on_page(end, self.layouts[end].curves[source.name, target.name])
-            return arrow(curve, tip)
+            tip, *curve = self._on_page(
+                end, self.layouts[end].curves[self.ids[source], self.ids[target]]
+            )
+            return curve, tip
         exit_, entrance = self._doors(edge)
-        leaving = self._on_page(start, self.layouts[start].curves[source.name, exit_])
-        tip, *entering = self._on_page(end, self.layouts[end].curves[entrance, target.name])
-        corners = self.grid.route(self.bundles[exit_, entrance], self.spots[start], self.spots[end])
+        leaving = self._on_page(start, self.layouts[start].curves[self.ids[source], exit_])
+        tip, *entering = self._on_page(end, self.layouts[end].curves[entrance, self.ids[target]])
+        corners = self.grid.route(self.bundles[exit_, entrance], start, end)
         between = rounded([leaving[-1], *corners[1:-1], entering[0]])
-        return arrow(leaving + between[1:-1] + entering, tip)
+        return leaving + between[1:-1] + entering, tip
 
-    def paint(self, graph: Digraph, scale: style.Scale) -> None:
-        style.fix_positions(graph)
+    def place(self, diagram: Diagram) -> None:
+        """Give the boxes and arrows their positions, and add the frames."""
+        for value, box in zip(self.ids, diagram.boxes):
+            block = self.block_of[value]
+            (box.centre,) = self._on_page(block, [self.layouts[block].centres[box.id]])
+        for edge, arrow in zip(self.operations.edges, diagram.arrows):
+            arrow.curve, arrow.tip = self._curve(edge)
         for number, (block, members) in enumerate(self.members.items()):
-            heading = self._heading(block)
-            with graph.subgraph(name=f"cluster_{number}" if heading else f"block_{number}") as part:
-                if heading:
-                    self._paint_frame(part, self.spots[block], heading)
-                for each in members:
-                    label = self.labels[each]
-                    (centre,) = self._on_page(block, [self.layouts[block].centres[each.name]])
-                    look = dimensions(*style.box_size(label, TITLE_SIZE)) | scale.attributes(label)
-                    part.node(
-                        each.name, style.box_text(label, TITLE_SIZE), pos=position(centre), **look
-                    )
-        for edge in self.operations.edges:
-            look = HAND_OVER if self.operations.is_hand_over(edge) else {}
-            graph.edge(edge[0].name, edge[1].name, pos=self._arrow(edge), **look)
-
-    def _paint_frame(self, cluster: Digraph, spot: Spot, heading: Markup) -> None:
-        x, y = self.grid.centre(spot)
-        left, top = x - spot.width / 2, y + spot.above
-        cluster.attr(style="rounded,filled", fillcolor=style.FRAME, color=style.BORDER)
-        cluster.attr(bb=f"{position((left, y - spot.below))},{position((left + spot.width, top))}")
-        middle = left + MARGIN + _heading_width(heading) / 2, top - 13
-        cluster.attr(label=f"<{style.sized(heading, TITLE_SIZE)}>", lp=position(middle))
+            if heading := self._heading(block):
+                (x, y), size = self.grid.centre(block), (block.width, 2 * block.above)
+                left = x - block.width / 2 + MARGIN
+                at = left + _heading_width(heading) / 2, y + block.above - 13
+                boxes = [self.ids[each] for each in members]
+                diagram.frames.append(
+                    Frame(f"step{number}", boxes, (x, y), size, heading, at, "step")
+                )
 
 
 def _heading_width(heading: Markup) -> float:
     return 1.1 * text_width(heading, TITLE_SIZE)  # bold letters are wider
 
 
-def _sort_into_blocks(operations: Operations) -> dict[Operation, Box]:
+def _sort_into_blocks(operations: Operations) -> dict[Value, Slot]:
     """A block for each step and gap, and one for what comes straight after each set of runs."""
-    timeline, blocks = operations.timeline, dict[object, Box]()
+    timeline, blocks = operations.timeline, dict[object, Slot]()
     columns = [(leader, at) for leader, each in timeline.sequences.items() for at in each]
     numbers = {column: number for number, column in enumerate(columns)}
-    places = {each.place for each in operations.boxes.values()}
+    places = {each.place for each in operations.ids}
     for loop in operations.loops:
         row = Row(is_run=True)
         for step in (step for step in loop.steps if (loop, step) in places):
             column = min(
                 numbers[timeline.column(loop, t)] for t in operations.gaps.get((loop, step), [step])
             )
-            blocks[loop, step] = row.boxes[column] = Box(row, column)
+            blocks[loop, step] = row.slots[column] = Slot(
+                row, column, is_gap=(loop, step) in operations.gaps
+            )
     runs_before = operations.runs_before()
-    for each in operations.boxes.values():
+    for each in operations.ids:
         if not each.place and runs_before[each] not in blocks:
             row = Row()
-            blocks[runs_before[each]] = row.boxes[-1] = Box(row, -1)
-    return {each: blocks[each.place or runs_before[each]] for each in operations.boxes.values()}
+            blocks[runs_before[each]] = row.slots[-1] = Slot(row, -1)
+    return {each: blocks[each.place or runs_before[each]] for each in operations.ids}

@@ -1,330 +1,268 @@
-"""The steps and folded views as DOT. Every position is fixed here; Graphviz only paints."""
+"""The steps view, which unrolls a network through time, and the folded view, which does not."""
 
 from __future__ import annotations
 
-import itertools
 from collections import defaultdict
-from typing import TYPE_CHECKING
+from functools import partial
 
 import numpy as np
 
-from ...autograd.core import Node
 from ...runs.nonfinite import flawed_weights
-from ...runs.recording import norm
 from ...runs.timeline import Timeline
+from ..layout.curves import with_head
+from ..layout.grid import LEFT, RIGHT, Bundle, Bypass, Grid, Tip
+from ..layout.placing import place
 from ..model.captions import Captions
+from ..model.cells import shown_gates
 from ..model.choices import MARK_IT, Options, is_all, padding_notes, shown_steps, titles, tokens
-from ..model.labels import Markup, amount, is_small, text, width as text_width
-from ..model.outline import Box, End, Outline, Row, is_cut
+from ..model.diagram import Box, Diagram, Frame, Point
+from ..model.labels import ArrowLabel, Markup, text, width as text_width
+from ..model.outline import End, Outline, Pair, Row, Slot, is_cut
 from ..model.scenes import outline_scenes
 from ..model.stages import Stages
-from ..model.story import Scene
-from ..render import style
-from ..render.picture import Picture
-from .grid import LEFT, RIGHT, Bundle, Grid, Point, Spot, Tip, dimensions, position, spline
-from .placing import place
 from .table import ShareTable
 
-if TYPE_CHECKING:
-    from graphviz import Digraph
-
-Arrow = tuple[End, End]
-
-MARGIN, HEADER = 5, 17  # in a cell's frame: around each state, and the height of the run's name
-WEIGHT_SIZE = 12  # of the text on arrows
+MARGIN, HEADER = 5, 17  # in a cell's frame: around each box, and the height of the run's name
 LOOP = 30  # how far a loop of the folded view sticks out
+LONGEST_LAG = 24  # that the folded view is sure to find
 
 
-def steps_view(timeline: Timeline, options: Options, folded: bool) -> Picture:
-    room, words = 7 if len(timeline.sequences) == 1 else 5, tokens(timeline, options.labels)
-    stages = Stages(timeline)
-    if not is_all(options.steps):
-        stages.leave_out_heaps()
-    timeline.recording.focus_on(stages.of)
-    outline = Outline(stages, shown_steps(timeline, options.steps, room))
+def steps_view(timeline: Timeline, options: Options, folded: bool) -> Diagram:
+    most_steps = 7 if len(timeline.sequences) == 1 else 5
+    if folded:  # it learns an arrow's lag from two steps that the arrow joins
+        most_steps = max(most_steps, 2 * min(_longest_lag(timeline), LONGEST_LAG) + 2)
+    words, stages = tokens(timeline, options.labels), Stages(timeline, options.show)
+    gates = shown_gates(stages, options.show, of_single_units=options.numbers and not folded)
+    timeline.recording.focus_on([*stages.of, *gates])
+    steps = shown_steps(timeline, options.steps, most_steps)
+    outline = Outline(stages, steps, gates, keeps_all=is_all(options.steps))
     if folded:
         outline.fold()
     place(outline)
-    painter = _Painter(Captions(outline, words), options)
-    return Picture(painter.graph, painter.scenes)
+
+    captions = Captions(outline, words, options.numbers)
+    view, verb = ("folded", "folded") if folded else ("steps", "unrolled")
+    diagram = Diagram(view, titles(timeline.loops, verb, options.title), scale=options.scale)
+    table = ShareTable(captions)
+    figure = _Figure(diagram, captions, table.widths)
+    diagram.boxes += table.boxes(figure.grid.x)
+    diagram.notes = _notes(diagram, captions, table) if options.numbers else []
+    if outline.heaps:
+        diagram.notes.append(f"Some boxes are left out. {MARK_IT}")
+    diagram.scenes = partial(outline_scenes, captions, figure.ids, table.ids)
+    return diagram
 
 
-def _crossing(gradient: np.ndarray) -> Markup:
-    return amount(gradient).removeprefix("norm ")
+def _longest_lag(timeline: Timeline) -> int:
+    lags = (
+        abs(loop.step_of[use.reader] - loop.step_of[reading.node])
+        for loop in timeline.loops
+        for reading in loop.readings.values()
+        for use in reading.uses
+        if reading.node in loop.step_of
+    )
+    return max(lags, default=1)
 
 
-def _widest(lines: list[Markup]) -> float:
-    return max((text_width(line, WEIGHT_SIZE) for line in lines), default=0)
+def _notes(diagram: Diagram, captions: Captions, table: ShareTable) -> list[Markup]:
+    notes = []
+    if any(arrow.kind == "gradient" for arrow in diagram.arrows):
+        notes.append("solid: the forward pass · dashed: the gradient that comes back that way")
+    notes += captions.small_weights() + table.notes
+    if captions.shared and not table.entries:
+        notes.append(f"shared by every step: {captions.listed(captions.shared, 9)}")
+    notes += padding_notes(captions.timeline.loops)
+    if flawed := [x for x in flawed_weights(captions.recording) if x in captions.symbols]:
+        names = captions.listed(flawed, 5)
+        notes.append(f"The gradient of {names} is not finite: mg.explain_nan says why.")
+    return notes
 
 
-class _Painter:
-    """Measures the boxes, has the grid place them, and adds boxes and arrows to `graph`."""
+def _left_to_right(pair: Pair) -> list[Slot]:
+    return sorted((end.slot for end in pair), key=lambda slot: slot.position)
 
-    def __init__(self, captions: Captions, options: Options) -> None:
-        self.outline = outline = captions.outline
-        self.captions, self.options, self.table = captions, options, ShareTable(captions)
-        self.labels = {box: captions.labels(box) for box in outline.boxes}
-        self.headers = {box: captions.header(box) for box in outline.boxes}
-        self.names = {box: f"n{number}" for number, box in enumerate(outline.boxes)}
-        self.scale = style.Scale(itertools.chain(*self.labels.values()), options.scale)
-        lanes = (self.labels[box] for box in outline.boxes if box.row.cell)
-        self.lane_height = max([43, *(style.box_size(x)[1] for each in lanes for x in each)])
-        self.spots = {box: self._measure(box) for box in outline.boxes}
-        self._even_out()
 
-        loops = [link for link in outline.links if link[0].box is link[1].box]
-        sideways = [link for link in outline.links if self._is_sideways(link)]
-        within_level = {*loops, *sideways}
-        bundles = self._bundle([link for link in outline.links if link not in within_level])
-        returning = {link: captions.returning(*link) for link in sideways if not outline.is_folded}
-        self.returning = {
-            x: grad for x, grad in returning.items() if grad is not None and grad.any()
+class _Figure:
+    """Measures an outline's slots, has the grid place them, and adds them to a diagram."""
+
+    def __init__(self, diagram: Diagram, captions: Captions, widths: dict[float, float]) -> None:
+        self.diagram, self.captions, self.outline = diagram, captions, captions.outline
+        slots = self.outline.slots
+        self.labels = {slot: captions.labels(slot) for slot in slots}
+        self.headers = {slot: captions.header(slot) for slot in slots}
+        self.ids = {
+            slot: [f"n{number}_{lane}" for lane in range(len(self.labels[slot]))]
+            for number, slot in enumerate(slots)
         }
-        room: list[tuple[Spot, Spot | None, float]] = []
-        for link in loops + sideways:
-            left, right = sorted((self.spots[end.box] for end in link), key=lambda x: x.column)
-            number = _crossing(self.returning[link]) if link in self.returning else ""
-            needed = max(_widest(self._lines(link)), text_width(number, 10) - 6, 26)
-            room.append((left, None, needed + 2 * LOOP) if link in loops else (left, right, needed))
-        self.grid = Grid(list(self.spots.values()), list(bundles), room, self.table.widths)
+        heights = [x.size[1] for slot in slots if slot.row.cell for x in self.labels[slot]]
+        self.lane_height = max([43 if captions.numbers else 30, *heights])
+        self._measure()
 
-        self.graph = self._page()
-        for box in outline.boxes:
-            self._paint_box(box)
-        for link in loops:
-            self._paint_loop(link)
-        for link in sideways:
-            self._paint_sideways(link)
-        for bundle, links in bundles.items():
-            self._paint_bundle(bundle, links)
-        self.table.paint(self.graph, self.grid)
+        level_pairs: list[
+            Pair
+        ] = []  # between neighbours, or from a box of the folded view to itself
+        rising: list[Pair] = []
+        others: dict[tuple[Slot, Slot], list[Pair]] = defaultdict(list)
+        for source, target in self.outline.links:
+            if source.slot.level < target.slot.level:
+                rising.append((source, target))
+            elif self._are_neighbours(source.slot, target.slot):
+                level_pairs.append((source, target))
+            else:
+                others[source.slot, target.slot].append((source, target))
+        self.returning = {pair: captions.returning(*pair) for pair in level_pairs}
+        bundles = self._bundles(rising)
+        bypasses = {self._bypass(pairs): pairs for pairs in others.values()}
+        room = [self._room(pair) for pair in level_pairs]
+        self.grid = Grid(slots, list(bundles), list(bypasses), room, widths)
 
-    def scenes(self) -> list[Scene]:
-        lanes = {box: range(len(labels)) for box, labels in self.labels.items()}
-        names = {box: [self._name(End(box, lane)) for lane in lanes[box]] for box in lanes}
-        return outline_scenes(self.captions, names, self.table.names)
+        for number, slot in enumerate(slots):
+            self._add_slot(slot, f"n{number}")
+        for pair in level_pairs:
+            (self._add_loop if pair[0].slot is pair[1].slot else self._add_sideways)(pair)
+        for bundle, pairs in bundles.items():
+            self._add_bundle(bundle, pairs)
+        for bypass, pairs in bypasses.items():
+            self._add_bypass(bypass, pairs)
 
     # Measuring
 
-    def _lanes(self, box: Box) -> int:
-        if box.row.cell:
-            return len(box.row.cell.states)
-        lanes = (source.lane for source, _ in self.outline.links if source.box is box)
-        return 1 + max(lanes, default=0) if is_cut(box) else 1
+    def _lanes(self, slot: Slot) -> int:
+        """How many states leave a slot side by side. Gates hang under them."""
+        if slot.row.cell:
+            return len(slot.row.cell.states)
+        lanes = (source.lane for source, _ in self.outline.links if source.slot is slot)
+        return 1 + max(lanes, default=0) if is_cut(slot) else 1
 
-    def _is_framed(self, box: Box) -> bool:
-        return len(self.labels[box]) > 1 or self.headers[box] is not None
+    def _is_framed(self, slot: Slot) -> bool:
+        return len(self.labels[slot]) > 1 or self.headers[slot] is not None
 
-    def _measure(self, box: Box) -> Spot:
-        labels, header = self.labels[box], self.headers[box]
-        width, height = map(max, zip(*(style.box_size(label) for label in labels)))
-        width = max(width, text_width(text(header or ""), 11) + 8)
-        if box.row.cell or is_cut(box):
-            height = max(height, (self.lane_height + MARGIN) * self._lanes(box) - MARGIN)
-        margin = MARGIN if self._is_framed(box) else 0
-        reach = height / 2 + margin
-        above = reach if header is None else reach + HEADER
-        return Spot(box.column, box.row.level, width + 2 * margin, above, reach)
+    def _measure(self) -> None:
+        pitch = self.lane_height + MARGIN
+        for slot, labels in self.labels.items():
+            header, margin = self.headers[slot], MARGIN if self._is_framed(slot) else 0
+            width, height = map(max, zip(*(label.size for label in labels)))
+            if slot.row.cell or is_cut(slot):
+                height = max(height, pitch * self._lanes(slot) - MARGIN)
+            gates = max(len(labels) - self._lanes(slot), 0)
+            slot.width = max(width, text_width(text(header or ""), 11) + 8) + 2 * margin
+            slot.above = height / 2 + margin + (0 if header is None else HEADER)
+            slot.below = height / 2 + margin + pitch * gates
 
-    def _even_out(self) -> None:
-        """Give a row's boxes one width."""
-        for row in {box.row for box in self.outline.boxes}:
-            boxes = [b for b in row.boxes.values() if self.labels[b][0].kind != "gap"]
-            spots = [self.spots[box] for box in boxes if not box.is_start]
-            for spot in spots:
-                spot.width = max(each.width for each in spots)
+    def _are_neighbours(self, first: Slot, second: Slot) -> bool:
+        low, high = sorted([first.position, second.position])
+        between = (x for x in self.labels if x.level == first.level and low < x.position < high)
+        return first.level == second.level and not any(between)
 
-    def _is_sideways(self, link: Arrow) -> bool:
-        """Whether an arrow joins two neighbours on one level."""
-        first, second = (self.spots[end.box] for end in link)
-        low, high = sorted([first.column, second.column])
-        between = (
-            s for s in self.spots.values() if s.level == first.level and low < s.column < high
-        )
-        return first is not second and first.level == second.level and not any(between)
+    def _room(self, pair: Pair) -> tuple[Slot, Slot | None, float]:
+        left, right = _left_to_right(pair)
+        number = ArrowLabel(gradient=self.returning[pair])
+        needed = max(self.captions.along_row(pair).width, number.width - 6, 26)
+        return (left, None, needed + 2 * LOOP) if left is right else (left, right, needed)
 
-    def _bundle(self, links: list[Arrow]) -> dict[Bundle, list[Arrow]]:
-        """Boxes of one row that read the same boxes of another share one tree of arrows."""
-        incoming: dict[tuple[Row, Box], list[Arrow]] = defaultdict(list)
-        for source, target in links:
-            incoming[source.box.row, target.box].append((source, target))
-        trees: dict[tuple[frozenset[Box], Row], list[Arrow]] = defaultdict(list)
-        for (_, box), group in incoming.items():
-            trees[frozenset(source.box for source, _ in group), box.row] += group
+    def _bundles(self, pairs: list[Pair]) -> dict[Bundle, list[Pair]]:
+        """Slots of one row that read the same slots of another share one tree of arrows."""
+        incoming: dict[tuple[Row, Slot], list[Pair]] = defaultdict(list)
+        for source, target in pairs:
+            incoming[source.slot.row, target.slot].append((source, target))
+        trees: dict[tuple[frozenset[Slot], Row], list[list[Pair]]] = defaultdict(list)
+        for (_, slot), group in incoming.items():
+            trees[frozenset(source.slot for source, _ in group), slot.row].append(group)
         bundles = {}
-        for tree in trees.values():
-            sources = dict.fromkeys(self.spots[source.box] for source, _ in tree)
-            tips = {}
-            for box in dict.fromkeys(target.box for _, target in tree):
-                label = self._tip_label(tree, box)
-                tips[self.spots[box]] = Tip(_widest([label]) + 10 if label else 0)
-            bundles[Bundle(list(sources), tips)] = tree
+        for groups in trees.values():
+            sources = dict.fromkeys(source.slot for source, _ in groups[0])
+            widths = {group[0][1].slot: self.captions.arrow(group).width for group in groups}
+            tips = {slot: Tip(width + 10 if width else 0) for slot, width in widths.items()}
+            bundles[Bundle(list(sources), tips)] = [pair for group in groups for pair in group]
         return bundles
 
-    def _tip_label(self, links: list[Arrow], box: Box) -> Markup:
-        """The label where a bundle's arrows enter a box."""
-        entering = [link for link in links if link[1].box is box]
-        facts, symbols = [self.outline.links[link] for link in entering], self._weights(*entering)
-        if self.outline.is_folded and any(each.is_initial for each in facts):
-            is_both = any(each.is_input for each in facts)
-            symbols = ["init", *(symbols or (["input"] if is_both else []))]
-        label, cell = ", ".join(symbols), entering[0][0].box.row.cell
-        lanes = sorted({source.lane for source, _ in entering})
-        if cell and lanes != [0]:  # arrows leave by the frame's top, where its first state is
-            label = ", ".join(text(cell.states[lane]) for lane in lanes) + (label and f" · {label}")
-        delay = self._delay(entering)
-        return f"{label} {delay}" if label and delay else label or delay
+    def _bypass(self, pairs: list[Pair]) -> Bypass:
+        source, target = pairs[0]
+        is_skip = source.slot.row is target.slot.row and len(pairs) == 1
+        gradient = self.captions.returning(source, target) if is_skip else None
+        self.returning[source, target] = gradient
+        width = max(self.captions.arrow(pairs).width, ArrowLabel(gradient=gradient).width)
+        return Bypass(source.slot, target.slot, width, has_gradient=gradient is not None)
 
-    def _delay(self, links: list[Arrow]) -> Markup:
-        """In the folded view, which steps an arrow brings to step t, unless that is t alone."""
-        delays = {delay for link in links for delay in self.outline.links[link].delays} - {None}
-        if not self.outline.is_folded or delays <= {0}:
-            return ""
-        steps = [
-            f"t {'−' if d > 0 else '+'} {abs(d)}" if d else "t"
-            for d in sorted(filter(None, delays))
-        ]
-        steps = ["t"] * (0 in delays) + steps
-        return style.sized(", ".join(steps) if len(steps) < 3 else "many steps", 10, style.FAINT)
-
-    def _weights(self, *links: Arrow) -> list[Markup]:
-        return self._listed(
-            [weight for link in links for weight in self.outline.links[link].weights], 3
-        )
-
-    def _listed(self, weights: list[Node], most: int) -> list[Markup]:
-        symbols = list(dict.fromkeys(map(self.captions.weight, weights)))
-        rest = len(symbols) - most
-        return symbols if rest <= 1 else [*symbols[:most], f"{rest} more"]
-
-    def _lines(self, link: Arrow) -> list[Markup]:
-        """The weights of an arrow within a row, on two lines if one would part the columns far."""
-        symbols = self._weights(link)
-        has_room = link[0].lane == link[1].lane == 0 or link[0].box is link[1].box
-        is_parted = has_room and _widest([", ".join(symbols)]) > 60
-        half = (len(symbols) + 1) // 2 if is_parted else len(symbols)
-        return [", ".join(part) for part in (symbols[:half], symbols[half:]) if part]
-
-    # Painting
-
-    def _page(self) -> Digraph:
-        outline, loops = self.outline, self.outline.timeline.loops
-        meaning = style.meaning(itertools.chain(*self.labels.values()))
-        meaning += " over all steps" if outline.is_folded else ""
-        legend = self.scale.legend(f"{meaning}, log scale")
-        notes = []
-        if self.returning:
-            notes.append("solid: the forward pass · dashed: the gradient that comes back that way")
-        notes += self.captions.small_weights() + self.table.notes
-        if self.captions.shared and not self.table.rows:
-            notes.append(
-                "shared by every step: " + ", ".join(self._listed(self.captions.shared, 8))
-            )
-        notes += padding_notes(loops)
-        flawed = [x for x in flawed_weights(self.captions.recording) if x in self.captions.symbols]
-        if flawed:
-            names = ", ".join(self._listed(flawed, 4))
-            notes.append(f"The gradient of {names} is not finite: mg.explain_nan says why.")
-        if any(stage.heap for stage in outline.stages.of.values()):
-            notes.append(f"Some boxes are left out. {MARK_IT}")
-        view, verb = ("folded", "folded") if outline.is_folded else ("steps", "unrolled")
-        graph = style.page(view, titles(loops, verb, self.options.title), legend, notes)
-        style.fix_positions(graph)
-        return graph
+    # Boxes and frames
 
     def _lane_y(self, end: End) -> float:
-        from_middle = (self._lanes(end.box) - 1) / 2 - end.lane
-        return self.grid.centre(self.spots[end.box])[1] + from_middle * (self.lane_height + MARGIN)
+        from_middle = (self._lanes(end.slot) - 1) / 2 - end.lane
+        return self.grid.y[end.slot.level] + from_middle * (self.lane_height + MARGIN)
 
-    def _name(self, end: End) -> str:
-        return f"{self.names[end.box]}_{min(end.lane, len(self.labels[end.box]) - 1)}"
+    def _add_slot(self, slot: Slot, frame_id: str) -> None:
+        (x, y), labels = self.grid.centre(slot), self.labels[slot]
+        size = slot.width, 2 * slot.below
+        if self._is_framed(slot):
+            centre = x, y + (slot.above - slot.below) / 2
+            frame = Frame(frame_id, self.ids[slot], centre, (slot.width, slot.above + slot.below))
+            if header := self.headers[slot]:
+                frame.title, frame.title_centre = text(header), (x, y + slot.above - 11)
+            self.diagram.frames.append(frame)
+            size = slot.width - 2 * MARGIN, self.lane_height
+        for lane, (name, label) in enumerate(zip(self.ids[slot], labels)):
+            centre = x, self._lane_y(End(slot, lane)) if len(labels) > 1 else y
+            values = self.outline.values(End(slot, lane))
+            self.diagram.boxes.append(Box(name, label, centre, size, values))
 
-    def _paint_box(self, box: Box) -> None:
-        spot, labels, header = self.spots[box], self.labels[box], self.headers[box]
-        (x, y), width, height = self.grid.centre(spot), spot.width, 2 * spot.below
-        if self._is_framed(box):
-            name = f"<{style.table([style.sized(text(header or ''), 11)], padding=4)}>"
-            centre = x, y + (spot.above - spot.below) / 2
-            size = dimensions(width, spot.above + spot.below)
-            look = {"fillcolor": style.FRAME, "color": style.BORDER, "labelloc": "t"}
-            self.graph.node(self.names[box], name, pos=position(centre), **size, **look)
-            width, height = width - 2 * MARGIN, self.lane_height
-        for lane, label in enumerate(labels):
-            centre = x, self._lane_y(End(box, lane)) if len(labels) > 1 else y
-            attributes = dimensions(width, height) | self.scale.attributes(label)
-            self.graph.node(
-                self._name(End(box, lane)),
-                style.box_text(label),
-                pos=position(centre),
-                **attributes,
-            )
+    # Arrows
 
-    def _arrow(
-        self, link: Arrow, corners: list[Point], label: Markup = "", at: Point = (0, 0), **look: str
+    def _add_arrow(self, pair: Pair, corners: list[Point], label: ArrowLabel, at: Point) -> None:
+        source, target = (self.ids[slot][min(lane, len(self.ids[slot]) - 1)] for slot, lane in pair)
+        arrow = self.diagram.connect(source, target)
+        arrow.kind = "forward" if label.gradient is None else "gradient"
+        arrow.curve, arrow.tip = with_head(corners)
+        arrow.label, arrow.label_centre = label, at
+
+    def _add_gradient(
+        self, pair: Pair, corners: list[Point], gradient: np.ndarray | None, at: Point
     ) -> None:
-        if label:
-            look |= {"label": f"<{style.sized(label, WEIGHT_SIZE)}>", "lp": position(at)}
-        self.graph.edge(*map(self._name, link), pos=spline(corners), **look)
+        """The dashed arrow beside a solid one. Its corners are given in the solid one's order."""
+        if gradient is not None:
+            self._add_arrow((pair[1], pair[0]), corners[::-1], ArrowLabel(gradient=gradient), at)
 
-    def _side(self, end: End, direction: int) -> Point:
-        spot = self.spots[end.box]
-        return self.grid.centre(spot)[0] + direction * spot.width / 2, self._lane_y(end)
+    def _side(self, end: End, side: int) -> Point:
+        return self.grid.x[end.slot.position] + side * end.slot.width / 2, self._lane_y(end)
 
-    def _paint_sideways(self, link: Arrow) -> None:
-        source, target = link
-        direction = RIGHT if target.box.column > source.box.column else LEFT
-        start, end = self._side(source, direction), self._side(target, -direction)
-        near = self.grid.border(self.spots[source.box], direction)
-        middle = (near + self.grid.border(self.spots[target.box], -direction)) / 2
-        is_straight = start[1] == end[1]
-        corners = (
-            [start, end] if is_straight else [start, (middle, start[1]), (middle, end[1]), end]
-        )
-        lines = self._lines(link)
-        label = style.table(lines, padding=0) if lines else ""
-        self._arrow(link, corners, label, (middle, max(start[1], end[1]) + 3 + 9 * len(lines)))
+    def _add_sideways(self, pair: Pair) -> None:
+        source, target = pair
+        side = RIGHT if target.slot.position > source.slot.position else LEFT
+        start, end = self._side(source, side), self._side(target, -side)
+        middle = self.grid.label_x(*_left_to_right(pair))
+        bends = [] if start[1] == end[1] else [(middle, start[1]), (middle, end[1])]
+        label = self.captions.along_row(pair)
+        above = middle, max(start[1], end[1]) + 3 + 9 * len(label.lines)
+        self._add_arrow(pair, [start, *bends, end], label, above)
+        if not bends:
+            under = [(start[0] + 3 * side, start[1] - 11), (end[0], end[1] - 11)]
+            self._add_gradient(pair, under, self.returning[pair], (middle, end[1] - 22))
 
-        if link in self.returning and is_straight:
-            back = [(end[0], end[1] - 11), (start[0] + 3 * direction, start[1] - 11)]
-            at = middle, end[1] - 22
-            self._paint_returning((target, source), back, self.returning[link], at)
+    def _add_loop(self, pair: Pair) -> None:
+        x, y = self._side(pair[0], RIGHT)
+        far, reach = self.grid.border(pair[0].slot, RIGHT) + LOOP, min(12, self.lane_height / 4)
+        corners = [(x, y + reach), (far, y + reach), (far, y - reach), (x, y - reach)]
+        label = self.captions.along_row(pair)
+        self._add_arrow(pair, corners, label, (far + 6 + label.width / 2, y))
 
-    def _paint_loop(self, link: Arrow) -> None:
-        x, y = self._side(link[0], RIGHT)
-        far = self.grid.border(self.spots[link[0].box], RIGHT) + LOOP
-        lines = self._lines(link)
-        label = style.table([*lines, self._delay([link]) or "&#160;"])
-        at = far + 6 + max(_widest(lines), 26) / 2, y
-        self._arrow(link, [(x, y + 12), (far, y + 12), (far, y - 12), (x, y - 12)], label, at)
+    def _add_bundle(self, bundle: Bundle, pairs: list[Pair]) -> None:
+        for slot, tip in bundle.tips.items():
+            entering = [pair for pair in pairs if pair[1].slot is slot]
+            label, y = self.captions.arrow(entering), self.grid.label_y(slot)
+            for source in bundle.sources:  # two states of one cell leave by one arrow
+                pair = next(pair for pair in entering if pair[0].slot is source)
+                corners = self.grid.route(bundle, source, slot)
+                x = corners[-1][0]
+                self._add_arrow(pair, corners, label, (x + tip.label_side * tip.label_width / 2, y))
+                label = ArrowLabel()  # the arrows into one tip share the first one's label
+                if len(corners) == 2 and len(bundle.sources) == 1:
+                    gradient = self.captions.descending(pair[0])
+                    beside = [(x - 12, corner[1]) for corner in corners]
+                    at = x - 17 - ArrowLabel(gradient=gradient).width / 2, y
+                    self._add_gradient(pair, beside, gradient, at)
 
-    def _paint_bundle(self, bundle: Bundle, links: list[Arrow]) -> None:
-        labelled, drawn = set(), set()
-        for source, target in links:
-            if (source.box, target.box) in drawn:  # two states of one cell leave by one arrow
-                continue
-            drawn.add((source.box, target.box))
-            spot = self.spots[target.box]
-            corners = self.grid.route(bundle, self.spots[source.box], spot)
-            label = "" if spot in labelled else self._tip_label(links, target.box)
-            labelled.add(spot)
-            tip = bundle.tips[spot]
-            x = corners[-1][0] + tip.label_side * tip.label_width / 2
-            height = self.grid.ceilings[spot.level - 1] - 16
-            self._arrow((source, target), corners, label, (x, height))
-            gradient = (
-                self.captions.descending(source)
-                if len(corners) == 2 and len(bundle.sources) == 1
-                else None
-            )
-            if gradient is not None and gradient.any():
-                down = [(corner[0] - 12, corner[1]) for corner in reversed(corners)]
-                at = down[0][0] - 5 - text_width(_crossing(gradient), 10) / 2, height
-                self._paint_returning((target, source), down, gradient, at)
-
-    def _paint_returning(
-        self, link: Arrow, corners: list[Point], gradient: np.ndarray, at: Point
-    ) -> None:
-        thickness = f"{0.7 + 1.8 * self.scale.fraction(norm(gradient)):.2f}"
-        look = {"color": style.BACKWARD, "style": "dashed", "penwidth": thickness}
-        number = style.sized(_crossing(gradient), 10 if is_small(gradient) else 9, style.BACKWARD)
-        self._arrow(link, corners, number, at, arrowsize="0.7", **look)
+    def _add_bypass(self, bypass: Bypass, pairs: list[Pair]) -> None:
+        corners, (x, y) = self.grid.route_bypass(bypass)
+        self._add_arrow(pairs[0], corners, self.captions.arrow(pairs), (x, y))
+        if bypass.has_gradient:
+            inside = self.grid.route_bypass(bypass, inset=6)[0]
+            self._add_gradient(pairs[0], inside, self.returning[pairs[0]], (x, inside[1][1] - 8))

@@ -1,66 +1,63 @@
-"""The table under a small model: each step's share of each weight's gradient."""
+"""The table under a small model: each step's contribution to each weight's gradient."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..model.abridging import abridge
 from ..model.captions import MOST_WEIGHTS, Captions
-from ..model.labels import Markup, is_small, numbers_text, width
-from ..model.outline import Box
+from ..model.diagram import Box
+from ..model.labels import Label, Markup, is_small, numbers_text, width
+from ..model.outline import Slot
 from ..model.shares import HEADING, ShareFormulas, shares_in
-from ..render import style
-from .grid import Grid, dimensions, position
 
-if TYPE_CHECKING:
-    from graphviz import Digraph
-
-SIZE, ROW_HEIGHT = 12, 21
+FONT_SIZE, ROW_HEIGHT = 12, 21
 
 
 class ShareTable:
+    """Its entries are known before the grid is, since the columns must be wide enough for them."""
+
     def __init__(self, captions: Captions) -> None:
-        self.rows: dict[Markup, dict[int, Markup]] = {}  # each entry by its column
-        self.headings: dict[Markup, Markup] = {}
-        self.names: dict[tuple[Markup, int], str] = {}
-        self.widths: dict[int, float] = defaultdict(float)
+        self.entries: dict[tuple[Markup, int], Markup] = {}  # by the weight's symbol and the column
+        self.widths: dict[float, float] = defaultdict(float)
         self.notes: list[Markup] = []
         outline = captions.outline
         if outline.stages.are_small and captions.recording.has_gradients and not outline.is_folded:
             formulas = ShareFormulas(captions)
             shares = shares_in(outline, captions.symbols)
-            small = [x for x, by_box in shares.items() if is_small(next(iter(by_box.values())))]
-            for weight in small[:MOST_WEIGHTS]:
+            small = [x for x, by_slot in shares.items() if is_small(next(iter(by_slot.values())))]
+            listed = abridge(small, MOST_WEIGHTS)
+            for weight in listed:
                 self._add(weight, shares[weight], formulas)
-            self.notes = formulas.notes() if self.rows else []
-            if self.rows and len(shares) > len(self.rows):
-                self.notes.append(f"the table has {len(self.rows)} of the {len(shares)} weights")
+            self.notes = formulas.notes() if listed else []
+            if 0 < len(listed) < len(shares):
+                self.notes.append(f"the table has {len(listed)} of the {len(shares)} weights")
+        self.ids = {key: f"share{number}" for number, key in enumerate(self.entries)}
 
-    def _add(self, weight: Markup, shares: dict[Box, np.ndarray], formulas: ShareFormulas) -> None:
-        self.headings[weight] = f"∂L/∂{weight} = {numbers_text(np.sum([*shares.values()], 0))} ="
-        self.rows[weight], self.names[weight, HEADING] = {}, f"share{len(self.names)}"
-        for number, column in enumerate(sorted({box.column for box in shares})):
-            boxes = [box for box in shares if box.column == column]
-            entry = numbers_text(np.sum([shares[box] for box in boxes], 0))
-            if formula := len(boxes) == 1 and formulas.of(weight, boxes[0]):
+    def _add(self, weight: Markup, shares: dict[Slot, np.ndarray], formulas: ShareFormulas) -> None:
+        total = numbers_text(np.sum([*shares.values()], 0))
+        self.entries[weight, HEADING] = f"∂L/∂{weight} = {total} ="
+        for number, column in enumerate(sorted({slot.column for slot in shares})):
+            slots = [slot for slot in shares if slot.column == column]
+            entry = numbers_text(np.sum([shares[slot] for slot in slots], 0))
+            if formula := len(slots) == 1 and formulas.of(weight, slots[0]):
                 entry = f"({formula} = {entry})"
             entry = f"+ {entry}".replace("+ −", "− ") if number else entry
-            self.rows[weight][column] = entry
-            self.names[weight, column] = f"share{len(self.names)}"
-            self.widths[column] = max(self.widths[column], width(entry, SIZE) - 10)
+            self.entries[weight, column] = entry
+            self.widths[column] = max(self.widths[column], width(entry, FONT_SIZE) - 10)
 
-    def paint(self, graph: Digraph, grid: Grid) -> None:
-        def put(name: str, entry: Markup, x: float, y: float) -> None:
-            label, size = style.sized(entry, SIZE, style.BACKWARD), (width(entry, SIZE) + 8, 20)
-            look = {"color": "white", "fillcolor": "white", **dimensions(*size)}
-            graph.node(name, f"<{label}>", pos=position((x, y)), **look)
-
-        for number, (weight, entries) in enumerate(self.rows.items()):
-            first, y = min(self.widths), -46 - ROW_HEIGHT * number
-            right = grid.x[first] - self.widths[first] / 2 - 20
-            heading = self.headings[weight]
-            put(self.names[weight, HEADING], heading, right - width(heading, SIZE) / 2, y)
-            for column, entry in entries.items():
-                put(self.names[weight, column], entry, grid.x[column], y)
+    def boxes(self, column_x: dict[float, float]) -> list[Box]:
+        """A row for each weight under the grid, with its total to the left of the first column."""
+        boxes, y = [], -25
+        for (weight, column), entry in self.entries.items():
+            wide = width(entry, FONT_SIZE)
+            if column == HEADING:
+                first = min(self.widths)
+                x, y = column_x[first] - self.widths[first] / 2 - 20 - wide / 2, y - ROW_HEIGHT
+            else:
+                x = column_x[column]
+            label = Label(entry, kind="contribution", font_size=FONT_SIZE)
+            boxes.append(Box(self.ids[weight, column], label, (x, y), (wide + 8, 20)))
+        return boxes
