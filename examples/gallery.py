@@ -120,6 +120,41 @@ def attention() -> mg.Picture:
     return mg.draw(F.mse_loss(h, mg.randn(4, 8)))
 
 
+def weights(**shapes: tuple[int, ...]) -> list[mg.Tensor]:
+    return [
+        mg.tensor(0.4 * mg.randn(*shape), requires_grad=True, name=name)
+        for name, shape in shapes.items()
+    ]
+
+
+def output_recurrence() -> mg.Picture:
+    """Figure 10.4 of Goodfellow, Bengio and Courville: only the output reaches the next step."""
+    U, W, V = weights(U=(6, 5), W=(6, 5), V=(5, 6))
+    x, y = mg.randn(4, 5, name="x"), mg.randn(4, 5, name="y")
+    o, loss = mg.zeros(5), mg.zeros()
+    for t in range(4):
+        with mg.timestep(t):
+            h = mg.tanh(W @ o + U @ x[t]).named("h")
+            o = (V @ h).named("o")
+            loss = loss + ((o - y[t]) ** 2).sum().named("L")
+    return mg.draw(loss, show="y", numbers=False, title="Recurrence through the output")
+
+
+def skip_connections() -> mg.Picture:
+    U, W, S = weights(U=(6, 5), W=(6, 6), S=(6, 6))
+    states = [mg.zeros(6)] * 2
+    for t, x in enumerate(mg.randn(5, 5)):
+        with mg.timestep(t):
+            states.append(mg.tanh(U @ x + W @ states[-1] + S @ states[-2]).named("h"))
+    return mg.draw((states[-1] ** 2).sum(), title="Each step also reads the state two steps back")
+
+
+def lstm_gates() -> mg.Picture:
+    """A cell of one unit shows its gates without being asked."""
+    outputs, _ = nn.LSTM(1, 1, bias=False)(np.array([[1.0], [0.5], [-1.0]]))
+    return mg.draw(F.mse_loss(outputs[-1], mg.ones(1)))
+
+
 class Translator(nn.Module):
     def __init__(self, words: int = 20) -> None:
         self.embed = nn.Embedding(words, 6)
@@ -196,7 +231,7 @@ PICTURES = {
     for make in (
         vanishing, exploding, lstm, lstm_ops, bidirectional, folded, truncated, custom_cell,
         hand_written, fed_back, encoder_decoder, attention, neuron, sine_graph, gradient_plot,
-        gate_plot, numbers, lstm_cell, gru_cell,
+        gate_plot, numbers, lstm_cell, gru_cell, output_recurrence, skip_connections, lstm_gates,
     )
 }  # fmt: skip
 

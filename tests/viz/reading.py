@@ -23,10 +23,14 @@ def lines(label):
 
 class Seen:
     def __init__(self, *args, **options):
-        self.source = mg.draw(*args, **options).digraph.source
+        self.picture = mg.draw(*args, **options)
+        self.source, self.diagram = self.picture.digraph.source, self.picture._diagram
         self.graph = pygraphviz.AGraph(string=self.source)
         self.text = {node: lines(node.attr["label"]) for node in self.graph.nodes()}
         self.titles = [text[0] for text in self.text.values() if text]
+        self.frames = [
+            x for each in self.graph.subgraphs() for x in lines(each.graph_attr["label"])
+        ]
 
     def boxes(self, title):
         """The boxes with a title, from the bottom up and then from left to right."""

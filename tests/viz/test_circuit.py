@@ -1,25 +1,111 @@
 """The cell view: one step as a circuit."""
 
+import itertools
+from xml.etree import ElementTree
+
+import numpy as np
 import pytest
 
 import minigrad as mg
 from minigrad import nn
+from minigrad.viz.layout.circuit import add_circuit
+from minigrad.viz.model.diagram import Diagram
+from minigrad.viz.model.parts import Part
 from tests.viz.equations.cells import CELLS, cell
-from tests.viz.reading import Seen, pygraphviz
+from tests.viz.reading import Seen, lines
 
 
 def wires(seen):
-    """The arrows between parts with text, passing through the points that join them."""
+    """The pairs of parts that a wire joins. A gate goes by the name beside its wire."""
+    boxes = seen.diagram.boxes
+    called = {box.id: box.label.title for box in boxes}
+    called |= {box.wires[0]: box.label.title for box in boxes if box.label.kind == "name"}
+    return {
+        (lines(called[wire])[0], lines(called[arrow.target])[0])
+        for arrow in seen.diagram.arrows
+        for wire in arrow.wires
+        if called[arrow.target]
+    }
 
-    def reached(node):
-        for edge in seen.graph.out_edges(node):
-            if edge.attr["style"] != "invis":
-                yield from seen.text[edge[1]][:1] or reached(edge[1])
 
-    def short(title):
-        return title.partition(" = ")[0]
+def peephole(self, x, h, c):
+    i, f = (
+        mg.sigmoid(x @ self.U[k] + h @ self.W[k] + self.p[k] * c).named("if"[k]) for k in (0, 1)
+    )
+    c = f * c + i * mg.tanh(x @ self.U[2] + h @ self.W[2]).named("g")
+    return mg.sigmoid(x @ self.U[3] + h @ self.W[3] + self.p[2] * c).named("o") * mg.tanh(c), c
 
-    return {(short(x[0]), short(y)) for node, x in seen.text.items() if x for y in reached(node)}
+
+def minimal_gated(self, x, h):
+    f = mg.sigmoid(x @ self.U[0] + h @ self.W[0]).named("f")
+    return (1 - f) * h + f * mg.tanh(x @ self.U[1] + (f * h) @ self.W[1]).named("n")
+
+
+CIRCUITS = CELLS | {
+    "peephole": lambda: cell(peephole, ("h", "c"), U=(4, 3, 4), W=(4, 4, 4), p=(3, 4)),
+    "minimal gated": lambda: cell(minimal_gated, U=(2, 3, 4), W=(2, 4, 4)),
+}
+
+
+def random_parts(seed):
+    """Any states, lags, inputs and outputs, wired at random."""
+    random = np.random.default_rng(seed)
+    states = "abc"[: random.integers(1, 4)]
+    parts = [Part("before", x, state=x) for x in states for _ in range(random.integers(0, 3))]
+    parts += [Part("input", "x") for _ in range(random.integers(0, 3))]
+    for _ in range(random.integers(1, 14)):
+        sources = [parts[k] for k in random.permutation(len(parts))[: random.integers(1, 6)]]
+        kind, name = random.choice(["gate", "operation"]), random.choice(["", "name"])
+        parts.append(Part(kind, random.choice(["+", "tanh", "a long formula"]), sources, name))
+    ends = [
+        Part("after", "y", [parts[random.integers(len(parts))]], state=x) for x in [*states, None]
+    ]
+    return parts + ends
+
+
+def check_is_tidy(diagram):
+    for a, b in itertools.combinations(diagram.boxes, 2):
+        assert (abs(np.subtract(a.centre, b.centre)) > np.add(a.size, b.size) / 2 - 0.01).any()
+    solid = [box for box in diagram.boxes if box.label.kind != "junction"]
+    centres, halves = np.array([x.centre for x in solid]), np.array([x.size for x in solid]) / 2
+    stretches = []
+    for arrow in diagram.arrows:
+        points = np.array([*arrow.curve[::3], arrow.tip or arrow.curve[-1]])
+        for a, b in itertools.pairwise(points):
+            low, high = np.minimum(a, b), np.maximum(a, b)
+            assert (high - low).min() < 0.2, "a wire is slanted"
+            assert (
+                not ((low < centres + halves - 0.5) & (high > centres - halves + 0.5)).all(1).any()
+            )
+            stretches.append((arrow.source, low, high))
+    for (first, *a), (second, *b) in itertools.combinations(stretches, 2):
+        shared = np.minimum(a[1], b[1]) - np.maximum(a[0], b[0])
+        assert first == second or shared.max() < 1 or shared.min() < -4, "two wires share a track"
+
+
+@pytest.mark.parametrize("name", CIRCUITS)
+def test_no_wire_meets_a_box_or_runs_along_another(name):
+    check_is_tidy(Seen(CIRCUITS[name]()).diagram)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_parts_are_wired_tidily_and_as_they_say(seed):
+    parts, diagram = random_parts(seed), Diagram("cell", [])
+    ids = add_circuit(diagram, parts, ["y = x"])
+    check_is_tidy(diagram)
+    drawn = {(x, arrow.target) for arrow in diagram.arrows for x in arrow.wires}
+    drawn = {pair for pair in drawn if pair[1] in ids.values()}
+    assert drawn == {(ids[source], ids[part]) for part in parts for source in part.sources}
+
+
+def test_a_wire_with_all_its_branches_has_one_class_in_the_svg():
+    seen = Seen(nn.LSTMCell(3, 4))
+    svg = ElementTree.fromstring(seen.picture._repr_svg_())
+    (x,) = seen.boxes("x_t")
+    lit = {each.get("id") for each in svg.iter() if f"wire_{x}" in each.get("class", "").split()}
+    ends = [seen.text[arrow.target] for arrow in seen.diagram.arrows if arrow.id in lit]
+    assert sorted(ends) == [[], ["tanh"], ["σ"], ["σ"], ["σ"]]
+    assert sum(name.startswith("dot") for name in lit) == 3
 
 
 def run(cell, rows=2):
@@ -32,21 +118,23 @@ def run(cell, rows=2):
 
 def test_an_lstm_is_the_well_known_diagram():
     seen = Seen(nn.LSTM(3, 4))
-    assert "f = σ(W_if x + b_if + W_hf h + b_hf)" in seen.titles
+    assert "f_t = σ(W_if x_t + b_if + W_hf h_t−1 + b_hf)" in seen.titles
+    gates = ["f_t", "i_t", "g_t", "o_t"]
     assert wires(seen) == {
-        *((source, gate) for source in ("h_t−1", "x_t") for gate in "ifgo"),
-        *((source, "⊙") for source in ("c_t−1", "tanh", *"ifgo")),
+        *((source, gate) for source in ("h_t−1", "x_t") for gate in gates),
+        *((source, "⊙") for source in ("c_t−1", "tanh", *gates)),
         *[("⊙", "+"), ("+", "c_t"), ("+", "tanh"), ("⊙", "h_t")],
     }
+    xs, ys = zip(*(seen.at(seen.boxes(gate)[0]) for gate in gates))
+    assert list(xs) == sorted(xs) and len(set(ys)) == 1
 
 
-@pytest.mark.parametrize("name", ["rnn", "lstm", "gru", "textbook", "normed lstm", "delta rule"])
+@pytest.mark.parametrize("name", ["rnn", "lstm", "gru", "textbook", "peephole", "delta rule"])
 def test_the_states_line_is_straight_and_on_top(name):
-    graph = pygraphviz.AGraph(string=mg.draw(CELLS[name]()).digraph.source)
-    graph.layout("dot")
-    heights = {node: float(node.attr["pos"].split(",")[1]) for node in graph.nodes()}
-    line = {node for edge in graph.edges() if edge.attr["weight"] == "100" for node in edge}
-    assert len(line) >= 3 and {heights[node] for node in line} == {max(heights.values())}
+    diagram = Seen(CIRCUITS[name]()).diagram
+    line = [arrow for arrow in diagram.arrows if arrow.kind == "state line"]
+    top = max(box.centre[1] for box in diagram.boxes if box.label.kind != "name")
+    assert len(line) >= 2 and {y for arrow in line for _, y in arrow.curve} == {top}
 
 
 @pytest.mark.parametrize("name", [name for name in CELLS if name != "spiking"])
@@ -72,7 +160,7 @@ def test_a_cell_that_has_no_equations_still_has_a_circuit():
         return mg.cumsum(mg.tanh(heads.swapaxes(0, 1).reshape(-1, 4) + x @ self.U).named("g"), 1)
 
     own = cell(step, R=(2, 2, 2), U=(3, 4))
-    expected = {("h_t−1", "g"), ("x_t", "g"), ("g", "cumsum"), ("cumsum", "h_t")}
+    expected = {("h_t−1", "g_t"), ("x_t", "g_t"), ("g_t", "cumsum"), ("cumsum", "h_t")}
     assert wires(Seen(own)) == wires(Seen(run(own), "cell")) == expected
 
 
@@ -88,8 +176,7 @@ def test_a_nameless_gate_has_the_symbol_that_the_equations_give_it():
         gate = mg.sigmoid(3 * h + mg.tanh(h) * h)
         return gate * h + (1 - gate) * mg.tanh(h)
 
-    (gate,) = [title for title in Seen(cell(step)).titles if "σ" in title]
-    assert gate.startswith("v_1 = σ(")
+    assert any(title.startswith("v_1,t = σ(") for title in Seen(cell(step)).titles)
     assert "v_{1,t} = σ(" in str(mg.equations(cell(step)))
 
 

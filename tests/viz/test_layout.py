@@ -10,6 +10,7 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
 from tests.viz.reading import Seen, lines, pygraphviz
+from tests.viz.test_figures import joined_columns, output_fed_back, skip_loop, teacher_forced
 from tests.viz.test_own_models import Normed, Tagger, attending
 
 MODELS = [attending]
@@ -215,6 +216,30 @@ def tagger():
     return Tagger()(np.ones((9, 2), int))
 
 
+@model
+def skipping():
+    return skip_loop([mg.zeros(5)] * 3, lags=(1, 2, 3), steps=9)
+
+
+MODELS += [output_fed_back, teacher_forced, joined_columns]
+
+
+@model
+def top_down():
+    U, W, R, F = (mg.randn(5, 5, requires_grad=True, name=name) for name in "UWRF")
+    h, k = mg.zeros(5), mg.zeros(5)
+    for t, x in enumerate(mg.randn(9, 5)):
+        with mg.timestep(t):
+            h = mg.tanh(U @ x + W @ h + F @ k).named("h")
+            k = mg.tanh(R @ h).named("k")
+    return k.sum()
+
+
+@model
+def one_unit():
+    return nn.LSTM(1, 1, 2, bidirectional=True)(mg.randn(3, 1, 1))[0].sum()
+
+
 def numbers(text):
     return np.array(re.findall(r"-?[\d.]+", text), float)
 
@@ -231,11 +256,13 @@ def curve(edge):
     return np.vstack([basis @ controls[i : i + 4] for i in range(0, len(controls) - 1, 3)])
 
 
-@pytest.mark.parametrize("view", ["steps", "ops", "folded"])
+@pytest.mark.parametrize(
+    ("view", "has_numbers"), [("steps", True), ("steps", False), ("ops", True), ("folded", True)]
+)
 @pytest.mark.parametrize("make", MODELS)
-def test_nothing_collides(make, view, capfd):
+def test_nothing_collides(make, view, has_numbers, capfd):
     mg.manual_seed(0)
-    graph = pygraphviz.AGraph(string=mg.draw(make(), view).digraph.source)
+    graph = pygraphviz.AGraph(string=mg.draw(make(), view, numbers=has_numbers).digraph.source)
     boxes = {node: rectangle(node) for node in graph.nodes() if graph.degree(node)}
     for (a, half_a), (b, half_b) in itertools.combinations(boxes.values(), 2):
         assert (abs(a - b) >= half_a + half_b).any()

@@ -61,7 +61,7 @@ def test_a_loop_over_cells_is_drawn_as_their_layer_is(mark):
         assert [seen.text[x] for x in seen.boxes(title)] == [
             expected.text[x] for x in expected.boxes(title)
         ]
-    assert {"GRU A", "GRU B"} <= set(seen.titles)
+    assert {"GRU A", "GRU B"} <= set(seen.frames)
     assert not any(title[0] in "①②③④⑤⑥" and "=" not in title for title in Seen(k, "ops").titles)
 
 
@@ -168,11 +168,11 @@ def test_a_character_model_on_columns():
     assert run.plot_gates("h").axes[0].images[0].get_array().shape == (4, 20)
 
 
-def test_a_large_graph_without_steps_shows_its_end_and_points_to_timestep():
+def test_a_large_graph_without_steps_shows_its_ends_and_points_to_timestep():
     loss = characters(40, contextlib.nullcontext)
     seen, whole = Seen(loss), Seen(loss, steps=slice(None))
-    assert len(seen.titles) < 30 and "mg.timestep" in heading(seen)
-    assert ["⋯", f"{40 * 9 - 14} earlier operations"] in seen.text.values()
+    assert len(seen.titles) < 35 and "mg.timestep" in heading(seen)
+    assert ["⋯", f"{40 * 9 - 14} operations"] in seen.text.values()
     assert len(whole.titles) > 40 * 9 and "mg.timestep" not in heading(whole)
 
 

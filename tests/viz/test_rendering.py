@@ -50,7 +50,7 @@ def test_each_line_of_an_svg_is_one_centred_text(view):
 
 def test_a_subscript_is_lowered_and_the_line_goes_on_as_before():
     graph = Digraph()
-    graph.node("a", style.box_text(Label("<B>h</B><SUB>0</SUB> = x")))
+    graph.node("a", f"<{style.table(['<B>h</B><SUB>0</SUB> = x'])}>")
     (text,) = ElementTree.fromstring(mg.Picture(graph)._repr_svg_()).iter(f"{SVG}text")
     subscript, rest = text
     assert list(text.itertext()) == ["h", "0", " = x"]

@@ -10,27 +10,21 @@ from minigrad.autograd import ops
 from minigrad.autograd.core import pull_back, unbroadcast
 from minigrad.runs.recording import Recording
 from minigrad.runs.timeline import Timeline
-from minigrad.viz.model.choices import Options, shown_steps
+from minigrad.viz.model.choices import Options
 from minigrad.viz.model.operations import Operations
-from minigrad.viz.model.outline import Outline
-from minigrad.viz.model.stages import Stages
 from minigrad.viz.views.steps import steps_view
 from tests.viz.random_models import RandomModel
-from tests.viz.reading import pygraphviz
 
 
-def elements(box):
-    """The nodes that a box shows, each with a mask of the elements that it shows."""
-    if cell := box.row.cell:
-        loop = cell.loop
-        if box.is_start:
-            return {loop.initial[name]: True for name in cell.states if name in loop.initial}
-        series = [loop.states[name] for name in cell.states]
-        return {each[step]: True for each in series for step in box.steps if step in each}
-    return {
-        stage.result: np.isin(stage.when, box.moments) if np.ndim(stage.when) else True
-        for stage in box.stages
-    }
+def elements(timeline, values):
+    """The nodes behind some boxes' values, each with a mask of the elements that are shown."""
+    masks = {}
+    for node, place in values:
+        when = timeline.when(node)
+        is_part = np.ndim(when) and node not in timeline.starts
+        mask = when == timeline.number.get(place, -1) if is_part else True
+        masks[node] = masks.get(node, False) | mask
+    return masks
 
 
 def direct_dependences(order, shown):
@@ -64,12 +58,16 @@ def reachable(start, arrows):
 @pytest.mark.parametrize("seed", range(100))
 def test_arrows_are_the_dependences(seed):
     recording = Recording(RandomModel(seed).loss, "draw", gradients=False)
-    timeline, steps = Timeline(recording), [0, 1, -1]
-    boxes = Outline(Stages(timeline), shown_steps(timeline, steps, 0)).boxes
-    graph = pygraphviz.AGraph(string=steps_view(timeline, Options(steps), False).digraph.source)
-    arrows = {tuple(end.partition("_")[0] for end in edge) for edge in graph.edges()}
+    timeline = Timeline(recording)
+    diagram = steps_view(timeline, Options([0, 1, -1]), folded=False)
+    whole = {box.id: box.id for box in diagram.boxes}  # an arrow goes into a frame as a whole
+    whole |= {name: frame.id for frame in diagram.frames for name in frame.boxes}
+    arrows = {(whole[arrow.source], whole[arrow.target]) for arrow in diagram.arrows}
 
-    shown = {f"n{number}": elements(box) for number, box in enumerate(boxes)}
+    values = {name: [] for name in whole.values()}
+    for box in diagram.boxes:
+        values[whole[box.id]] += box.values
+    shown = {name: elements(timeline, each) for name, each in values.items()}
     real = direct_dependences(recording.order, shown)
     assert arrows <= real
     assert all(target in reachable(source, arrows) for source, target in real - arrows)
@@ -80,7 +78,7 @@ def test_so_are_those_of_the_ops_view(seed):
     recording = Recording(RandomModel(seed, lengths=[2]).loss, "draw", gradients=False)
     operations = Operations(Timeline(recording), slice(None))
     arrows = {(a.node, b.node) for a, b in operations.edges if a.node is not b.node}
-    shown = {box.node: {box.node: True} for box in operations.boxes.values()}
+    shown = {box.node: {box.node: True} for box in operations.ids}
     real = direct_dependences(recording.order, shown)
     for _, target in arrows - real:  # a zero, as in an initial state, lets no gradient through
         assert not all(each.value.any() for each in target.inputs)
