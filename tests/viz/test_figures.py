@@ -104,6 +104,13 @@ def test_every_skipping_arrow_is_drawn_with_the_gradient_that_it_brings_back():
     assert {(b, a) for a, b in back} <= set(seen.arrows())
 
 
+@pytest.mark.parametrize("is_learnt", [False, True])
+def test_lags_that_start_from_different_tensors_share_the_initial_box(is_learnt):
+    seen = Seen(skip_loop([mg.randn(5, requires_grad=is_learnt) for _ in range(3)]))
+    assert {b for a, b in seen.arrows() if a == "h_init"} == {"h_0", "h_1", "h_2"}
+    assert {a for a, b in seen.arrows() if b == "h_1"} == {"h_init", "h_0", "x_1"}
+
+
 @pytest.mark.parametrize(("lags", "label"), [((3,), "t − 3"), ((1, 6), "t − 1, t − 6")])
 def test_the_folded_view_gives_the_true_lags(lags, label):
     seen = Seen(skip_loop([mg.zeros(5)] * 6, lags, steps=40), "folded")

@@ -185,7 +185,8 @@ class Captions:
     def _start(self, loop: Loop, name: str) -> Label:
         title, node = symbol(_shown(name, loop), "init"), loop.initial.get(name)
         if node is None:
-            return Label(title, ["not read"])
+            starts = self.stages.lag_starts.get(loop)
+            return Label(title, [count(len(starts), "tensor") if starts else "not read"])
         source = origin(node)
         is_learnt = source.name and source.requires_grad and not source.inputs
         given = [text(f"{source.name}")] if is_learnt else []

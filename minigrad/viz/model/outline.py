@@ -112,7 +112,15 @@ class Outline:
             self.columns += [[], []]  # the same, for runs from right to left
         numbers = {each: number for number, column in enumerate(self.columns) for each in column}
         self._column_of = np.array([*(numbers[each] for each in self.timeline.columns), NONE])
-        self._connect(gates)
+        # By node: the states that it is, the initial states that it reads in a marked loop, and
+        # the states that start from a copy of it.
+        self._lanes: dict[Node, list[tuple[Cell, str, int | None]]] = defaultdict(list)
+        self._starts_read: dict[Node, list[tuple[Node, Cell, str]]] = defaultdict(list)
+        self._started: dict[Node, list[tuple[Cell, str]]] = defaultdict(list)
+        for loop in self.timeline.loops:
+            for cell in cells_of(loop, gates):
+                self._find_lanes(cell)
+        self._connect()
 
     def _heaps(self) -> dict[Stage, Stage]:
         """The stages that are left out where very many belong to one step, or to none. Each has
@@ -142,7 +150,8 @@ class Outline:
         loop = cell.loop
         if slot.is_start:
             node = loop.initial.get(cell.states[end.lane])
-            return [Value(node, (loop, INITIAL))] if node else []
+            nodes = [node] if node else self.stages.lag_starts.get(loop, [])
+            return [Value(each, (loop, INITIAL)) for each in nodes]
         lanes = [*(loop.states[name] for name in cell.states), *cell.gates.values()]
         shown = lanes if slot.is_gap else [lanes[end.lane]]
         return [Value(x[step], (loop, step)) for x in shown for step in slot.steps if step in x]
@@ -196,29 +205,29 @@ class Outline:
             numbers[column] = self._number(slot)
         return compact(numbers[columns])
 
-    def _connect(self, gates: Container[Node]) -> None:
-        timeline, wiring = self.timeline, Wiring(self.stages.weights)
-        lanes: dict[Node, list[tuple[Cell, str, int | None]]] = {}
-        starts: dict[Node, list[tuple[Node, Cell, str]]] = {}  # of marked loops, by their readers
-        # A leaf that one state starts from is that initial state, to whatever else reads it.
-        copied: dict[Node, list[tuple[Cell, str]]] = {}
-        for cell in (cell for loop in timeline.loops for cell in cells_of(loop, gates)):
-            for name in cell.states:
-                for step, node in cell.loop.states[name].items():
-                    for each in {node, cell.loop.handed_on(name, step) or node}:
-                        lanes.setdefault(each, []).append((cell, name, step))
-                if first := cell.loop.readings.get((name, INITIAL)):
-                    for use in first.uses:
-                        starts.setdefault(use.reader, []).append((use.operand, cell, name))
-                    if not first.uses:
-                        lanes[first.node] = [(cell, name, None)]
-                        if not (source := origin(first.node)).inputs and source is not first.node:
-                            copied.setdefault(source, []).append((cell, name))
+    def _find_lanes(self, cell: Cell) -> None:
+        """Note the nodes that are a cell's states, and those that read its initial ones."""
+        loop = cell.loop
+        for name in cell.states:
+            for step, node in loop.states[name].items():
+                for each in {node, loop.handed_on(name, step) or node}:
+                    self._lanes[each].append((cell, name, step))
+            first = loop.readings.get((name, INITIAL))
+            for use in first.uses if first else ():
+                self._starts_read[use.reader].append((use.operand, cell, name))
+            if first and not first.uses:
+                self._lanes[first.node] = [(cell, name, None)]
+                if not (source := origin(first.node)).inputs and source is not first.node:
+                    self._started[source].append((cell, name))
+            for start in self.stages.lag_starts.get(loop, ()):
+                self._lanes[start] = [(cell, name, None)]
 
+    def _connect(self) -> None:
+        timeline, wiring = self.timeline, Wiring(self.stages.weights)
         joined_input = cache(self._stage)
         for node in timeline.nodes:
             given: dict[Node, list[Labels]] = {}
-            for start, cell, name in starts.get(node, ()):
+            for start, cell, name in self._starts_read.get(node, ()):
                 number = self._state(cell, name, None)
                 given.setdefault(start, []).append(number)
                 wiring.join(wiring.strands.get(start, []), number)
@@ -228,16 +237,17 @@ class Outline:
             if original and original in wiring.strands and not node.inputs:
                 wiring.strands[node] = wiring.strands[original]
                 continue
-            makers = [self._state(*lane) for lane in lanes.get(node, ())]
+            makers = [self._state(*lane) for lane in self._lanes.get(node, ())]
             if stage := self.stages.of.get(node):
                 makers = [self._stage(stage)]
                 if earlier := timeline.recording.came_from(node):
                     wiring.join_if_whole(earlier, makers[0])
             wiring.visit(node, makers, given)
-            if not makers and len(copies := copied.get(node, [])) == 1:
-                wiring.strands[node] = [Strand(self._state(*copies[0], None))]
+            if not makers and len(self._started.get(node, ())) == 1:  # it is that initial state
+                ((cell, name),) = self._started[node]
+                wiring.strands[node] = [Strand(self._state(cell, name, None))]
         ends = list(self._ends)
-        for node in lanes.keys() | self.stages.of.keys():
+        for node in self._lanes.keys() | self.stages.of.keys():
             for strand in wiring.strands.get(node, ()):
                 self.slots_of[node] = [ends[number].slot for number in distinct(strand.makers)]
         for (tail, head), weights in wiring.arrows.items():

@@ -24,10 +24,12 @@ from ...runs.elements import (
     is_lookup,
     is_mask,
     is_move,
+    is_number,
     operands,
     operation,
     underlying,
 )
+from ...runs.loops import Loop
 from ...runs.timeline import Timeline
 from .labels import is_small
 
@@ -58,12 +60,30 @@ class Stages:
         self.opened |= {call for loop in loops for call in loop.pieces[0].outer.modules}
         states = (node for loop in loops for x in loop.states.values() for node in x.values())
         self.are_small = all(is_small(node.value) for node in states)  # so all numbers are shown
+        # A loop whose lags each start from a tensor of their own has several initial states.
+        self.lag_starts = {loop: self._lag_starts(loop) for loop in loops if loop.unknown_initial}
+        self.starts = self.starts.union(*self.lag_starts.values())
         self.weights: dict[Node, list[Node]] = {}  # and what is made of them alone: those in it
         self.of: dict[Node, Stage] = {}  # by their results
         self.joined: dict[Node, list[Stage]] = defaultdict(list)  # see `_find_joined_inputs`
         self._find_weights()
         self._find_stages()
         self._find_joined_inputs()
+
+    def _lag_starts(self, loop: Loop) -> list[Node]:
+        """The leaves of a lone state's shape that only the first steps read, one for each lag."""
+        if len(loop.states) != 1:
+            return []
+        (series,), lag = loop.states.values(), longest_lag(loop)
+        shape, later = next(iter(series.values())).value.shape, set(list(loop.steps)[lag:])
+        read = dict.fromkeys(x for node in loop.step_of for x in node.inputs if x in self.readers)
+        leaves = [
+            x
+            for x in read
+            if not (x.inputs or is_number(x) or x in self.inputs) and x.value.shape == shape
+            if later.isdisjoint(map(loop.step_of.get, self.readers[x]))
+        ]
+        return leaves if len(leaves) == lag > 1 else []
 
     def _find_weights(self) -> None:
         timeline, weights = self.timeline, self.weights
@@ -162,14 +182,11 @@ class Stages:
         from an activation. An arrow through one would hide a layer, as of a Jordan network."""
         loops, weights = self.timeline.loops, self.weights
         states = {x for loop in loops for series in loop.states.values() for x in series.values()}
-        after_weights: set[Node] = set()
-        layers = set()
-        for node in self.timeline.nodes:
-            if node not in self.in_cell or node in states or node.primitive is ops.CARRY:
+        weighted, layers = set(weights), set()  # the weights, and what the step has made of them
+        for node in filter(self.in_cell.__contains__, self.timeline.nodes):
+            if node in states or node in weights or weighted.isdisjoint(node.inputs):
                 continue
-            if node in weights or not any(x in weights or x in after_weights for x in node.inputs):
-                continue
-            after_weights.add(node)
+            weighted.add(node)
             is_activation = len(node.inputs) == 1 and not is_move(node)
             if (node.name or is_activation) and self._feeds_layer(node):
                 layers.add(node)
@@ -286,6 +303,17 @@ class Stages:
             return False  # a constant that each step makes anew
         is_given = leaf.value.ndim > 0 or any(map(is_move, readers))
         return is_given and not all(is_mask(leaf, reader) for reader in readers)
+
+
+def longest_lag(loop: Loop) -> int:
+    """How many steps back a run's steps reach."""
+    lags = (
+        abs(loop.step_of[use.reader] - loop.step_of[reading.node])
+        for reading in loop.readings.values()
+        for use in reading.uses
+        if reading.node in loop.step_of
+    )
+    return max(lags, default=1)
 
 
 def origin(start: Node) -> Node:

@@ -19,7 +19,7 @@ from ..model.diagram import Box, Diagram, Frame, Point
 from ..model.labels import ArrowLabel, Markup, text, width as text_width
 from ..model.outline import End, Outline, Pair, Row, Slot, is_cut
 from ..model.scenes import outline_scenes
-from ..model.stages import Stages
+from ..model.stages import Stages, longest_lag
 from .table import ShareTable
 
 MARGIN, HEADER = 5, 17  # in a cell's frame: around each box, and the height of the run's name
@@ -30,7 +30,8 @@ LONGEST_LAG = 24  # that the folded view is sure to find
 def steps_view(timeline: Timeline, options: Options, folded: bool) -> Diagram:
     most_steps = 7 if len(timeline.sequences) == 1 else 5
     if folded:  # it learns an arrow's lag from two steps that the arrow joins
-        most_steps = max(most_steps, 2 * min(_longest_lag(timeline), LONGEST_LAG) + 2)
+        lag = min(max(map(longest_lag, timeline.loops)), LONGEST_LAG)
+        most_steps = max(most_steps, 2 * lag + 2)
     words, stages = tokens(timeline, options.labels), Stages(timeline, options.show)
     gates = shown_gates(stages, options.show, of_single_units=options.numbers and not folded)
     timeline.recording.focus_on([*stages.of, *gates])
@@ -51,17 +52,6 @@ def steps_view(timeline: Timeline, options: Options, folded: bool) -> Diagram:
         diagram.notes.append(f"Some boxes are left out. {MARK_IT}")
     diagram.scenes = partial(outline_scenes, captions, figure.ids, table.ids)
     return diagram
-
-
-def _longest_lag(timeline: Timeline) -> int:
-    lags = (
-        abs(loop.step_of[use.reader] - loop.step_of[reading.node])
-        for loop in timeline.loops
-        for reading in loop.readings.values()
-        for use in reading.uses
-        if reading.node in loop.step_of
-    )
-    return max(lags, default=1)
 
 
 def _notes(diagram: Diagram, captions: Captions, table: ShareTable) -> list[Markup]:
