@@ -1,8 +1,11 @@
-"""Pictures and plots of a recorded graph, which `runs` has read. They know no cell.
+"""Pictures, equations and plots of a recorded graph, which `runs` has read. They know no cell.
 
-drawing   `draw`: one of the `views` makes a diagram of what the `model` says, placed by `layout`,
-          and `render` paints it
-plots     `history`, whose runs can plot themselves with Matplotlib
+terms       the one language of formulas, with its printers
+formulas    from a graph to lines in that language, with one name for each tensor
+equations   `equations`: those lines, and the chain rule on them
+diagram     what a picture says; `layout` places it, one of the `views` joins the two, and
+            `render` paints it. Start with drawing.py
+plots       `history`, whose runs can plot themselves with Matplotlib
 """
 
 from .drawing import draw

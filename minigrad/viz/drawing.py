@@ -13,9 +13,9 @@ from ..nn.cell import Cell
 from ..nn.recurrent import Recurrent
 from ..runs.recording import Recording
 from ..runs.timeline import Timeline
-from .equations.step import step_of_cell, step_of_loop
-from .model.choices import Options, StepLabels, Steps, check_names, shown_runs
-from .model.diagram import Diagram
+from .diagram.choices import Options, StepLabels, Steps, check_names, shown_runs
+from .diagram.diagram import Diagram
+from .equations.sample import sample_of
 from .render.painter import paint
 from .render.picture import Picture
 from .views.cell import cell_view
@@ -56,9 +56,7 @@ def draw(
         if view not in ("auto", "cell"):
             raise ValueError(f"The {view} view needs data. Run the model, and draw its loss.")
         cell = tensor if isinstance(tensor, Cell) else tensor.cells[0]
-        step = step_of_cell(cell)
-        check_names(options.show, [*cell.state_names, *(node.name for node in step.operands)])
-        return _picture(cell_view([step], title))
+        return _picture(_diagram(sample_of(cell).timeline.recording, "cell", options))
     was_collecting = gc.isenabled()
     try:
         gc.disable()  # or Python would search a long graph for cycles again and again
@@ -111,9 +109,6 @@ def _diagram(recording: Recording, view: View, options: Options) -> Diagram:
             "compute the tensor outside no_grad with a layer, a cell, mg.scan or mg.timestep."
         )
     if view == "cell":
-        loops = [loop for loop in recording.loops if loop.states and not loop.is_nested]
-        if not loops:
-            raise ValueError('No step here reads a state, so there is no cell. Use view="ops".')
-        return cell_view([step_of_loop(loop) for loop in loops], options.title)
+        return cell_view(Timeline(recording), options.title)
     timeline = Timeline(recording, shown_runs(recording, options.steps))
     return steps_view(timeline, options, folded=view == "folded")

@@ -10,8 +10,9 @@ import re
 import numpy as np
 
 SYMBOL = (
-    r"(?P<delta>∂L/∂|δ)?(?P<base>[^\W\d_²³ᵀ][^\W_²³ᵀ⁰¹⁴-⁹]*′*)"
-    r"(?:⁽(?P<digits>[^⁾]*)⁾|\^\((?P<layer>[\w,]*)\))?(?:_\{(?P<long>[^}]*)\}|_(?P<short>[^\W²³ᵀ]+))?"
+    r"(?P<delta>∂L/∂|δ)?(?P<base>[^\W\d_²³ᵀ][^\W_²³ᵀ]*′*|[①-⑩]|#\d+)"
+    r"(?:_\{(?P<long>[^}]*)\}|_(?P<short>[^\W²³ᵀ]+))?"
+    r"(?:⁽(?P<digits>[^⁾]*)⁾|\^\((?P<layer>(?!\w+_)[\w,]*)\))?"
 )
 TOKEN = re.compile(rf"\s*(⟦t = [^⟧]*⟧|0_\{{?[\d×]+\}}?|{SYMBOL}|\d[\d.]*(?:e[+-]?\d+)?|\S)")
 CONDITIONS = {

@@ -12,8 +12,8 @@ from graphviz import Digraph
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.viz.model.labels import symbol, text
-from minigrad.viz.model.story import Scene, Share
+from minigrad.viz.diagram.labels import symbol, text
+from minigrad.viz.diagram.story import Scene, Share
 from minigrad.viz.render import style
 
 FLAGS = (

@@ -18,7 +18,7 @@ from PIL import Image
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.viz.model.labels import Label
+from minigrad.viz.diagram.labels import Label
 from minigrad.viz.render import style
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

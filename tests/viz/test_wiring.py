@@ -10,8 +10,8 @@ from minigrad.autograd import ops
 from minigrad.autograd.core import pull_back, unbroadcast
 from minigrad.runs.recording import Recording
 from minigrad.runs.timeline import Timeline
-from minigrad.viz.model.choices import Options
-from minigrad.viz.model.operations import Operations
+from minigrad.viz.diagram.choices import Options
+from minigrad.viz.diagram.operations import Operations
 from minigrad.viz.views.steps import steps_view
 from tests.viz.random_models import RandomModel
 

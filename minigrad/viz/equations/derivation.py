@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from ...runs.elements import is_padding
 from ...runs.timeline import Timeline
+from ..formulas.stages import Stages
 from ..formulas.variables import Variables
-from ..model.stages import Stages
 from ..terms.terms import Line, Variable
 from .backward import backward_lines
 from .forward import Forward

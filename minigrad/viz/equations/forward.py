@@ -8,6 +8,7 @@ from fractions import Fraction
 from ...autograd import ops
 from ..formulas.inlining import (
     Extraction,
+    in_order,
     is_activation,
     is_long,
     name_all,
@@ -82,7 +83,7 @@ class Forward:
         for term in (each for line in lines for each in line.term.walk()):
             if isinstance(term, Call):
                 raise Unwritable(f"it uses {term.name} in a way that they have no notation for")
-        return sorted(lines, key=lambda x: max(y.node.serial for y in x.variable.pieces.values()))
+        return in_order(lines)
 
     def _with_outputs(self, line: Line) -> list[Line]:
         """The loss as Σ_t L_t, and an activation in it, such as softmax, as a line of its own."""

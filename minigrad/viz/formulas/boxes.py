@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from ..terms.algebra import tidy
+from ...autograd.core import Node
+from ..terms.frames import is_batch
 from ..terms.indices import TIME, Subscript
 from ..terms.notation import Notation
 from ..terms.symbols import Markup
-from ..terms.terms import Line, Symbol, Term, Variable, find_batch
+from ..terms.terms import Line, Reduce, Symbol, Term, Variable, find_batch
 from .inlining import inlined
 from .lines import Lines, uniform_number
 from .pieces import Piece
@@ -22,12 +23,15 @@ NOTATION = Notation(Markup(), says_init=True)
 class BoxFormulas:
     def __init__(self, variables: Variables, shown: dict[Variable, Iterable[int]]) -> None:
         """`shown` has the steps at which each variable has a box."""
+        self.variables = variables
         self.lines: dict[Variable, list[Line]] = {}
         for variable, steps in shown.items():
             lines = Lines(variables, expands=False).of({variable: steps}, MOST_OPERATIONS)
             lines = inlined(lines, keeps=lambda line: False)
             self.lines[variable] = [x for x in lines if x.variable is variable and not x.is_start]
-        find_batch([*_inputs(variables), *(x for lines in self.lines.values() for x in lines)])
+        find_batch(
+            [*batch_of_inputs(variables), *(x for lines in self.lines.values() for x in lines)]
+        )
 
     def line(self, variable: Variable, step: int | None) -> Line | None:
         """At one step, with single given numbers put in; or for None, one that holds at all."""
@@ -36,7 +40,7 @@ class BoxFormulas:
             return lines[0] if len(lines) == 1 else None
         for line in (each for each in lines if step in each.steps):
             term = line.term.substituted({TIME: Subscript(step)})
-            return Line(variable, (step,), tidy(term, _number_for_data))
+            return Line(variable, (step,), term.with_symbols(_number_for_data))
         return None
 
     def text(self, variable: Variable, step: int | None, fits: Callable[[str], bool]) -> str:
@@ -49,16 +53,47 @@ class BoxFormulas:
                 return written if written != "…" else ""
         return ""
 
+    def notes(self) -> list[str]:
+        """What a reader needs to know of the formulas, in a line or in none."""
+        lines = [line for each in self.lines.values() for line in each]
+        sums = (x for line in lines for x in line.term.walk() if isinstance(x, Reduce))
+        parts = []
+        if any(is_batch(each.binds[0], each.parts) for each in sums):
+            parts.append("formulas are for one sequence, and n counts those of the batch")
+        data = (x for line in lines for x in line.term.variables if x.kind == "data")
+        if given := [
+            NOTATION.name(x)
+            for x in dict.fromkeys(data)
+            if x.piece.value.dtype.kind != "f" or x.shape
+        ]:
+            parts.append(f"given: {', '.join(given[:4])}")
+        return [" · ".join(parts)] if parts else []
 
-def _number_for_data(term: Term) -> Term:
-    if isinstance(term, Symbol) and term.variable.kind == "data" and not term.free:
+    def whole(self, node: Node) -> str:
+        """A whole node by its symbol, or by those of what it is moved together from."""
+        if (place := self.variables.places.get(node)) and not place.time:
+            return NOTATION.name(place.variable, place.step)
+        return self._written(Lines(self.variables, expands=False).whole(node, is_called=False))
+
+    def call(self, node: Node) -> str:
+        """A whole node as the name of its operation, with the operands."""
+        return self._written(Lines(self.variables, expands=False).whole(node, is_called=True))
+
+    def _written(self, lines: list[Line]) -> str:
+        line = inlined(lines, keeps=lambda line: False)[-1]
+        find_batch([line])
+        return replace(NOTATION, depth=4).sides(line)[1]
+
+
+def _number_for_data(term: Symbol) -> Term:
+    if term.variable.kind == "data" and not term.free:
         value = term.variable.pieces[term.step.start].value
         if value.shape == () and value.dtype.kind == "f":
             return uniform_number(value) or term
     return term
 
 
-def _inputs(variables: Variables) -> list[Line]:
+def batch_of_inputs(variables: Variables) -> list[Line]:
     """A line for what each run reads, from which the batch axis spreads to what is before it."""
     lines = []
     for loop in variables.timeline.loops:

@@ -74,6 +74,22 @@ def needed(lines: list[Line], roots: Iterable[Variable]) -> list[Line]:
     return [line for line in lines if line.variable in found]
 
 
+def in_order(lines: list[Line]) -> list[Line]:
+    """As the model computed them, and each after the lines of its own step that it uses."""
+    found: dict[Line, None] = {}
+    lines = sorted(lines, key=lambda x: max(y.node.serial for y in x.variable.pieces.values()))
+    pending = lines[::-1]
+    while pending:
+        line = pending[-1]
+        used = {x.variable for x in line.term.symbols() if x.step == x.variable.symbol.step}
+        first = next((x for x in lines if x.variable in used and x not in found), None)
+        if first and first is not line and pending.count(first) < 2:
+            pending.append(first)
+        else:
+            found[pending.pop()] = None
+    return list(found)
+
+
 def worth_writing(lines: list[Line], roots: list[Variable]) -> list[Line]:
     """A line for each named value, and for each nameless one that is long and used again."""
     uses: dict[Variable, list[Symbol]] = defaultdict(list)

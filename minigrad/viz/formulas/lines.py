@@ -60,6 +60,13 @@ class Lines:
                 own.append(self._start_line(*self._new_starts.pop(0)))
         return [self._with_complements(line) for line in nameless[::-1] + own]
 
+    def whole(self, node: Node, is_called: bool) -> list[Line]:
+        """A last line for all of a node, whichever steps it holds, after those that it needs."""
+        piece, self._reading = Piece.whole(node), node
+        term = self.reader.call(piece) if is_called else self.reader.argument(*piece)
+        ((steps, term),) = self._generalised({0: term}, False)
+        return [*self.of({}, 8), Line(Variable(None, piece.shape, False), steps, term)]
+
     def _with_complements(self, line: Line) -> Line:
         """NumPy works out the 1 − d of a cross-entropy, so the graph has it as data of its own."""
 
@@ -225,8 +232,13 @@ class Lines:
         pieces = {t: leaf.piece for t, leaf in leaves.items()}
         first, axes = next((leaf.piece, leaf.subscripts) for leaf in leaves.values())
         values = np.array([piece.value for piece in pieces.values()])
+        node, stages = first.node, self.variables.stages
+        is_constant = (
+            node.value.dtype == bool or not first.shape or node in stages.recording.constants
+        )
+        is_constant |= self.reader.expands and self._reading in stages.in_cell
         are_ids = values.dtype.kind in "iu" and self._reading.value.dtype.kind == "f"
-        if not are_ids and not first.node.name and (number := uniform_number(values)):
+        if is_constant and not are_ids and not node.name and (number := uniform_number(values)):
             return number
         is_steady = (values == values[0]).all() and (len(pieces) > 1 or not is_timed)
         if is_steady:

@@ -14,6 +14,7 @@ from ...runs.timeline import Timeline
 from ..terms.terms import Name
 
 T = TypeVar("T")
+SHORT = {"reverse": "rev", "encoder": "enc", "decoder": "dec"}
 
 
 class Names:
@@ -55,7 +56,7 @@ def spelt_in_run(name: str, others: Iterable[str], layer: str) -> Name:
 def run_words(loops: Sequence[Loop | None]) -> list[str]:
     """What tells runs apart in their names, such as "1,rev" for the reverse of layer 1."""
     titles = [loop.name if loop else "" for loop in loops]
-    words = [x.replace(" layer ", " ").replace(" reverse", " rev").split() for x in titles]
+    words = [[SHORT.get(x, x) for x in title.split() if x != "layer"] for title in titles]
     return [",".join(each) for each in _uncommon(words)]
 
 

@@ -15,11 +15,11 @@ from ...autograd.versions import owner
 from ...recurrence.masks import Mask
 from ...runs.elements import is_lookup, is_move, operands, operation, underlying
 from ...runs.loops import INITIAL, Loop, Reading
-from ..model.stages import Stage, Stages, origin
 from ..terms.indices import Subscript
 from ..terms.terms import Name, Symbol, Variable
 from .names import Names, run_words, spelt, spelt_in_run, weight_names
 from .pieces import At, Piece, TimeAxis, long_axes, pieces_along, time_axis
+from .stages import Stage, Stages, origin
 
 
 class Place(NamedTuple):
@@ -74,10 +74,10 @@ class Variables:
         return around and self.timeline.column(*around)
 
     def detached_from(self, node: Node) -> Node | None:
-        is_detached = node.primitive is ops.detach and not node.inputs
-        source = (
-            self.timeline.recording.by_serial.get(node.params["source"]) if is_detached else None
-        )
+        """What a `detach` was given, if the graph has that by another way."""
+        if node.primitive is not ops.detach or node.inputs:
+            return None
+        source = self.timeline.recording.by_serial.get(node.params.get("source", -1))
         return source if source in self.timeline.readers else None
 
     @cached_property

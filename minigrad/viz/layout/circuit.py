@@ -7,9 +7,9 @@ import math
 from collections import defaultdict
 from contextlib import suppress
 
-from ..model.diagram import Box, Diagram, Frame, Point, Size
-from ..model.labels import Label, Markup, width
-from ..model.parts import Part
+from ..diagram.diagram import Box, Diagram, Frame, Point, Size
+from ..diagram.labels import Label, Markup, width
+from ..diagram.parts import Part
 from .curves import rounded, with_head
 from .floorplan import Floorplan
 from .wires import Blocked, Board, Site

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ..model.diagram import Point
+from ..diagram.diagram import Point
 
 BEND, HEAD = 9, 8  # of an arrow: the radius of its corners, and the length of its head
 

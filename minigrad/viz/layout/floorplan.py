@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 
-from ..model.parts import Part
+from ..diagram.parts import Part
 
 MOST_SOURCES = 3  # a part has four sides, and its result needs one
 GATES = 1  # their row

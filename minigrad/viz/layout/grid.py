@@ -14,8 +14,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..model.diagram import Point
-from ..model.outline import Slot
+from ..diagram.diagram import Point
+from ..diagram.outline import Slot
 
 LEFT, RIGHT = -1, 1
 ABOVE_BOX, BELOW_BOX, BESIDE_BOX = 14, 34, 15  # from a box to the nearest arrow that passes it

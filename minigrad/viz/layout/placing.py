@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from ...runs.elements import NONE
-from ..model.outline import Link, Outline, Row, Slot, is_cut
+from ..diagram.outline import Link, Outline, Row, Slot, is_cut
 
 Neighbours = dict[Slot, list[Slot]]
 Links = dict[tuple[Slot, Slot], Link]

@@ -10,7 +10,7 @@ import heapq
 import itertools
 from collections import defaultdict
 
-from ..model.parts import Part
+from ..diagram.parts import Part
 
 Site = tuple[int, int]  # where two lines of the grid cross
 UP, DOWN, LEFT, RIGHT = DIRECTIONS = (0, 1), (0, -1), (-1, 0), (1, 0)

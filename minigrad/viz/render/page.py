@@ -10,8 +10,8 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from ..model.labels import Markup
-from ..model.story import Scene
+from ..diagram.labels import Markup
+from ..diagram.story import Scene
 from . import style
 
 TAG = re.compile(r"(<[^<>]*>)")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ...runs.recording import norm
-from ..model.diagram import Arrow, Box, Diagram, Frame, Point, Size
-from ..model.labels import ARROW_TEXT_SIZE, DETAIL_SIZE, ArrowLabel, Markup, is_small
+from ..diagram.diagram import Arrow, Box, Diagram, Frame, Point, Size
+from ..diagram.labels import ARROW_TEXT_SIZE, DETAIL_SIZE, ArrowLabel, Markup, is_small
 from . import style
 
 if TYPE_CHECKING:

@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...files import write_atomically
-from ..model.diagram import Diagram, Point
-from ..model.story import Scene
+from ..diagram.diagram import Diagram, Point
+from ..diagram.story import Scene
 from . import page, style, svg, worker
 
 if TYPE_CHECKING:

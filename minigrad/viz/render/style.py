@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..model.labels import Label, Markup, norm_text, text, width
+from ..diagram.labels import Label, Markup, norm_text, text, width
 
 if TYPE_CHECKING:
     from graphviz import Digraph
@@ -116,8 +116,8 @@ class Scale:
 
 def meaning(labels: Iterable[Label]) -> str:
     """What the colours stand for."""
-    has_norms = any("‖∇‖" in line for label in labels for line in label.lines[-1:])
-    return "‖∇‖: gradient norm" if has_norms else "∇: the gradient · colour: its size"
+    has_norms = any("‖" in line for label in labels for line in label.lines[-1:])
+    return "‖δ‖: gradient norm" if has_norms else "δ: the gradient · colour: its size"
 
 
 def _power(exponent: float) -> str:

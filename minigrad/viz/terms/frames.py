@@ -55,6 +55,11 @@ def frame_for(indices: Sequence[Index], terms: Sequence[Term], outer: Frame, row
     return Frame(row, column, batch, outer.letters).naming(x for x in shown if x not in axes)
 
 
+def in_order_of_axes(term: Term) -> list[Index]:
+    """The indices that a part of a line depends on: the line's own, and then those of its sums."""
+    return sorted((x for x in term.free if not x.is_time), key=lambda x: (x.number < 0, x.number))
+
+
 def is_batch(index: Index, terms: Iterable[Term]) -> bool:
     """Whether all that this index does is to run over the batch."""
     parts = [part for term in terms for part in term.walk() if not isinstance(part, Call)]

@@ -20,7 +20,7 @@ from .algebra import (
     ratio,
 )
 from .counting import Counting, spaced
-from .frames import Frame, fits, frame_for, is_batch
+from .frames import Frame, fits, frame_for, in_order_of_axes, is_batch
 from .indices import LOSS_STEP, TIME, Index, Subscript
 from .symbols import Text
 from .terms import (
@@ -65,6 +65,14 @@ class Notation:
         frame = frame_for(line.variable.indices, [left, right], outer, self.rows)
         return self.write(left, frame), self.write(right, frame, SUM)
 
+    def alone(self, term: Term) -> str:
+        """A term by itself, as an array along all the indices that it depends on."""
+        indices = in_order_of_axes(term)
+        outer = Frame(None, None, None, {TIME: "t"}).naming(
+            x for x in term.free if x.is_time and x != TIME
+        )
+        return self.write(term, frame_for(indices, [term], outer, self.rows))
+
     def name(self, variable: Variable, step: int | str | None = "t") -> str:
         """A variable's symbol: at a step, or for None without one."""
         style, own = self.style, variable.of if variable.kind == "gradient" else variable
@@ -75,11 +83,10 @@ class Notation:
             step = "init" if is_initial else self.counting.step(step)
         base, tag, layer = own.name
         written = style.word(base)
-        if layer:
-            written = style.raised(written, f"({style.word(layer)})")
         lowered = [style.word(tag)] if tag else []
         lowered += [self.signs(step)] if step and own.is_timed else []
         written = style.lowered(written, ",".join(lowered)) if lowered else written
+        written = style.raised(written, f"({style.word(layer)})") if layer else written
         if own is variable:
             return written
         if own.kind == "weight":

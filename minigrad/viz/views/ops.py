@@ -9,19 +9,18 @@ from __future__ import annotations
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 from ...runs.timeline import Timeline
+from ..diagram.choices import MARK_IT, Options, Tokens, padding_notes, titles, tokens
+from ..diagram.diagram import Box, Diagram, Frame, Point, Value
+from ..diagram.labels import Label, Markup, text, width as text_width
+from ..diagram.operations import Edge, Operations
+from ..diagram.outline import Link, Row, Slot
+from ..diagram.titles import Titles
 from ..layout.curves import rounded
 from ..layout.grid import Bundle, Grid, Tip
 from ..layout.placing import arrange
-from ..model.choices import MARK_IT, Options, Tokens, padding_notes, titles, tokens
-from ..model.diagram import Box, Diagram, Frame, Point, Value
-from ..model.labels import Label, Markup, text, width as text_width
-from ..model.operations import Edge, Operations
-from ..model.outline import Link, Row, Slot
-from ..model.scenes import operation_scenes
 from ..render.painter import SPACING, dimensions
 from ..render.picture import lay_out
 from ..render.style import ARROW_SIZE
@@ -38,9 +37,9 @@ def ops_view(timeline: Timeline, options: Options) -> Diagram:
     diagram = Diagram(
         "ops", titles(operations.loops, "unrolled", options.title), scale=options.scale
     )
-    labels = {}
+    labels, titled = {}, Titles(operations)
     for value, name in operations.ids.items():
-        label = replace(operations.label(value), font_size=TITLE_SIZE)
+        label = replace(titled.label(value), font_size=TITLE_SIZE)
         labels[value] = label = label if options.numbers else label.bare()
         diagram.boxes.append(
             Box(name, label, size=label.size, values=[value] if value.node else [])
@@ -49,7 +48,6 @@ def ops_view(timeline: Timeline, options: Options) -> Diagram:
         arrow = diagram.connect(*(operations.ids[end] for end in edge))
         arrow.kind = "hand-over" if operations.is_hand_over(edge) else "forward"
     diagram.notes = _notes(operations, labels)
-    diagram.scenes = partial(operation_scenes, operations, labels)
     if operations.loops:
         with suppress(ImportError):  # without Graphviz there is still a .dot file, with no frames
             _Blocks(operations, labels, words).place(diagram)

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from functools import partial
 
 import numpy as np
 
 from ...runs.nonfinite import flawed_weights
 from ...runs.timeline import Timeline
+from ..diagram.captions import Captions
+from ..diagram.cells import shown_gates
+from ..diagram.choices import MARK_IT, Options, is_all, padding_notes, shown_steps, titles, tokens
+from ..diagram.diagram import Box, Diagram, Frame, Point
+from ..diagram.labels import ArrowLabel, Markup, text, width as text_width
+from ..diagram.outline import End, Outline, Pair, Row, Slot, is_cut
+from ..formulas.stages import Stages, longest_lag
+from ..formulas.variables import Variables
 from ..layout.curves import with_head
 from ..layout.grid import LEFT, RIGHT, Bundle, Bypass, Grid, Tip
 from ..layout.placing import place
-from ..model.captions import Captions
-from ..model.cells import shown_gates
-from ..model.choices import MARK_IT, Options, is_all, padding_notes, shown_steps, titles, tokens
-from ..model.diagram import Box, Diagram, Frame, Point
-from ..model.labels import ArrowLabel, Markup, text, width as text_width
-from ..model.outline import End, Outline, Pair, Row, Slot, is_cut
-from ..model.scenes import outline_scenes
-from ..model.stages import Stages, longest_lag
-from .table import ShareTable
+from .table import ContributionTable
 
 MARGIN, HEADER = 5, 17  # in a cell's frame: around each box, and the height of the run's name
 LOOP = 30  # how far a loop of the folded view sticks out
@@ -36,7 +35,7 @@ def steps_view(timeline: Timeline, options: Options, folded: bool) -> Diagram:
     gates = shown_gates(stages, options.show, of_single_units=options.numbers and not folded)
     timeline.recording.focus_on([*stages.of, *gates])
     steps = shown_steps(timeline, options.steps, most_steps)
-    outline = Outline(stages, steps, gates, keeps_all=is_all(options.steps))
+    outline = Outline(Variables(stages), steps, gates, keeps_all=is_all(options.steps))
     if folded:
         outline.fold()
     place(outline)
@@ -44,21 +43,20 @@ def steps_view(timeline: Timeline, options: Options, folded: bool) -> Diagram:
     captions = Captions(outline, words, options.numbers)
     view, verb = ("folded", "folded") if folded else ("steps", "unrolled")
     diagram = Diagram(view, titles(timeline.loops, verb, options.title), scale=options.scale)
-    table = ShareTable(captions)
+    table = ContributionTable(captions)
     figure = _Figure(diagram, captions, table.widths)
     diagram.boxes += table.boxes(figure.grid.x)
     diagram.notes = _notes(diagram, captions, table) if options.numbers else []
     if outline.heaps:
         diagram.notes.append(f"Some boxes are left out. {MARK_IT}")
-    diagram.scenes = partial(outline_scenes, captions, figure.ids, table.ids)
     return diagram
 
 
-def _notes(diagram: Diagram, captions: Captions, table: ShareTable) -> list[Markup]:
+def _notes(diagram: Diagram, captions: Captions, table: ContributionTable) -> list[Markup]:
     notes = []
     if any(arrow.kind == "gradient" for arrow in diagram.arrows):
         notes.append("solid: the forward pass · dashed: the gradient that comes back that way")
-    notes += captions.small_weights() + table.notes
+    notes += captions.small_weights() + table.notes + captions.formulas.notes()
     if captions.shared and not table.entries:
         notes.append(f"shared by every step: {captions.listed(captions.shared, 9)}")
     notes += padding_notes(captions.timeline.loops)

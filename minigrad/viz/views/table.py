@@ -6,17 +6,17 @@ from collections import defaultdict
 
 import numpy as np
 
-from ..model.abridging import abridge
-from ..model.captions import MOST_WEIGHTS, Captions
-from ..model.diagram import Box
-from ..model.labels import Label, Markup, is_small, numbers_text, width
-from ..model.outline import Slot
-from ..model.shares import HEADING, ShareFormulas, shares_in
+from ..diagram.abridging import abridge
+from ..diagram.captions import MOST_WEIGHTS, Captions
+from ..diagram.contributions import HEADING, ContributionFormulas, contributions_in
+from ..diagram.diagram import Box
+from ..diagram.labels import Label, Markup, is_small, numbers_text, width
+from ..diagram.outline import Slot
 
 FONT_SIZE, ROW_HEIGHT = 12, 21
 
 
-class ShareTable:
+class ContributionTable:
     """Its entries are known before the grid is, since the columns must be wide enough for them."""
 
     def __init__(self, captions: Captions) -> None:
@@ -25,8 +25,8 @@ class ShareTable:
         self.notes: list[Markup] = []
         outline = captions.outline
         if outline.stages.are_small and captions.recording.has_gradients and not outline.is_folded:
-            formulas = ShareFormulas(captions)
-            shares = shares_in(outline, captions.symbols)
+            formulas = ContributionFormulas(outline)
+            shares = contributions_in(outline, captions.symbols)
             small = [x for x, by_slot in shares.items() if is_small(next(iter(by_slot.values())))]
             listed = abridge(small, MOST_WEIGHTS)
             for weight in listed:
@@ -36,7 +36,9 @@ class ShareTable:
                 self.notes.append(f"the table has {len(listed)} of the {len(shares)} weights")
         self.ids = {key: f"share{number}" for number, key in enumerate(self.entries)}
 
-    def _add(self, weight: Markup, shares: dict[Slot, np.ndarray], formulas: ShareFormulas) -> None:
+    def _add(
+        self, weight: Markup, shares: dict[Slot, np.ndarray], formulas: ContributionFormulas
+    ) -> None:
         total = numbers_text(np.sum([*shares.values()], 0))
         self.entries[weight, HEADING] = f"∂L/∂{weight} = {total} ="
         for number, column in enumerate(sorted({slot.column for slot in shares})):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from functools import partial
 
 from ...autograd import ops
 from ...autograd.core import Node
@@ -20,13 +19,9 @@ from ...runs.elements import (
 )
 from ...runs.loops import INITIAL, Loop
 from ...runs.timeline import Timeline
-from . import labels
 from .abridging import abridge
-from .choices import Steps, check_size, count, is_all, shown_steps, spans
+from .choices import Steps, check_size, is_all, shown_steps, spans
 from .diagram import Place, Value
-from .formulas import Formulas
-from .labels import Label, Markup
-from .names import leaf_symbols, nameless_kind, run_words
 
 MOST_OPERATIONS, KEPT_OPERATIONS = 50, 14  # without steps: to show all, and to show of more
 
@@ -74,7 +69,6 @@ class Operations:
         self.left_out = set() if self.loops or is_all(steps) else self._middle()
         self.ids: dict[Value, str] = {}  # of the box of each value that has one
         self.edges: dict[Edge, None] = {}
-        self.boxed_leaves: set[Node] = set()
         self.makers: dict[Node, Labels] = {}  # for each element, the position of a boxed node
         for number, node in enumerate(self.nodes):
             if self._is_hidden(node):
@@ -85,21 +79,6 @@ class Operations:
             if node is recording.root or not is_drawn_where_read:
                 self._add(node)
         recording.focus_on(box.node for box in self.ids if box.node)
-
-        self.inputs = {  # the nameless leaves that are a step's own input, with that step
-            leaf: step
-            for loop in self.loops
-            for step, reading in (loop.inputs[0].items() if loop.inputs.keys() == {0} else ())
-            if not (leaf := underlying(reading.node)).inputs and not leaf.name
-            if leaf.value.size == reading.node.value.size and leaf.primitive is not ops.detach
-        }
-        others = self.boxed_leaves - self.starts.keys() - self.inputs.keys()
-        leaves = sorted(others, key=lambda leaf: leaf.serial)
-        self.leaves = leaf_symbols(timeline, leaves, nameless_kind)
-        self.formulas = Formulas(recording.constants, self._symbol, self._whole_source)
-        for box in self.in_order():
-            if (own := box.node) and self._has_formula(own) and self.home(own) == box.place:
-                self.formulas.write(own, box.place)
 
     def _middle(self) -> set[Node]:
         """The operations to leave out of a large graph that has no steps."""
@@ -133,30 +112,15 @@ class Operations:
         is_step = any(type(part) is int and part == place[1] for part in node.params["key"])
         return is_step and node.inputs[0] not in self.starts
 
-    def _is_total(self, node: Node) -> bool:
-        """Whether this is a sum that goes on from step to step, such as a loss."""
-        neighbours = [*self.timeline.readers[node], *node.inputs[:1]]
-        return operation(node) in (ops.add, ops.subtract) and any(
-            operation(each) is node.primitive and self.home(each) not in (None, self.home(node))
-            for each in neighbours
-            if each not in self.states and each.value.shape == node.value.shape == ()
-        )
-
-    def _has_formula(self, node: Node) -> bool:
+    def has_formula(self, node: Node) -> bool:
         is_given = self._is_step_input(node) or _is_initial_carry(node, self.starts)
-        return bool(node.inputs) and not is_given
+        return bool(node.inputs) and not is_given and node not in self.memories
 
     def _maker(self, node: Node) -> Labels:
         return self.makers[node]
 
     def _sources(self, makers: Labels) -> list[Node]:
         return [self.nodes[number] for number in distinct(makers)]
-
-    def _whole_source(self, node: Node) -> Node:
-        """For `outputs[-1]`, say, the last step's output; for most nodes, the node itself."""
-        source, *others = self._sources(self.makers[node]) or [node]
-        is_whole = not others and source.value.shape == node.value.shape
-        return source if is_whole and self.home(source) != self.home(node) else node
 
     def _needs_box(self, source: Node, reader: Node) -> bool:
         """Numbers are written into formulas, and a step shows only its own part of the input."""
@@ -191,8 +155,6 @@ class Operations:
         for source in itertools.chain.from_iterable(map(self._sources, read)):
             if self._needs_box(source, node):
                 self._join(source, box)
-                if not source.inputs and source.primitive is not ops.detach:
-                    self.boxed_leaves.add(source)
 
     def _is_deep_in_gap(self, node: Node) -> bool:
         """Whether a node is left out, and reads only leaves and its own step: it adds no arrow."""
@@ -219,73 +181,6 @@ class Operations:
             makers = self._sources(self.makers[earlier])  # of several, it used some unknown ones
             edges += [(self._box(x, self.home(x)), first) for x in makers if len(makers) == 1]
         self.edges |= {(a, b): None for a, b in edges if a != b}
-
-    # Text
-
-    def _symbol(self, node: Node) -> Markup | None:
-        """What formulas call a value, if it has a name."""
-        place = self.home(node)
-        if node in self.states:
-            return labels.symbol(*self.states[node][1:])
-        if node in self.starts:
-            return labels.symbol(self.starts[node], "init")
-        if node in self.inputs and node in self.boxed_leaves:
-            return labels.symbol("x", self.inputs[node])
-        if node in self.leaves:
-            return self.leaves[node]
-        if node.name:
-            return labels.symbol(node.name, place[1] if place and node.inputs else None)
-        if place and self._is_step_input(node):
-            return labels.symbol(underlying(node.inputs[0]).name or "x", place[1])
-        if place and self._is_total(node):
-            return labels.symbol("total", place[1])
-        if operation(node) is ops.STACK:
-            return self._sequence_symbol(node)
-        return labels.constant_text(node.value) if is_number(node) else None
-
-    def _sequence_symbol(self, stack: Node) -> Markup | None:
-        """For a stack of one named tensor through the steps, its name and their range."""
-        ends = [self._sources(self.makers[stack.inputs[end]])[:1] for end in (0, -1)]
-        names = {self.states[n][1] if n in self.states else n.name for end in ends for n in end}
-        first, last = (self.home(stack.inputs[end]) for end in (0, -1))
-        if first and last and first[0] is last[0] and first != last and len(names) == 1:
-            words = run_words(self.loops)
-            subscript = ",".join([f"{first[1]}…{last[1]}", *words[self.loops.index(first[0])]])
-            return (name := names.pop()) and labels.symbol(name, subscript)
-        return None
-
-    def label(self, box: Value) -> Label:
-        recording, node = self.recording, box.node
-        if node is None:
-            if box.place:
-                return Label("⋯", [count(len(self.gaps[box.place]), "step")], kind="gap")
-            return Label("⋯", [count(len(self.left_out), "operation")], kind="gap")
-        title, kind = self._symbol(node), "value"
-        if node in self.formulas.terms and (not title or self.home(node) == box.place):
-            title = self.formulas.title(node)
-        elif node.primitive is ops.detach:
-            title, kind = f"✂ {title or 'cut'}", "cut"
-        elif not self.is_handed_in(box) and not node.requires_grad:
-            kind = "input"
-        elif node not in self.starts and not node.inputs and self.loops:
-            kind = "weight"
-        gradient = partial(recording.gradient, node)
-        if node in self.states:
-            gradient = partial(recording.state_gradient, *self.states[node])
-        is_shown = recording.shows_gradient(node) and kind in ("value", "weight")
-        return Label(
-            title or ("…" if node.inputs else "data"),
-            [],
-            gradient if is_shown else None,
-            kind,
-            node.value,
-        )
-
-    def parts(self, node: Node) -> list[tuple[Value, bool]]:
-        """The box that stands for all of an operation."""
-        while self._is_hidden(node) and node in self.timeline.readers:
-            node = self.timeline.readers[node][0]
-        return [(self._box(node, self.home(node)), True)]
 
     # For laying out
 

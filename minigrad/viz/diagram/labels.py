@@ -13,30 +13,20 @@ from functools import cached_property
 import numpy as np
 
 from ...runs.recording import norm
+from ..formulas.stages import is_small as is_small
+from ..terms.symbols import Markup as MarkupStyle
 
 Markup = str  # part of a Graphviz HTML label. Users' text enters only through `text`.
 
 TITLE_SIZE, DETAIL_SIZE, ARROW_TEXT_SIZE = 15, 10, 12  # of fonts, in points
 
 
-def text(plain: str) -> Markup:
-    """Text that Graphviz shows as typed. Characters that cannot be shown are spelt out."""
-    shown = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in plain)
-    return html.escape(shown.replace("\\", "\\\\")) if shown.strip() else "&#160;"
-
-
-def symbol(name: str, subscript: object = None) -> Markup:
-    return text(name) + ("" if subscript is None else f"<SUB>{text(str(subscript))}</SUB>")
+text = MarkupStyle().word  # Text that Graphviz shows as typed.
 
 
 def shape_text(shape: Sequence[int]) -> str:
     """A vector's shape is in brackets, to tell it from a scalar's value."""
     return f"({shape[0]},)" if len(shape) == 1 else "×".join(map(str, shape)) or "scalar"
-
-
-def is_small(array: np.ndarray) -> bool:
-    """Whether a picture shows its numbers, rather than its shape or its norm."""
-    return 0 < array.size <= 4
 
 
 def number_text(number: float) -> str:
@@ -47,11 +37,6 @@ def number_text(number: float) -> str:
     if 0.01 <= abs(number) < 1000 and not math.isclose(float(short), number, rel_tol=1e-7):
         short = f"{number:.3f}"
     return re.sub("^-", "−", short)
-
-
-def constant_text(value: np.ndarray) -> str:
-    """A number in a formula."""
-    return re.sub("^-", "−", f"{value.item():.6g}")
 
 
 def numbers_text(array: np.ndarray) -> str:
@@ -97,7 +82,7 @@ def width(markup: Markup, size: float) -> float:
     def plain(part: str) -> float:
         return sum(map(ems, html.unescape(re.sub("<.*?>", "", part))))
 
-    subscripts = "".join(re.findall("<SUB>(.*?)</SUB>", markup))
+    subscripts = "".join(re.findall("<SU[BP]>(.*?)</SU[BP]>", markup))
     return size * (plain(markup) - 0.15 * plain(subscripts))
 
 
@@ -113,6 +98,7 @@ class Label:
     parts: Sequence[tuple[str, np.ndarray]] = ()  # of the gradient, by where they come from
     is_name: bool = False  # the title is, so a single number can follow it
     font_size: int = TITLE_SIZE  # of the title
+    gradient_symbol: Markup = "δ"  # a weight's is ∂L/∂W
 
     def bare(self) -> Label:
         """The title alone, as in a textbook's figure."""
@@ -122,9 +108,9 @@ class Label:
     def size(self) -> tuple[float, float]:
         """The width and height of a box for it."""
         widths = [width(self.heading, self.font_size), *(width(x, DETAIL_SIZE) for x in self.lines)]
-        return max(44 if self.lines else 34, *widths) + 14, 2 * self.font_size + 13 * len(
-            self.lines
-        )
+        raised = sum("<SUP>" in each for each in (self.heading, *self.lines))  # Those are taller.
+        height = 2 * self.font_size + 13 * len(self.lines) + 4 * raised
+        return max(44 if self.lines else 34, *widths) + 14, height
 
     @cached_property
     def norm(self) -> float | None:
@@ -145,17 +131,23 @@ class Label:
         if self.gradient and self.norm is not None:
             gradient = self.gradient()
             if not is_small(gradient) or self.value is None:
-                return [*lines, f"‖∇‖ {norm_text(self.norm)}"]
+                return [*lines, f"‖{self.gradient_symbol}‖ {norm_text(self.norm)}"]
             total, terms = (
                 numbers_text(gradient),
                 [numbers_text(x) for _, x in self.parts if x.any()],
             )
             if len(terms) < 2:
-                lines.append(f"∇ {total}")
+                sign = "" if self.gradient_symbol == "δ" else " ="
+                lines.append(f"{self.gradient_symbol}{sign} {total}")
             elif gradient.size == 1:
-                lines.append(f"∇ {' + '.join(terms).replace('+ −', '− ')} = {total}")
+                lines.append(
+                    f"{self.gradient_symbol} {' + '.join(terms).replace('+ −', '− ')} = {total}"
+                )
             else:  # the other part stands on its arrow
-                lines += [f"∇ {self.parts[0][0]} {terms[0]}", f"∇ in all {total}"]
+                lines += [
+                    f"{self.gradient_symbol} {self.parts[0][0]} {terms[0]}",
+                    f"{self.gradient_symbol} in all {total}",
+                ]
         return lines
 
 

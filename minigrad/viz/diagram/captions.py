@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...autograd import ops
 from ...autograd.core import Node
-from ...runs.elements import NONE, distinct, is_copy, is_move, same_elements
+from ...runs.elements import NONE, is_copy, same_elements
 from ...runs.loops import INITIAL, Loop, Series
-from .abridged import Abridged
+from ..formulas.boxes import NOTATION, BoxFormulas
+from ..formulas.stages import Stage, origin
+from ..terms.terms import Variable
 from .abridging import GAP, abridge
 from .choices import Tokens, count
-from .labels import ArrowLabel, Label, Markup, is_small, numbers_text, shape_text, symbol, text
-from .names import leaf_symbols, run_words
+from .labels import ArrowLabel, Label, Markup, is_small, numbers_text, shape_text, text, width
 from .outline import End, Outline, Pair, Slot, is_cut
-from .stages import Stage, origin
 
 MOST_WEIGHTS = 24  # whose numbers are written out
+LONGEST_FORMULA, LONGEST_LOSS = 19, 30  # in ems
 
 
 class Captions:
@@ -32,20 +31,14 @@ class Captions:
         self.outline, self.stages, self.timeline = outline, outline.stages, outline.timeline
         self.recording, loops = self.stages.recording, self.timeline.loops
         self.shared = list(dict.fromkeys(x for loop in loops for x in self._weights(loop)))
-        weights = [node for node in self.stages.weights if not node.inputs]
-        self.symbols = leaf_symbols(self.timeline, weights, lambda *_: "W")
-
-        names = Counter(name for loop in loops for name in loop.states)
-        for loop, words in zip(loops, run_words(loops)):
-            for name, series in loop.states.items():
-                called = symbol(
-                    _shown(name, loop), ",".join(words) if names[name] > 1 and words else None
-                )
-                nodes = [*series.values(), *(loop.handed_on(name, t) for t in [INITIAL, *series])]
-                self.symbols |= {
-                    node: called for node in nodes if node and node not in self.symbols
-                }
-        self.formulas = Abridged(self.timeline, self._symbol, self.stages.of)
+        self.variables = outline.variables
+        weights = (x for x in self.stages.weights if not x.inputs and x in self.variables.of)
+        self.symbols = {node: NOTATION.name(self.variables.of[node], None) for node in weights}
+        shown: dict[Variable, set[int]] = defaultdict(set)
+        for variable, step in map(self._computed, outline.slots if numbers else ()):
+            if variable:
+                shown[variable].update(variable.steps if step is None else [step])
+        self.formulas = BoxFormulas(self.variables, dict(shown))
         self.tokens = {
             self._input_under(box): tokens[box.row.cell.loop, box.steps[0]]
             for box in outline.slots
@@ -81,7 +74,7 @@ class Captions:
             return [Label(GAP, [count(len(box.steps), "step")] if cell else [], kind="gap")]
         if cell:
             states = [self._state(cell.loop, name, box) for name in cell.states]
-            return states + [self._gate(name, series, box) for name, series in cell.gates.items()]
+            return states + [self._gate(series, box) for series in cell.gates.values()]
         if is_cut(box):
             return [Label("✂ cut", ["detached: no", "gradient passes"], kind="cut")]
         return [self._stage(box)]
@@ -109,7 +102,7 @@ class Captions:
         label = ArrowLabel(weights)
         cell, lanes = pairs[0][0].slot.row.cell, sorted({source.lane for source, _ in pairs})
         if cell and lanes != [0]:  # an arrow out of a frame carries its top state by default
-            label.states = ", ".join(text(cell.states[lane]) for lane in lanes)
+            label.states = ", ".join(self._in_run(cell.loop, cell.states[x], None) for x in lanes)
         if is_folded:
             label.delay = _delay_text({x for link in links for x in link.delays if x is not None})
         return label
@@ -182,8 +175,17 @@ class Captions:
         has_many = len(box.row.slots) > 1 or len(box.stages) > 1
         return has_many or (np.ndim(box.stages[0].when) > 0 and box.moments != [NONE])
 
+    def _in_run(self, loop: Loop, name: str, step: int | str | None) -> Markup:
+        """A state's symbol. A step that lacks the state still has its number."""
+        return NOTATION.name(
+            self.variables.in_runs[loop, name], step if step is None else str(step)
+        )
+
+    def _symbol(self, node: Node, step: int | str | None) -> Markup:
+        return NOTATION.name(self.variables.of[node], step)
+
     def _start(self, loop: Loop, name: str) -> Label:
-        title, node = symbol(_shown(name, loop), "init"), loop.initial.get(name)
+        title, node = self._in_run(loop, name, "init"), loop.initial.get(name)
         if node is None:
             starts = self.stages.lag_starts.get(loop)
             return Label(title, [count(len(starts), "tensor") if starts else "not read"])
@@ -196,7 +198,7 @@ class Captions:
 
     def _state(self, loop: Loop, name: str, box: Slot) -> Label:
         recording, folded = self.recording, self.outline.is_folded
-        title = symbol(_shown(name, loop), "t" if folded else box.steps[0])
+        title = self._in_run(loop, name, "t" if folded else box.steps[0])
         steps = [step for step in box.steps if step in loop.states[name]]
         if not steps:
             return Label(title, ["not used"])
@@ -211,9 +213,9 @@ class Captions:
         parts = self._parts(loop, name, steps[0]) if shown else []
         return Label(title, [], shown, value=node.value, parts=parts, is_name=True)
 
-    def _gate(self, name: str, series: Series, box: Slot) -> Label:
+    def _gate(self, series: Series, box: Slot) -> Label:
         recording, folded = self.recording, self.outline.is_folded
-        title = symbol(name, "t" if folded else box.steps[0])
+        title = self._symbol(next(iter(series.values())), "t" if folded else box.steps[0])
         nodes = [series[step] for step in box.steps if step in series]
         if not nodes:
             return Label(title, ["not used"])
@@ -248,56 +250,44 @@ class Captions:
         _, gradient = self._parts(cell.loop, cell.states[source.lane], step)[0]
         return gradient if is_alone and gradient.any() else None
 
-    @cached_property
-    def _input_names(self) -> dict[Stage, str]:
-        """Nameless inputs are x, x′ and so on, a row at a time."""
-        names, seen = dict[Stage, str](), Counter[str]()
-        for row in dict.fromkeys(box.row for box in self.outline.slots):
-            stages = [stage for box in row.slots.values() for stage in box.stages]
-            if leaves := [x for x in stages if not x.result.inputs and not x.result.name]:
-                name = "x" if distinct(leaves[0].when) else "input"
-                name = "mask" if leaves[0].result.value.dtype == bool else name
-                number = seen[name] = seen[name] + (leaves[0].result.primitive is not ops.detach)
-                names |= dict.fromkeys(
-                    leaves, name + ("′" * (number - 1) if number < 5 else str(number))
-                )
-        return names
+    def _step(self, slot: Slot) -> int | None:
+        """Which step of its variable a stage's slot shows. None stands for all, or for any."""
+        stage = slot.stages[-1]
+        if self.outline.is_folded and self._is_repeated(slot):
+            return None
+        if isinstance(stage.when, int):
+            place = self.variables.places.get(stage.result)
+            return place.step if place and not place.time else None
+        return self.timeline.columns[slot.moments[0]][1] if slot.moments != [NONE] else None
 
-    def _name(self, stage: Stage) -> str | None:
-        node = stage.result
-        if node is self.recording.root:
-            return node.name or ("loss" if node.value.size == 1 else "output")
-        if not node.inputs:
-            return node.name or self._input_names[stage]
-        return node.name or ("L" if stage.is_term else None)
-
-    def _symbol(self, node: Node) -> Markup | None:
-        """What formulas call a value. Those of nameless stages are written out."""
-        stage = self.stages.of.get(node)
-        name = node.name if not stage else self._name(stage)
-        if stage and stage.module:
-            name = name or stage.module.attribute or stage.module.name
-        return self.symbols.get(node) or (text(name) if name else None)
+    def _computed(self, slot: Slot) -> tuple[Variable | None, int | None]:
+        """The variable and the step of the formula in a slot, if it has one."""
+        is_left_out = not slot.stages or slot.stages[0] in self.outline.heaps
+        if is_left_out or (slot.is_gap and self._is_repeated(slot)):
+            return None, None
+        stage, step = slot.stages[-1], self._step(slot)
+        variable = self.variables.of.get(stage.result)
+        if not variable or self.variables.is_given(variable):
+            return None, None
+        is_part = not variable.is_timed and np.ndim(stage.when)  # Its formula is for all of it.
+        return (None, None) if is_part or step not in (None, *variable.steps) else (variable, step)
 
     def _stage(self, box: Slot) -> Label:
-        recording, stage = self.recording, box.stages[-1]
-        node, module, name = stage.result, stage.module, self._name(stage)
+        recording, stage, step = self.recording, box.stages[-1], self._step(box)
+        node, variable = stage.result, self.variables.of[stage.result]
         is_root, is_input = node is recording.root, not node.inputs
         is_repeated, folded = self._is_repeated(box), self.outline.is_folded
-        if name:
-            step = "t" if folded else self.timeline.columns[box.moments[0]][1]
-            title = symbol(name, step if is_repeated else None)
-            if is_input or is_move(node):
-                details = ["no gradient"] if recording.came_from(node) else []
-            elif module:
-                details = [text(module.name)]
-            else:
-                details = self.formulas.detail(node)
-        elif module:
-            title = text(module.attribute or module.name)
-            details = [text(module.name)] if module.attribute else []
-        else:
-            title, details = self.formulas.heading(node)
+        variable = replace(variable, is_timed=variable.is_timed or is_repeated)
+        title = NOTATION.name(variable, "t" if folded and is_repeated else step)
+        if is_root and not node.name and node.value.size == 1:
+            title = f"loss {title}"
+        details = ["no gradient"] if recording.came_from(node) else []
+        details += [text(stage.module.attribute or stage.module.name)] if stage.module else []
+        if (computed := self._computed(box)[0]) and self.numbers:
+            room = LONGEST_LOSS if is_root else LONGEST_FORMULA
+            details += filter(
+                None, [self.formulas.text(computed, step, lambda x: width(x, 1) <= room)]
+            )
 
         value: Any = self._part(
             stage, node.value, np.intersect1d(stage.when, box.moments)[:1].tolist()
@@ -311,7 +301,7 @@ class Captions:
 
         shown = recording.shows_gradient(node) and not is_root and not is_input
         kind = "input" if is_input else "value"
-        return Label(title, details, gradient if shown else None, kind, value, is_name=bool(name))
+        return Label(title, details, gradient if shown else None, kind, value, is_name=True)
 
     def _part(self, stage: Stage, array: np.ndarray, moments: list[int]) -> np.ndarray:
         """The elements that belong to some moments, without the time axis if that leaves one."""
@@ -323,14 +313,6 @@ class Captions:
             return array[np.broadcast_to(chosen, array.shape)]
         part = np.compress(chosen.ravel(), array, axes[0])
         return part.squeeze(axes[0]) if part.shape[axes[0]] == 1 else part
-
-
-def _shown(name: str, loop: Loop) -> str:
-    """States of one name, "h" and "h (2)", are written as layers are: h⁽¹⁾ and h⁽²⁾."""
-    if f"{name} (2)" in loop.states:
-        return f"{name}⁽¹⁾"
-    raised = str.maketrans("(0123456789)", "⁽⁰¹²³⁴⁵⁶⁷⁸⁹⁾")
-    return re.sub(r" (\(\d+\))$", lambda found: found[1].translate(raised), name)
 
 
 def _delay_text(delays: set[int]) -> Markup:

@@ -8,7 +8,7 @@ one slot.
 from __future__ import annotations
 
 import itertools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import cache
@@ -21,11 +21,12 @@ from ...autograd.core import Node
 from ...runs.elements import NONE, Labels, compact, distinct
 from ...runs.loops import INITIAL, Loop
 from ...runs.timeline import Column
+from ..formulas.stages import Stage, origin
+from ..formulas.variables import Variables
 from .abridging import abridge
 from .cells import Cell, cells_of
 from .choices import check_size, spans
 from .diagram import Value
-from .stages import Stage, Stages, origin
 from .wiring import Strand, Wiring
 
 MOST_STAGES, KEPT_STAGES = 20, 6  # at one step: to show all, and to show of more
@@ -88,12 +89,12 @@ class Link:
 class Outline:
     def __init__(
         self,
-        stages: Stages,
+        variables: Variables,
         shown: dict[Loop, set[int]],
         gates: Container[Node] = (),
         keeps_all: bool = False,
     ) -> None:
-        self.stages, self.timeline = stages, stages.timeline
+        self.variables, self.stages, self.timeline = variables, variables.stages, variables.timeline
         self.columns: list[list[Column]] = []  # the positions in each; none beside a sequence
         self.gaps: set[int] = set()
         self.slots: list[Slot] = []
@@ -103,7 +104,6 @@ class Outline:
         self.is_folded = False
         self._rows: dict[object, Row] = {}
         self._ends: dict[End, int] = {}  # their numbers, for the wiring
-        self._repeats: Counter[object] = Counter()
         for leader, positions in self.timeline.sequences.items():
             self.columns += [[], []]  # for a cut, and for the initial states
             for span in spans(positions, shown[leader]):
@@ -188,13 +188,14 @@ class Outline:
     def _stage(self, stage: Stage) -> Labels:
         """A slot in each column that the stage has a part in."""
         key: object = self.heaps.get(stage, stage)
-        node, module, columns = stage.result, stage.module, compact(self._column_of[stage.when])
+        node, columns = stage.result, compact(self._column_of[stage.when])
         if isinstance(stage.when, int) and stage.when != NONE and stage not in self.heaps:
-            # It shares a row with its like at other steps.
-            maker = module.module if module else node.primitive if node.inputs else node.value.shape
-            kind = maker, node.name, node.value.dtype.kind, node.primitive is ops.detach
-            self._repeats[kind, stage.when] += 0 if node.primitive is ops.detach else 1  # one cut
-            key = kind, self.timeline.columns[stage.when][0], self._repeats[kind, stage.when]
+            # It shares a row with the other steps of its variable. Cuts have no variable.
+            variable = self.variables.of.get(node)
+            key = (
+                variable.name if variable else node.value.shape,
+                self.timeline.columns[stage.when][0],
+            )
         numbers = np.full(len(self.columns) + 1, NONE)
         wanted = distinct(columns)
         if not wanted or (node in self.timeline.after_runs and np.any(columns == NONE)):

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from ...autograd.core import Node
 from ...runs.elements import operands
 from ...runs.loops import INITIAL, Loop, Series
-from .stages import Stages
+from ..formulas.stages import Stages
 
 
 @dataclass(eq=False)

@@ -1,6 +1,7 @@
-"""Which values get a box in the steps view, beside the states, and which are weights.
+"""Which values of a model matter beside its states, and which are weights.
 
-A *stage* is such a box: an input, the result of a module or a function, a named tensor, or the end
+A *stage* has a box in the steps view and a line in the equations. It is
+ an input, the result of a module or a function, a named tensor, or the end
 of some loose operations. All other values are passed over, and the arrows run through them.
 """
 
@@ -31,7 +32,11 @@ from ...runs.elements import (
 )
 from ...runs.loops import Loop
 from ...runs.timeline import Timeline
-from .labels import is_small
+
+
+def is_small(array: np.ndarray) -> bool:
+    """Whether a picture shows its numbers, rather than its shape or its norm."""
+    return 0 < array.size <= 4
 
 
 @dataclass(eq=False)
@@ -248,7 +253,8 @@ class Stages:
         if len(others) == len(node.inputs):
             return False
         is_sum = node.primitive in (ops.add, ops.subtract)
-        return not is_sum or any(operation(x) in (ops.MATMUL, ops.multiply) for x in others)
+        products = (operation(underlying(x)) in (ops.MATMUL, ops.multiply) for x in others)
+        return not is_sum or any(products)
 
     def _connected(self) -> set[Node]:
         """All that leads to a cell, and all that is made of that. This leaves out targets."""
