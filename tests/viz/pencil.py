@@ -24,19 +24,23 @@ ALONG = {
     "logsumexp": lambda x, axis, keepdims: np.log(np.exp(x).sum(axis, keepdims=True)),
     "softmax": lambda x, axis, keepdims: np.exp(x) / np.exp(x).sum(axis, keepdims=True),
 }
-FUNCTIONS = {
-    prefix + name: lambda x, f=f, axis=axis: f(x, axis, keepdims=True)
-    for name, f in ALONG.items()
-    for prefix, axis in [("", None), ("col", 0), ("row", 1)]
-} | {
-    "σ": lambda x: 1 / (1 + np.exp(-x)),
-    "relu": lambda x: np.maximum(x, 0),
-    "softplus": lambda x: np.log1p(np.exp(x)),
-    "detach": lambda x: x,
-    "invert": np.logical_not,
-    "max": lambda *x: np.maximum(*x) if x[1:] else np.max(*x, keepdims=True),
-    "min": lambda *x: np.minimum(*x) if x[1:] else np.min(*x, keepdims=True),
-}
+FUNCTIONS = (
+    {
+        prefix + name: lambda x, f=f, axis=axis: f(x, axis, keepdims=True)
+        for name, f in ALONG.items()
+        for prefix, axis in [("", None), ("col", 0), ("row", 1)]
+    }
+    | {
+        "σ": lambda x: 1 / (1 + np.exp(-x)),
+        "relu": lambda x: np.maximum(x, 0),
+        "softplus": lambda x: np.log1p(np.exp(x)),
+        "detach": lambda x: x,
+        "invert": np.logical_not,
+        "one_hot": lambda x: x,  # ids stand for their one-hot vectors already
+        "max": lambda *x: np.maximum(*x) if x[1:] else np.max(*x, keepdims=True),
+        "min": lambda *x: np.minimum(*x) if x[1:] else np.min(*x, keepdims=True),
+    }
+)
 
 
 class Missing(Exception):

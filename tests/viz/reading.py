@@ -13,8 +13,9 @@ pygraphviz = pytest.importorskip("pygraphviz", reason="reading a picture back ne
 VIEWS = ["steps", "ops", "folded"]
 
 
-def lines(label):
-    """The lines of an HTML label, with a subscript written as in h_3."""
+def lines(label, layers=True):
+    """The lines of an HTML label, with a subscript written as in h_3, and a layer as in h_3(1)."""
+    label = label if layers else re.sub(r"<SUP>\([^<]*\)</SUP>", "", label or "")
     rows = (label or "").replace("<SUB>", "_").split("</TR>")
     if len(parts := re.split(r" = (?=(?:−?\d[\d.e+-]*|NaN|−?inf)</FONT>)", rows[0])) == 2:
         rows[:1] = parts  # a heading's number counts as the next line
@@ -22,19 +23,22 @@ def lines(label):
 
 
 class Seen:
-    def __init__(self, *args, **options):
+    """Boxes are found by their places, so their layers are left out unless `layers` is true."""
+
+    def __init__(self, *args, layers=False, **options):
         self.picture = mg.draw(*args, **options)
         self.source, self.diagram = self.picture.digraph.source, self.picture._diagram
         self.graph = pygraphviz.AGraph(string=self.source)
-        self.text = {node: lines(node.attr["label"]) for node in self.graph.nodes()}
+        self.text = {node: lines(node.attr["label"], layers) for node in self.graph.nodes()}
         self.titles = [text[0] for text in self.text.values() if text]
         self.frames = [
             x for each in self.graph.subgraphs() for x in lines(each.graph_attr["label"])
         ]
 
     def boxes(self, title):
-        """The boxes with a title, from the bottom up and then from left to right."""
+        """The boxes with a title, or of a module, from the bottom up and then from left to right."""
         found = [node for node, text in self.text.items() if text[:1] == [title]]
+        found = found or [node for node, text in self.text.items() if text[1:2] == [title]]
         return sorted(found, key=lambda node: self.at(node)[::-1])
 
     def at(self, node):

@@ -145,7 +145,7 @@ def test_a_run_with_a_batch_gives_the_circuit_that_its_cell_does_alone(name):
 
 def test_what_a_run_has_let_go_of_is_marked():
     titles = Seen(run(CELLS["spiking"]()), "cell").titles
-    assert "0.9 v + Uᵀ x − detach(s)" in titles and any("detach(…)" in each for each in titles)
+    assert {"v_t = u_1,t − detach(s_t−1)", "s_t = σ(4 (v_t − 1)) + detached_t"} <= set(titles)
 
 
 def test_layers_that_are_alike_share_a_circuit(on_backend):
@@ -196,4 +196,4 @@ def test_a_runs_circuit_has_its_heads_and_its_output():
     layer = nn.Recurrent(Heads, 6, 6)
     titles = Seen(layer(mg.randn(3, 5, 6))[0].sum(), "cell").titles
     assert sorted(titles) == sorted(Seen(layer).titles)
-    assert {"reshape", "y_t"} <= set(titles) and not any("repeat" in each for each in titles)
+    assert "h_t[k] = h_t−1[k] + x_t[3k:3k+3] x_t[3k:3k+3]ᵀ" in titles and "y_t" in titles

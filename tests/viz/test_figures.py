@@ -72,7 +72,7 @@ def test_an_output_that_is_fed_back_passes_the_hidden_layer(shape):
 
 def test_a_hidden_layer_needs_no_name():
     arrows = Seen(output_fed_back(hidden=None)).arrows()
-    assert [arrows[x] for x in [("o_0", "tanh"), ("x_1", "tanh"), ("tanh", "o_1")]] == [*"WUV"]
+    assert [arrows[x] for x in [("o_0", "y_1"), ("x_1", "y_1"), ("y_1", "o_1")]] == [*"WUV"]
 
 
 def test_a_constant_vector_is_no_second_input():
@@ -177,7 +177,7 @@ def test_without_numbers_there_are_symbols_and_arrows_alone(view):
     loss = output_fed_back((1,))
     bare, full = Seen(loss, view, numbers=False), Seen(loss, view)
     assert all(len(text) == 1 for text in bare.text.values())
-    assert not re.search("∇|δ|∂|log scale|shared", bare.source)
+    assert not re.search("δ|∂|log scale|shared", bare.source)
     assert not re.search(r"\d\.\d", " ".join([*bare.titles, *bare.arrows().values()]))
     assert len(bare.arrows()) == len(full.arrows())
     assert lines(bare.graph.graph_attr["label"])[0].startswith("loop")

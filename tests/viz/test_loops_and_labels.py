@@ -1,6 +1,7 @@
 """Loops as courses write them: what their pictures show, and what they say."""
 
 import contextlib
+import re
 
 import numpy as np
 import pytest
@@ -62,7 +63,7 @@ def test_a_loop_over_cells_is_drawn_as_their_layer_is(mark):
             expected.text[x] for x in expected.boxes(title)
         ]
     assert {"GRU A", "GRU B"} <= set(seen.frames)
-    assert not any(title[0] in "①②③④⑤⑥" and "=" not in title for title in Seen(k, "ops").titles)
+    assert not any(re.fullmatch(r"[①-⑩]_\d+", title) for title in Seen(k, "ops").titles)
 
 
 def test_an_output_that_is_fed_back_has_a_row_of_its_own():
@@ -92,7 +93,7 @@ def test_a_token_that_is_fed_back_through_argmax_has_its_arrow():
         ("z_0", "x_1"),
         ("z_1", "x_2"),
     }
-    assert sum(a[:2] == "z_" and b[:3] == "ids" for a, b in Seen(loss, "ops").arrows(True)) == 2
+    assert sum(a[:2] == "z_" and b[:2] == "x_" for a, b in Seen(loss, "ops").arrows(True)) == 2
 
 
 def test_attention_stands_under_the_step_that_it_serves():
@@ -131,16 +132,16 @@ def test_an_arrow_says_which_state_it_carries_if_not_the_first():
 @pytest.mark.parametrize(
     ("loss_of", "formula"),
     [
-        (lambda y, d: ((y - d) ** 2).sum() / 6, "sum((y − data)²) / 6"),
-        (lambda y, d: mg.abs(y - d).mean(), "mean(abs(y − data))"),
-        (lambda y, d: F.mse_loss(y, d), "mse_loss(y, data)"),
-        (lambda y, d: sum(0.5 * (y[t, 0, 0] - t) ** 2 for t in range(3)), "Σ 0.5 · (y − data)²"),
+        (lambda y, d: ((y - d) ** 2).sum() / 6, "Σ_t (y_t − d_t)² / 6"),
+        (lambda y, d: mg.abs(y - d).mean(), "Σ_t abs(y_t − d_t) / 3"),
+        (lambda y, d: F.mse_loss(y, d), "Σ_t (y_t − d_t)² / 3"),
+        (lambda y, d: sum(0.5 * (y[t, 0, 0] - t) ** 2 for t in range(3)), "Σ_t L_t"),
     ],
 )
 def test_a_loss_has_its_formula(loss_of, formula):
     y = nn.Linear(2, 1)(nn.RNN(1, 2)(mg.randn(3, 1, 1))[0]).named("y")
-    seen = Seen(loss_of(y, np.ones((3, 1, 1))))
-    assert seen.text[seen.boxes("loss")[0]][-1] == formula
+    seen = Seen(loss_of(y, np.arange(3.0).reshape(3, 1, 1)))
+    assert seen.text[seen.boxes("loss")[0]][-1] == f"L = {formula}"
 
 
 def test_a_loss_too_long_to_write_has_only_its_name():
@@ -153,16 +154,16 @@ def test_a_loss_too_long_to_write_has_only_its_name():
 
 def test_names_are_never_cut():
     model = nn.Module()
-    model.encoder, model.encore = nn.GRU(1, 1), nn.GRU(1, 1)
-    labels = Seen(model.encore(model.encoder(mg.randn(2, 1, 1))[0])[0].sum()).arrows().values()
-    assert {"W_ih,encoder", "W_ih,encore"} <= set(labels)
+    model.enclosure, model.encore = nn.GRU(1, 1), nn.GRU(1, 1)
+    labels = Seen(model.encore(model.enclosure(mg.randn(2, 1, 1))[0])[0].sum()).arrows().values()
+    assert {"W_ih(enclosure)", "W_ih(encore)"} <= set(labels)
 
 
 def test_a_character_model_on_columns():
     loss = characters(20, mg.timestep)
     seen = Seen(loss)
     assert seen.arrows()["x_19", "h_19"] == "U" and seen.arrows()["h_19", "p_19"] == "V"
-    assert seen.text[seen.boxes("loss")[0]][-1] == "Σ (−log(p[…]))"
+    assert seen.text[seen.boxes("L_19")[0]][2] == "−d_19ᵀ log(p_19)"
     (run,) = mg.history(loss)
     assert run.state_names == ("h",) and run.inputs.shape == (20, 5, 1)
     assert run.plot_gates("h").axes[0].images[0].get_array().shape == (4, 20)
@@ -243,4 +244,4 @@ def test_stacked_states_of_one_name_are_written_as_layers():
         with mg.timestep(t):
             for layer in range(2):
                 states[layer] = h = mg.tanh(h + states[layer] @ W).named("h")
-    assert ("h⁽¹⁾_1", "h⁽²⁾_1") in Seen(h.sum()).arrows()
+    assert ("h_1(1)", "h_1(2)") in Seen(h.sum(), layers=True).arrows()

@@ -40,10 +40,10 @@ def table(seen):
 def test_every_number_of_an_exercise(way):
     seen = Seen(exercise(way))
     assert [seen.text[seen.boxes(f"h_{t}")[0]][1:] for t in ("init", 0, 1, 2)] == [
-        ["0", "∇ 0.277"],
-        ["0.462", "∇ 0.290 + 0.150 = 0.440"],
-        ["0.879", "∇ 0.477 + 0.346 = 0.823"],
-        ["0.200", "∇ 0.450"],
+        ["0", "δ 0.277"],
+        ["0.462", "δ 0.290 + 0.150 = 0.440"],
+        ["0.879", "δ 0.477 + 0.346 = 0.823"],
+        ["0.200", "δ 0.450"],
     ]
     assert seen.arrows(dashed=True) == {
         ("h_0", "h_init"): "0.277",
@@ -63,7 +63,7 @@ def test_every_number_of_an_exercise(way):
 
 def test_a_steps_own_loss_shows_its_target_and_a_share_its_formula():
     seen = Seen(exercise("marked"))
-    assert seen.text[seen.boxes("L_1")[0]][1:] == ["0.051", "0.5 · (y − 1)²", "∇ 1"]
+    assert seen.text[seen.boxes("L_1")[0]][1:] == ["0.051", "0.5 (y_1 − 1)²", "δ 1"]
     assert "+ (δa_h,1 h_0 = 0.087)" in seen.titles
 
 
@@ -71,7 +71,7 @@ def test_vectors_of_up_to_four_numbers_and_the_shares_of_left_out_steps():
     w = mg.tensor([1.0, -1.0], requires_grad=True, name="w")
     _, h = mg.scan(lambda x, h: (h, h + w * x), np.arange(10.0), mg.zeros(2))
     seen = Seen(h[0] - 2 * h[1], steps=[0, -1])
-    assert seen.text[seen.boxes("h_9")[0]][1:] == ["[45, −45]", "∇ [1, −2]"]
+    assert seen.text[seen.boxes("h_9")[0]][1:] == ["[45, −45]", "δ [1, −2]"]
     assert table(seen) == ["[45, −90] = [0, 0] + [36, −72] + [9, −18]"]
     large = Seen(nn.RNN(1, 5)(mg.randn(2, 1))[0].sum())
     assert large.text[large.boxes("h_1")[0]][1] == "1×5" and not table(large)

@@ -86,14 +86,14 @@ def test_a_functions_own_constants_are_not_inputs(view):
 
     seen = Seen(Model()(np.zeros((3, 2), int)), view)
     assert not any("(8,)" in text for text in seen.text.values())
-    arrow = {"steps": ("x_2", "one_hot"), "folded": ("x_t", "one_hot")}
-    assert arrow.get(view, ("ids", "one_hot(ids)")) in seen.arrows()
+    arrow = {"steps": ("x_2", "z_2"), "folded": ("x_t", "z_t")}
+    assert arrow.get(view, ("x_0…2", "z_t = one_hot(x_t)")) in seen.arrows()
 
 
 def test_weights_of_one_name_go_by_their_modules():
     seen = Seen(Normed()(mg.randn(2, 2, 3)))
     arrows = seen.arrows()
-    assert (arrows["h_0", "c_1"], arrows["h_1", "head"]) == ("W", "W_head")
+    assert (arrows["h_0", "c_1"], arrows["h_1", "v_1"]) == ("W", "W_head")
     assert "shared by every step: U, W, W_norm_h, b_norm_h, W_norm_c, b_norm_c" in notes(seen)
 
 
@@ -105,7 +105,7 @@ def test_weights_that_nothing_else_tells_apart_get_letters_and_a_tied_one_has_on
     first, second, third = (nn.Linear(2, 2, bias=False) for _ in range(3))
     third.weight = first.weight
     y = second(first(mg.randn(1, 2, name="x")).named("a")).named("b")
-    assert {"a = x W_aᵀ", "b = a W_bᵀ", "b W_aᵀ"} <= set(Seen(third(y)).titles)
+    assert {"a = W_a x", "b = W_b a", "z = W_a b"} <= set(Seen(third(y)).titles)
 
 
 @pytest.mark.parametrize("backend", [None, "numpy"])
@@ -119,23 +119,23 @@ def test_a_layer_norm_is_one_operation(backend):
 def test_a_cell_called_directly_has_distinct_inputs_and_stands_upright():
     cell, x = NormedCell(3, 4), mg.randn(2, 3)
     seen = Seen(cell(x)[0].sum())
-    assert {"data @ U", "zeros_a @ W", "f ⊙ zeros_b"} <= {t.split(" = ")[-1] for t in seen.titles}
+    assert {"x U", "x′ W"} <= set(seen.titles) and "data" not in seen.titles
     assert seen.graph.graph_attr["rankdir"] == "BT"
-    assert {"data_a", "data_b", "data_c"} <= set(Seen(cell(x, tuple(mg.randn(2, 2, 4)))[0]).titles)
+    assert {"x", "x′", "x′′"} <= set(Seen(cell(x, tuple(mg.randn(2, 2, 4)))[0]).titles)
 
 
 def test_a_padded_bidirectional_tagger():
     loss = Tagger()(np.ones((3, 2), int))
     arrows, operations = Seen(loss).arrows(), Seen(loss, "ops")
-    assert (arrows["h_0", "h_1"], arrows["h_1", "h_0"]) == ("W_hh", "W_hh,rev")
-    assert (arrows["x_0", "embed"], arrows["concat", "head"]) == ("W_embed", "W_head")
-    assert {"W_embed[ids]", "① = concat(h_0…2, h_0…2,rev)", "① ⊙ mask"} <= set(operations.titles)
+    assert (arrows["h_0", "h_1"], arrows["h_1", "h_0"]) == ("W_hh", "W_hh(rev)")
+    assert (arrows["x_0", "e_0"], arrows["q_0", "v_0"]) == ("W_embed", "W_head")
+    assert {"e_t = W_embed[x_t]", "q_t = [h_t; h_t]", "q_t ⊙ m_t"} <= set(operations.titles)
     assert "sequences of 2 to 3 steps; padded rows hold their state" in notes(operations)
 
 
 def test_attention_reads_one_stack_of_the_encoders_states():
     seen = Seen(attending(), "ops")
-    (memory,) = seen.boxes("h_0…4,GRU = stack(h_0, h_1, h_2, …)")
+    (memory,) = seen.boxes("h_0…4")
     assert seen.text[memory][1] == "5×2×4"
     assert seen.graph.out_degree(memory) == 3  # the left-out steps, and two products in the last
     frames = [each for each in seen.graph.subgraphs() if each.name.startswith("cluster")]
@@ -148,7 +148,7 @@ def test_attention_in_the_steps_and_folded_views():
     assert len(seen.boxes("h_2")) == 1  # a gap would be no narrower than the step that it hid
     assert "GRU: sequences of 2 to 5 steps; padded rows hold their state" in notes(seen)
     folded = Seen(attending(), "folded").graph
-    assert ["init, W_ih,decoder"] in [lines(edge.attr["label"]) for edge in folded.edges()]
+    assert ["init, W_ih(dec)"] in [lines(edge.attr["label"]) for edge in folded.edges()]
 
 
 @pytest.mark.parametrize("view", VIEWS)

@@ -106,10 +106,10 @@ def chain():
     """x → h0 → h1 → loss, with h1 in a frame, a table of gradients, and a caption."""
     graph = Digraph(graph_attr={"rankdir": "LR"}, node_attr={"shape": "box", "style": "filled"})
     for name, lines, fill in [
-        ("x", ["∇x", "∇ 7"], style.FILLS["input"]),
-        ("h0", ["h0", "‖∇‖ 0.5"], "#ff0000"),
+        ("x", ["δx", "δ 7"], style.FILLS["input"]),
+        ("h0", ["h0", "‖δ‖ 0.5"], "#ff0000"),
         ("n1", ["frame"], style.FRAME),
-        ("n1_0", ["h1", "∇ -2"], "#00ff00"),
+        ("n1_0", ["h1", "δ -2"], "#00ff00"),
         ("loss", ["loss"], style.PLAIN),
         ("caption", ["caption"], "white"),
         ("share0", ["first share"], "white"),
@@ -120,9 +120,9 @@ def chain():
     graph.edge("n1_0", "h0", "<sent back>", color=style.BACKWARD, style="dashed")
     W = symbol("W", "hh")
     scenes = [Scene(name, [name]) for name in ("x", "h0", "n1_0", "loss")] + [
-        Scene("∇h1", ["n1_0", "share0"], True, shares={W: Share("3", "3", 0.75)}),
-        Scene("∇h0", ["h0"], True, shares={W: Share("1", "4", 1), "b": Share("5", "5", 1)}),
-        Scene("∇x", ["x"], True, shares={W: Share("-2", "2", 0.5)}),
+        Scene("δh1", ["n1_0", "share0"], True, shares={W: Share("3", "3", 0.75)}),
+        Scene("δh0", ["h0"], True, shares={W: Share("1", "4", 1), "b": Share("5", "5", 1)}),
+        Scene("δx", ["x"], True, shares={W: Share("-2", "2", 0.5)}),
     ]
     return mg.Picture(graph, lambda: scenes)
 
@@ -142,12 +142,12 @@ def test_keys_buttons_and_the_slider_move_through_the_scenes(show):
     for move, expected in [
         (lambda: page.press("ArrowLeft"), "forward x"),
         (lambda: page.press("ArrowRight", " "), "forward n1_0"),
-        (lambda: page.press("End", "ArrowRight"), "backward ∇x"),
-        (lambda: page.click("#back"), "backward ∇h0"),
+        (lambda: page.press("End", "ArrowRight"), "backward δx"),
+        (lambda: page.click("#back"), "backward δh0"),
         (lambda: page.press("Home", " "), "forward h0"),
         (lambda: page.click("#next"), "forward n1_0"),
         (lambda: page.click("#slider", 0.5), "forward loss"),
-        (lambda: page.press("ArrowRight"), "backward ∇h1"),  # once, though the slider has the focus
+        (lambda: page.press("ArrowRight"), "backward δh1"),  # once, though the slider has the focus
     ]:
         move()
         assert page.each("h1") == [expected]
@@ -188,11 +188,11 @@ def test_gradients_are_hidden_until_the_backward_pass_reaches_them(show):
 
     page.press(" ", " ", " ")
     before = shown()
-    assert {"∇x", "h0", "caption", "rgb(216, 233, 248)"} <= before
+    assert {"δx", "h0", "caption", "rgb(216, 233, 248)"} <= before
     for new in [
-        {"∇ -2", "rgb(0, 255, 0)", "first share"},
-        {"‖∇‖ 0.5", "rgb(255, 0, 0)", "sent back"},
-        {"∇ 7", "sum of shares"},
+        {"δ -2", "rgb(0, 255, 0)", "first share"},
+        {"‖δ‖ 0.5", "rgb(255, 0, 0)", "sent back"},
+        {"δ 7", "sum of shares"},
     ]:
         earlier = shown()
         page.press(" ")

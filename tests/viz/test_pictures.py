@@ -32,8 +32,8 @@ def test_an_rnn_has_the_textbook_arrows():
         ("h_0", "h_1"): "W_hh",
         ("x_0", "h_0"): "W_ih",
         ("x_1", "h_1"): "W_ih",
-        ("h_1", "Linear"): "W",
-        ("Linear", "loss"): "",
+        ("h_1", "v_1"): "W",
+        ("v_1", "loss"): "",
     }
     assert set(seen.arrows(dashed=True)) == {("h_1", "h_0"), ("h_0", "h_init")}
 
@@ -77,7 +77,7 @@ def test_stacked_bidirectional_rows_share_their_columns(lengths):
     for row, (first, second) in enumerate(zip(seen.boxes("h_0"), seen.boxes("h_1"))):
         edge = seen.graph.get_edge(*((second, first) if row % 2 else (first, second)))
         assert edge.attr["style"] != "dashed"
-        assert lines(edge.attr["label"]) == [f"W_hh,L{row // 2}" + ",rev" * (row % 2)]
+        assert lines(edge.attr["label"]) == [f"W_hh({row // 2}{',rev' * (row % 2)})"]
 
 
 @pytest.mark.parametrize("shape", [(3, 3, 4), (9, 4)])
@@ -157,11 +157,11 @@ def test_a_hand_written_loop_has_its_own_weights_on_its_arrows():
 def test_the_ops_view_spells_out_the_lstm(lengths):
     seen = Seen(last_step_loss(nn.LSTM(3, 4), 2, lengths=lengths), "ops")
     assert {
-        "① = x_1 W_ihᵀ + b_ih",
-        "② = h_0 W_hhᵀ + b_hh",
-        "③ = ① + ②",
-        "f_1 = σ(③_4:8)",
-        "g_1 = tanh(③_8:12)",
+        "①_1 = W_ih x_1 + b_ih",
+        "②_1 = W_hh h_0 + b_hh",
+        "③_1 = ①_1 + ②_1",
+        "f_1 = σ(③_1[4:8])",
+        "g_1 = tanh(③_1[8:12])",
         "c_1 = f_1 ⊙ c_0 + i_1 ⊙ g_1",
         "h_1 = o_1 ⊙ tanh(c_1)",
     } <= set(seen.titles)
@@ -177,10 +177,10 @@ def test_the_ops_view_spells_out_the_lstm(lengths):
 def test_a_graph_without_time_shows_values_and_signed_gradients():
     a, b = (mg.tensor(v, requires_grad=True, name=name) for name, v in [("a", 2.0), ("b", 5.0)])
     assert sorted(Seen(3 * (a - b)).text.values()) == [
-        ["3 · (a − b)", "−9", "∇ 1"],
-        ["a", "2", "∇ 3"],
-        ["a − b", "−3", "∇ 3"],
-        ["b", "5", "∇ −3"],
+        ["L = 3 (a − b)", "−9", "δ 1"],
+        ["a", "2", "∂L/∂a = 3"],
+        ["a − b", "−3", "δ 3"],
+        ["b", "5", "∂L/∂b = −3"],
     ]
     assert a.grad is None
 
@@ -219,7 +219,7 @@ def test_the_same_graph_gives_the_same_dot_and_survives_an_update(view):
     loss.backward()
     mg.optim.SGD(layer.parameters(), lr=1).step()
     assert Seen(loss, view).source == Seen(loss_and_layer()[0], view).source
-    assert "∇" not in Seen(loss, view, gradients=False).source
+    assert "δ" not in Seen(loss, view, gradients=False).source
 
 
 def test_deep_graphs_are_drawn_or_refused_without_recursion():

@@ -104,10 +104,10 @@ def fonts(tmp_path, monkeypatch):
 
 @needs_fontconfig
 def test_matplotlib_lends_its_font_to_a_system_without_any(fonts, tmp_path, monkeypatch):
-    picture = named("∇‖⊙✂⋯①ᵀ")
+    picture = named("δ‖⊙✂⋯①ᵀ")
     picture.save(tmp_path / "a.pdf")
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.warns(UserWarning, match="∇.*fonts-dejavu-core"):
+    with pytest.warns(UserWarning, match="δ.*fonts-dejavu-core"):
         picture.save(tmp_path / "a.pdf")
 
 

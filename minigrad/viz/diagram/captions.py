@@ -279,15 +279,15 @@ class Captions:
         is_repeated, folded = self._is_repeated(box), self.outline.is_folded
         variable = replace(variable, is_timed=variable.is_timed or is_repeated)
         title = NOTATION.name(variable, "t" if folded and is_repeated else step)
-        if is_root and not node.name and node.value.size == 1:
-            title = f"loss {title}"
+        is_loss = is_root and not node.name and node.value.size == 1
         details = ["no gradient"] if recording.came_from(node) else []
         details += [text(stage.module.attribute or stage.module.name)] if stage.module else []
         if (computed := self._computed(box)[0]) and self.numbers:
             room = LONGEST_LOSS if is_root else LONGEST_FORMULA
-            details += filter(
-                None, [self.formulas.text(computed, step, lambda x: width(x, 1) <= room)]
-            )
+            may_abridge = not (stage.module or is_loss)  # Their names say more than half a formula.
+            formula = self.formulas.text(computed, step, lambda x: width(x, 1) <= room, may_abridge)
+            details += [f"{title} = {formula}" if is_loss else formula] if formula else []
+        title = "loss" if is_loss else title
 
         value: Any = self._part(
             stage, node.value, np.intersect1d(stage.when, box.moments)[:1].tolist()

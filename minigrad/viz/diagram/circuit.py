@@ -10,10 +10,10 @@ from ..formulas.boxes import NOTATION, batch_of_inputs
 from ..formulas.inlining import in_order, is_activation, name_all, with_gates, worth_writing
 from ..formulas.lines import Lines
 from ..formulas.variables import Variables
-from ..terms.algebra import add, factors_of, is_negative, summands
+from ..terms.algebra import add, factors_of, summands
 from ..terms.counting import spaced
 from ..terms.frames import in_order_of_axes, is_batch
-from ..terms.indices import Subscript
+from ..terms.indices import TIME, Subscript
 from ..terms.terms import (
     Add,
     Apply,
@@ -100,8 +100,12 @@ class Circuit:
 
     def _given(self, symbol: Symbol) -> Part:
         variable = symbol.variable
-        axes = map(Subscript.of, variable.indices)
-        text = _text(replace(symbol, subscripts=(symbol.step, *axes)))
+        if any(not index.is_time for index in symbol.step.indices):  # a stack of steps
+            text = _text(replace(symbol, subscripts=(symbol.step, *variable.symbol.axes)))
+        else:
+            text = NOTATION.name(
+                variable, NOTATION.counting.subscript(symbol.step, {TIME: "t"}, True)
+            )
         state = self._states.get(variable.of or variable)
         part = Part("before" if state else "input", text, state=state)
         self.parts.insert(
@@ -209,8 +213,10 @@ def _sign(term: Term) -> Markup:
     """The bare sign or name of an operation, where that says it all."""
     if isinstance(term, Product) and term.coefficient == 1 and set(term.powers) == {1}:
         return "⊙" if all(any(x.features for x in y.variables) for y in term.parts) else "×"
-    if isinstance(term, Add) and not any(map(is_negative, term.parts)):
-        return "+"
+    if isinstance(term, Add):
+        return "+"  # A part that is subtracted has its own node, which changes its sign.
+    if isinstance(term, Reduce):
+        return term.how
     if isinstance(term, Apply) and len(term.parts) == 1 and term.primitive.binding is None:
         name = NOTATION.style.function(term.primitive.symbol or term.primitive.name)
         return "" if term.primitive is ASTYPE else name

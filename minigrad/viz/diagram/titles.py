@@ -7,7 +7,7 @@ from functools import partial
 
 from ...autograd import ops
 from ...autograd.core import Node
-from ...runs.elements import is_copy, is_move, operands, underlying
+from ...runs.elements import is_move, operands, underlying
 from ..formulas.boxes import NOTATION, BoxFormulas
 from ..formulas.pieces import Piece, pieces_along, time_axis
 from ..formulas.stages import Stages
@@ -23,19 +23,20 @@ LONGEST_FORMULA = 32  # in ems
 
 
 class Titles:
-    def __init__(self, operations: Operations) -> None:
+    def __init__(self, operations: Operations, numbers: bool) -> None:
         self.operations, self.timeline = operations, operations.timeline
         self.variables = Variables(Stages(self.timeline))
         # The variable and the step of each box that has a formula. None stands for any step.
         self.computed: dict[Node, tuple[Variable, int | None]] = {}
         self._numbered = 0
+        self._nameless: dict[object, list[Variable]] = defaultdict(list)
         for node, place in operations.in_order():
             if node and operations.has_formula(node) and operations.home(node) == place:
                 self.computed[node] = self._variable(node)
         shown: dict[Variable, list[int]] = defaultdict(list)
         for variable, step in self.computed.values():
             shown[variable] += variable.steps if step is None else [step]
-        self.formulas = BoxFormulas(self.variables, dict(shown))
+        self.formulas = BoxFormulas(self.variables, dict(shown), numbers)
 
     def _variable(self, node: Node) -> tuple[Variable, int | None]:
         """A nameless value gets a number, unless it is short enough to be written out."""
@@ -48,11 +49,18 @@ class Titles:
         if node in variables.places:
             variable, step, time = variables.places[node]
             return variable, None if time else step
-        time, place = time_axis(self.timeline, node), variables.step_of(node)
-        step = place[1] if place else 0
-        pieces = pieces_along(node, time) if time else {step: Piece.whole(node)}
-        shape = pieces[min(pieces)].shape
-        return Variable(None, shape, bool(time or place), pieces=pieces), None if time else step
+        if time := time_axis(self.timeline, node):
+            pieces = pieces_along(node, time)
+            return Variable(None, pieces[min(pieces)].shape, True, pieces=pieces), None
+        # Like operations of different steps are read together, so that their data get one name.
+        piece, place = Piece.whole(node), variables.step_of(node)
+        sequence, step = place or (node, 0)
+        alike = self._nameless[sequence, node.primitive, piece.shape]
+        if all(step in each.pieces for each in alike):
+            alike.append(Variable(None, piece.shape, bool(place)))
+        variable = next(each for each in alike if step not in each.pieces)
+        variable.pieces[step] = piece
+        return variable, step
 
     def _is_short(self, node: Node) -> bool:
         """Whether it is one operation on named values, and is read whole within its own step."""
@@ -61,7 +69,7 @@ class Titles:
         is_simple &= all(x not in self.computed or self.computed[x][0].name for x in sources)
         for each in (readers := list(self.timeline.readers[node])):
             if is_move(each) and each.value.size == node.value.size:
-                readers += self.timeline.readers[each]
+                readers += [] if each in self.variables.places else self.timeline.readers[each]
             elif is_move(each) or self.operations.home(each) != self.operations.home(node):
                 return False
         return is_simple
@@ -70,10 +78,9 @@ class Titles:
         """What formulas call a node as a whole."""
         if node in self.variables.places or not self.variables.is_data(node):
             return self.formulas.whole(node)
-        for variable in (each for each in self.variables.all if each.kind == "data"):
-            steps = [t for t, piece in variable.pieces.items() if node in _sources(piece.node)]
-            if steps:
-                return NOTATION.name(variable, steps[0] if len(steps) == 1 else None)
+        if read := sorted(self.variables.as_data.get(node, ()), key=lambda each: each[1]):
+            variable, step = read[0]
+            return NOTATION.name(variable, None if read[1:] else step)
         return NOTATION.style.word(node.name) if node.name else "data"
 
     def formula(self, node: Node) -> Markup:
@@ -107,11 +114,3 @@ class Titles:
         if variable and variable.kind == "weight":
             label.gradient_symbol = f"∂L/∂{title}"
         return label
-
-
-def _sources(node: Node) -> list[Node]:
-    """A node, and those whose numbers it only repeats, as a loss's checked copy of its targets."""
-    found = [node]
-    while found[-1].inputs and (is_move(found[-1]) or is_copy(node)):
-        found.append(operands(found[-1])[0])
-    return found

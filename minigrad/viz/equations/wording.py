@@ -41,7 +41,9 @@ class Wording:
         if loop := derivation.truncated_loop:
             sign = "−" if loop.direction < 0 else "+"
             window = f"s,…,s{sign}{derivation.truncate}" if derivation.truncate else "s"
-        self.notation = Notation(style, rows, Counting(start, derivation.length), window=window)
+        self.notation = Notation(
+            style, Counting(start, derivation.length), window=window, rows=rows
+        )
         # A cell's equations begin at a given state, and leave the loss to the reader.
         self.lines = [
             line

@@ -21,9 +21,11 @@ NOTATION = Notation(Markup(), says_init=True)
 
 
 class BoxFormulas:
-    def __init__(self, variables: Variables, shown: dict[Variable, Iterable[int]]) -> None:
+    def __init__(
+        self, variables: Variables, shown: dict[Variable, Iterable[int]], numbers: bool = True
+    ) -> None:
         """`shown` has the steps at which each variable has a box."""
-        self.variables = variables
+        self.variables, self.numbers = variables, numbers
         self.lines: dict[Variable, list[Line]] = {}
         for variable, steps in shown.items():
             lines = Lines(variables, expands=False).of({variable: steps}, MOST_OPERATIONS)
@@ -40,14 +42,23 @@ class BoxFormulas:
             return lines[0] if len(lines) == 1 else None
         for line in (each for each in lines if step in each.steps):
             term = line.term.substituted({TIME: Subscript(step)})
-            return Line(variable, (step,), term.with_symbols(_number_for_data))
+            term = term.with_symbols(_number_for_data) if self.numbers else term
+            return Line(variable, (step,), term)
         return None
 
-    def text(self, variable: Variable, step: int | None, fits: Callable[[str], bool]) -> str:
+    def text(
+        self,
+        variable: Variable,
+        step: int | None,
+        fits: Callable[[str], bool],
+        may_abridge: bool = True,
+    ) -> str:
         """A box's formula, with "…" for as little of it as has to go. It is empty if all does."""
         if not (line := self.line(variable, step)):
             return ""
-        for depth in (NOTATION.depth, *range(8, 0, -1)):
+        if not may_abridge and not all(each.name for each in line.term.variables):
+            return ""
+        for depth in (NOTATION.depth, *(range(8, 0, -1) if may_abridge else ())):
             written = replace(NOTATION, depth=depth).sides(line, step)[1]
             if fits(written):
                 return written if written != "…" else ""

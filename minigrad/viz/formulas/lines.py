@@ -23,7 +23,7 @@ from ..terms.indices import TIME, Index, Subscript
 from ..terms.terms import Line, Number, OneHot, Symbol, Term, Variable
 from .pieces import Piece
 from .reading import Groups, Reader, Unnamed
-from .variables import Variables
+from .variables import Variables, repeated
 
 Column = dict[int, Term]  # a leaf for each step
 BLANK = Variable(None, (), False)
@@ -249,13 +249,12 @@ class Lines:
     def _data_variable(self, pieces: dict[int, Piece], is_timed: bool) -> Variable:
         pieces = pieces if is_timed else {0: next(iter(pieces.values()))}
         values = np.array([piece.value for piece in pieces.values()])
-        if known := self._variable_with(values, pieces, is_timed):
-            return known
-        variable = self.variables.data(pieces, is_timed, self._reading)
-        if values.dtype.kind == "f":
-            sums = [values.sum(axis, np.float64) for axis in range(1, values.ndim)]
-            axes = [axis for axis, each in enumerate(sums) if _agree(each, 1, values.dtype)]
-            variable.sums_to_one = axes[-1] if axes else None
+        if not (variable := self._variable_with(values, pieces, is_timed)):
+            variable = self.variables.data(pieces, is_timed, self._reading)
+            variable.sums_to_one = _axis_that_sums_to_one(values)
+        for step, piece in pieces.items():
+            for node in repeated(piece.node):
+                self.variables.as_data[node].add((variable, step))
         return variable
 
     def _variable_with(
@@ -277,6 +276,13 @@ def uniform_number(array: np.ndarray) -> Number | None:
     if (array != first).any():
         return None
     return Number(float(str(first)) if array.dtype.kind == "f" else int(first))
+
+
+def _axis_that_sums_to_one(values: np.ndarray) -> int | None:
+    """Of arrays through time, such as a classifier's targets: the last such axis of one step's."""
+    axes = range(1, values.ndim) if values.dtype.kind == "f" else ()
+    found = [axis for axis in axes if _agree(values.sum(axis, np.float64), 1, values.dtype)]
+    return found[-1] - 1 if found else None
 
 
 def _agree(a: np.ndarray, b: np.ndarray | float, dtype: np.dtype) -> bool:

@@ -60,6 +60,20 @@ def run_words(loops: Sequence[Loop | None]) -> list[str]:
     return [",".join(each) for each in _uncommon(words)]
 
 
+def told_apart(words: list[str]) -> list[str]:
+    """With a letter after those that occur twice, as they do if a layer runs twice."""
+    return [
+        f"{each},{_letter(words[:place].count(each))}".lstrip(",")
+        if words.count(each) > 1
+        else each
+        for place, each in enumerate(words)
+    ]
+
+
+def _letter(number: int) -> str:
+    return chr(ord("a") + number) if number < 26 else f"#{number + 1}"
+
+
 def weight_names(timeline: Timeline, weights: Sequence[Node]) -> list[Name]:
     """Weights of one name are told apart by their modules, then their runs, then by letters."""
     names = {weight: _weight_name(weight) for weight in weights}
@@ -86,7 +100,7 @@ def weight_names(timeline: Timeline, weights: Sequence[Node]) -> list[Name]:
             names[weight] = names[weight]._replace(layer=layer)
     for group in clashes():
         for number, weight in enumerate(group):
-            add_tag(weight, [chr(ord("a") + number) if number < 26 else f"#{number + 1}"])
+            add_tag(weight, [_letter(number)])
     return list(names.values())
 
 

@@ -17,7 +17,7 @@ from ...runs.elements import is_lookup, is_move, operands, operation, underlying
 from ...runs.loops import INITIAL, Loop, Reading
 from ..terms.indices import Subscript
 from ..terms.terms import Name, Symbol, Variable
-from .names import Names, run_words, spelt, spelt_in_run, weight_names
+from .names import Names, run_words, spelt, spelt_in_run, told_apart, weight_names
 from .pieces import At, Piece, TimeAxis, long_axes, pieces_along, time_axis
 from .stages import Stage, Stages, origin
 
@@ -37,6 +37,7 @@ class Variables:
         self.of: dict[Node, Variable] = {}  # also for an input that the steps read only parts of
         self.in_runs: dict[tuple[Loop, str], Variable] = {}  # by their names in `history`
         self.all: list[Variable] = []
+        self.as_data: dict[Node, set[tuple[Variable, int]]] = defaultdict(set)  # with the steps
         self._families: dict[Hashable, dict[tuple[int, ...], Variable]] = defaultdict(dict)
         self._repeats: Counter[Hashable] = Counter()
         self._add_runs()
@@ -47,6 +48,8 @@ class Variables:
         self._add_stage(Stage(self.timeline.recording.root, None))
         for loop in self.timeline.loops:
             self._add_what_is_given(loop)
+        for stage in stages.of.values():  # An input that NumPy joined to a state is in no graph.
+            self._add_stage(stage)
 
     # Finding
 
@@ -150,9 +153,14 @@ class Variables:
     def _add_runs(self) -> None:
         loops = self.timeline.loops
         counts = Counter(name for loop in loops for name in loop.tensors)
-        for loop, words in zip(loops, run_words(loops)):
+        inside = {x for loop in loops for series in loop.tensors.values() for x in series.values()}
+        outside = {x.name for x in self.stages.of if x not in inside and x.name}
+        for loop, words in zip(loops, told_apart(run_words(loops))):
             for name, series in loop.tensors.items():
-                own = spelt_in_run(name, loop.tensors, words if counts[name] > 1 else "")
+                layer = words if counts[name] > 1 else ""
+                if name in outside and not loop.is_marked:  # The user's own z stays z.
+                    layer = words or loop.name.split()[0]
+                own = spelt_in_run(name, loop.tensors, layer)
                 kind = "state" if name in loop.states else "value"
                 for step, node in series.items():
                     if kind == "value" and (node in self.places or node in self.stages.weights):
@@ -226,6 +234,8 @@ class Variables:
         node = stage.result
         if stage.is_term or (node is self.timeline.recording.root and node.value.size == 1):
             return Name("L")
+        if node.scope.function and not node.value.ndim and node in self.timeline.after_runs:
+            return Name("L")
         if not node.inputs:
             return "m" if node.value.dtype == bool else "x"
         source, function = underlying(node), node.scope.function
@@ -260,6 +270,7 @@ class Variables:
                 if step not in variable.pieces and piece.shape == variable.shape:
                     variable.pieces[step] = piece
                     self.places.setdefault(reading.node, Place(variable, step))
+                    self.of.setdefault(reading.node, variable)
                 for copy in reading.copies if reading.node in self.places else ():
                     self.places.setdefault(copy, self.places[reading.node])
 
@@ -273,7 +284,8 @@ class Variables:
             letters = "x" if is_timed else "KMC"
         else:
             letters = "d" if is_after else "x"
-        given = _name_behind(node)
+        given = next((x.name for x in repeated(node) if x.name), None)
+        given = given or ("detached" if node.primitive is ops.detach else None)
         name = self.names.unique(spelt(given)) if given else self.names.fresh(letters)
         variable = Variable(name, first.shape, is_timed, "data", dict(pieces))
         self.all.append(variable)
@@ -285,12 +297,13 @@ def note_batch(variable: Variable, shape: tuple[int, ...], axis: int) -> None:
         variable.batch_axis = sum(size > 1 for size in shape[:axis])
 
 
-def _name_behind(node: Node) -> str | None:
-    """The name of the data that a node repeats: by moves, or as a loss checks its targets."""
-    node = underlying(node)
-    while not node.name and node.inputs:
+def repeated(node: Node) -> list[Node]:
+    """A node, and the data that it only repeats: by moves, or as a loss checks its targets."""
+    found = [node]
+    while node.inputs:
         source = operands(node)[0]
-        if not np.array_equal(node.value, source.value):
+        is_moved = is_move(node) and len(operands(node)) == 1
+        if not (is_moved or np.array_equal(node.value, source.value)):
             break
-        node = underlying(source)
-    return node.name
+        found.append(node := source)
+    return found

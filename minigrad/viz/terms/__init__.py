@@ -10,7 +10,8 @@ textbook      cross-entropies as textbooks have them
 derivatives   the chain rule on a term
 counting      steps and positions in words
 frames        which indices a formula leaves unwritten
-symbols       names and numbers as text, as a picture's markup and as LaTeX
-notation      terms in matrix notation, in any of those three
+symbols       signs and numbers as text, as a picture's markup and as LaTeX
+naming        a variable's symbol, with its step and its slices
+notation      terms in matrix notation, in any of those three styles
 code          terms as NumPy, which is also how they are evaluated
 """

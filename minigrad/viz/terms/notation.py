@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from ...autograd import ops
@@ -19,10 +19,9 @@ from .algebra import (
     product,
     ratio,
 )
-from .counting import Counting, spaced
 from .frames import Frame, fits, frame_for, in_order_of_axes, is_batch
 from .indices import LOSS_STEP, TIME, Index, Subscript
-from .symbols import Text
+from .naming import ATOM, CONDITION, DOT, PRODUCT, SUM, Naming, Written
 from .terms import (
     Add,
     Apply,
@@ -39,20 +38,12 @@ from .terms import (
     Softmax,
     Symbol,
     Term,
-    Variable,
 )
-
-CONDITION, SUM, PRODUCT, DOT, ATOM = range(5)
-Written = tuple[str, int]
 
 
 @dataclass
-class Notation:
-    style: Text = field(default_factory=Text)
+class Notation(Naming):
     rows: bool = False  # whether vectors are rows
-    counting: Counting = field(default_factory=Counting)
-    says_init: bool = False  # an initial state is h_init, as in pictures, rather than h_{−1}
-    window: str = ""  # the steps t that the error of step s reaches, in a truncated sum
     depth: int = 1000  # what lies deeper within a term is written "…"
 
     def sides(self, line: Line, step: int | None = None) -> tuple[str, str]:
@@ -63,7 +54,10 @@ class Notation:
         letters |= {LOSS_STEP: "s"} if self.window else {}
         outer = Frame(None, None, None, letters)
         frame = frame_for(line.variable.indices, [left, right], outer, self.rows)
-        return self.write(left, frame), self.write(right, frame, SUM)
+        written = self.write(right, frame, SUM)
+        if isinstance(right, OneHot) and isinstance(right.parts[0], Symbol):
+            written = self._function("one_hot", [written])[0]
+        return self.write(left, frame), written
 
     def alone(self, term: Term) -> str:
         """A term by itself, as an array along all the indices that it depends on."""
@@ -72,31 +66,6 @@ class Notation:
             x for x in term.free if x.is_time and x != TIME
         )
         return self.write(term, frame_for(indices, [term], outer, self.rows))
-
-    def name(self, variable: Variable, step: int | str | None = "t") -> str:
-        """A variable's symbol: at a step, or for None without one."""
-        style, own = self.style, variable.of if variable.kind == "gradient" else variable
-        if not own or not own.name:
-            return style.sign("…")
-        if isinstance(step, int):
-            is_initial = self.says_init and own.kind == "state" and step not in own.pieces
-            step = "init" if is_initial else self.counting.step(step)
-        base, tag, layer = own.name
-        written = style.word(base)
-        lowered = [style.word(tag)] if tag else []
-        lowered += [self.signs(step)] if step and own.is_timed else []
-        written = style.lowered(written, ",".join(lowered)) if lowered else written
-        written = style.raised(written, f"({style.word(layer)})") if layer else written
-        if own is variable:
-            return written
-        if own.kind == "weight":
-            return self.signs("∂L/∂") + written
-        delta = style.sign("δ")
-        return (style.raised(delta, "(s)") if variable.is_per_loss else delta) + written
-
-    def signs(self, text: str) -> str:
-        """Text that holds nothing of a user's."""
-        return "".join(each if each == " " else self.style.sign(each) for each in text)
 
     def write(self, term: Term, frame: Frame, strength: int = CONDITION) -> str:
         written, own = self._written(term, frame.around(term))
@@ -125,64 +94,11 @@ class Notation:
         )
         return bool(frame.column) if is_scaled or is_total else self.rows  # Those pass the ᵀ on.
 
-    # Numbers and symbols
-
     def _number(self, term: Number, frame: Frame) -> Written:
         if isinstance(term.value, Fraction) and term.value.denominator > 1:
             return self._product(Product(term.value, ()), frame)
         numeral = self.style.numeral(abs(float(term.value)))
         return (self.style.minus + numeral, SUM) if term.value < 0 else (numeral, ATOM)
-
-    def _position(self, term: Position, frame: Frame) -> Written:
-        written = self.counting.subscript(term.subscripts[0], frame.letters, term.is_step)
-        return self.signs(written), SUM
-
-    def _during(self, term: During, frame: Frame) -> Written:
-        steps = self.signs(f"t = {spaced(self.counting.steps(term.steps))}")
-        return self.style.brackets(steps, "⟦⟧"), ATOM
-
-    def _symbol(self, term: Symbol, frame: Frame) -> Written:
-        step, axes, shape = term.step, term.axes, term.variable.shape
-        when: int | str = step.start
-        if stacked := [index for index in step.indices if index in frame.axes]:
-            (index,) = stacked  # The steps are the rows of a matrix: h_{0…3}.
-            ends = (step.substituted({index: Subscript(index.positions[at])}) for at in (0, -1))
-            when = "…".join(self.counting.subscript(end, frame.letters, True) for end in ends)
-            axes, shape = (Subscript.of(index), *axes), (index.size, *shape)
-        elif step.strides:
-            when = self.counting.subscript(step, frame.letters, True)
-        return self._element(self.name(term.variable, when), axes, shape, frame), ATOM
-
-    def _element(
-        self, array: str, subscripts: Sequence[Subscript], shape: Sequence[int], frame: Frame
-    ) -> str:
-        """An array with the slices that its subscripts make, transposed if the frame needs it."""
-        keys = [
-            self._key(subscript, size, frame)
-            for subscript, size in zip(subscripts, shape)
-            if not frame.batch or subscript.plain(size) != frame.batch
-        ]
-        while keys[-1:] == [":"]:
-            keys.pop()
-        array += f"[{', '.join(keys)}]" if keys else ""
-        order = [index for each in subscripts for index in each.indices if index in frame.axes]
-        return array if order == frame.axes else self.style.raised(array, "T")
-
-    def _key(self, subscript: Subscript, size: int, frame: Frame) -> str:
-        def at(position: Subscript) -> str:
-            return self.counting.subscript(position, frame.letters, False).replace(
-                "−", self.style.minus
-            )
-
-        if not subscript.strides or subscript.indices[-1] not in frame.axes:
-            return at(subscript)
-        if subscript.plain(size):
-            return ":"
-        index, stride = subscript.strides[-1]
-        first = subscript.substituted({index: Subscript()})
-        stop = first.scaled(1, stride * (index.size - 1) + (1 if stride > 0 else -1))
-        key = f"{at(first)}:{'' if stop == Subscript(-1) else at(stop)}"
-        return key if stride == 1 else f"{key}:{stride}".replace("-", self.style.minus)
 
     def _onehot(self, term: OneHot, frame: Frame) -> Written:
         """Ids stand for their one-hot vectors, which lie along their last axis."""
@@ -294,6 +210,11 @@ class Notation:
         if not index.is_time and not is_batch_sum:
             if term.how == "sum" and (written := self._matrix_product(index, body, frame)):
                 return written, DOT
+            is_double = isinstance(body, Reduce) and body.how == term.how and not frame.axes
+            if is_double and not is_batch(body.binds[0], body.parts) and not body.binds[0].is_time:
+                inner = frame.along(index, body.binds[0])
+                if fits(body.parts[0], inner.axes):  # over all of a matrix
+                    return self._function(term.how, [self.write(body.parts[0], inner)])
             inner = frame.along(index, frame.column)
             if frame.row or (self.rows and not frame.column):
                 inner = frame.along(frame.row, index)

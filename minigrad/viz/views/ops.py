@@ -37,7 +37,7 @@ def ops_view(timeline: Timeline, options: Options) -> Diagram:
     diagram = Diagram(
         "ops", titles(operations.loops, "unrolled", options.title), scale=options.scale
     )
-    labels, titled = {}, Titles(operations)
+    labels, titled = {}, Titles(operations, options.numbers)
     for value, name in operations.ids.items():
         label = replace(titled.label(value), font_size=TITLE_SIZE)
         labels[value] = label = label if options.numbers else label.bare()
