@@ -191,12 +191,35 @@ def gate_plot() -> Figure:
     return run.plot_gates()
 
 
+def triangle() -> Figure:
+    """One RNN's double sum, in full and with the state detached every 8 steps."""
+    from matplotlib import pyplot
+
+    cell, head = nn.RNNCell(3, 16), nn.Linear(16, 5)
+    x, targets = mg.randn(24, 8, 3), mg.randn(24, 8, 5).argmax(-1)
+    figure, axes = pyplot.subplots(1, 2, figsize=(10, 4.6), layout="constrained")
+    titles = {24: "Full BPTT: each error fades on its way back", 8: "Truncated every 8 steps"}
+    for ax, (window, title) in zip(axes, titles.items()):
+        h, loss = mg.zeros(8, 16), mg.zeros()
+        for t in range(24):
+            with mg.timestep(t):
+                h = cell(x[t], h if t % window else h.detach())
+                loss = loss + F.cross_entropy(head(h), targets[t])
+        (run,) = mg.history(loss)
+        run.plot_contributions(cell.weight_ih, ax, by_loss=True)
+        ax.set_title(title)
+    full, cut = (ax.images[0] for ax in axes)
+    cut.set_clim(full.get_clim())  # One colour bar serves both.
+    full.colorbar.remove()
+    return figure
+
+
 PICTURES = {
     make.__name__: make
     for make in (
         vanishing, exploding, lstm, lstm_ops, bidirectional, folded, truncated, custom_cell,
         hand_written, fed_back, encoder_decoder, attention, neuron, sine_graph, gradient_plot,
-        gate_plot, numbers, lstm_cell, gru_cell,
+        gate_plot, numbers, lstm_cell, gru_cell, triangle,
     )
 }  # fmt: skip
 

@@ -7,6 +7,6 @@ loops       a run's steps, states and inputs; `marked` finds them in a hand-writ
 twins       which operations of a hand-written loop do the same in different steps
 elements    where each element of a value came from
 timeline    which step each element belongs to, with `first_reads`; which runs share a sequence
-arrays      what `history` gives
+arrays      what `history` gives, with `contributions` for a weight's gradient term by term
 nonfinite   `explain_nan`
 """

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import operator
-from collections import defaultdict
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
-from ..autograd.core import Gradients, Node, pull_back, reaching, sweep
+from ..autograd.core import reaching, sweep
 from ..autograd.nested import leaves, rebuild
 from ..autograd.tensor import Tensor
-from ..autograd.versions import owner
-from .elements import distinct, kept_axes
+from .contributions import WeightUses, refuse_too_many_terms
 from .loops import INITIAL, Loop, Reading, Series
 from .recording import Recording, gradient_through
-from .timeline import Timeline
 
 
 class ByName(dict[str, np.ndarray]):
@@ -251,50 +248,38 @@ class RunArrays:
                     "axis in front, if only of size 1, or use mg.grad."
                 )
 
-    @np.errstate(all="ignore")
-    def contributions(self, parameter: Tensor) -> np.ndarray:
-        """Each step's share of a shared weight's gradient, (time, *parameter.shape).
+    def contributions(self, parameter: Tensor, by_loss: bool = False) -> np.ndarray:
+        """Each step's contribution to a shared weight's gradient, (time, *parameter.shape).
 
-        The shares add up to the gradient, unless the weight is also used in another run, or in
-        work that belongs to none of this one's steps.
+        They add up to the gradient, unless the weight is also used in another run, or in work that
+        belongs to none of this one's steps.
+
+        `by_loss` splits them further, into (time, time, *parameter.shape). At [t, k] is what
+        reaches the run from outside at step t, and ends in the weight's use at step k.
         """
+        if not by_loss:
+            return self._uses_of(parameter).by_step(self._recording.gradients)
+        steps = self._outline.length
+        rows = self._rows_by_loss(parameter, copies=steps)
+        terms = np.zeros((steps, steps, *parameter.shape), parameter.dtype)
+        for t, row in rows:
+            terms[t] = row
+        return terms
+
+    def _rows_by_loss(self, parameter: Tensor, copies: int) -> Iterator[tuple[int, np.ndarray]]:
+        """The rows of the double sum, for a caller who keeps `copies` of them at once."""
+        if isinstance(parameter, Tensor):  # Refuse before any explicit graph is built.
+            refuse_too_many_terms(parameter, self._outline.length, copies)
+        return self._uses_of(parameter).by_loss()
+
+    def _uses_of(self, parameter: Tensor) -> WeightUses:
         if not isinstance(parameter, Tensor):
             raise TypeError(
                 "contributions takes the parameter itself, such as layer.weight_hh_l0; "
                 f"got {type(parameter).__name__}."
             )
         self._need_gradients("contributions")
-        recording, loop = self._recording, self._loop
-        itself = owner(recording.copies.get(parameter.origin, parameter.origin))
-        versions = [node for node in recording.order if owner(node) is itself]
-        timeline = Timeline(recording, [loop] if loop.is_nested else None)
-        steps = {timeline.column(loop, step): step for step in loop.steps}
-        # A step may use the weight through something that belongs to none, such as its transpose.
-        timeless = [
-            x
-            for x in recording.order
-            if x not in timeline.starts and not distinct(timeline.when(x))
-        ]
-        wanted = reaching(versions, timeless)
-        shares: dict[int, Gradients] = defaultdict(dict)
-        for node in filter(recording.shows_gradient, timeline.nodes):
-            is_others = node in timeline.place and node not in loop.step_of
-            if not (is_others or node in wanted or wanted.isdisjoint(node.inputs)):
-                when = timeline.when(node)  # a head, say, may work on all the steps at once
-                for moment in distinct(when):
-                    if (step := steps.get(timeline.columns[moment])) is not None:
-                        part, grad = _part(node, recording.gradient(node), when == moment, wanted)
-                        pull_back(part, grad, wanted, shares[step])
-        if not shares:
-            raise ValueError(
-                f"The steps of {self.name!r} do not use {parameter.name or 'this tensor'}. Each "
-                "layer and direction is a run with weights of its own: ask the run that has it."
-            )
-        result = np.zeros((self.steps[-1] + 1, *parameter.shape), parameter.dtype)
-        timeless = [node for node in timeless if node in wanted]
-        for step in list(shares):
-            result[step] = _sum_at(versions, timeless, shares.pop(step), wanted)
-        return result
+        return WeightUses(self._recording, self._loop, parameter)
 
     def _step(self, argument: str, step: Any) -> int:
         """A step of this run. Negative steps count from the end."""
@@ -320,31 +305,6 @@ class RunArrays:
 
 def _as_read(series: Series) -> dict[int, Reading]:
     return {step: Reading(node) for step, node in series.items()}
-
-
-@np.errstate(all="ignore")
-def _sum_at(sources: list[Node], order: list[Node], seeds: Gradients, wanted: set[Node]) -> Any:
-    """Send the gradients in `seeds` back, and return the sum of what reaches the sources."""
-    return sum(sweep(order, seeds, set(sources), wanted=wanted).values())
-
-
-def _part(node: Node, grad: np.ndarray, mask: Any, wanted: set[Node]) -> tuple[Node, np.ndarray]:
-    """An operation and its gradient, on some elements. Masking alone would cost T² in all."""
-    if np.size(mask) == 1 or max(mask.shape) < mask.size:
-        return node, np.where(mask, grad, 0)
-    axis, rows, operands = int(np.argmax(mask.shape)), np.flatnonzero(mask), []
-    for position, operand in enumerate(node.inputs):
-        kept = [old for old, new in kept_axes(node, position).items() if new == axis]
-        if not kept or operand.value.shape[kept[0]] == 1:
-            operands.append(operand)
-        elif operand in wanted:
-            return node, np.where(mask, grad, 0)
-        else:
-            operands.append(Node(operand.value.take(rows, kept[0])))
-    if all(new is old for new, old in zip(operands, node.inputs)):
-        return node, np.where(mask, grad, 0)
-    part = Node(node.value.take(rows, axis), node.primitive, tuple(operands), node.params)
-    return part, grad.take(rows, axis)
 
 
 def _unit_arrays(like: np.ndarray) -> np.ndarray:

@@ -65,7 +65,7 @@ class Recording:
             wanted.update(*(series.values() for series in loop.states.values()))
         if wanted != self._wanted:
             self._wanted = wanted
-            vars(self).pop("_gradients", None)
+            vars(self).pop("gradients", None)
 
     @cached_property
     def by_serial(self) -> dict[int, Node]:
@@ -98,7 +98,8 @@ class Recording:
         return {node for node in younger if not (node.inputs or node.name or node.requires_grad)}
 
     @cached_property
-    def _gradients(self) -> dict[Node, np.ndarray]:
+    def gradients(self) -> dict[Node, np.ndarray]:
+        """The derivative of the root by each float node that a gradient reaches."""
         seeds = {self.root: np.ones_like(self.root.value)}
         targets = {node for node in self._wanted or self.order if node.value.dtype.kind == "f"}
         with np.errstate(all="ignore"):  # an overflow is something to show, not to warn of
@@ -106,14 +107,14 @@ class Recording:
 
     def gradient(self, node: Node) -> np.ndarray:
         """The derivative of the root by a node, whether or not training would work it out."""
-        found = self._gradients.get(node)
+        found = self.gradients.get(node)
         return np.zeros_like(node.value) if found is None else found
 
     def through(self, reading: Reading) -> np.ndarray:
         """The part of a tensor's gradient that comes by way of one reading of it."""
         if not reading.uses:
             return self.gradient(reading.node)
-        return gradient_through(reading, self._gradients)
+        return gradient_through(reading, self.gradients)
 
     def future_gradient(self, loop: Loop, name: str, step: int) -> np.ndarray:
         """The part of a state's gradient that comes back from the run's later steps."""

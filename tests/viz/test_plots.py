@@ -245,3 +245,27 @@ def test_without_matplotlib_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ImportError, match=r'pip install "\.\[examples\]"'):
         scaling(0.5, 3).plot_gradients()
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_the_triangle_has_the_power_of_ten_of_each_term(reverse):
+    w = mg.tensor(np.ones(4), requires_grad=True, name="$w^$")
+    tiny = np.float64(1e-100)  # It underflows in four steps.
+    outputs, _ = mg.scan(lambda x, h: (h * tiny + w,) * 2, np.ones(6), np.zeros(4), reverse=reverse)
+    figure = mg.history(outputs.sum())[0].plot_contributions(w, by_loss=True)
+    powers, zeros = (image.get_array() for image in figure.axes[0].images)
+    t, k = np.indices((6, 6))
+    lag = k - t if reverse else t - k
+    expected = np.where((lag >= 0) & (lag < 4), np.log10(2) - 100 * lag, np.nan)
+    assert_allclose(powers.filled(np.nan), expected)
+    assert_array_equal(~zeros.mask, lag >= 4)
+    figure.savefig(io.BytesIO())
+
+
+@pytest.mark.parametrize(("factor", "label"), [(0, "exactly 0"), (np.inf, "infinite or NaN")])
+def test_a_triangle_with_nothing_on_its_scale_says_why(factor, label):
+    w = mg.tensor(1.0, requires_grad=True)
+    outputs, _ = mg.scan(lambda x, h: (h + w,) * 2, np.ones(3), 0.0)
+    figure = mg.history(outputs.sum() * factor)[0].plot_contributions(w, by_loss=True)
+    assert [each.get_text() for each in figure.axes[0].get_legend().get_texts()] == [label]
+    figure.savefig(io.BytesIO())

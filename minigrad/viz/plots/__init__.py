@@ -11,6 +11,7 @@ from ...runs.arrays import RunArrays
 from .gates import gates
 from .gradients import contributions, gradients
 from .text import coloured_text
+from .triangle import triangle
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -48,8 +49,15 @@ class RunHistory(RunArrays):
         """Heat maps, unit by step, for one row of the batch; by default, of the named tensors."""
         return gates(self, names, row, ax)
 
-    def plot_contributions(self, parameter: Tensor, ax: Axes | None = None) -> Figure:
-        """Each step's share of a weight's gradient: signed for up to 4 elements, else its norm."""
+    def plot_contributions(
+        self, parameter: Tensor, ax: Axes | None = None, *, by_loss: bool = False
+    ) -> Figure:
+        """Each step's share of a weight's gradient: signed for up to 4 elements, else its norm.
+
+        `by_loss` draws the norms of the double sum's terms: the loss's step against the use's.
+        """
+        if by_loss:
+            return triangle(self, parameter, self._rows_by_loss(parameter, copies=1), ax)
         return contributions(self, parameter, ax)
 
     def plot_text(
