@@ -11,7 +11,9 @@ B, H = 2, 3
 class RandomModel:
     """Sequences are (time, B, H) tensors."""
 
-    def __init__(self, seed, lengths=(2, 3, 4, 9)):
+    def __init__(self, seed, lengths=(2, 3, 4, 9), is_plain=False):
+        """A plain one has no padding, and never looks at the sequences of its batch one by one."""
+        self.is_plain = is_plain
         mg.manual_seed(seed)
         self.random = np.random.default_rng(seed)
         self.steps = self.pick(*lengths)
@@ -66,7 +68,7 @@ class RandomModel:
         layer = kind(H, H, self.pick(1, 2), bidirectional=both).double()
         layer.compile(self.pick(None, None, "numpy"))
         if both:
-            y = layer(x, lengths=self.pick(None, [len(x), 1]))[0]
+            y = layer(x, lengths=None if self.is_plain else self.pick(None, [len(x), 1]))[0]
             return y[..., :H] * y[..., H:]
         state, pieces, size = None, [], self.pick(1, 2, len(x))
         for t in range(0, len(x), size):
@@ -140,10 +142,11 @@ class RandomModel:
 
     def a_loss(self, y):
         target = self.random.normal(size=y.shape)
-        return self.pick(
+        losses = (
             lambda: ((y - target) ** 2).mean(),
             lambda: (y[-1] ** 2).sum(),
             lambda: sum((each**2).mean() for each in y[1:]),
             lambda: ((y[:, :1, 0] * target[:, 0, 0]).named("broadcast") ** 2).sum(),
             lambda: ((y[:, :1, 0] * self.sequences[0][:, 0, 0]).named("broadcast") ** 2).sum(),
-        )()
+        )
+        return self.pick(*losses[: 3 if self.is_plain else None])()
