@@ -118,7 +118,7 @@ class Formula:
 
     def side_by_side(self):
         factors = [self.suffixed()]
-        while self.tokens[0] and (self.tokens[0][0].isalnum() or self.tokens[0][0] in "([⟦"):
+        while self.tokens[0] and (self.tokens[0][0].isalnum() or self.tokens[0][0] in "([⟦#"):
             factors.append(self.suffixed())
 
         def multiplied(*values):  # Numbers come first, and scale the product of all the rest.
@@ -164,7 +164,7 @@ class Formula:
             shape = _shape("".join(self.tokens[:end]))
             del self.tokens[: end + 1]
             return _combined(lambda x: np.broadcast_to(x, shape), value)
-        if token[0].isdigit():
+        if token[0] in "0123456789":
             return lambda letters: np.full((1, 1), float(token))
         match = re.fullmatch(SYMBOL, token)
         name, lowered = match["base"], match["long"] or match["short"]

@@ -10,7 +10,7 @@ import minigrad as mg
 from minigrad import nn
 from minigrad.viz.diagram import captions, titles
 from minigrad.viz.formulas.boxes import BoxFormulas
-from tests.viz.pencil import Formula, Missing, at_steps, layer_of, of_one_sequence
+from tests.viz.pencil import Formula, Missing, at_steps, layer_of
 from tests.viz.random_models import B, RandomModel
 from tests.viz.reading import VIEWS, Seen, lines
 
@@ -18,6 +18,16 @@ from tests.viz.reading import VIEWS, Seen, lines
 def plain(markup):
     text = re.sub("<SUB>(.*?)</SUB>", r"_{\1}", markup)
     return html.unescape(re.sub("<SUP>(.*?)</SUP>", r"^\1", text))
+
+
+def as_printed(variable, step, letters):
+    """Its numbers for sequence n, if formulas leave out its batch axis."""
+    array = variable.pieces[step].value
+    if variable.batch_axis is None:
+        return array
+    if letters["n"] >= B:
+        raise Missing
+    return array.take(letters["n"], variable.batch_axis)
 
 
 class Boxes:
@@ -32,13 +42,16 @@ class Boxes:
         base, lowered, layer = match["base"], match["long"] or "", layer_of(match)
         for variable in self.named.get((base, lowered, layer), ()):
             if not variable.is_timed:
-                return of_one_sequence(variable.piece.value, B, letters)
+                return as_printed(variable, 0, letters)
         tag, _, step = lowered.rpartition(",")
 
         def at(t):
             for variable in self.named[base, tag, layer]:
                 if variable.is_timed and t in variable.pieces:
-                    return of_one_sequence(variable.pieces[t].value, B, letters)
+                    return as_printed(variable, t, letters)
+            for start in self.named.get((base, f"{tag},init".lstrip(","), layer), ()):
+                if t < 0 or t == max(variable.pieces) + 1:
+                    return as_printed(start, 0, letters)
             raise Missing
 
         return at_steps(step, letters, at)
@@ -65,7 +78,7 @@ def test_each_formula_that_is_printed_in_full_gives_the_value_of_its_box(seed, v
             continue
         for t in variable.steps if step is None else [step]:
             letters = {"n": 1} | ({"t": t} if variable.is_timed else {})
-            expected = of_one_sequence(variable.pieces[t].value, B, letters)
+            expected = as_printed(variable, t, letters)
             got = Formula(text, Boxes(variables))(letters)
             assert np.allclose(np.squeeze(got), expected, rtol=1e-4, atol=1e-8), text
             count += 1
@@ -79,7 +92,7 @@ def heading(seen):
 def test_a_formula_keeps_its_steps():
     h, _ = nn.RNN(1, 2)(mg.randn(4, 1, 1))
     seen = Seen(((h[1:] - h[:-1]) ** 2).mean())
-    assert seen.text[seen.boxes("loss")[0]][-1] == "L = Σ_t=1,…,3 mean((h_t − h_t−1)²) / 3"
+    assert seen.text[seen.boxes("loss")[0]][-1] == "L = Σ_t=1,…,3 sum((h_t − h_t−1)²) / 6"
 
 
 @pytest.mark.parametrize("view", ["steps", "cell"])

@@ -87,7 +87,7 @@ class Titles:
         variable, step = self.computed[node]
         formula = self.formulas.text(variable, step, lambda x: width(x, 1) <= LONGEST_FORMULA)
         name = NOTATION.name(variable, "t" if step is None else step)
-        if not formula:  # Its steps are unlike each other, so no one line holds for all.
+        if not formula:  # There is no one short line for it, so its operation is only named.
             name, formula = self.formulas.whole(node), self.formulas.call(node)
         return f"<B>{name}</B> = {formula}" if variable.name else formula
 

@@ -70,7 +70,7 @@ class Derivation:
 
     @property
     def steps_are_alike(self) -> bool:
-        """For a cell: whether one line holds at all steps, with nothing given but x_t and e_t."""
+        """For a cell: whether one line holds at all steps, with no changing data but e_t."""
         lines = [line for section in self.forward if section.direction for line in section.lines]
         has_one_line = len({line.variable for line in lines}) == len(lines)
-        return has_one_line and sum(variable.is_timed for variable in self.given) <= 2
+        return has_one_line and sum(x.is_timed and x.kind == "data" for x in self.given) <= 1

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from ...autograd import ops
 from ...autograd.ops.elementwise import ASTYPE
 from ..terms.algebra import is_applied
+from ..terms.frames import mixes_batch
 from ..terms.terms import Add, Apply, During, Line, OneHot, Product, Term, Variable
 from .wording import Wording, as_written
 
@@ -72,6 +73,8 @@ def _on_signs(wording: Wording, terms: list[Term]) -> Iterator[str]:
         yield "No gradient passes detach."
     if any(len(line.variable.features) > 1 and _meets_a_vector(line) for line in wording.lines):
         yield "A column or a row that meets a matrix is repeated to fill it."
+    if any(map(mixes_batch, wording.lines)):
+        yield "In a line that mixes the sequences of the batch, each symbol has all of them."
     if wording.derivation.has_padding:
         yield "Padding and resets are left out: each sequence has its own steps."
     if wording.sample and wording.sample.has_dropout:

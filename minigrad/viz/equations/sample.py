@@ -80,7 +80,7 @@ def sample_of(cell: Cell) -> Sample:
         output_grads = Tensor(np.random.default_rng(0).normal(size=outputs.shape).astype(dtype))
         # The last states count for nothing, but without them the graph would lack some equations.
         loss = (outputs * output_grads.named("e")).sum() + 0 * sum(x.sum() for x in final)
-    if tracer.obstacle:
+    if tracer.obstacle and not tracer.has_opaque_primitive:  # That is refused later, by its name.
         raise Unwritable(f"This cell has no equations, since it {tracer.obstacle}. {CURE}")
 
     timeline = Timeline(Recording(loss, "equations", gradients=False))

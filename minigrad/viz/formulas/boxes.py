@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from ...autograd.core import Node
-from ..terms.frames import is_batch
+from ..terms.frames import is_batch, mixes_batch
 from ..terms.indices import TIME, Subscript
 from ..terms.notation import Notation
 from ..terms.symbols import Markup
@@ -54,8 +54,9 @@ class BoxFormulas:
         may_abridge: bool = True,
     ) -> str:
         """A box's formula, with "…" for as little of it as has to go. It is empty if all does."""
-        if not (line := self.line(variable, step)):
-            return ""
+        line = self.line(variable, step)
+        if not line or mixes_batch(line) or len(variable.features) > 2:
+            return ""  # Such a formula needs more indices than a box can explain.
         if not may_abridge and not all(each.name for each in line.term.variables):
             return ""
         for depth in (NOTATION.depth, *(range(8, 0, -1) if may_abridge else ())):

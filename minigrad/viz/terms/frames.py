@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from .indices import LOSS_STEP, Index, indices_in
-from .terms import Call, Join, OneHot, Position, Reduce, Symbol, Term, batch_index
+from .terms import Call, Join, Line, OneHot, Position, Reduce, Symbol, Term, batch_index
 
 
 class Frame(NamedTuple):
@@ -68,6 +68,13 @@ def is_batch(index: Index, terms: Iterable[Term]) -> bool:
         isinstance(part, Symbol) and batch_index(part) == index and _uses(part, index) == 1
         for part in users
     )
+
+
+def mixes_batch(line: Line) -> bool:
+    """Whether a line cannot be written for one sequence, so that its symbols have all of them."""
+    terms = [line.variable.symbol, line.term]
+    symbols = (x for term in terms for x in term.symbols() if x.variable.batch_axis is not None)
+    return not all(index and is_batch(index, terms) for index in map(batch_index, symbols))
 
 
 def fits(term: Term, axes: Iterable[Index | None]) -> bool:

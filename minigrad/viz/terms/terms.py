@@ -84,7 +84,7 @@ class Term:
     @cached_property
     def length(self) -> int:
         """About how much room it takes."""
-        own = 3 if isinstance(self, Apply | Softmax | Call) else 1
+        own = 3 if isinstance(self, Apply | Softmax | Call) else 2 if self.binds else 1
         return own + sum(part.length for part in self.parts)
 
     @cached_property

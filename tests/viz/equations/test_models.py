@@ -183,8 +183,9 @@ def test_random_models_have_the_engines_gradients_or_a_plain_refusal(seed):
         assert "cumsum" in str(error) or "lengths=" in str(error)
     else:
         close(values["loss"], model.loss.item())
-        (expected,) = mg.grad(model.loss, model.sequences[0])
-        close(values["dx"], expected.numpy()[: len(values["dx"])])
+        x = model.sequences[0]
+        rows = [np.abs(x.numpy() - each).sum((1, 2)).argmin() for each in values["x"]]
+        close(values["dx"], mg.grad(model.loss, x)[0].numpy()[rows])  # in the order of the steps
 
 
 def test_an_lstm_with_a_head_fits_on_a_page():
@@ -260,7 +261,7 @@ def test_a_joined_vector_heads_and_a_lag_are_written_as_such():
         mg.randn(*x, dtype="float64", requires_grad=True, name=n)
         for n, x in [("W_f", (6, 9)), ("R", (2, 3, 3))]
     )
-    hs, x = [np.zeros((6, 1))] * 3, np.random.default_rng(0).normal(size=(6, 3, 1))
+    hs, x = [mg.zeros(6, 1, dtype="float64")] * 3, np.random.default_rng(0).normal(size=(6, 3, 1))
     for t in range(6):
         with mg.timestep(t):
             f = mg.sigmoid(W @ np.vstack([hs[-1], x[t]])).named("f")
@@ -279,7 +280,7 @@ def test_padding_has_equations_but_no_numbers():
 
 
 def test_numbers_that_the_printed_formula_cannot_give_are_refused():
-    v = 1e4 * nn.Linear(4, 2)(nn.RNN(3, 4)(mg.randn(T, 3))[0])
+    v = (1e4 * nn.Linear(4, 2)(nn.RNN(3, 4)(mg.randn(T, 3))[0])).named("v")
     with pytest.raises(ValueError, match="not finite"):
         mg.equations(F.cross_entropy(v, [0, 1, 0, 1, 0])).check(loss=1)
 
