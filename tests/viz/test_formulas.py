@@ -50,7 +50,7 @@ class Boxes:
                 if variable.is_timed and t in variable.pieces:
                     return as_printed(variable, t, letters)
             for start in self.named.get((base, f"{tag},init".lstrip(","), layer), ()):
-                if t < 0 or t == max(variable.pieces) + 1:
+                if step not in "ts" and (t < 0 or t == max(variable.pieces) + 1):
                     return as_printed(start, 0, letters)
             raise Missing
 
@@ -111,7 +111,7 @@ def test_attention_tells_the_encoders_states_from_the_decoders():
     for _ in range(3):
         h = cell((mg.softmax((memory * h).sum(-1), 0).named("a")[..., None] * memory).sum(0), h)
     seen = Seen(h.sum(), layers=True)
-    assert seen.text[seen.boxes("a_2")[0]][1] == "softmax(h_0…2(A) h_1(B))"
+    assert seen.text[seen.boxes("a_2")[0]][1] == "softmax(h_0…2(a) h_1(b))"
 
 
 def test_the_folded_view_gives_each_step_its_own_target():

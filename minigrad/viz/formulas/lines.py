@@ -159,13 +159,17 @@ class Lines:
         if not lags:
             return found
         state, lag = max(reversed(lags), key=lags.__getitem__)
+        starts = [Piece.whole(node) for node in self.variables.starts(state)]
         for t, leaf in column.items():
             piece, axes = _piece_of(leaf, state)
-            if piece and t + lag not in state.pieces and piece.shape == state.shape:
-                if (state, t + lag) not in self._starts:
-                    self._new_starts.append((state, t + lag))
-                if self._are_one(self._starts.setdefault((state, t + lag), piece), piece):
-                    found[t] = Symbol(state, subscripts=(Subscript(t + lag), *axes))
+            if not piece or t + lag in state.pieces or piece.shape != state.shape:
+                continue
+            if starts and not any(self._are_one(each, piece) for each in starts):
+                continue  # It only stands where the state does at other steps.
+            if (state, t + lag) not in self._starts:
+                self._new_starts.append((state, t + lag))
+            if self._are_one(self._starts.setdefault((state, t + lag), piece), piece):
+                found[t] = Symbol(state, subscripts=(Subscript(t + lag), *axes))
         return found
 
     def _are_one(self, first: Piece, second: Piece) -> bool:

@@ -1,8 +1,8 @@
 """Which values of a model matter beside its states, and which are weights.
 
-A *stage* has a box in the steps view and a line in the equations. It is
- an input, the result of a module or a function, a named tensor, or the end
-of some loose operations. All other values are passed over, and the arrows run through them.
+A *stage* has a box in the steps view and a line in the equations. It is an input, the result of a
+module or a function, a named tensor, or the end of some loose operations. All other values are
+passed over, and the arrows run through them.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ class Stage:
     result: Node
     when: Labels
     module: Call | None = None
-    is_term: bool = False  # of a small model's loss
+    is_term: bool = False  # one step's loss
 
 
 class Stages:
@@ -144,7 +144,7 @@ class Stages:
         timeline, root, relevant = self.timeline, self.recording.root, self._connected()
         origins = set(map(origin, self.starts))
         part_of: dict[Node, Stage | None] = {}  # the stage into which all of a value goes, if any
-        terms = self._terms() if self.are_small else set()
+        terms = self._terms()
         layers = self._hidden_layers()
         for node in reversed(timeline.nodes):
             if node in self.weights or node not in relevant or node in self.of:
@@ -163,7 +163,7 @@ class Stages:
             is_named = node.name and (node in timeline.place or not (run and run.state_names))
             if (
                 node is root
-                or node in terms
+                or (node in terms and self.are_small)
                 or is_named
                 or node.name in self.show
                 or not self._is_passed_over(node, part_of[node])

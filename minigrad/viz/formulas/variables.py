@@ -99,6 +99,13 @@ class Variables:
         """Whether formulas take a node's numbers as given, as they do targets and masks."""
         return node not in self._computed and node not in self.places
 
+    def starts(self, state: Variable) -> list[Node]:
+        """The tensors that a state starts from. There are none if the graph does not show them."""
+        loop, name = next(key for key, each in self.in_runs.items() if each.name == state.name)
+        return (
+            [loop.initial[name]] if name in loop.initial else self.stages.lag_starts.get(loop, [])
+        )
+
     def is_given(self, variable: Variable) -> bool:
         """Whether a variable has no formula."""
         nodes = [piece.node for piece in variable.pieces.values()]
@@ -215,7 +222,8 @@ class Variables:
                 self.of[node] = self._at_step(reading.node, node, step, name, kind)
         else:
             maker = module.module if module else node.primitive if node.inputs else node.value.shape
-            role = maker, node.name, node.value.dtype.kind, function and function.name
+            form = node.value.dtype.kind, node.value.ndim
+            role = maker, node.name, form, function and function.name
             self.add(node, node if node in self._origins and not node.name else role, name, kind)
 
     @cached_property

@@ -100,7 +100,9 @@ def _pulled(
         y: Term = Softmax(binds=term.binds, parts=term.parts, subscripts=(Subscript.of(along),))
         index = at.plain(along.size)
         y = result.substituted({index: Subscript.of(along)}) if result and index else y
-        g = multiply(y, add(g, negative(total([along], multiply(g, y)))))
+        common = negative(total([along], multiply(g, y)))
+        cancels = y in factors_of(g)[1]  # The gradient of log y is a quotient by y.
+        g = add(multiply(y, g), multiply(y, common)) if cancels else multiply(y, add(g, common))
         yield from _pulled(argument, g, [*kept, along], wanted)
     else:
         whole = term.opened()
@@ -131,9 +133,8 @@ def _gradients(term: Term, g: Term, y: Term) -> list[Term]:
     if term.how == "logsumexp":
         at = (Subscript.of(term.binds[0]),)
         return [multiply(g, Softmax(binds=term.binds, parts=term.parts, subscripts=at).closed())]
-    wins = truth(
-        apply(ops.equal, term.parts[0], term.closed())
-    )  # Of a maximum, ties share the gradient.
+    # Of a maximum, ties share the gradient.
+    wins = truth(apply(ops.equal, term.parts[0], term.closed()))
     return [multiply(g, wins, power(total(term.binds, wins), -1))]
 
 

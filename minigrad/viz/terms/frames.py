@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from .indices import LOSS_STEP, Index, indices_in
-from .terms import Call, Join, Line, OneHot, Position, Reduce, Symbol, Term, batch_index
+from .terms import Block, Call, Join, Line, OneHot, Position, Reduce, Symbol, Term, batch_index
 
 
 class Frame(NamedTuple):
@@ -64,6 +64,8 @@ def is_batch(index: Index, terms: Iterable[Term]) -> bool:
     """Whether all that this index does is to run over the batch."""
     parts = [part for term in terms for part in term.walk() if not isinstance(part, Call)]
     users = [part for part in parts if index in indices_in(part.subscripts)]
+    if any(isinstance(part, Block) and index in part.binds for part in parts):
+        return False  # A reshape has folded the batch into another axis.
     return bool(users) and all(
         isinstance(part, Symbol) and batch_index(part) == index and _uses(part, index) == 1
         for part in users

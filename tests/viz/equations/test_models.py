@@ -234,13 +234,18 @@ def test_the_code_runs_by_itself_on_other_numbers():
         lambda v, d: -(d * mg.log(y := mg.sigmoid(v)) + (1 - d) * mg.log(1 - y)).sum(),
         lambda v, d: F.cross_entropy(v, d, reduction="sum"),
         lambda v, d: F.cross_entropy(v, d.argmax(-1), reduction="sum"),
-        lambda v, d: -(d * mg.log_softmax(v, -1)).sum(),
         lambda v, d: -(d * mg.log(mg.exp(v) / mg.exp(v).sum(-1, keepdims=True))).sum(),
     ],
 )
 def test_however_a_cross_entropy_is_written_its_error_is_y_minus_d(loss_of):
     v = nn.Linear(4, 2)(nn.RNN(3, 4)(mg.randn(T, 3))[0])
     assert "δv_t = y_t − d_t" in lines(mg.equations(loss_of(v, problem()[2])))
+
+
+def test_the_gradient_of_log_softmax_has_no_quotient():
+    v = nn.Linear(4, 2)(nn.RNN(3, 4)(mg.randn(T, 3))[0])
+    equations = mg.equations(-(problem()[2] * mg.log_softmax(v, -1)).sum())
+    assert "δv_t = δz_t − sum(δz_t) softmax(v_t)" in lines(equations)
 
 
 def test_targets_that_do_not_sum_to_one_keep_their_sum():
