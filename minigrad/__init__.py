@@ -20,8 +20,8 @@ from .autograd.creation import (
 )
 from .autograd.custom import primitive as primitive
 from .autograd.gradcheck import gradcheck as gradcheck
-from .autograd.gradients import grad as grad
-from .autograd.mode import no_grad as no_grad
+from .autograd.gradients import grad as grad, jacobian as jacobian, jvp as jvp
+from .autograd.mode import enable_grad as enable_grad, no_grad as no_grad
 from .autograd.nested import detach as detach
 from .autograd.ops.activations import *
 from .autograd.ops.arranging import *

@@ -1,18 +1,20 @@
-"""`mg.grad`: the reverse sweep, with its results as tensors and no change to any `.grad`."""
+"""`grad`, `jacobian` and `jvp`: the reverse sweep, with tensors as results and no `.grad` set."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .batching import for_each_seed, has_opaque_rules, placeholder, unit_arrays
 from .core import Node, Value, mode, sweep, topological
 from .listening import listener
 from .passive import PassiveNode
 from .setting import Setting
-from .tensor import Tensor, seed_for
-from .versions import Lineage, Version, owner, refuse_stale, was_frozen_in
+from .tensor import Tensor, TensorLike, as_tensor, need_floats, seed_for
+from .versions import Lineage, Version, first_serial, owner, refuse_stale, was_frozen_in
 
 
 def grad(
@@ -25,61 +27,142 @@ def grad(
 
     No `.grad` changes. With `create_graph=True` the results can be differentiated in turn.
     """
-    listener().on_untraceable("takes a gradient with mg.grad")
     seed = seed_for(output, grad, "grad")
-    root = output.node
-    tensors = [inputs] if isinstance(inputs, Tensor) else list(inputs)
-    for position, tensor in enumerate(tensors):
-        if not isinstance(tensor, Tensor | np.ndarray):
-            raise TypeError(
-                f"Input {position} is a {type(tensor).__name__}. grad takes a tensor or a list of "
-                "them; of a dict, pass the values()."
-            )
-        if not (isinstance(tensor, Tensor) and tensor.requires_grad):
-            raise ValueError(
-                f"Input {position} requires no gradient. Make it with "
-                "mg.tensor(..., requires_grad=True) before computing the output."
-            )
-    if isinstance(root, PassiveNode) and root.is_unrecorded:
-        raise RuntimeError(
-            "grad() found no graph. Compute the output outside no_grad; if it is itself a "
-            "gradient, take that one with create_graph=True."
-        )
+    root, tensors = output.node, _checked_inputs(inputs)
+    origins = [tensor.origin for tensor in tensors]
+    is_traced = listener().on_gradient(origins)
+    order = _graph_since(root, origins)
+    _need_graph(order, origins)
 
-    order = topological(root)
-    sums: dict[Lineage | Node, Value] = dict.fromkeys(owner(tensor.origin) for tensor in tensors)
-    targets = {node for node in order if node.requires_grad and owner(node) in sums}
+    sums: dict[Lineage | Node, Value] = dict.fromkeys(map(owner, origins))
+    targets = {x for x in order if owner(x) in sums and (x.requires_grad or x in origins)}
+    as_tensors = create_graph or is_traced
     with Setting(mode, "recording", create_graph):
-        found = sweep(
-            order, {root: seed if create_graph else seed.node.value}, targets, create_graph
-        )
+        found = sweep(order, {root: seed if as_tensors else seed.node.value}, targets, as_tensors)
         refuse_stale(found)
         for node, contribution in found.items():
             total = sums[owner(node)]
             sums[owner(node)] = contribution if total is None else total + contribution
         return tuple(
-            _result(position, tensor, sums[owner(tensor.origin)], order)
-            for position, tensor in enumerate(tensors)
+            _result(position, origin, sums[owner(origin)], order)
+            for position, origin in enumerate(origins)
         )
 
 
-def _result(position: int, tensor: Tensor, total: Value, order: list[Node]) -> Tensor:
+def jacobian(
+    output: Tensor, inputs: Tensor | Iterable[Tensor], create_graph: bool = False
+) -> tuple[Tensor, ...]:
+    """The derivative of `output` by each of `inputs`, of shape `output.shape + input.shape`.
+
+    In all else it is like `grad`, which it takes for each element of `output`.
+    """
+    need_floats(output, "jacobian")
+    tensors = _checked_inputs(inputs)
+    one_by_one = has_opaque_rules(_graph_since(output.node, [each.origin for each in tensors]))
+    as_tensors = create_graph or mode.tracer is not None
+
+    def pull(seed: Value) -> list[Value]:
+        found = grad(output, tensors, seed, create_graph=mode.recording)
+        return [each if isinstance(seed, Tensor) else each.node.value for each in found]
+
+    with Setting(mode, "recording", create_graph):
+        rows = for_each_seed(pull, unit_arrays(output), one_by_one, as_tensors)
+        shaped = [each.reshape(output.shape + x.shape) for each, x in zip(rows, tensors)]
+        return tuple(map(_as_result, shaped))
+
+
+def jvp(
+    output: Tensor,
+    inputs: Tensor | Iterable[Tensor],
+    tangents: TensorLike | Iterable[TensorLike],
+    create_graph: bool = False,
+) -> Tensor:
+    """How `output` changes as the inputs move along their tangents: J v, without forming J.
+
+    A sweep from a seed u gives Jᵀu. So v · Jᵀu is linear in u, and its gradient by u is J v.
+    """
+    need_floats(output, "jvp")
+    tensors = _checked_inputs(inputs)
+    given: Any = tangents
+    if isinstance(tangents, Tensor | np.ndarray) or not isinstance(tangents, Iterable):
+        given = [tangents]
+    with Setting(mode, "recording", True):
+        directions = [as_tensor(each, output.dtype) for each in given]
+        shapes = [each.shape for each in tensors], [each.shape for each in directions]
+        if shapes[0] != shapes[1] or not tensors:
+            raise ValueError(
+                "jvp needs a tangent for each input, in its shape: one array or tensor, or a list "
+                f"of them. The inputs have shapes {shapes[0]}, and the tangents {shapes[1]}."
+            )
+        seed = placeholder(output.shape, output.dtype)
+        pulled = grad(output, tensors, seed, create_graph=True)
+        product = sum((each * direction).sum() for each, direction in zip(pulled, directions))
+    return grad(as_tensor(product), seed, create_graph=create_graph)[0]
+
+
+def _checked_inputs(inputs: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    """Steps and modules record all their work, so there an input need not require a gradient.
+
+    A step can then differentiate by its state whether it is being trained or not.
+    """
+    tensors = [inputs] if isinstance(inputs, Tensor) else list(inputs)
+    records_all = mode.scope.step is not None or bool(mode.scope.modules)
+    for position, tensor in enumerate(tensors):
+        if not isinstance(tensor, Tensor | np.ndarray):
+            raise TypeError(
+                f"Input {position} is a {type(tensor).__name__}. Pass a tensor or a list of "
+                "them; of a dict, pass the values()."
+            )
+        is_float = isinstance(tensor, Tensor) and tensor.dtype.kind == "f"
+        if not (is_float and (tensor.node.requires_grad or records_all)):
+            raise ValueError(
+                f"Input {position} requires no gradient. Make it with "
+                "mg.tensor(..., requires_grad=True) before computing the output."
+            )
+    return tensors
+
+
+def _graph_since(root: Node, origins: list[Node]) -> list[Node]:
+    """What came before the inputs cannot depend on them. In a loop, that is most of the graph."""
+    return topological(root, after=min(map(first_serial, origins), default=root.serial) - 1)
+
+
+def _need_graph(order: list[Node], origins: list[Node]) -> None:
+    root, are_trained = order[-1], all(node.requires_grad for node in origins)
+    is_cut = (isinstance(x, PassiveNode) and x.is_cut and x not in origins for x in order)
+    if not are_trained and any(is_cut):
+        raise RuntimeError(
+            "grad() needs the whole graph, and this one was cut, since nothing in it requires a "
+            "gradient. Run the model under no_grad, and take the gradient under enable_grad."
+        )
+    if isinstance(root, PassiveNode) and (root.is_unrecorded if are_trained else not root.inputs):
+        raise RuntimeError(
+            "grad() found no graph. Compute the output outside no_grad, or under enable_grad; if "
+            "it is itself a gradient, take that one with create_graph=True."
+        )
+
+
+def _result(position: int, origin: Node, total: Value, order: list[Node]) -> Tensor:
     """What `grad` gives for one input. Zeros by mistake would pass for a vanished gradient."""
-    origin = tensor.origin
-    if isinstance(origin, Version) and was_frozen_in(order, origin.lineage, total is not None):
+    lineage = origin.lineage if isinstance(origin, Version) and origin.requires_grad else None
+    if lineage and was_frozen_in(order, lineage, total is not None):
         raise ValueError(
             f"Input {position} came to require a gradient after the forward pass began. Set "
             "requires_grad first, or detach what was computed from it before."
         )
     if total is None:
         zeros = np.zeros_like(origin.value)
-        if origin.inputs:
+        if origin.inputs or not origin.requires_grad:
             raise ValueError(
                 f"No gradient of the output reaches input {position}, a computed tensor. Each "
                 "`outputs[t]` or `h.T` is a new tensor: keep the very one that the output was "
                 "computed from. For the gradient at each step of a run, use mg.history."
             )
         return Tensor(zeros)
+    return _as_result(total)
+
+
+def _as_result(total: Value) -> Tensor:
     if isinstance(total, Tensor):
         return +total  # a node of its own, since two inputs may have got the very same tensor
     return Tensor.of(PassiveNode(np.array(total), is_unrecorded=True))

@@ -40,6 +40,10 @@ class Listener:
     def on_opaque(self, primitive: Primitive) -> None:
         """A primitive without a shape rule is applied, which may run any code."""
 
+    def on_gradient(self, inputs: list[Node]) -> bool:
+        """`mg.grad` is about to sweep back to these nodes. Say whether to trace that sweep."""
+        return False
+
     def on_untraceable(self, what: str) -> None:
         """Something happens that a trace cannot hold. `what` completes "It ..."."""
 

@@ -1,4 +1,4 @@
-"""Turning the record off with `no_grad`."""
+"""Turning the record off with `no_grad`, and on again with `enable_grad`."""
 
 from __future__ import annotations
 
@@ -13,21 +13,26 @@ from .setting import Setting
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class no_grad(Setting):
-    """Record no graph in this thread. Use it as `with no_grad():` or as `@no_grad()`."""
+class _Recording(Setting):
+    """Sets `mode.recording` for a `with` block, or for each call of a function."""
+
+    records: bool
 
     def __init__(self, *unexpected: object) -> None:
         if unexpected:
-            raise TypeError("no_grad takes no arguments. As a decorator it is @mg.no_grad().")
-        super().__init__(mode, "recording", False)
+            name = type(self).__name__
+            raise TypeError(f"{name} takes no arguments. As a decorator it is @mg.{name}().")
+        super().__init__(mode, "recording", self.records)
 
     def __call__(self, function: Function) -> Function:
+        setting = type(self)
+
         def plain(*args: Any, **kwargs: Any) -> Any:
-            with no_grad():
+            with setting():
                 return function(*args, **kwargs)
 
         def generator(*args: Any, **kwargs: Any) -> Any:
-            resume, sent = no_grad()(function(*args, **kwargs).send), None
+            resume, sent = setting()(function(*args, **kwargs).send), None
             try:
                 while True:
                     sent = yield resume(sent)
@@ -36,3 +41,15 @@ class no_grad(Setting):
 
         wrapper = generator if inspect.isgeneratorfunction(function) else plain
         return cast(Function, functools.wraps(function)(wrapper))
+
+
+class no_grad(_Recording):
+    """Record no graph in this thread. Use it as `with no_grad():` or as `@no_grad()`."""
+
+    records = False
+
+
+class enable_grad(_Recording):
+    """Record the graph even under `no_grad`, as a step must that takes a gradient of its own."""
+
+    records = True

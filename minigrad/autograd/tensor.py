@@ -283,12 +283,17 @@ def as_tensor(value: Any, dtype: DTypeLike | None = None) -> Tensor:
     return value if dtype is None or value.dtype == dtype else value.astype(dtype)
 
 
-def seed_for(output: Tensor, grad: Any, caller: str) -> Tensor:
-    """The gradient from which a sweep starts: the caller's, or 1 for a scalar."""
+def need_floats(output: Tensor, caller: str) -> None:
+    """Raise unless `output` is a tensor that can be differentiated."""
     if not isinstance(output, Tensor):
         raise TypeError(f"{caller}() differentiates a Tensor; got {type(output).__name__}.")
     if output.dtype.kind != "f":
         raise TypeError(f"{caller}() needs a float32 or float64 tensor; got {output.dtype}.")
+
+
+def seed_for(output: Tensor, grad: Any, caller: str) -> Tensor:
+    """The gradient from which a sweep starts: the caller's, or 1 for a scalar."""
+    need_floats(output, caller)
     if grad is None:
         if output.size != 1:
             raise ValueError(

@@ -13,6 +13,7 @@ from .core import Node
 class Lineage:
     """What all the versions of one tensor share."""
 
+    first_serial: int  # that of the node from which the first version was made
     updates: int = 0  # how often training has changed it
     oldest_usable: int = 0  # versions with fewer `updates` are from before an optimiser's step
     differentiated: bool = False  # since the last update; if so, the next write counts as an update
@@ -30,6 +31,11 @@ class Version(Node):
 def owner(node: Node) -> Lineage | Node:
     """The key under which a node's gradient is summed. All versions of a tensor share one."""
     return node.lineage if isinstance(node, Version) else node
+
+
+def first_serial(node: Node) -> int:
+    """No node that was made before this serial depends on the tensor, in any of its versions."""
+    return node.lineage.first_serial if isinstance(node, Version) else node.serial
 
 
 def refuse_stale(reached: Iterable[Node]) -> None:

@@ -213,7 +213,7 @@ class Writable(core.Tensor):
                 "Write 1.0 for 1, or pass dtype='float32'."
             )
         old = self._node
-        lineage = old.lineage if isinstance(old, Version) else Lineage()
+        lineage = old.lineage if isinstance(old, Version) else Lineage(old.serial)
         self._node = Version(
             value,
             requires_grad=requires_grad,

@@ -42,8 +42,10 @@ class Outline:
             if not primitive:  # Whether a state requires a gradient may differ from call to call.
                 entry: Any = None if var in step.state else nodes[var].requires_grad
             else:
-                if primitive is DRAW or "shape" in settings:
-                    settings = {}  # Draws are made outside the program, and shapes are numbers.
+                if primitive is DRAW:  # Draws are made outside the program.
+                    settings = {}
+                elif "shape" in settings:  # Its numbers are among the lengths.
+                    settings = {**settings, "shape": None}
                 elif primitive is ops.INDEX:  # Work on weights alone is no part of the program.
                     settings = {} if var in invariant else {"key": self._without_starts(var)}
                 entry = primitive, [position[x] for x in var.inputs], settings, var.is_recorded

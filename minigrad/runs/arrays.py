@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Container, Iterator
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
-from ..autograd.core import reaching, sweep
+from ..autograd.batching import for_each_seed, has_opaque_rules, unit_arrays
+from ..autograd.core import Value, reaching, sweep, topological
 from ..autograd.nested import leaves, rebuild
 from ..autograd.tensor import Tensor
 from .contributions import WeightUses, refuse_too_many_terms
@@ -163,7 +164,7 @@ class RunArrays:
         The other states at `k` are held fixed, and `k` may be "initial". The result is
         (batch, of's units, wrt's units), so the batch's sequences must not affect each other.
         """
-        loop, ran = self._loop, [INITIAL, *self._loop.steps]
+        loop = self._loop
         if "h" not in loop.states and len(loop.states) == 1:
             of, wrt = (self.state_names[0] if name == "h" else name for name in (of, wrt))
         for name in (of, wrt):
@@ -171,7 +172,7 @@ class RunArrays:
                 raise ValueError(f"of= and wrt= name states: {self.state_names}; got {name!r}.")
         t = self._step("t", t)
         k = INITIAL if isinstance(k, str) and k == "initial" else self._step("k", k)
-        if ran.index(k) > ran.index(t):
+        if k != INITIAL and (k < t if self.reverse else k > t):
             raise ValueError(
                 f"Step k={k} comes after step t={t} in this {'reverse ' * self.reverse}run, so "
                 "it cannot affect it. Exchange them: jacobian(t, k) is ∂state[t]/∂state[k]."
@@ -182,71 +183,66 @@ class RunArrays:
                 "Take the history of a tensor that uses it."
             )
         result, like = loop.states[of][t].value, next(iter(loop.states[wrt].values())).value
-        pull = self._pull(of, t, wrt, k, ran[ran.index(t) - 1])
         if self.batch_axis is None or result.ndim < 2 or not like.ndim:
-            rows = [pull(seed) + np.zeros_like(like) for seed in _unit_arrays(result)]
-            return np.reshape(rows, result.shape + like.shape)
+            rows = self._pull(unit_arrays(result), of, t, wrt, k, like)
+            return rows.reshape(result.shape + like.shape)
 
-        def by_row(seed: np.ndarray) -> np.ndarray:  # with the batch first, both ways
-            axis = self.batch_axis or 0
-            return (pull(seed.swapaxes(0, axis)) + np.zeros_like(like)).swapaxes(0, axis)
-
+        # One seed serves the whole batch. A few more test that its rows are separate.
         result = result.swapaxes(0, self.batch_axis)
-        self._need_separate_rows(by_row, result, len(like.swapaxes(0, self.batch_axis)))
-        seeds = (np.broadcast_to(each, result.shape) for each in _unit_arrays(result[0]))
-        jacobian = np.stack([by_row(seed) for seed in seeds], 1)  # one sweep for each unit
-        return jacobian.reshape(result.shape + jacobian.shape[2:])
+        units, halves = unit_arrays(result[0])[:, None], _halves(len(result))
+        noise = np.random.default_rng(0).uniform(1, 2, result.shape).astype(result.dtype)
+        tests = noise * halves.reshape(halves.shape + (1,) * (result.ndim - 1))
+        seeds = np.concatenate([tests, units.repeat(len(result), 1)])
+        axis = self.batch_axis + 1
+        rows = self._pull(seeds.swapaxes(1, axis), of, t, wrt, k, like).swapaxes(1, axis)
+        if rows.shape[1] != len(result) or (np.abs(rows[: len(tests)][~halves]) > 0).any():
+            raise ValueError(
+                f"jacobian takes axis {self.batch_axis} of the state for a batch of separate "
+                "sequences, but in this run they affect each other. Give the state a batch "
+                "axis in front, if only of size 1, or use mg.jacobian."
+            )
+        return rows[len(tests) :].swapaxes(0, 1).reshape(result.shape + rows.shape[2:])
 
-    def _pull(self, of: str, t: int, wrt: str, k: int, before: int) -> Callable[[np.ndarray], Any]:
-        """A function that takes a gradient from one state back to an earlier one."""
-        loop, order = self._loop, self._recording.order
+    @np.errstate(all="ignore")
+    def _pull(
+        self, seeds: np.ndarray, of: str, t: int, wrt: str, k: int, like: np.ndarray
+    ) -> np.ndarray:
+        """Take each of these gradients from one state back to an earlier one, which is `like`."""
+        loop, zeros = self._loop, np.zeros((len(seeds), *like.shape), like.dtype)
         if t == k:
-            return lambda seed: seed if of == wrt else 0
+            return zeros + seeds if of == wrt else zeros
         source, result = loop.handed_on(wrt, k), loop.states[of][t]
         if k == INITIAL and wrt in loop.unknown_initial:
             raise ValueError(loop.unknown_initial[wrt])
         if source is None:
-            return lambda seed: 0
+            return zeros
         reading = loop.readings[wrt, k] if k == INITIAL else Reading(source)
-        if reading.uses and source.value.shape != next(iter(loop.states[wrt].values())).value.shape:
+        if reading.uses and source.value.shape != like.shape:
             raise ValueError(
                 f"The initial {wrt!r} has another shape than the later ones, {source.value.shape}. "
                 "Give it theirs before the loop, as with mg.broadcast_to."
             )
+        held = loop.handed_on(of, self._step_before[t]) if t in loop.real else None  # if padded
+        is_real = loop.where_real(t, np.ones_like(result.value), 0)
         targets = set(reading.readers or [source])
         others = {loop.handed_on(name, k) for name in loop.states}
-        later = order[min(map(order.index, targets)) : order.index(result) + 1]
+        later = topological(result, held or result, after=min(x.serial for x in targets) - 1)
         wanted = reaching(targets, [node for node in later if node not in others])
         between = [node for node in later if node in wanted]
 
-        @np.errstate(all="ignore")
-        def pull(seed: np.ndarray) -> Any:
-            seeds = {result: loop.where_real(t, seed, 0)}
-            if t in loop.real and (held := loop.handed_on(of, before)):  # by a padded row
-                seeds[held] = seed - seeds[result]
-            found = sweep(between, seeds, targets, wanted=wanted)
-            return gradient_through(reading, found) if reading.uses else found.get(source, 0)
+        def pull(seed: Value) -> list[Value]:
+            start = {result: seed * is_real, held: seed * (1 - is_real)} if held else {result: seed}
+            found = sweep(between, start, targets, isinstance(seed, Tensor), wanted)
+            if reading.uses:
+                return [gradient_through(reading, found)]
+            return [found[source] if source in found else zeros[0]]
 
-        return pull
+        one_by_one = bool(reading.uses) or has_opaque_rules(between)
+        return zeros + for_each_seed(pull, seeds, one_by_one, as_tensors=False)[0]
 
-    def _need_separate_rows(
-        self, pull: Callable[[np.ndarray], np.ndarray], result: np.ndarray, rows: int
-    ) -> None:
-        """Any two rows differ in a bit of their number, so a few sweeps test all the pairs."""
-        noise = np.random.default_rng(0).uniform(1, 2, result.shape).astype(result.dtype)
-        numbers = np.arange(len(result))
-        halves = [
-            numbers >> bit & 1 == i for bit in range(len(result).bit_length()) for i in (0, 1)
-        ]
-        for half in halves:
-            seed = noise.copy()
-            seed[~half] = 0
-            if rows != len(result) or (np.abs(pull(seed)[~half]) > 0).any():
-                raise ValueError(
-                    f"jacobian takes axis {self.batch_axis} of the state for a batch of separate "
-                    "sequences, but in this run they affect each other. Give the state a batch "
-                    "axis in front, if only of size 1, or use mg.grad."
-                )
+    @cached_property
+    def _step_before(self) -> dict[int, int]:
+        return dict(zip(self._loop.steps, [INITIAL, *self._loop.steps]))
 
     def contributions(self, parameter: Tensor, by_loss: bool = False) -> np.ndarray:
         """Each step's contribution to a shared weight's gradient, (time, *parameter.shape).
@@ -307,6 +303,7 @@ def _as_read(series: Series) -> dict[int, Reading]:
     return {step: Reading(node) for step, node in series.items()}
 
 
-def _unit_arrays(like: np.ndarray) -> np.ndarray:
-    """For each element, an array of zeros with a 1 in its place."""
-    return np.eye(like.size, dtype=like.dtype).reshape(like.size, *like.shape)
+def _halves(rows: int) -> np.ndarray:
+    """Masks such that any two rows are parted by one: their numbers differ in some bit."""
+    bits = np.arange(rows) >> np.arange((rows - 1).bit_length())[:, None] & 1
+    return np.concatenate([bits == 0, bits == 1])

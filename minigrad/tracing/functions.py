@@ -137,6 +137,10 @@ class FunctionTracer(Tracer):
     def on_requires_grad(self, node: Node) -> None:
         """That is the same in every call which the trace serves."""
 
+    def on_gradient(self, inputs: list[Node]) -> bool:
+        self.on_untraceable("takes a gradient with mg.grad outside the step of a scan or a layer")
+        return False
+
     def on_error(self) -> None:
         """The next call may well be fine, and a program that fails runs as written anyway."""
         self.on_unrepeatable()
@@ -254,9 +258,6 @@ class FunctionTracer(Tracer):
         """False for a node that it made under `no_grad`."""
         return node not in self._operations or self._operations[node].is_recorded
 
-    def is_new(self, node: Node) -> bool:
-        return node.serial > self._first_serial
-
     def has_named(self, argument: Node) -> bool:
         return argument.name != self.first_names[argument]
 
@@ -275,7 +276,9 @@ class FunctionTracer(Tracer):
             var: node for var, node in self.nodes.items() if not (var.primitive or node.primitive)
         }
         constants = {
-            x: node for x, node in leaves.items() if self.is_new(node) and not node.requires_grad
+            x: node
+            for x, node in leaves.items()
+            if self.is_new(node) and not isinstance(node, Version)
         }
         return FunctionTrace(
             tuple(self.nodes),

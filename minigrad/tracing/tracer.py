@@ -143,6 +143,18 @@ class Tracer(Listener):
             self.obstacle = f"calls {primitive.name}, a primitive of your own"
         self.has_opaque_primitive = True
 
+    def on_gradient(self, inputs: list[Node]) -> bool:
+        """A sweep that stays within the step is some more operations, the same at every step."""
+        if not all(self.is_new(node) or node in self._xs + self._before for node in inputs):
+            self.on_untraceable(
+                "takes a gradient by a tensor from outside, which may pass through earlier steps. "
+                "Take it by a state, an input, or a copy that the step makes, such as `+weight`"
+            )
+        return not self.obstacle
+
+    def is_new(self, node: Node) -> bool:
+        return node.serial > self._first_serial
+
     def on_untraceable(self, what: str) -> None:
         self.obstacle = self.obstacle or what
 
@@ -207,5 +219,4 @@ class Tracer(Listener):
 
     def _is_constant(self, node: Node) -> bool:
         """Whether the step made this leaf. A locked dropout mask, which steps share, is none."""
-        is_new = node.serial > self._first_serial
-        return is_new and type(node) in (Node, Accumulator) and not node.inputs
+        return self.is_new(node) and type(node) in (Node, Accumulator) and not node.inputs

@@ -92,7 +92,7 @@ def test_taking_a_gradient(create_graph, data):
         (slope,) = mg.grad(mg.tanh(h @ w).sum(), w, create_graph=create_graph)
         return h, h @ slope / 9 + x
 
-    assert_runs_as_written(lambda: step, data, "takes a gradient")
+    assert_runs_as_written(lambda: step, data, "takes a gradient by a tensor from outside")
 
 
 def test_shapes_and_the_values_of_weights_may_be_read(data, rng):

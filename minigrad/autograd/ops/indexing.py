@@ -193,7 +193,13 @@ def _scatter_rule(g: Value, y: Value, *operands: Value, **params: Any) -> list[V
 
 
 def _scatter_shape(*operands: Shape, keys: Sequence[Key], shape: Shape) -> ShapeInfo:
-    return ShapeInfo(shape, [{} for _ in operands])
+    """A patch keeps the axes that its index keeps. The lengths of all others are built in."""
+    kept: list[dict[int, int]] = []
+    for key in keys:
+        arrays = operands[len(kept) + 1 :][: key.count(ARRAY)]
+        of_index = _index_shape(shape, *arrays, key=key).kept_axes[0]
+        kept += [{new: old for old, new in of_index.items()}, *({} for _ in arrays)]
+    return ShapeInfo(shape, kept)
 
 
 INDEX = builtin(

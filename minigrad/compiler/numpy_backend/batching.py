@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from ...autograd import ops
+from ...autograd.batching import has_index_arrays, with_first_axis
 from ...autograd.core import Effect
-from ...autograd.ops.indexing import ALL, ROWS, is_basic
+from ...autograd.ops.indexing import ALL, ROWS
 from ...tracing.ir import Type, Var, Vars, operation
 from ...tracing.sizes import Size
 from ..totals import Total
@@ -29,9 +28,8 @@ def batched(var: Var, inputs: Vars) -> Var | None:
     if isinstance(primitive, Total) or is_lookup:
         type = var.type if isinstance(primitive, Total) else for_many_steps(var).type
         return replace(var, type=type, inputs=inputs)
-    keys = var.params.get("keys", [var.params.get("key", ())])
     is_vector_product = primitive is ops.MATMUL and len(var.inputs[0].shape) == 1 and has_time[1]
-    if not primitive.shape_rule or not all(map(is_basic, keys)) or is_vector_product:
+    if not primitive.shape_rule or has_index_arrays(var.params) or is_vector_product:
         return None
 
     operands = []
@@ -44,7 +42,8 @@ def batched(var: Var, inputs: Vars) -> Var | None:
         elif not x_has_time:
             x = operation(ops.BROADCAST_TO, x, shape=(STEPS, *x.shape))
         operands.append(x)
-    params, type = _with_time_axis(var.params, var), for_many_steps(var).type
+    type = for_many_steps(var).type
+    params = with_first_axis(var.params, type.shape)
     if primitive.effect in (Effect.VIEWS, Effect.JOINS) or primitive is ops.SCATTER:
         return Var(type, primitive, tuple(operands), params, var.name)
     # The shape rule must agree that this mixes no steps, and is otherwise the same operation.
@@ -56,20 +55,3 @@ def batched(var: Var, inputs: Vars) -> Var | None:
         if x.shape[:1] == (STEPS,) and not expected <= kept.items():
             return None
     return Var(type, primitive, tuple(operands), params, var.name) if shape == type.shape else None
-
-
-def _with_time_axis(params: Mapping[str, Any], var: Var) -> dict[str, Any]:
-    """The params for operands with time in front. Those about axes are recognised by name."""
-    new = dict(params)
-    if "axis" in params:
-        axis = params["axis"]
-        new["axis"] = tuple(each + 1 for each in axis) if isinstance(axis, tuple) else axis + 1
-    if "axes" in params:
-        new["axes"] = (0, *(each + 1 for each in params["axes"]))
-    if "shape" in params:
-        new["shape"] = (STEPS, *var.shape)
-    if "key" in params:
-        new["key"] = (ALL, *params["key"])
-    if "keys" in params:
-        new["keys"] = tuple((ALL, *key) for key in params["keys"])
-    return new
