@@ -6,7 +6,11 @@ import typing as _typing
 from . import nn as nn, optim as optim
 from .autograd import hints as _hints
 from .autograd.creation import (
+    arange as arange,
+    eye as eye,
+    full as full,
     get_rng_state as get_rng_state,
+    linspace as linspace,
     manual_seed as manual_seed,
     multinomial as multinomial,
     ones as ones,
@@ -28,6 +32,7 @@ from .autograd.ops.arranging import *
 from .autograd.ops.contractions import *
 from .autograd.ops.cumulative import *
 from .autograd.ops.elementwise import *
+from .autograd.ops.linalg import *
 from .autograd.ops.products import *
 from .autograd.ops.reductions import *
 from .autograd.ops.shapes import *

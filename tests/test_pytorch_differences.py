@@ -17,6 +17,9 @@ PAGE = Path(__file__).resolve().parents[1] / "docs" / "pytorch.md"
 # is statements and a last expression, parted by "; ". `names` has what it may use.
 # fmt: off
 DIFFERENCES = {
+    "`solve(a, b)` of shapes (n, n, n) and (n, n)": (
+        "getattr(lib, 'linalg', lib).solve(lib.eye(2) * lib.ones(2, 1, 1), lib.eye(2)).shape",
+        [2, 2], [2, 2, 2]),
     "`t.split(2)`": (
         "t = lib.ones(6); [[len(part) for part in t.split(by)] for by in (2, [1, 5])]",
         [[2, 2, 2], [1, 5]], [[3, 3], [1, 4, 1]]),

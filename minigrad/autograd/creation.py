@@ -120,6 +120,51 @@ def ones(*shape: Sizes, dtype: DTypeLike | None = None, **options: Unpack[_Optio
     return _filled(np.ones, shape, dtype, options)
 
 
+def full(
+    shape: Sizes, fill_value: ArrayLike, dtype: DTypeLike | None = None, **options: Unpack[_Options]
+) -> Tensor:
+    """One value everywhere. By default it has the dtype that `tensor` would give that value."""
+    return Tensor(np.full(as_shape(shape), Tensor(fill_value, dtype).numpy()), **options)
+
+
+def eye(
+    N: int,
+    M: int | None = None,
+    k: int = 0,
+    dtype: DTypeLike | None = None,
+    **options: Unpack[_Options],
+) -> Tensor:
+    """A matrix of `N` rows and `M` columns, by default square, with ones on diagonal `k`."""
+    return Tensor(np.eye(N, M, k), np.float32 if dtype is None else dtype, **options)
+
+
+def arange(
+    start: float,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: DTypeLike | None = None,
+    **options: Unpack[_Options],
+) -> Tensor:
+    """Values from `start` up to `stop`, `step` apart. `arange(n)` counts from 0 to n - 1."""
+    values = np.arange(start, stop, step)
+    is_float32 = dtype is None and values.dtype.kind == "f"
+    return Tensor(values, np.float32 if is_float32 else dtype, **options)
+
+
+def linspace(
+    start: float,
+    stop: float,
+    num: int = 50,
+    endpoint: bool = True,
+    *,
+    dtype: DTypeLike | None = None,
+    **options: Unpack[_Options],
+) -> Tensor:
+    """`num` evenly spaced values from `start` to `stop`, which is left out unless `endpoint`."""
+    values = np.linspace(start, stop, num, endpoint, dtype=np.float32 if dtype is None else dtype)
+    return Tensor(values, **options)
+
+
 def randn(*shape: Sizes, dtype: DTypeLike | None = None, **options: Unpack[_Options]) -> Tensor:
     """Draws from the standard normal distribution, called like `zeros`."""
     return _random(_normal, shape, dtype, options)

@@ -34,9 +34,11 @@ INSTEAD = {
     "t.new_zeros": "mg.zeros(shape, dtype=t.dtype)",
     "F.normalize": "x / mg.norm(x, axis=-1, keepdims=True)",
     "mg.from_numpy mg.as_tensor": "mg.tensor(array)",
-    "mg.arange mg.linspace mg.eye mg.full": "mg.tensor(np.{}(...))",
+    "mg.inv mg.inverse t.inverse": "mg.solve(t, mg.eye(n))",
+    "t.floor t.diag t.trace t.slogdet": "mg.{}(t)",
+    "mg.linalg": "mg.solve, mg.slogdet or mg.norm",
     "mg.float32 mg.float64 mg.int64": "np.{}",
-    "F.relu F.tanh F.sigmoid F.softplus F.silu F.gelu F.logsigmoid": "mg.{}(x)",
+    "F.relu F.tanh F.sigmoid F.softplus F.silu F.gelu F.logsigmoid F.leaky_relu F.elu": "mg.{}(x)",
     "F.softmax F.log_softmax": "mg.{}(x, axis)",
     "F.pad": "mg.pad(x, pad_width), with a (before, after) for each axis from the first",
     "F.dropout": "nn.Dropout",
@@ -45,6 +47,7 @@ INSTEAD = {
     "F.conv1d": "nn.Conv1d",
     "nn.CrossEntropyLoss nn.NLLLoss F.nll_loss": "F.cross_entropy(logits, target), classes last",
     "nn.MSELoss": "F.mse_loss(input, target)",
+    "nn.L1Loss nn.HuberLoss nn.SmoothL1Loss F.smooth_l1_loss": "F.l1_loss or F.huber_loss",
     "nn.BCEWithLogitsLoss nn.BCELoss F.binary_cross_entropy": (
         "F.binary_cross_entropy_with_logits(logits, target)"
     ),

@@ -124,6 +124,7 @@ class Tensor(Convertible):
     __sub__, __rsub__, __isub__ = _arithmetic(ops.subtract)
     __mul__, __rmul__, __imul__ = _arithmetic(ops.multiply)
     __truediv__, __rtruediv__, __itruediv__ = _arithmetic(ops.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic(ops.floor_divide)
     __mod__, __rmod__, __imod__ = _arithmetic(ops.remainder)
     __pow__, __rpow__, __ipow__ = _arithmetic(ops.power)
     __and__, __rand__, __iand__ = _arithmetic(ops.bitwise_and)
@@ -211,6 +212,12 @@ class Tensor(Convertible):
 
     def argmax(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
         return ops.argmax(self, axis, keepdims)
+
+    def argmin(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        return ops.argmin(self, axis, keepdims)
+
+    def argsort(self, axis: int | None = -1) -> Tensor:
+        return ops.argsort(self, axis)
 
     def any(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         return ops.any(self, axis, keepdims)

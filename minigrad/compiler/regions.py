@@ -30,6 +30,9 @@ from .scan_call import ScanCall
 # A longer region is a loop that Python has unrolled. Each length would need a slow build.
 MAX_OPERATIONS = 200
 
+# These stay between the regions, where they cost the work around them none of its speed.
+NOT_IN_C = (ops.linalg.SOLVE, ops.linalg.SLOGDET, ops.reductions.ARGSORT)
+
 RUN = Run("region", Scope())
 
 
@@ -87,6 +90,8 @@ def with_regions(operations: Vars, ends: set[Var], cuts: set[Var], facts: Facts)
 
 def _rows_of(var: Var) -> list[bool] | None:
     """Which operands have the result's rows, if this operation can be in a region."""
+    if var.primitive in NOT_IN_C:
+        return None
     if var.primitive is ops.RESHAPE and len(var.shape) != len(var.inputs[0].shape):
         return None  # Whether it keeps its rows could depend on an axis that happens to be 1.
     return operands_along(var, 1) if var.size else None

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -138,7 +137,7 @@ def loaded_buffers(
     # A tensor that has several names loads from any one of them, and stays shared if they agree.
     by_id = {id(buffers[name].value): arrays[name] for name in reversed(buffers) if name in arrays}
     shared: dict[object, Tensor] = {}
-    replacements, missing = [], []
+    replacements = []
     for name, buffer in buffers.items():
         old = buffer.value
         if not isinstance(old, Tensor):
@@ -149,9 +148,7 @@ def loaded_buffers(
                     place = id(holder), buffer.path[1:], new.shape, new.dtype, new.numpy().tobytes()
                     new = shared.setdefault(place, new)
                 replacements.append((buffer, new))
-        elif id(old) not in by_id:
-            missing.append(name)
-        else:
+        elif id(old) in by_id:
             array = arrays.get(name, by_id[id(old)])
             requires_grad = is_trainable(old) and old.requires_grad
             new = Tensor(array, _dtype(buffer, array), requires_grad, old.name)
@@ -161,13 +158,6 @@ def loaded_buffers(
                     continue
                 new = shared.setdefault(old, new)
             replacements.append((buffer, new))
-    if missing:
-        warnings.warn(
-            f"This state lacks the buffers {', '.join(missing)}, which keep the values that they "
-            "have now. If those are random, build the model from the seed that it was trained "
-            "with. If they need no saving, use register_buffer with persistent=False.",
-            stacklevel=3,
-        )
     return replacements
 
 

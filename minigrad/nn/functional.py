@@ -16,7 +16,15 @@ from ..autograd.tensor import Tensor, TensorLike, as_tensor
 from ..recurrence.masks import Mask
 from . import checks
 
-__all__ = ["binary_cross_entropy_with_logits", "cross_entropy", "linear", "mse_loss", "one_hot"]
+__all__ = [
+    "binary_cross_entropy_with_logits",
+    "cross_entropy",
+    "huber_loss",
+    "l1_loss",
+    "linear",
+    "mse_loss",
+    "one_hot",
+]
 
 Reduction = Literal["mean", "sum", "none"]
 REDUCTIONS = get_args(Reduction)
@@ -65,6 +73,37 @@ def mse_loss(
     input, target, keep = _kept("mse_loss", input, target, mask)
     error = input - target
     return _reduce(error * error, keep, reduction)
+
+
+@composite
+def l1_loss(
+    input: TensorLike,
+    target: TensorLike,
+    *,
+    mask: TensorLike | None = None,
+    reduction: Reduction = "mean",
+) -> Tensor:
+    """The mean absolute difference, over the places where `mask` is true."""
+    input, target, keep = _kept("l1_loss", input, target, mask)
+    return _reduce(ops.abs(input - target), keep, reduction)
+
+
+@composite
+def huber_loss(
+    input: TensorLike,
+    target: TensorLike,
+    *,
+    mask: TensorLike | None = None,
+    reduction: Reduction = "mean",
+    delta: float = 1.0,
+) -> Tensor:
+    """Half the squared difference up to `delta`, and linear beyond it, where `mask` is true."""
+    if not delta > 0:
+        raise ValueError(f"huber_loss needs a delta above 0; got {delta!r}.")
+    input, target, keep = _kept("huber_loss", input, target, mask)
+    error = input - target
+    slope = ops.clip(error, -delta, delta)
+    return _reduce(slope * (error - slope / 2), keep, reduction)
 
 
 @composite

@@ -29,6 +29,7 @@ from .buffers import (
     places,
     replace_buffers,
 )
+from .loading import IncompatibleKeys, lacking, misfits, warn_of_missing
 
 AnyModule = TypeVar("AnyModule", bound="Module")
 Arguments = ParamSpec("Arguments")
@@ -231,10 +232,11 @@ class Module:
         tensors = [*every_name(self), *buffers]
         return {name: each.numpy() for name, each in tensors if isinstance(each, Tensor)}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
         """Take the values of a `state_dict`. If anything in it does not fit, nothing changes.
 
         A buffer takes the shape that was saved. One that the state lacks stays, with a warning.
+        Unless `strict`, missing and unexpected names are only listed in the result.
         """
         if not isinstance(state, Mapping):
             raise TypeError(
@@ -243,24 +245,20 @@ class Module:
         parameters = dict(every_name(self))
         known = parameters.keys() | _saved_buffers(self)
         buffers = _saved_buffers(self, extra=[str(name) for name in state if name not in known])
-        found = {parameters[name] for name in state if name in parameters}  # tied: by any one name
-        problems = [f"{name} is missing" for name, each in parameters.items() if each not in found]
-        arrays: dict[str, np.ndarray] = {}
-        values: dict[Tensor, np.ndarray] = {}
-        for name, given in state.items():
-            if name not in parameters and name not in buffers:
-                problems.append(f"{name} is not one of its parameters or persistent buffers")
-                continue
-            array = arrays[name] = (
-                given.numpy() if isinstance(given, Tensor) else np.asanyarray(given)
-            )
-            if array.dtype.kind not in "biuf":
-                problems.append(f"{name} holds {array.dtype}, not real numbers")
-            elif (parameter := parameters.get(name)) is not None:
-                if array.shape != parameter.shape:
-                    problems.append(f"{name} has shape {array.shape}, not {parameter.shape}")
-                elif not np.array_equal(values.setdefault(parameter, array), array, equal_nan=True):
-                    problems.append(f"{name} differs from the entry that it is tied to")
+        missing = lacking(parameters, state)
+        missing_buffers = lacking({name: each.value for name, each in buffers.items()}, state)
+        unexpected = [name for name in state if name not in parameters and name not in buffers]
+        arrays = {
+            name: given.numpy() if isinstance(given, Tensor) else np.asanyarray(given)
+            for name, given in state.items()
+            if name not in unexpected
+        }
+        problems = misfits(arrays, parameters)
+        if strict:
+            problems += [f"{name} is missing" for name in missing]
+            problems += [
+                f"{x} is not one of its parameters or persistent buffers" for x in unexpected
+            ]
         if problems:
             raise ValueError(
                 f"This state does not fit {type(self).__name__}, so nothing was loaded: "
@@ -268,6 +266,11 @@ class Module:
                 "with the same containers in its buffers, and from a checkpoint pass the model's "
                 "part alone."
             )
+        if strict and missing_buffers:
+            warn_of_missing(missing_buffers)
+        values: dict[Tensor, np.ndarray] = {
+            each: arrays[name] for name, each in parameters.items() if name in arrays
+        }
         replacements = loaded_buffers(buffers, arrays, values)
         values = {
             each: np.asarray(to_array(array, each.dtype), order="C")
@@ -277,6 +280,7 @@ class Module:
             for tensor, array in values.items():
                 tensor.assign(array)
             replace_buffers(replacements)
+        return IncompatibleKeys(missing + missing_buffers, unexpected)
 
     def extra_repr(self) -> str:
         """The arguments to show in `repr` and in pictures."""

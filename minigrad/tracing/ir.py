@@ -111,8 +111,9 @@ def result_type(primitive: Primitive, types: Sequence[Type], params: Mapping[str
     shape = primitive.shape_rule(*[each.shape for each in types], **params).shape
     if primitive.effect is Effect.VIEWS or "shape" in params:
         return Type(shape, types[0].dtype)
-    single_zeros = [np.zeros([1] * len(shape), dtype) for shape, dtype in types]
-    return Type(shape, np.asarray(primitive.forward(*single_zeros, **params)).dtype)
+    # A float is 1, so that a matrix is not singular. An integer is 0, which is a valid id.
+    singles = [np.full([1] * len(shape), dtype.kind == "f", dtype) for shape, dtype in types]
+    return Type(shape, np.asarray(primitive.forward(*singles, **params)).dtype)
 
 
 def operations_behind(outputs: Iterable[Var], inputs: Iterable[Var] = ()) -> Vars:

@@ -30,6 +30,8 @@ CALLS = [
     "take_along_axis(x, np.array([[2], [0]]), 1)", "pad(x, 1, 'constant', constant_values=2)",
     "tril(x, k=1)", "triu(x)", "roll(x, 1, 1)", "repeat(x, 2, 0)", "tile(x, reps=2)", "expm1(x)",
     "logaddexp(X[0], x)", "remainder(X[::-1] + 0.1, x)", "full_like(x, x[0])",
+    "linalg.solve(x[:, :2], X)", "linalg.slogdet(x[:, 1:]).logabsdet", "diag(x, k=1)",
+    "trace(x, 1)", "tensordot(x, X, axes=(0, 0))",
 ]
 FLAT = [
     "argmax(x, 1, keepdims=True)", "shape(x)", "ndim(x)", "size(x)", "size(x, 1)", "any(x * I)",
@@ -37,11 +39,12 @@ FLAT = [
     "logical_and(x * I, X > 0)", "logical_or(X > 0, x * I)", "logical_xor(x * I, x > 0)",
     "isnan(x + ODD)", "isfinite(x + ODD)", "isinf(x + ODD)", "isposinf(x + ODD)",
     "isneginf(x + ODD)", "isclose(x + ODD, X + ODD + I, 0.1)", "isclose(X, x + ODD)",
+    "argmin(x, 1)", "argsort(x, axis=0)", "floor(x)", "floor_divide(x, 0.4)",
 ]
 # These have no counterpart in minigrad, and no gradient to lose.
 QUESTIONS = [
-    "allclose(x, X)", "array_equal(X, x)", "argmin(x, 1)", "argsort(x)", "nonzero(x * I)",
-    "count_nonzero(x * I)", "where(x * I)", "searchsorted(X[1, ::-1], x)", "signbit(x)", "floor(x)",
+    "allclose(x, X)", "array_equal(X, x)", "argsort(x, kind='stable')", "nonzero(x * I)",
+    "count_nonzero(x * I)", "where(x * I)", "searchsorted(X[1, ::-1], x)", "signbit(x)", "ceil(x)",
     "round(x, 1)", "isclose(x + ODD, X + ODD, equal_nan=True)", "result_type(x) == float",
     "isfinite(x + ODD).all()", "isnan(x + ODD).any(1)", "linalg.matrix_rank(x)",
 ]
@@ -70,7 +73,7 @@ def test_a_function_with_no_gradient_to_lose_takes_any_tensor(call):
     assert np.array_equal(run(call, leaf(X)), run(call, X))
 
 
-@pytest.mark.parametrize("call", FLAT)
+@pytest.mark.parametrize("call", [x for x in FLAT if "argsort" not in x])  # C does not sort
 def test_sizes_and_tests_of_each_element_work_in_a_compiled_step(call, scan):
     namespace = {"np": np, "X": X, "ODD": ODD, "I": np.array([[0, 1, 0], [1, 1, 1]])}
     step = eval(f"lambda x, h: (np.multiply(np.{call}, h), h)", namespace)

@@ -9,7 +9,7 @@ import pytest
 
 import minigrad as mg
 import minigrad.nn.functional as F
-from minigrad.autograd import ops
+from minigrad.autograd import apply, ops
 from minigrad.autograd.core import topological
 from minigrad.autograd.ops import PRIMITIVES
 from tests.autograd.checking import assert_close, assert_first_order, assert_second_order, leaf
@@ -46,6 +46,11 @@ def scattered(x):
     source = mg.zeros(3, 3, dtype=x.dtype, requires_grad=True)
     total = (source[[2, 2]] * x).sum() + (source[1:] * x).sum()
     return mg.grad(total, source, create_graph=True)[0]
+
+
+def regular(a):
+    """Matrices that are far from singular."""
+    return a + 5 * np.eye(a.shape[-1])
 
 
 PAIR = ((2, 1, 3), (2, 1))  # each is broadcast
@@ -131,7 +136,22 @@ CASES = {
             ((2, 3), (2, 3)),
         ]
     ],
+    "solve": [
+        Case(lambda a, b: mg.solve(regular(a), b), lambda a, b: np.linalg.solve(regular(a), b), x)
+        for x in [((3, 3), (3,)), ((2, 1, 2, 2), (2, 2, 3)), ((2, 2, 2), (2,))]
+    ],
+    "inverse": [
+        Case(
+            lambda a: apply(ops.linalg.INVERSE, regular(a)),
+            lambda a: np.linalg.inv(regular(a)),
+            ((2, 2, 2),),
+        )
+    ],
+    "slogdet": [alike(lambda a: np.linalg.slogdet(-regular(a))[1], x) for x in [(3, 3), (2, 2, 2)]],
     # These have no derivative.
+    "floor": [alike(lambda x: np.floor(x * 3))],
+    "floor_divide": [alike(lambda x: x // 0.3), alike(lambda x: 2 // x)],
+    "argsort": [alike(lambda x: x.argsort()), alike(lambda x: x.argsort(None))],
     "sign": [Case(mg.sign, np.sign)],
     "detach": [Case(mg.detach, np.positive)],
     "argmax": [alike(lambda x: x.argmax(1)), alike(lambda x: x.argmax())],

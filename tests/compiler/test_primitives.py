@@ -11,9 +11,8 @@ from minigrad.autograd.ops import PRIMITIVES
 from tests.autograd.test_primitives import CASES
 from tests.compiler.comparing import assert_same_scan, program_of, variable
 
-# Their cases read values (`.data`, `mg.grad`), which a step may not do. Every backward loop of a
-# step that indexes has `scatter` in it.
-READ_VALUES = {"overwritten", "scatter"}
+# Its case reads values through `.data`, which a step may not do.
+READ_VALUES = {"overwritten"}
 ALL_CASES = [
     pytest.param(case, id=f"{name}-{number}")
     for name in PRIMITIVES
@@ -48,7 +47,12 @@ def test_on_numpy(case):
         check_case(case, place, "numpy")
 
 
-@pytest.mark.parametrize("name", [x for x in PRIMITIVES if not PRIMITIVES[x].elementwise])
+ON_NUMPY_ALONE = {"solve", "inverse", "slogdet", "argsort"}
+
+
+@pytest.mark.parametrize(
+    "name", [x for x in PRIMITIVES if not (PRIMITIVES[x].elementwise or x in ON_NUMPY_ALONE)]
+)
 def test_the_operations_on_whole_arrays_run_in_c(name, c_compiler):
     for case in [] if name in READ_VALUES else CASES[name][:2]:
         check_case(case, "in the loop", "native")
@@ -60,6 +64,7 @@ SPECIAL = {
     "astype": lambda _, a, b: (a > b).astype(a.dtype) * mg.relu(a - b).astype(bool),
     "bitwise_and": lambda both, a, b: both(a > 1, b > 1),
     "bitwise_or": lambda either, a, b: either(a > 1, b > 1),
+    "floor_divide": lambda divide, a, b: divide(a, b - 1),
     "invert": lambda invert, a, b: invert(a > b),
     **dict.fromkeys(["abs", "sign", "relu"], lambda f, a, b: f(a - b)),
     **dict.fromkeys(  # with ties

@@ -243,3 +243,20 @@ def test_eval_does_not_overwrite_a_users_attribute_called_training():
     with pytest.raises(TypeError, match=r"Holder\.training.*another name"):
         model.eval()
     assert model.training and model.inner.training == [1, 2]
+
+
+def test_loading_without_strict_lists_the_names_that_pytorch_does(torch):
+    ours, theirs = (x.Sequential(x.Linear(2, 3), x.Linear(3, 1)) for x in (nn, torch.nn))
+    ours.register_buffer("scale", mg.ones(1))
+    theirs.register_buffer("scale", torch.ones(1))
+    before, state = ours.state_dict(), {"0.bias": np.arange(3.0), "head": np.ones(1)}
+    with pytest.raises(ValueError, match=r"nothing was loaded: 1\.bias has shape"):
+        ours.load_state_dict(state | {"1.bias": np.ones(2)}, strict=False)
+    assert ours[0].bias.numpy().tolist() == before["0.bias"].tolist()
+
+    found = ours.load_state_dict(state, strict=False)
+    expected = theirs.load_state_dict({x: torch.tensor(state[x]) for x in state}, strict=False)
+    assert sorted(found.missing_keys) == sorted(expected.missing_keys)
+    assert found.unexpected_keys == expected.unexpected_keys
+    np.testing.assert_equal(ours.state_dict(), before | {"0.bias": state["0.bias"]})
+    assert ours.load_state_dict(before) == ([], [])

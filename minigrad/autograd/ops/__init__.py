@@ -16,11 +16,13 @@ from .elementwise import (
     bitwise_and,
     bitwise_or,
     detach,
+    floor_divide,
     identity,
     invert,
     remainder,
 )
 from .indexing import INDEX, SCATTER, getitem
+from .linalg import *
 from .products import *
 from .products import AFFINE, MATMUL
 from .reductions import *

@@ -10,9 +10,9 @@ from ..arrays import to_floats
 from ..core import Value
 from ..provenance import composite
 from .declaring import Array
-from .elementwise import abs, detach, erfc, relu, sigmoid, softplus, where
+from .elementwise import abs, detach, erfc, expm1, relu, sigmoid, softplus, where
 
-__all__ = ["gelu", "logsigmoid", "silu"]
+__all__ = ["elu", "gelu", "leaky_relu", "logsigmoid", "silu"]
 
 LIMIT = 1000  # beyond it each gate is exactly 0 or 1, and powers of x may overflow
 
@@ -52,3 +52,18 @@ def gelu(x: Array, approximate: Literal["none", "tanh"] = "none") -> Array:
 def logsigmoid(x: Array) -> Array:
     """The logarithm of `sigmoid`, accurate where that would round to 0 or 1."""
     return -softplus(-to_floats(x))
+
+
+@composite
+def leaky_relu(x: Array, negative_slope: float = 0.01) -> Array:
+    """`x` where it is positive, and `negative_slope * x` elsewhere."""
+    given = to_floats(x)
+    return where(given > 0, given, negative_slope * given)
+
+
+@composite
+def elu(x: Array, alpha: float = 1.0) -> Array:
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    given = to_floats(x)
+    is_positive = given > 0
+    return where(is_positive, given, alpha * expm1(where(is_positive, 0, given)))  # no overflow

@@ -23,7 +23,8 @@ __all__ = ["pad", "repeat", "roll", "take_along_axis", "tile", "tril", "triu"]
 FEW_COPIES = 8
 
 
-def _tensor_or_array(x: Value) -> Value:
+def tensor_or_array(x: Value) -> Value:
+    """`x` itself if it is a tensor, and otherwise as an array."""
     return x if isinstance(x, Tensor) else plain_array(x)
 
 
@@ -49,7 +50,7 @@ def take_along_axis(x: Value, indices: Value, axis: int | None = -1) -> Value:
     """From each line of `x` along `axis`, the values at the positions in that line of `indices`."""
     if axis is None:
         x, axis = reshape(x, -1), 0
-    x, indices, axis = _tensor_or_array(x), _tensor_or_array(indices), axis_of(x, axis)
+    x, indices, axis = tensor_or_array(x), tensor_or_array(indices), axis_of(x, axis)
     if indices.dtype.kind not in "iu":
         raise IndexError(f"indices must be integers; got {indices.dtype}. Use .astype(int).")
     if indices.ndim != x.ndim:
@@ -79,7 +80,7 @@ def pad(
             f"pad has only mode='constant', with constant_values=; got {mode!r}. Join slices with "
             "mg.concatenate for another."
         )
-    padded = _tensor_or_array(x)
+    padded = tensor_or_array(x)
     widths = _pairs("pad_width", _counts("pad_width", pad_width), padded.ndim)
     values = _pairs("constant_values", plain_array(constant_values), padded.ndim)
     for axis in range(padded.ndim):
@@ -113,14 +114,14 @@ def _below(x: Value, k: int) -> np.ndarray:
 @composite
 def tril(x: Array, k: int = 0) -> Array:
     """Zero the values above diagonal `k`, which counts upwards from the main one."""
-    kept = _tensor_or_array(x)
+    kept = tensor_or_array(x)
     return where(_below(kept, k), kept, np.zeros((), kept.dtype))
 
 
 @composite
 def triu(x: Array, k: int = 0) -> Array:
     """Zero the values below diagonal `k`."""
-    kept = _tensor_or_array(x)
+    kept = tensor_or_array(x)
     return where(_below(kept, k - 1), np.zeros((), kept.dtype), kept)
 
 
@@ -165,7 +166,7 @@ def repeat(x: Array, repeats: Integers, axis: int | None = None) -> Array:
 @composite
 def tile(x: Array, reps: Integers) -> Array:
     """Repeat the whole: a b a b. `reps` has the counts for the last axes."""
-    counts, tiled = _counts("reps", reps).reshape(-1).tolist(), _tensor_or_array(x)
+    counts, tiled = _counts("reps", reps).reshape(-1).tolist(), tensor_or_array(x)
     if len(counts) > tiled.ndim:
         tiled = expand_dims(tiled, range(len(counts) - tiled.ndim))
     for axis, count in enumerate(counts, tiled.ndim - len(counts)):

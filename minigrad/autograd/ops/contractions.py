@@ -1,4 +1,4 @@
-"""`einsum`, `dot` and `outer`. Each is made of transposes, reshapes and matrix products."""
+"""`einsum` and its kin. Each is made of transposes, reshapes and matrix products."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import math
 import re
 import string
 from collections.abc import Sequence
-from typing import NamedTuple, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
@@ -21,9 +21,9 @@ from .elementwise import astype, identity, multiply
 from .indexing import getitem
 from .products import matmul
 from .reductions import sum
-from .shapes import STACK, reshape, shape_of, squeeze, transpose
+from .shapes import STACK, Integers, axes_of, reshape, shape_of, squeeze, transpose
 
-__all__ = ["dot", "einsum", "outer"]
+__all__ = ["dot", "einsum", "outer", "tensordot"]
 
 Label = str | int  # a letter; the axes under "..." are numbered instead, and the last is -1
 TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
@@ -234,3 +234,28 @@ def outer(a: NoTensor, b: Tensor) -> Tensor: ...
 def outer(a: Value, b: Value) -> Value:
     """The matrix of each value of `a` times each of `b`. Both are flattened, a batch axis too."""
     return multiply(reshape(a, (-1, 1)), reshape(b, (1, -1)))
+
+
+@overload
+def tensordot(a: NoTensor, b: NoTensor, axes: int | Sequence[Integers] = 2) -> np.ndarray: ...
+@overload
+def tensordot(a: Tensor, b: TensorLike, axes: int | Sequence[Integers] = 2) -> Tensor: ...
+@overload
+def tensordot(a: NoTensor, b: Tensor, axes: int | Sequence[Integers] = 2) -> Tensor: ...
+@composite
+def tensordot(a: Value, b: Value, axes: Any = 2) -> Value:
+    """Sum the products along the last `axes` axes of `a` and the first of `b`, or two lists."""
+    left, right = shape_of(a), shape_of(b)
+    of_a, of_b = axes if isinstance(axes, Sequence) else (range(-axes, 0), range(axes))
+    of_a, of_b = axes_of(a, of_a), axes_of(b, of_b)
+    if [left[axis] for axis in of_a] != [right[axis] for axis in of_b]:
+        raise ValueError(
+            f"tensordot needs axes {of_a} of shape {left} and axes {of_b} of shape {right} to be "
+            "equally long, pair by pair."
+        )
+    first, second = string.ascii_uppercase[: len(left)], [*string.ascii_lowercase[: len(right)]]
+    for own, other in zip(of_a, of_b):
+        second[other] = first[own]
+    return einsum(
+        f"{first},{''.join(second)}", a, b
+    )  # It keeps the single letters, capitals first.

@@ -32,10 +32,10 @@ from .declaring import (
 
 # fmt: off
 __all__ = [
-    "abs", "add", "clip", "cos", "divide", "equal", "exp", "expm1", "greater", "greater_equal",
-    "isnan", "less", "less_equal", "log", "log1p", "logaddexp", "maximum", "minimum", "multiply",
-    "negative", "not_equal", "power", "relu", "sigmoid", "sign", "sin", "softplus", "sqrt",
-    "subtract", "tanh", "where",
+    "abs", "add", "clip", "cos", "divide", "equal", "exp", "expm1", "floor", "greater",
+    "greater_equal", "isnan", "less", "less_equal", "log", "log1p", "logaddexp", "maximum",
+    "minimum", "multiply", "negative", "not_equal", "power", "relu", "sigmoid", "sign", "sin",
+    "softplus", "sqrt", "subtract", "tanh", "where",
 ]
 # fmt: on
 
@@ -154,6 +154,13 @@ def _comparison(name: str, forward: np.ufunc, symbol: str, operator: str) -> Bin
 
 # These have no rule: their results are piecewise constant.
 sign: Unary = unary("sign", np.sign, c="v_sign({0})", c_integer="({0} > 0) - ({0} < 0)")
+floor = unary("floor", np.floor, c="LIBM(floor, {0})", c_integer="{0}")
+floor_divide = binary(
+    "floor_divide",
+    np.floor_divide,
+    c="v_floor_divide({0}, {1}, m)",
+    c_integer="integer_floor_divide({0}, {1})",
+)
 equal = _comparison("equal", np.equal, "=", "==")
 not_equal = _comparison("not_equal", np.not_equal, "≠", "!=")
 less = _comparison("less", np.less, "<", "<")

@@ -10,6 +10,7 @@ from ..arrays import to_floats
 from ..core import Value, apply
 from ..provenance import composite
 from ..shape_rules import RESULT, Shape, ShapeInfo
+from .arranging import tensor_or_array
 from .declaring import Array, builtin
 from .elementwise import abs, clip, detach, exp, log, minimum, relu, sqrt, subtract, where
 from .shapes import (
@@ -26,8 +27,8 @@ from .shapes import (
 
 # fmt: off
 __all__ = [
-    "argmax", "cumsum", "log_softmax", "logsumexp", "max", "mean", "min", "norm", "softmax", "std",
-    "sum", "var",
+    "argmax", "argmin", "argsort", "cumsum", "log_softmax", "logsumexp", "max", "mean", "min",
+    "norm", "softmax", "std", "sum", "var",
 ]
 # fmt: on
 
@@ -70,6 +71,9 @@ MIN = builtin("min", np.minimum.reduce, _extreme_rule, shape_rule=_reduction_sha
 ARGMAX = builtin(
     "argmax", np.argmax, shape_rule=lambda x, axis, keepdims: _reduction_shape(x, (axis,), keepdims)
 )
+ARGSORT = builtin(
+    "argsort", lambda x, axis: np.argsort(x, axis, kind="stable"), shape_rule=_cumsum_shape
+)
 CUMSUM = builtin(
     "cumsum",
     np.cumsum,
@@ -99,6 +103,21 @@ def argmax(x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
         return apply(ARGMAX, x, axis=axis_of(x, axis), keepdims=keepdims)
     position = argmax(reshape(x, -1), 0)
     return reshape(position, [1] * len(shape_of(x))) if keepdims else position
+
+
+@composite
+def argmin(x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
+    """The position of the first smallest value; by default, among the flattened values."""
+    given = tensor_or_array(x)
+    # For integers and booleans `~` reverses the order, where `-` could wrap around.
+    return argmax(-given if given.dtype.kind == "f" else ~given, axis, keepdims)
+
+
+def argsort(x: Array, axis: int | None = -1) -> Array:
+    """The positions that would sort `x` along `axis`. Equal values keep their order."""
+    if axis is None:
+        return apply(ARGSORT, reshape(x, -1), axis=0)
+    return apply(ARGSORT, x, axis=axis_of(x, axis))
 
 
 def cumsum(x: Array, axis: int | None = None) -> Array:

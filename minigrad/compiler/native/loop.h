@@ -65,6 +65,11 @@ INLINE integer to_integer(vec x) {
 
 INLINE integer integer_remainder(integer a, integer b) { return b ? (a % b + b) % b : 0; }
 
+/* C's division rounds towards 0, and Python's // downwards. */
+INLINE integer integer_floor_divide(integer a, integer b) {
+    return b ? (a - integer_remainder(a, b)) / b : 0;
+}
+
 INLINE integer integer_power(integer base, integer exponent, count *fault) {
     if (exponent < 0) return note_fault(fault, NEGATIVE_POWER, exponent, 0);
     integer result = 1;

@@ -274,6 +274,18 @@ INLINE vec v_remainder(vec rest, vec divisor, int m) {
                 PICK((rest < 0) != (divisor < 0), rest + divisor, rest));
 }
 
+/* As in NumPy, it agrees with the remainder: 1 // 0.1 is 9, although 1 / 0.1 rounds to 10. */
+INLINE vec v_floor_divide(vec a, vec b, int m) {
+    for (int i = 0; i < m; i++) {
+        real rest = OF_C(fmod)(a[i], b[i]);
+        real quotient = (a[i] - rest) / b[i] - (rest != 0 && (rest < 0) != (b[i] < 0));
+        real below = OF_C(floor)(quotient);
+        real nearest = OF_C(copysign)(below + (quotient - below > 0.5), a[i] / b[i]);
+        a[i] = b[i] == 0 ? a[i] / b[i] : nearest;
+    }
+    return a;
+}
+
 INLINE vec v_power(vec a, vec b, int m) {
     for (int i = 0; i < m; i++)
         a[i] = b[i] == 2 ? a[i] * a[i] : b[i] == 1 ? a[i] : OF_C(pow)(a[i], b[i]);
