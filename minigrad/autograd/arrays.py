@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from typing import Any
 
@@ -30,14 +31,24 @@ class StandIn:
 
 def plain_array(data: Any) -> np.ndarray:
     """`np.asarray(data)`, but for masked arrays, of which that would read the hidden values."""
-    if type(data) is not np.ndarray and _hides_values(data):
+    return np.asarray(data if type(data) is np.ndarray else unmasked(data))
+
+
+def integer(number: Any) -> int:
+    """`operator.index(number)`, which would read a masked integer's hidden value too."""
+    return number if type(number) is int else operator.index(unmasked(number))
+
+
+def unmasked(data: Any) -> Any:
+    """`data` itself, unless a mask hides some of it."""
+    if _hides_values(data):
         raise ValueError(
             "This masked array hides some of its values, and a tensor has no mask, so they would "
             "be taken for data. Pass `array.filled(0)`, and leave those places out by giving the "
             "loss or the layer `mask=`, which is true where a value is real. `.filled()` takes "
             "any other stand-in too."
         )
-    return np.asarray(data)
+    return data
 
 
 def _hides_values(data: Any) -> bool:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..autograd import hints
+from ..autograd.arrays import unmasked
 from ..autograd.core import Effect
 from ..autograd.creation import generator
 from ..autograd.tensor import Tensor
@@ -43,7 +44,7 @@ def _matrix_shape(tensor: Tensor, caller: str) -> tuple[int, int]:
 def constant_(tensor: Tensor, val: float) -> Tensor:
     """One value everywhere."""
     _check_fillable(tensor, "constant_")
-    tensor.data = np.full(tensor.shape, float(val))
+    tensor.data = np.full(tensor.shape, float(unmasked(val)))
     return tensor
 
 

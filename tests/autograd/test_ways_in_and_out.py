@@ -143,6 +143,25 @@ def test_so_is_a_mask_a_setting_a_weight_or_a_stream_that_hides_anything(use):
         use(np.ma.masked_equal([1.0, 2.0, 3.0], 2))
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda n: mg.ones(2, 3).sum(n),
+        lambda n: mg.ones(2, 3).sum((0, n)),
+        lambda n: mg.stack([mg.ones(2)], n),
+        lambda n: mg.ones(3)[n:],
+        lambda n: mg.ones(3)[n == 1],
+        lambda n: mg.zeros(2, n),
+        lambda n: mg.full(2, n),
+        lambda n: nn.init.constant_(mg.ones(2), n),
+    ],
+)
+def test_so_is_a_single_masked_number(use):
+    assert_close(use(np.ma.array(1, mask=False)), use(1))
+    with pytest.raises(ValueError, match="masked array"):
+        use(np.ma.array(1, mask=True))
+
+
 USES = {
     "a product": lambda h, matrix: h @ matrix,
     "a transpose": lambda h, matrix: h @ matrix.T,

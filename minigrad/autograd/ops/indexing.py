@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-import operator
 from collections.abc import Iterator, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import StandIn, plain_array
+from ..arrays import StandIn, integer, plain_array, unmasked
 from ..core import Effect, Value, apply
 from ..deferred import Term
 from ..shape_rules import RESULT, Axis, Shape, ShapeInfo, broadcast
@@ -229,11 +228,9 @@ def getitem(x: Value, key: Any) -> Value:
     for part in key if isinstance(key, tuple) else (key,):
         if isinstance(part, slice):
             bounds = (part.start, part.stop, part.step)
-            static.append(
-                slice(*(each if each is None else operator.index(each) for each in bounds))
-            )
+            static.append(slice(*(each if each is None else integer(each) for each in bounds)))
         elif type(part) is bool or (getattr(part, "shape", None) == () and part.dtype == bool):
-            static.append(Flag(bool(part)))
+            static.append(Flag(bool(unmasked(part))))
         elif part is None or part is ... or isinstance(part, int | np.integer):
             static.append(part)
         else:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, overload
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from ..arrays import integer
 from ..core import Effect, Primitive, Value, apply
 from ..shape_rules import RESULT, Shape, ShapeInfo, broadcast
 from .declaring import Array, NoTensor, Tensor, TensorLike, builtin, unchanged
@@ -36,7 +36,7 @@ def shape_of(x: Value) -> tuple[int, ...]:
 
 
 def as_shape(shape: Any) -> tuple[int, ...]:
-    return tuple(map(operator.index, shape if hasattr(shape, "__iter__") else [shape]))
+    return tuple(map(integer, shape if hasattr(shape, "__iter__") else [shape]))
 
 
 def axis_of(x: Value, axis: int) -> int:
@@ -46,7 +46,7 @@ def axis_of(x: Value, axis: int) -> int:
             f"An axis is a plain integer; got a {type(axis).__name__}. For the larger or smaller "
             "of two tensors use mg.maximum or mg.minimum, and for an unbiased variance, ddof=1."
         )
-    return normalize_axis_index(axis, len(shape_of(x)))
+    return normalize_axis_index(integer(axis), len(shape_of(x)))
 
 
 def axes_of(x: Value, axis: Axes) -> tuple[int, ...]:
@@ -54,7 +54,7 @@ def axes_of(x: Value, axis: Axes) -> tuple[int, ...]:
     if axis is None:
         return tuple(range(len(shape_of(x))))
     if isinstance(axis, Sequence) or (isinstance(axis, np.ndarray) and axis.ndim):
-        return normalize_axis_tuple(axis, len(shape_of(x)))
+        return normalize_axis_tuple(as_shape(axis), len(shape_of(x)))
     return (axis_of(x, axis),)
 
 
@@ -230,7 +230,8 @@ def stack(tensors: Iterable[TensorLike], axis: int = 0) -> Tensor: ...
 def stack(tensors: Iterable[Value], axis: int = 0) -> Value:
     """Join tensors of one shape along a new axis."""
     parts = _parts(tensors, "stack")
-    return apply(STACK, *parts, axis=normalize_axis_index(axis, len(shape_of(parts[0])) + 1))
+    ndim = len(shape_of(parts[0])) + 1
+    return apply(STACK, *parts, axis=normalize_axis_index(integer(axis), ndim))
 
 
 def _parts(tensors: Iterable[Value], caller: str) -> list[Value]:
