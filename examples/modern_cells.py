@@ -1,4 +1,4 @@
-"""Seven recurrences that are not shaped like an LSTM, each written as its equations.
+"""Eight recurrences that are not shaped like an LSTM, each written as its equations.
 
 The script runs each one as an explicit graph and compiled, and compares the gradients. In the
 shapes, T is the number of steps and B the size of the batch.
@@ -196,6 +196,43 @@ class BlockDiagonalCell(nn.Cell):
         return state[0].reshape(-1, self.hidden_size)
 
 
+class TestTimeTrainingCell(nn.Cell):
+    """TTT-Linear: each head's state is the weight W of a model that is trained as it reads.
+
+    A step is one step of descent on that model's error in turning the key into the value. The
+    engine derives it, and then differentiates it in turn to train the layer.
+    """
+
+    state_names = ("W",)
+
+    def __init__(self, input_size: int, hidden_size: int, heads: int) -> None:
+        super().__init__(input_size, hidden_size)
+        self.heads, self.size = heads, hidden_size // heads
+        self.query, self.key, self.value = (nn.Linear(input_size, hidden_size) for _ in range(3))
+        self.rate = nn.Linear(input_size, heads)
+        self.start = nn.Parameter(mg.randn(heads, self.size, self.size))
+
+    def initial_state(self, batch_size: int) -> mg.Tensor:
+        return self.start.broadcast_to((batch_size, *self.start.shape))
+
+    def model(self, W: mg.Tensor, x: mg.Tensor) -> mg.Tensor:
+        """x + LayerNorm(W x), for each head."""
+        z = read(W, x)
+        z = z - z.mean(-1, keepdims=True)
+        return x + z / mg.sqrt((z * z).mean(-1, keepdims=True) + 1e-5)
+
+    def forward(self, x: mg.Tensor, W: mg.Tensor) -> mg.Tensor:
+        k, v = self.key(x).reshape(W.shape[:-1]), self.value(x).reshape(W.shape[:-1])
+        with mg.enable_grad():  # It learns under no_grad too.
+            error = self.model(W, k) - v
+            loss = (mg.sigmoid(self.rate(x)) * (error * error).sum(-1)).sum()
+            (slope,) = mg.grad(loss, W, create_graph=True)
+        return W - slope
+
+    def step_output(self, x: mg.Tensor, W: mg.Tensor) -> mg.Tensor:
+        return self.model(W, self.query(x).reshape(W.shape[:-1])).reshape(-1, self.hidden_size)
+
+
 def outputs_of(model: nn.Module, inputs: list[mg.Tensor], backend: Backend) -> mg.Tensor:
     """A layer is compiled by `compile`, and a scan of one's own by its `backend` argument."""
     if isinstance(model, nn.Recurrent):
@@ -220,6 +257,7 @@ def small_models(steps: int, batch: int) -> dict[str, tuple[nn.Module, list[mg.T
         "CRF": (nn.Recurrent(CRFCell, 6, 6), [x]),
         "spiking": (nn.Recurrent(SpikingCell, 6, 8), [x]),
         "block-diagonal": (nn.Recurrent(BlockDiagonalCell, 6, 8, heads=2), [x]),
+        "TTT": (nn.Recurrent(TestTimeTrainingCell, 6, 16, heads=2), [x]),
     }
     return {name: (model.double(), inputs) for name, (model, inputs) in models.items()}
 

@@ -1,4 +1,4 @@
-"""The seven cells of modern_cells.py at the benchmark's sizes, and minigrad's way to run them."""
+"""The eight cells of modern_cells.py at the benchmark's sizes, and minigrad's way to run them."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ SIZES = {
         "CRF": {"T": 100, "B": 32, "H": 24},
         "spiking": {"T": 200, "B": 32, "I": 40, "H": 128},
         "block-diagonal": {"T": 100, "B": 16, "I": 64, "H": 128, "heads": 4},
+        "TTT": {"T": 100, "B": 16, "I": 64, "H": 128, "heads": 4},
     },
     "other": {
         "selective": {"T": 333, "B": 5, "H": 200, "N": 12},
@@ -37,6 +38,7 @@ SIZES = {
         "CRF": {"T": 45, "B": 50, "H": 37},
         "spiking": {"T": 120, "B": 10, "I": 70, "H": 250},
         "block-diagonal": {"T": 160, "B": 7, "I": 36, "H": 120, "heads": 6},
+        "TTT": {"T": 70, "B": 9, "I": 50, "H": 150, "heads": 3},
     },
 }
 CELLS = tuple(SIZES["usual"])
@@ -46,6 +48,7 @@ LAYERS = {
     "CRF": cells.CRFCell,
     "spiking": cells.SpikingCell,
     "block-diagonal": cells.BlockDiagonalCell,
+    "TTT": cells.TestTimeTrainingCell,
 }
 MARGIN = 2e-5  # many times what rounding in float32 does to a potential near 1
 

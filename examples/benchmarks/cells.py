@@ -1,4 +1,4 @@
-"""Forward and backward time of the seven cells of modern_cells.py, beside PyTorch's and JAX's.
+"""Forward and backward time of the eight cells of modern_cells.py, beside PyTorch's and JAX's.
 
 Needs `pip install ".[benchmark]"`. Times are milliseconds; minigrad's include tracing. The loss is
 the sum of the squared outputs, and gradients go to the weights and the inputs.

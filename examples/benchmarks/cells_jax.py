@@ -1,4 +1,4 @@
-"""The seven cells as jitted JAX scans. What needs no state is done first, for all steps at once.
+"""The eight cells as jitted JAX scans. What needs no state is done first, for all steps at once.
 
 Each function gives a step, its first state and its inputs, which are the arguments of `scan`.
 Axes are in the order that ran fastest: a matrix state is kept transposed, and the CRF has its batch
@@ -129,6 +129,24 @@ def block_diagonal(w: Weights, xs: Array) -> Scan:
     return step, (jnp.zeros((heads, batch, size)),) * 2, us
 
 
+def ttt(w: Weights, xs: Array) -> Scan:
+    """This matrix state ran fastest as it is, not transposed."""
+
+    def model(W: Array, x: Array) -> Array:
+        z = jnp.einsum("...ij,...j->...i", W, x)
+        z = z - z.mean(-1, keepdims=True)
+        return x + z * jax.lax.rsqrt((z * z).mean(-1, keepdims=True) + 1e-5)
+
+    def step(W: Array, inputs: Any) -> Any:
+        q, k, v, rate = inputs
+        W = W - jax.grad(lambda W: (rate * jnp.square(model(W, k) - v).sum(-1)).sum())(W)
+        return W, model(W, q)
+
+    rates, start = sigmoid(linear(w, "rate", xs)), w["start"]
+    qs, ks, vs = (linear(w, x, xs).reshape(*rates.shape, -1) for x in ("query", "key", "value"))
+    return step, jnp.broadcast_to(start, (xs.shape[1], *start.shape)), (qs, ks, vs, rates)
+
+
 MODELS: dict[str, Any] = {
     "selective": selective,
     "mLSTM": mlstm,
@@ -137,6 +155,7 @@ MODELS: dict[str, Any] = {
     "CRF": crf,
     "spiking": spiking,
     "block-diagonal": block_diagonal,
+    "TTT": ttt,
 }
 
 

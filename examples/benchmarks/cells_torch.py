@@ -1,4 +1,4 @@
-"""The seven cells as PyTorch loops. What needs no state is done first, for all steps at once."""
+"""The eight cells as PyTorch loops. What needs no state is done first, for all steps at once."""
 
 from __future__ import annotations
 
@@ -106,6 +106,22 @@ def block_diagonal(w: Weights, xs: Tensor) -> Tensor:
     return torch.stack(ys)
 
 
+def ttt(w: Weights, xs: Tensor) -> Tensor:
+    """Each head of each sequence is a row of the batch, and W is kept transposed."""
+
+    def model(W: Tensor, x: Tensor) -> Tensor:
+        return x + F.layer_norm(torch.bmm(x, W), x.shape[-1:])
+
+    rates = linear(w, "rate", xs).sigmoid().flatten(1)[..., None]
+    qs, ks, vs = (linear(w, x, xs).view(*rates.shape, -1) for x in ("query", "key", "value"))
+    W, ys = w["start"].mT.repeat(xs.shape[1], 1, 1), []
+    for q, k, v, rate in zip(qs, ks, vs, rates):
+        loss = (rate * (model(W, k) - v).square().sum(-1)).sum()
+        W = W - torch.autograd.grad(loss, W, create_graph=True)[0]
+        ys.append(model(W, q))
+    return torch.stack(ys)
+
+
 MODELS: dict[str, Any] = {
     "selective": selective,
     "mLSTM": mlstm,
@@ -114,6 +130,7 @@ MODELS: dict[str, Any] = {
     "CRF": crf,
     "spiking": spiking,
     "block-diagonal": block_diagonal,
+    "TTT": ttt,
 }
 
 

@@ -102,7 +102,8 @@ class Entry:
         weights, stepped = self.interface.weights, set[Tensor]()
         for kind, args in self.trace.events:
             if kind == "backward":
-                if not _leaves_behind(args[:1], self.trace.requiring) <= set(weights.values()):
+                reached = _leaves_behind(args[:1], self.trace.requiring)
+                if not reached <= {*weights.values(), *self.trace.constants}:
                     raise Obstacle(
                         "takes a gradient that goes on into the graph of a tensor from outside. "
                         "If that is a state, pass mg.detach(state)"

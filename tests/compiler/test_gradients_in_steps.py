@@ -7,7 +7,7 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn, optim
 from minigrad.autograd import passive
-from tests.compiler.comparing import Runs, assert_same_scan, program_of, variable
+from tests.compiler.comparing import Runs, assert_same_scan, program_of, variable, warm
 
 
 class Learner(nn.Cell):
@@ -119,6 +119,20 @@ def test_a_step_that_differentiates_is_compiled(update, compiled, rng):
     for batch in (2, 3) if compiled == "numpy" else (2,):
         xs, h = variable(rng, 4, batch, 4), mg.randn(batch, 4, dtype="float64")
         assert_same_scan(lambda x, h: (h, update(x, h, w)), xs, h, compiled, [w])
+
+
+@pytest.mark.parametrize("update", [along_a_tangent, linearised])
+def test_so_is_a_function_that_trains_it(update, rng):
+    w, xs = variable(rng, 4, 4), rng.normal(size=(3, 2, 4))
+
+    def train(xs):
+        w.grad = None
+        mg.scan(lambda x, h: (h, update(x, h, w)), xs, xs[0])[1].sum().backward()
+
+    train(xs)
+    expected = w.grad
+    warm(mg.compile(train, "numpy"), xs)
+    np.testing.assert_allclose(w.grad, expected, 1e-10)
 
 
 def test_a_new_batch_size_builds_nothing_and_a_new_slice_is_not_mistaken(rng):

@@ -12,6 +12,7 @@ SCRIPTS = [
     "long_memory",
     "modern_cells",
     "rnn_gradient",
+    "rtrl",
     "sine_wave",
     "speakers",
     "sunspots",

@@ -1,4 +1,4 @@
-"""The seven cells against PyTorch and formulas, their benchmark's check, and associative recall."""
+"""The eight cells against PyTorch and formulas, their benchmark's check, and associative recall."""
 
 import itertools
 from pathlib import Path
@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import minigrad as mg
 from minigrad import nn
 
-CELLS = ["selective", "mLSTM", "delta", "attention", "CRF", "spiking", "block-diagonal"]
+CELLS = ["selective", "mLSTM", "delta", "attention", "CRF", "spiking", "block-diagonal", "TTT"]
 SMALL = {"T": 12, "B": 3, "H": 10}
 FURTHER = {
     "selective": {"N": 4},
@@ -20,6 +20,7 @@ FURTHER = {
     "CRF": {},
     "spiking": {"I": 4},
     "block-diagonal": {"I": 4, "heads": 2},
+    "TTT": {"I": 4, "heads": 2},
 }
 
 

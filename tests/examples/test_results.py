@@ -44,6 +44,15 @@ def test_rnn_gradient_measures_what_the_theory_says(example, report):
     assert "w^T" in report(1)
 
 
+def test_rtrl_is_bptt_in_constant_memory_and_finds_the_edge_of_chaos(example, report):
+    gap, memory, exponents = example("rtrl").main(["--steps", "64", "--units", "32"])
+    assert gap < 1e-12
+    assert memory["RTRL"][-1] < 2 * memory["RTRL"][1] and memory["BPTT"][-1] > 8 * memory["BPTT"][1]
+    assert exponents[0.5] == pytest.approx(np.log(0.5), abs=0.08)
+    assert exponents[0.9] < 0 < exponents[2.0] < exponents[3.0]
+    assert "exponent" in report(1)
+
+
 def test_the_adding_problem_marks_one_number_in_each_half(example, rng):
     x, y = example("long_memory").make_data(7, 500, rng)
     assert_array_equal(x[:3, :, 1].sum(0), 1)

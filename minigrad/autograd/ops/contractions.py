@@ -246,6 +246,10 @@ def tensordot(a: NoTensor, b: Tensor, axes: int | Sequence[Integers] = 2) -> Ten
 def tensordot(a: Value, b: Value, axes: Any = 2) -> Value:
     """Sum the products along the last `axes` axes of `a` and the first of `b`, or two lists."""
     left, right = shape_of(a), shape_of(b)
+    if not isinstance(axes, Sequence) and axes < 0:
+        raise ValueError(
+            f"tensordot takes a count of at least 0, or two lists of axes; got {axes}."
+        )
     of_a, of_b = axes if isinstance(axes, Sequence) else (range(-axes, 0), range(axes))
     of_a, of_b = axes_of(a, of_a), axes_of(b, of_b)
     if [left[axis] for axis in of_a] != [right[axis] for axis in of_b]:
