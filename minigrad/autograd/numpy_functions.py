@@ -229,7 +229,6 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.expm1: Counterpart(ops.expm1, "x"),
     np.logaddexp: Counterpart(ops.logaddexp, "x1 x2"),
     np.floor: Counterpart(ops.floor, "x"),
-    np.floor_divide: Counterpart(ops.floor_divide, "x1 x2"),
     np.remainder: Counterpart(ops.remainder, "x1 x2"),
 }
 

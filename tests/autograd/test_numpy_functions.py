@@ -39,7 +39,7 @@ FLAT = [
     "logical_and(x * I, X > 0)", "logical_or(X > 0, x * I)", "logical_xor(x * I, x > 0)",
     "isnan(x + ODD)", "isfinite(x + ODD)", "isinf(x + ODD)", "isposinf(x + ODD)",
     "isneginf(x + ODD)", "isclose(x + ODD, X + ODD + I, 0.1)", "isclose(X, x + ODD)",
-    "argmin(x, 1)", "argsort(x, axis=0)", "floor(x)", "floor_divide(x, 0.4)",
+    "argmin(x, 1)", "argsort(x, axis=0)", "floor(x)",
 ]
 # These have no counterpart in minigrad, and no gradient to lose.
 QUESTIONS = [

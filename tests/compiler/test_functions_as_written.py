@@ -64,7 +64,7 @@ AS_WRITTEN = {
     "reads|a sort in place": lambda x, w, log: (x.sort(), w * x),
     "reads|out": lambda x, w, log: w * np.multiply(x, 2, x),
     "reads|a write of the same": lambda x, w, log: w * x.clip(-99, 99, x),
-    "reads|a tensor": lambda x, w, log: x // w.detach(),
+    "reads|a tensor": lambda x, w, log: np.hypot(x, w.detach()),
     "reads|a returned number": branch_on_a_returned_number,
     "reads|.data": write_to_data,
     "reads|a write": write_to_an_array,
@@ -103,6 +103,11 @@ def test_what_cannot_be_compiled_runs_as_written_with_one_warning(name):
     assert name.partition("|")[0] in str(warning.message) and warning.filename == __file__
     with pytest.raises(CompileError, match=name.partition("|")[0]):
         effects(name, "numpy")
+
+
+def test_an_array_divided_by_a_tensor_is_a_tensor_either_way():
+    w, x = mg.tensor([2.0]), np.array([5.0])
+    assert described(mg.compile(lambda x: x // w, "numpy")(x)) == described(x // w)
 
 
 def test_a_dict_that_the_function_fills():
