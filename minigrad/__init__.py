@@ -6,7 +6,11 @@ import typing as _typing
 from . import nn as nn, optim as optim
 from .autograd import hints as _hints
 from .autograd.creation import (
+    arange as arange,
+    eye as eye,
+    full as full,
     get_rng_state as get_rng_state,
+    linspace as linspace,
     manual_seed as manual_seed,
     multinomial as multinomial,
     ones as ones,
@@ -20,14 +24,15 @@ from .autograd.creation import (
 )
 from .autograd.custom import primitive as primitive
 from .autograd.gradcheck import gradcheck as gradcheck
-from .autograd.gradients import grad as grad
-from .autograd.mode import no_grad as no_grad
+from .autograd.gradients import grad as grad, jacobian as jacobian, jvp as jvp
+from .autograd.mode import enable_grad as enable_grad, no_grad as no_grad
 from .autograd.nested import detach as detach
 from .autograd.ops.activations import *
 from .autograd.ops.arranging import *
 from .autograd.ops.contractions import *
 from .autograd.ops.cumulative import *
 from .autograd.ops.elementwise import *
+from .autograd.ops.linalg import *
 from .autograd.ops.products import *
 from .autograd.ops.reductions import *
 from .autograd.ops.shapes import *

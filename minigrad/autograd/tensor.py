@@ -124,6 +124,7 @@ class Tensor(Convertible):
     __sub__, __rsub__, __isub__ = _arithmetic(ops.subtract)
     __mul__, __rmul__, __imul__ = _arithmetic(ops.multiply)
     __truediv__, __rtruediv__, __itruediv__ = _arithmetic(ops.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic(ops.floor_divide)
     __mod__, __rmod__, __imod__ = _arithmetic(ops.remainder)
     __pow__, __rpow__, __ipow__ = _arithmetic(ops.power)
     __and__, __rand__, __iand__ = _arithmetic(ops.bitwise_and)
@@ -212,6 +213,12 @@ class Tensor(Convertible):
     def argmax(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
         return ops.argmax(self, axis, keepdims)
 
+    def argmin(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        return ops.argmin(self, axis, keepdims)
+
+    def argsort(self, axis: int | None = -1) -> Tensor:
+        return ops.argsort(self, axis)
+
     def any(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         return ops.any(self, axis, keepdims)
 
@@ -283,12 +290,17 @@ def as_tensor(value: Any, dtype: DTypeLike | None = None) -> Tensor:
     return value if dtype is None or value.dtype == dtype else value.astype(dtype)
 
 
-def seed_for(output: Tensor, grad: Any, caller: str) -> Tensor:
-    """The gradient from which a sweep starts: the caller's, or 1 for a scalar."""
+def need_floats(output: Tensor, caller: str) -> None:
+    """Raise unless `output` is a tensor that can be differentiated."""
     if not isinstance(output, Tensor):
         raise TypeError(f"{caller}() differentiates a Tensor; got {type(output).__name__}.")
     if output.dtype.kind != "f":
         raise TypeError(f"{caller}() needs a float32 or float64 tensor; got {output.dtype}.")
+
+
+def seed_for(output: Tensor, grad: Any, caller: str) -> Tensor:
+    """The gradient from which a sweep starts: the caller's, or 1 for a scalar."""
+    need_floats(output, caller)
     if grad is None:
         if output.size != 1:
             raise ValueError(

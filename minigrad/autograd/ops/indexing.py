@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-import operator
 from collections.abc import Iterator, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import StandIn, plain_array
+from ..arrays import StandIn, integer, plain_array, unmasked
 from ..core import Effect, Value, apply
 from ..deferred import Term
 from ..shape_rules import RESULT, Axis, Shape, ShapeInfo, broadcast
@@ -193,7 +192,13 @@ def _scatter_rule(g: Value, y: Value, *operands: Value, **params: Any) -> list[V
 
 
 def _scatter_shape(*operands: Shape, keys: Sequence[Key], shape: Shape) -> ShapeInfo:
-    return ShapeInfo(shape, [{} for _ in operands])
+    """A patch keeps the axes that its index keeps. The lengths of all others are built in."""
+    kept: list[dict[int, int]] = []
+    for key in keys:
+        arrays = operands[len(kept) + 1 :][: key.count(ARRAY)]
+        of_index = _index_shape(shape, *arrays, key=key).kept_axes[0]
+        kept += [{new: old for old, new in of_index.items()}, *({} for _ in arrays)]
+    return ShapeInfo(shape, kept)
 
 
 INDEX = builtin(
@@ -223,11 +228,9 @@ def getitem(x: Value, key: Any) -> Value:
     for part in key if isinstance(key, tuple) else (key,):
         if isinstance(part, slice):
             bounds = (part.start, part.stop, part.step)
-            static.append(
-                slice(*(each if each is None else operator.index(each) for each in bounds))
-            )
+            static.append(slice(*(each if each is None else integer(each) for each in bounds)))
         elif type(part) is bool or (getattr(part, "shape", None) == () and part.dtype == bool):
-            static.append(Flag(bool(part)))
+            static.append(Flag(bool(unmasked(part))))
         elif part is None or part is ... or isinstance(part, int | np.integer):
             static.append(part)
         else:

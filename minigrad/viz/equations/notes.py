@@ -36,7 +36,8 @@ def _on_symbols(wording: Wording, terms: list[Term]) -> Iterator[Note]:
         gradient = derivation.gradients[states[0]]
         whose = "the loss of step s" if gradient.is_per_loss else "the loss"
         words = f" is the whole derivative of {whose} by "
-        yield [*listed([gradient]), words, *listed(states[:1]), ". It is 0 at steps that it lacks."]
+        ends = ". Beyond the ends of the sequence, it is 0."
+        yield [*listed([gradient]), words, *listed(states[:1]), ends]
     if sample:
         (outside,) = (x for x in derivation.given if x.piece.node is sample.output_grads)
         yield [*listed([outside]), " is the gradient that the cell's output gets from outside."]

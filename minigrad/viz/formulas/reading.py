@@ -29,7 +29,19 @@ from .variables import Variables
 
 REDUCTIONS: dict[Primitive, How] = {ops.SUM: "sum", ops.MAX: "max", ops.MIN: "min"}
 # Pictures call these functions by name, where the equations expand them. "forward" is a module's.
-LONG_FUNCTIONS = {"forward", "gelu", "silu", "logsigmoid", "var", "std", "norm", "prod", "cumprod"}
+LONG_FUNCTIONS = {
+    "forward",
+    "elu",
+    "gelu",
+    "leaky_relu",
+    "silu",
+    "logsigmoid",
+    "var",
+    "std",
+    "norm",
+    "prod",
+    "cumprod",
+}
 
 Groups = list[tuple[tuple[int, ...], Term]]  # some steps, with the term that they share
 
