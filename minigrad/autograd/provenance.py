@@ -24,8 +24,13 @@ class Call:
     name: str  # of the class or function
     settings: str = ""  # a module's arguments, as in its repr
     attribute: str | None = None  # what the module that holds this one calls it
-    module: int | None = None  # its identity, which is the same at every call
+    reference: weakref.ref[Any] | None = None  # to the module; Python makes one for all its calls
     is_padding: bool = False  # the function with which `scan` skips or restarts rows
+
+    @property
+    def module(self) -> int | None:
+        """Which module was called. Its own `id` would not do: a later one may get the same."""
+        return None if self.reference is None else id(self.reference)
 
 
 @dataclass(frozen=True, eq=False)

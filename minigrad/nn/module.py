@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import textwrap
 import warnings
+import weakref
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from reprlib import recursive_repr
@@ -92,7 +93,7 @@ class Module:
         modules, run, step, function, _ = scope = mode.scope
         if mode.tracer:
             listener().on_call(self.forward)
-        call = Call(type(self).__name__, self.extra_repr(), self._mg_name, id(self))
+        call = Call(type(self).__name__, self.extra_repr(), self._mg_name, weakref.ref(self))
         try:
             mode.scope = Scope((*modules, call), run, step, function)
             return self.forward(*args, **kwargs)

@@ -257,3 +257,10 @@ def test_the_last_state_of_an_inner_run_is_found_though_only_its_outputs_are_use
     ys, _ = scan(step, mg.ones(2, 3, requires_grad=True), 0.0)
     _, *inner = mg.history(ys.sum())
     assert [run.values["h"].tolist() for run in inner] == [[1, 2, 3], [4, 5, 6]]
+
+
+def test_a_layer_that_is_gone_is_not_taken_for_a_later_one():
+    y = mg.randn(3, 1, 2)
+    for _ in range(20):
+        y, _ = nn.RNN(2, 2)(y)  # Python is free to put each at the address of the last.
+    assert len({run.name for run in mg.history(y.sum())}) == 20

@@ -36,7 +36,7 @@ class Seen:
         ]
 
     def boxes(self, title):
-        """The boxes with a title, or of a module, from the bottom up and then from left to right."""
+        """The boxes with a title, or of a module, from the bottom up, then from left to right."""
         found = [node for node, text in self.text.items() if text[:1] == [title]]
         found = found or [node for node, text in self.text.items() if text[1:2] == [title]]
         return sorted(found, key=lambda node: self.at(node)[::-1])

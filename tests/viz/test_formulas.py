@@ -111,7 +111,7 @@ def test_attention_tells_the_encoders_states_from_the_decoders():
     for _ in range(3):
         h = cell((mg.softmax((memory * h).sum(-1), 0).named("a")[..., None] * memory).sum(0), h)
     seen = Seen(h.sum(), layers=True)
-    assert seen.text[seen.boxes("a_2")[0]][1] == "softmax(h_0…2(a) h_1(b))"
+    assert seen.text[seen.boxes("a_2")[0]][1] == "softmax(h_0…2(A) h_1(B))"
 
 
 def test_the_folded_view_gives_each_step_its_own_target():

@@ -219,6 +219,7 @@ def test_the_latex_compiles(tmp_path):
 
 
 twice = mg.primitive("twice", lambda x: 2 * x, lambda g, y, x: 2 * g)
+counter = itertools.count()
 
 
 @pytest.mark.parametrize(
@@ -226,7 +227,7 @@ twice = mg.primitive("twice", lambda x: 2 * x, lambda g, y, x: 2 * g)
     [
         (lambda self, x, h: mg.cumsum(h, -1), "uses cumsum"),
         (lambda self, x, h: twice(h), "uses twice"),
-        (lambda self, x, h, count=itertools.count(): h * next(count), "keep a counter"),
+        (lambda self, x, h: h * next(counter), "keep a counter"),
         (lambda self, x, h: h if h.sum() > 0 else -h, "reads a value"),
         (lambda self, x, h: h + mg.randn(4), "random numbers"),
     ],
