@@ -2,6 +2,7 @@
 
     u_t = U x_t + W h_(t-1) + b     h_t = tanh(u_t)     y_t = V h_t     L = sum |y_t - d_t|^2 / 2
 
+`mg.equations` derives the same backward pass and marks the one by hand, with and without a slip.
 Then truncation: what is lost if each step's error goes back only tau steps?
 """
 
@@ -26,19 +27,21 @@ def forward(weights: Arrays, x: np.ndarray, d: np.ndarray) -> tuple[float, np.nd
     return (errors**2).sum() / 2, h, errors
 
 
-def by_hand(weights: Arrays, x: np.ndarray, d: np.ndarray) -> Arrays:
-    """Full BPTT: one sweep from the last step to the first, carrying delta = dL/du."""
+def by_hand(weights: Arrays, x: np.ndarray, d: np.ndarray, slip: bool = False) -> Arrays:
+    """Full BPTT: one sweep from the last step to the first, carrying du = dL/du.
+
+    The results have the names that `mg.equations` gives them. The slip is W in place of W.T.
+    """
     _, W, _, V = weights.values()
-    _, h, errors = forward(weights, x, d)
-    grads = {name: np.zeros_like(value) for name, value in weights.items()}
-    delta = np.zeros(UNITS)
+    _, h, dy = forward(weights, x, d)
+    back = W if slip else W.T
+    dh, du = np.zeros((len(x), UNITS)), np.zeros((len(x) + 1, UNITS))
     for t in reversed(range(len(x))):
-        delta = (V.T @ errors[t] + W.T @ delta) * (1 - h[t + 1] ** 2)
-        grads["U"] += np.outer(delta, x[t])
-        grads["W"] += np.outer(delta, h[t])
-        grads["b"] += delta
-        grads["V"] += np.outer(errors[t], h[t + 1])
-    return grads
+        dh[t] = V.T @ dy[t] + back @ du[t + 1]
+        du[t] = dh[t] * (1 - h[t + 1] ** 2)
+    du = du[:-1]
+    through_time = {"h": h[1:], "dy": dy, "dh": dh, "du": du}
+    return through_time | {"dU": du.T @ x, "dW": du.T @ h[:-1], "db": du.sum(0), "dV": dy.T @ h[1:]}
 
 
 def truncated_by_hand(weights: Arrays, x: np.ndarray, d: np.ndarray, tau: int) -> np.ndarray:
@@ -75,7 +78,7 @@ class TinyRNN:
 
     def step(self, x: mg.Tensor, h: mg.Tensor) -> tuple[mg.Tensor, mg.Tensor]:
         U, W, b, V = self.weights.values()
-        h = mg.tanh(U @ x + W @ h + b)
+        h = mg.tanh((U @ x + W @ h + b).named("u"))
         return (V @ h).named("y"), h
 
     def __call__(self, x: np.ndarray, h: mg.Tensor | None = None) -> tuple[mg.Tensor, mg.Tensor]:
@@ -133,7 +136,14 @@ def main(argv: list[str] | None = None) -> tuple[dict[str, float], np.ndarray]:
     weights = {name: rng.normal(0, 0.6, shape) for name, shape in shapes.items()}
     x, d = rng.normal(size=(args.steps, INPUTS)), rng.normal(size=(args.steps, OUTPUTS))
 
-    hand, (autograd, loss) = by_hand(weights, x, d), by_autograd(weights, x, d)
+    homework, (autograd, loss) = by_hand(weights, x, d), by_autograd(weights, x, d)
+    equations = mg.equations(loss)
+    print(equations, end="\n\n")
+    print("Marking the gradient by hand:", equations.check(**homework), sep="\n", end="\n\n")
+    slipped = by_hand(weights, x, d, slip=True)
+    print("Marking it with a slip:", equations.check(**slipped), sep="\n", end="\n\n")
+
+    hand = {name: homework[f"d{name}"] for name in weights}
     gaps = compare(hand, autograd, by_finite_differences(weights, x, d))
 
     taus = range(args.steps)

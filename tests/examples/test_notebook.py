@@ -21,6 +21,7 @@ def test_the_notebook_runs(tmp_path, monkeypatch):
     outputs = [each for cell in notebook.cells for each in cell.get("outputs", [])]
     printed = "".join(each.get("text", "") for each in outputs)
     assert "0.000 + 0.087 + 0.380 = 0.467" in printed and printed.count("agrees") == 4
+    assert "dW first differs" in printed and "Σ_t δu_t h_t\n" in printed
     assert not any(each.get("name") == "stderr" for each in outputs)
     kinds = [kind for each in outputs for kind in each.get("data", {})]
-    assert [kinds.count(x) for x in ("image/svg+xml", "image/png", "text/latex")] == [4, 1, 2]
+    assert [kinds.count(x) for x in ("image/svg+xml", "image/png", "text/latex")] == [4, 1, 3]

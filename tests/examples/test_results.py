@@ -19,7 +19,9 @@ def test_bptt_by_hand_agrees_three_ways(example, report):
     assert 0 < gaps["finite differences"] < 1e-7
     assert lost[0] > 0.1
     assert lost[-1] < 1e-12
-    assert f"{gaps['finite differences']:.1e}" in report(2)
+    printed = report(2)
+    assert f"{gaps['finite differences']:.1e}" in printed
+    assert "All agree" in printed and "dh first differs at step 4" in printed
 
 
 def test_rnn_gradient_measures_what_the_theory_says(example, report):

@@ -146,10 +146,15 @@ class Equations:
 
     def _latex_rows(self) -> list[str]:
         found = []
-        for words, steps, rows in self._latex.paragraphs():
+        for (words, steps, rows), plain in zip(self._latex.paragraphs(), self._text.paragraphs()):
             found.append(rf"&\textbf{{{words}}} {steps}")
-            for (first, *others), sign, right, own_steps in rows:
+            # An LSTM has so many weights that they fit on its page only two to a row.
+            is_paired = not steps and len(rows) > 3 and all(row.is_short for row in plain.rows)
+            for number, ((first, *others), sign, right, own_steps) in enumerate(rows):
                 rest = "".join(f"= {each} " for each in others) + f"{sign} "
                 rest += " \\\\\n&\\quad ".join(right) + (own_steps and rf", \quad {own_steps}")
-                found.append(f"{first} &{rest}")
+                if is_paired and number % 2:
+                    found[-1] += rf", \qquad {first} {rest}"
+                else:
+                    found.append(f"{first} &{rest}")
         return found

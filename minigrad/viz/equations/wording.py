@@ -27,6 +27,11 @@ class Row(NamedTuple):
     right: list[str]  # a long sum in parts, each of which fits across a page
     steps: str = ""  # at which it holds, if those are not all of its section's
 
+    @property
+    def is_short(self) -> bool:
+        """Whether two such rows of plain text fit side by side."""
+        return len("".join([*self.left, *self.right, self.steps])) <= ROW_LENGTH // 2
+
 
 class Paragraph(NamedTuple):
     words: str

@@ -328,7 +328,8 @@ def _with_means(term: Product, frame: Frame) -> tuple[Fraction | float, Factors]
             is_divided = (
                 isinstance(coefficient, Fraction) and not coefficient.denominator % index.size
             )
-            if is_plain and is_divided and not is_batch(index, [body]):
+            # Of two terms, it is more likely the ½ of a squared error.
+            if is_plain and is_divided and index.size > 2 and not is_batch(index, [body]):
                 coefficient, factor = coefficient * index.size, replace(factor, how="mean")
         factors[factor] = n
     return coefficient, factors

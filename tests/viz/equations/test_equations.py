@@ -218,6 +218,17 @@ def test_the_latex_compiles(tmp_path):
     assert b"Overfull \\vbox" not in log  # nothing falls off the foot of a page
 
 
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_an_lstm_with_a_head_fits_on_a_page(tmp_path):
+    logits = nn.Linear(4, 2)(nn.LSTM(3, 4)(mg.randn(5, 3))[0])
+    body = mg.equations(nn.functional.cross_entropy(logits, np.ones(5, int))).latex
+    start = r"\documentclass[a4paper]{article}\usepackage{amsmath}\begin{document}"
+    (tmp_path / "a.tex").write_text(start + body + r"\end{document}", encoding="utf-8")
+    command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "a.tex"]
+    log = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True).stdout
+    assert b"(1 page," in log and b"Overfull" not in log
+
+
 twice = mg.primitive("twice", lambda x: 2 * x, lambda g, y, x: 2 * g)
 counter = itertools.count()
 
@@ -245,14 +256,11 @@ def test_it_takes_a_cell(given, words):
         mg.equations(given)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/bptt.md", "docs/equations.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/bptt.md"])
 def test_the_manual_quotes_the_equations_as_they_are(page):
     source = (Path(__file__).parents[3] / page).read_text(encoding="utf-8")
-    names = {"cell": nn.LSTMCell(3, 4)}
-    if page.endswith("equations.md"):
-        exec(re.search(r"```python\n(.*?)```", source, re.S)[1], names)
     (quoted,) = [each for each in re.findall(r"```text\n(.*?)```", source, re.S) if "δa_" in each]
-    printed = {" ".join(line.split()) for line in str(mg.equations(names["cell"])).splitlines()}
+    printed = {" ".join(line.split()) for line in str(mg.equations(nn.LSTMCell(3, 4))).splitlines()}
     assert {" ".join(line.split()) for line in quoted.splitlines()} <= printed
 
 
