@@ -155,6 +155,31 @@ def lstm_gates() -> mg.Picture:
     return mg.draw(F.mse_loss(outputs[-1], mg.ones(1)))
 
 
+def storeys() -> Figure:
+    """The folders of the package, for docs/development.md. Each stands on those that it imports."""
+    from matplotlib import pyplot
+
+    folders = [  # the storey, the left edge, the width, and the words
+        (0, 0, 6, "autograd", "tensors, primitives and the reverse sweep"),
+        (1, 0, 6, "recurrence", "the loop through time: scan, states and masks"),
+        (2, 0, 3, "nn, optim", "modules, cells, layers and optimisers"),
+        (2, 3, 3, "tracing", "a step, written down as a program"),
+        (3, 0, 3, "compiler", "from a program to NumPy or C"),
+        (3, 3, 3, "runs", "a graph, read as runs through time"),
+        (4, 3, 3, "viz", "pictures, equations and plots"),
+    ]
+    figure, ax = pyplot.subplots(figsize=(7, 3.6), layout="constrained")
+    for storey, left, width, name, job in folders:
+        colour = "#d9e9f8" if storey else "#fee391"
+        ax.bar(left + width / 2, 0.9, width - 0.06, storey, color=colour, edgecolor="#4a5160")
+        ax.text(left + width / 2, storey + 0.52, name, ha="center", size=13, weight="bold")
+        ax.text(left + width / 2, storey + 0.17, job, ha="center", size=11)
+    ax.margins(0.01)
+    ax.use_sticky_edges = False
+    ax.axis("off")
+    return figure
+
+
 class Translator(nn.Module):
     def __init__(self, words: int = 20) -> None:
         self.embed = nn.Embedding(words, 6)
@@ -255,7 +280,7 @@ PICTURES = {
         vanishing, exploding, lstm, lstm_ops, bidirectional, folded, truncated, custom_cell,
         hand_written, fed_back, encoder_decoder, attention, neuron, sine_graph, gradient_plot,
         gate_plot, numbers, lstm_cell, gru_cell, output_recurrence, skip_connections, lstm_gates,
-        triangle,
+        triangle, storeys,
     )
 }  # fmt: skip
 
