@@ -5,6 +5,7 @@ formulas    from a graph to lines in that language, with one name for each tenso
 equations   `equations`: those lines, and the chain rule on them
 diagram     what a picture says; `layout` places it, one of the `views` joins the two, and
             `render` paints it. Start with drawing.py
+page        a picture as an HTML file that steps through the equations
 plots       `history`, whose runs can plot themselves with Matplotlib
 """
 

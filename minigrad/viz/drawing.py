@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -15,7 +16,8 @@ from ..runs.recording import Recording
 from ..runs.timeline import Timeline
 from .diagram.choices import Options, StepLabels, Steps, check_names, shown_runs
 from .diagram.diagram import Diagram
-from .equations.sample import sample_of
+from .equations.sample import Sample, sample_of
+from .page.story import story
 from .render.painter import paint
 from .render.picture import Picture
 from .views.cell import cell_view
@@ -55,19 +57,27 @@ def draw(
     if isinstance(tensor, Cell | Recurrent):
         if view not in ("auto", "cell"):
             raise ValueError(f"The {view} view needs data. Run the model, and draw its loss.")
-        cell = tensor if isinstance(tensor, Cell) else tensor.cells[0]
-        return _picture(_diagram(sample_of(cell).timeline.recording, "cell", options))
+        sample = sample_of(tensor if isinstance(tensor, Cell) else tensor.cells[0])
+        return _picture(sample.timeline.recording, "cell", options, gradients, sample)
     was_collecting = gc.isenabled()
     try:
         gc.disable()  # or Python would search a long graph for cycles again and again
-        return _picture(_diagram(Recording(tensor, "draw", gradients and numbers), view, options))
+        return _picture(Recording(tensor, "draw", gradients and numbers), view, options, gradients)
     finally:
         if was_collecting:
             gc.enable()
 
 
-def _picture(diagram: Diagram) -> Picture:
-    return Picture(paint(diagram), diagram.scenes, diagram)
+def _picture(
+    recording: Recording,
+    view: View,
+    options: Options,
+    gradients: bool,
+    sample: Sample | None = None,
+) -> Picture:
+    diagram, timeline = _diagram(recording, view, options)
+    scenes = partial(story, diagram, timeline, sample, gradients, options.numbers)
+    return Picture(paint(diagram), diagram, scenes)
 
 
 def _names(show: str | Iterable[str]) -> tuple[str, ...]:
@@ -97,18 +107,20 @@ def _checked(view: View, options: Options) -> Options:
     return options._replace(scale=None if scale is None else (scale[0], scale[1]))
 
 
-def _diagram(recording: Recording, view: View, options: Options) -> Diagram:
+def _diagram(recording: Recording, view: View, options: Options) -> tuple[Diagram, Timeline]:
     if options.show:
         in_runs = [name for loop in recording.loops for name in loop.tensors]
         check_names(options.show, [*in_runs, *(node.name for node in recording.order)])
     if view == "ops" or (view == "auto" and not recording.loops):
-        return ops_view(Timeline(recording), options)
+        timeline = Timeline(recording)
+        return ops_view(timeline, options), timeline
     if not recording.loops:
         raise ValueError(
             f'The {view} view needs time steps, and this graph has none. Use view="ops", or '
             "compute the tensor outside no_grad with a layer, a cell, mg.scan or mg.timestep."
         )
     if view == "cell":
-        return cell_view(Timeline(recording), options.title)
+        timeline = Timeline(recording)
+        return cell_view(timeline, options.title), timeline
     timeline = Timeline(recording, shown_runs(recording, options.steps))
-    return steps_view(timeline, options, folded=view == "folded")
+    return steps_view(timeline, options, folded=view == "folded"), timeline

@@ -6,14 +6,15 @@ options, and becomes the id of an element of the SVG.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from ...autograd.core import Node
 from ...runs.loops import Loop
+from .circuit import Circuit
 from .labels import ArrowLabel, Label, Markup
-from .story import Scene
+from .parts import Part
 
 Point = tuple[float, float]
 Size = tuple[float, float]
@@ -70,7 +71,8 @@ class Diagram:
     arrows: list[Arrow] = field(default_factory=list)
     frames: list[Frame] = field(default_factory=list)
     scale: tuple[float, float] | None = None  # the gradient norms at the ends of the colour bar
-    scenes: Callable[[], list[Scene]] = list  # a function, since only an .html file needs them
+    # In the cell view: each run's circuit, with the ids of the boxes that stand for its parts.
+    circuits: list[tuple[Circuit, dict[Part, str]]] = field(default_factory=list)
 
     def connect(self, source: str, target: str) -> Arrow:
         """Add an arrow between two boxes."""

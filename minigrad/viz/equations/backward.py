@@ -36,7 +36,7 @@ Steps = tuple[int, ...]
 
 
 def backward_lines(
-    forward: Forward, is_target: Callable[[Variable], bool], is_truncated: bool
+    forward: Forward, is_target: Callable[[Variable], bool], is_truncated: bool, of_starts: bool
 ) -> list[Line]:
     """A line for the gradient of each target, and of each variable on the way to one."""
     defining: dict[Variable, list[Line]] = defaultdict(list)
@@ -63,8 +63,10 @@ def backward_lines(
     lines = []
     given = sorted(received.keys() - defining.keys(), key=_place_among_weights)
     for variable in filter(received.__contains__, [*reversed(defining), *given]):
-        # An initial state has a gradient only if it hands that on.
-        starts = [x for x in defining.get(variable, ()) if x.is_start and sent.get(x)]
+        # An initial state has a gradient only if it hands that on, or if that is asked for.
+        starts = [
+            x for x in defining.get(variable, ()) if x.is_start and (of_starts or sent.get(x))
+        ]
         for steps in (variable.steps, *(line.steps for line in starts)):
             lines.append(_gradient_line(gradients[variable], steps, received[variable]))
     shown = [x for x in (*forward.variables.all, *given) if x in gradients and x.name != Name("L")]

@@ -16,16 +16,23 @@ from .schedule import Section, scheduled
 
 
 class Derivation:
-    """It raises `Unwritable` if the model has no equations. A cell comes with its `sample`."""
+    """It raises `Unwritable` if the model has no equations. A cell comes with its `sample`.
+
+    With `of_starts`, every initial state has a line for its gradient, as it has a box in a picture.
+    """
 
     def __init__(
-        self, timeline: Timeline, truncate: int | None = None, sample: Sample | None = None
+        self,
+        timeline: Timeline,
+        truncate: int | None = None,
+        sample: Sample | None = None,
+        of_starts: bool = False,
     ) -> None:
         self.timeline, self.truncate, self.sample = timeline, truncate, sample
         self.variables = Variables(Stages(timeline))
         forward = Forward(self.variables, is_cell=sample is not None)
         self.loss, self.arguments = forward.loss, forward.arguments
-        lines = backward_lines(forward, self._is_target, truncate is not None)
+        lines = backward_lines(forward, self._is_target, truncate is not None, of_starts)
         self.forward = scheduled(forward.shown(lines), 1)
         self.gradients = {line.variable.of: line.variable for line in lines}
         weights = [x for x in lines if x.variable.of and x.variable.of.kind == "weight"]

@@ -30,7 +30,9 @@ def _on_symbols(wording: Wording, terms: list[Term]) -> Iterator[Note]:
         names = [Formula(notation.name(each, step)) for each in dict.fromkeys(variables)]
         return [part for each in names for part in (", ", each)][1:]
 
-    states = [x for x in derivation.gradients if x and x.kind == "state"]
+    used = {x for line in wording.lines for x in (line.variable, *line.term.variables)}
+    derived = [x for x, gradient in derivation.gradients.items() if x and gradient in used]
+    states = [each for each in derived if each.kind == "state"]
     if states:
         gradient = derivation.gradients[states[0]]
         whose = "the loss of step s" if gradient.is_per_loss else "the loss"
@@ -38,11 +40,14 @@ def _on_symbols(wording: Wording, terms: list[Term]) -> Iterator[Note]:
         yield [*listed([gradient]), words, *listed(states[:1]), ". It is 0 at steps that it lacks."]
     if sample:
         (outside,) = (x for x in derivation.given if x.piece.node is sample.output_grads)
-        yield [*listed([outside]), " is the gradient that the cell's output gets from outside."]
+        if outside in used:
+            yield [*listed([outside]), " is the gradient that the cell's output gets from outside."]
         timeless = (x for x in derivation.given if not x.is_timed and x.kind != "initial")
-        if fixed := [each for each in timeless if each.piece.node not in sample.parameters]:
+        if fixed := [
+            each for each in timeless if each in used and each.piece.node not in sample.parameters
+        ]:
             yield ["Fixed, and not among the parameters: ", *listed(fixed), "."]
-    elif data := [each for each in derivation.given if each.kind != "weight"]:
+    elif data := [each for each in derivation.given if each in used and each.kind != "weight"]:
         yield ["Given: ", *listed(data), "."]
     if any(line.variable.batch_axis is not None for line in wording.lines):
         yield [
@@ -50,7 +55,7 @@ def _on_symbols(wording: Wording, terms: list[Term]) -> Iterator[Note]:
             Formula("n"),
             " adds up the batch.",
         ]
-    if arguments := [each for each in derivation.arguments if each in derivation.gradients]:
+    if arguments := [each for each in derivation.arguments if each in derived]:
         gate = derivation.arguments[arguments[0]]
         end = ", and so for the other gates." if arguments[1:] else "."
         words = " is the argument of the function that gives "

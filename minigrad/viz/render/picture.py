@@ -19,8 +19,9 @@ from typing import TYPE_CHECKING
 
 from ...files import write_atomically
 from ..diagram.diagram import Diagram, Point
-from ..diagram.story import Scene
-from . import page, style, svg, worker
+from ..page.document import document
+from ..page.scenes import Scene
+from . import style, svg, worker
 
 if TYPE_CHECKING:
     from graphviz import Digraph
@@ -45,8 +46,8 @@ class Picture:
     def __init__(
         self,
         digraph: Digraph,
-        scenes: Callable[[], list[Scene]] | None = None,
         diagram: Diagram | None = None,
+        scenes: Callable[[], list[Scene]] = list,
     ) -> None:
         self.digraph = digraph
         self._diagram = diagram  # what `digraph` was painted from
@@ -92,8 +93,8 @@ class Picture:
         if format == "dot":
             return self.digraph.source.encode(), ""
         if format == "html":
-            scenes = self._scenes() if self._scenes else []
-            return page.page(self._repr_svg_(), scenes).encode(), ""
+            diagram = self._diagram or Diagram(self.digraph.name, [])
+            return document(self._repr_svg_(), diagram, self._scenes(), style.FONT).encode(), ""
         source = style.for_any_background(self.digraph.source)
         if format != "svg":
             return _run_graphviz([source], format)

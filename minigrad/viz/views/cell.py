@@ -17,20 +17,21 @@ MOST_CIRCUITS = 4
 def cell_view(timeline: Timeline, title: str | None) -> Diagram:
     """One circuit for each run whose step is unlike those of the others."""
     variables = Variables(Stages(timeline))
-    alike: dict[object, tuple[Circuit, dict[str, None]]] = {}  # each with the names of its runs
+    alike: dict[object, dict[Circuit, str]] = {}  # each with the name of its run
     for loop in (each for each in timeline.loops if each.states):
         circuit = Circuit(variables, loop)
-        alike.setdefault(circuit.form, (circuit, {}))[1][loop.name] = None
+        alike.setdefault(circuit.form, {})[circuit] = loop.name
     if not alike:
         raise ValueError('No step here reads a state, so there is no cell. Use view="ops".')
     shown = abridge(alike.values(), MOST_CIRCUITS)
-    what = (" or ".join(abridge(names, 3)) for _, names in shown)
+    what = (" or ".join(abridge(dict.fromkeys(each.values()), 3)) for each in shown)
     titles = [f"One step of {'; below it, of '.join(what)}"]
 
     diagram = Diagram("cell", titles if title is None else title.splitlines())
-    for circuit, _ in shown:
-        add_circuit(diagram, circuit.parts, circuit.equations)
-    if any(HOLE in part.text for circuit, _ in shown for part in circuit.parts):
+    for first, *others in shown:
+        ids = add_circuit(diagram, first.parts, first.equations).values()
+        diagram.circuits += [(each, dict(zip(each.parts, ids))) for each in (first, *others)]
+    if any(HOLE in part.text for circuit, _ in diagram.circuits for part in circuit.parts):
         diagram.notes.append(f"{HOLE} is what an arrow brings")
     if len(alike) > len(shown):
         diagram.notes.append(f"left out: {count(len(alike) - len(shown), 'other cell')}")

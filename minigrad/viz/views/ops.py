@@ -41,9 +41,7 @@ def ops_view(timeline: Timeline, options: Options) -> Diagram:
     for value, name in operations.ids.items():
         label = replace(titled.label(value), font_size=TITLE_SIZE)
         labels[value] = label = label if options.numbers else label.bare()
-        diagram.boxes.append(
-            Box(name, label, size=label.size, values=[value] if value.node else [])
-        )
+        diagram.boxes.append(Box(name, label, size=label.size, values=_values(operations, value)))
     for edge in operations.edges:
         arrow = diagram.connect(*(operations.ids[end] for end in edge))
         arrow.kind = "hand-over" if operations.is_hand_over(edge) else "forward"
@@ -52,6 +50,16 @@ def ops_view(timeline: Timeline, options: Options) -> Diagram:
         with suppress(ImportError):  # without Graphviz there is still a .dot file, with no frames
             _Blocks(operations, labels, words).place(diagram)
     return diagram
+
+
+def _values(operations: Operations, box: Value) -> list[Value]:
+    """What a box shows. A gap stands for the states of its steps, or for what is left out."""
+    if box.node:
+        return [box]
+    if not box.place:
+        return [Value(node, None) for node in operations.left_out]
+    loop, steps = box.place[0], operations.gaps[box.place]
+    return [Value(x[t], (loop, t)) for x in loop.states.values() for t in steps if t in x]
 
 
 def _notes(operations: Operations, labels: dict[Value, Label]) -> list[Markup]:

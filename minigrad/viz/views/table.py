@@ -9,9 +9,9 @@ import numpy as np
 from ..diagram.abridging import abridge
 from ..diagram.captions import MOST_WEIGHTS, Captions
 from ..diagram.contributions import HEADING, ContributionFormulas, contributions_in
-from ..diagram.diagram import Box
+from ..diagram.diagram import Box, Value
 from ..diagram.labels import Label, Markup, is_small, numbers_text, width
-from ..diagram.outline import Slot
+from ..diagram.outline import End, Slot
 
 FONT_SIZE, ROW_HEIGHT = 12, 21
 
@@ -23,7 +23,9 @@ class ContributionTable:
         self.entries: dict[tuple[Markup, int], Markup] = {}  # by the weight's symbol and the column
         self.widths: dict[float, float] = defaultdict(float)
         self.notes: list[Markup] = []
-        outline = captions.outline
+        self.values: dict[tuple[Markup, int], list[Value]] = {}  # the weight, at an entry's steps
+        self.outline = outline = captions.outline
+        self.weights = {symbol: node for node, symbol in captions.symbols.items()}
         if outline.stages.are_small and captions.recording.has_gradients and not outline.is_folded:
             formulas = ContributionFormulas(outline)
             shares = contributions_in(outline, captions.symbols)
@@ -41,6 +43,7 @@ class ContributionTable:
     ) -> None:
         total = numbers_text(np.sum([*shares.values()], 0))
         self.entries[weight, HEADING] = f"∂L/∂{weight} = {total} ="
+        self.values[weight, HEADING] = [Value(self.weights[weight], None)]
         for number, column in enumerate(sorted({slot.column for slot in shares})):
             slots = [slot for slot in shares if slot.column == column]
             entry = numbers_text(np.sum([shares[slot] for slot in slots], 0))
@@ -48,6 +51,8 @@ class ContributionTable:
                 entry = f"({formula} = {entry})"
             entry = f"+ {entry}".replace("+ −", "− ") if number else entry
             self.entries[weight, column] = entry
+            places = [x.place for slot in slots for x in self.outline.values(End(slot))]
+            self.values[weight, column] = [Value(self.weights[weight], at) for at in places]
             self.widths[column] = max(self.widths[column], width(entry, FONT_SIZE) - 10)
 
     def boxes(self, column_x: dict[float, float]) -> list[Box]:
@@ -61,5 +66,6 @@ class ContributionTable:
             else:
                 x = column_x[column]
             label = Label(entry, kind="contribution", font_size=FONT_SIZE)
-            boxes.append(Box(self.ids[weight, column], label, (x, y), (wide + 8, 20)))
+            key = weight, column
+            boxes.append(Box(self.ids[key], label, (x, y), (wide + 8, 20), self.values[key]))
         return boxes
