@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ...autograd.core import Node
+from ...runs.elements import underlying
 from ..diagram.diagram import Diagram, Place
 from ..formulas.variables import Variables
 from ..terms.terms import Variable
@@ -31,6 +32,8 @@ class Boxes:
         variables = self.variables
         own = variables.places.get(node)
         variable = own.variable if own else variables.of.get(node)
+        if not variable and (whole := variables.of.get(underlying(node))) and whole.kind == "input":
+            variable = whole  # The ops view has a box for each step's slice.
         if place and (started := [x for x, start in place[0].initial.items() if start is node]):
             states = (variables.in_runs.get((place[0], name)) for name in started)
             yield from ((state, None) for state in states if state)

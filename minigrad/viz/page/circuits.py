@@ -70,6 +70,7 @@ class _Wiring:
     def lit(self, scene: Scene, line: Line) -> Scene:
         makers = self.makers(line.variable) if scene.part == "Forward" else []
         scene.writes = [] if line.is_start else [*makers, *self.wire(line.variable.symbol)]
+        scene.writes += [f"wire_{box}" for box in makers]
         scene.reads = [each for symbol in line.term.symbols() for each in self.wire(symbol)]
         return scene
 

@@ -21,7 +21,18 @@ from ..terms.algebra import summands, total
 from ..terms.indices import TIME, Subscript
 from ..terms.terms import Line, Number, Reduce, Symbol, Term, Variable
 from .boxes import Boxes
-from .scenes import MOST_NUMBERS, Scene, listed, outcome, put_numbers, steps_text, titled
+from .scenes import (
+    MOST_NUMBERS,
+    MOST_STEPS,
+    Scene,
+    listed,
+    outcome,
+    put_numbers,
+    steps_text,
+    titled,
+)
+
+MOST_LINES = 2  # of the steps that are left out, for all to be written
 
 
 class Sheet:
@@ -59,6 +70,10 @@ class Sheet:
         timeline, own = self.derivation.timeline, self.underlying(variable)
         if len(timeline.loops) == 1 and timeline.loops[0].is_marked:
             return ""
+        if own.kind == "weight" and (use := self.reader(own)):
+            gate = self.underlying(use[0].variable)
+            place = timeline.place.get(gate.piece.node) if gate.piece else None
+            return text(place[0].name) if place else ""
         if own.piece and (place := timeline.step_around(own.piece.node)) and own.is_timed:
             return text(place[0].name)
         read = {x for line in self.forward if line.variable is own for x in line.term.variables}
@@ -117,7 +132,9 @@ class DerivedScenes:
         for _ in self.sheet.forward:  # No path is longer, unless it goes round in a circle.
             if found := self.boxes.of(own, step):
                 return found
-            if own in self.derivation.arguments:
+            if own.kind == "state":  # The folded view has no box for its start.
+                step = min(max(step, own.steps[0]), own.steps[-1])
+            elif own in self.derivation.arguments:
                 own = self.derivation.arguments[own]
             elif own not in self.derivation.given and (use := self._reader(own)):
                 line, symbol = use
@@ -146,7 +163,9 @@ class DerivedScenes:
         scene = Scene("Given", "", notes=abridge(self.sheet.parameters, 4, gap=GAP))
         starts = [(x.variable, x.steps[0]) for x in self.sheet.forward if is_given_start(x)]
         given = sorted(self.derivation.given, key=lambda x: x.kind == "weight")
-        pairs = [(x, t) for x in given if not x.of for t in abridge(x.steps, 4, 2)] + starts
+        pairs = [
+            (x, t) for x in given if not x.of for t in abridge(x.steps, MOST_STEPS, 2)
+        ] + starts
         if self.values:
             scene.operands = listed(pairs, self.values.at, self.notation, 4)
         return scene
@@ -168,13 +187,16 @@ class DerivedScenes:
             scene.senders += boxes if symbol.variable.kind == "gradient" else []
 
     def _gap(self, work: list[tuple[Line, int]]) -> Scene:
-        """All that is left out, by the states' lines and the numbers that they come to."""
+        """All that is left out: its lines, or of many the states', and what they come to."""
         last, (line, _) = dict(work), work[-1]
-        lines = [x for x in last if self.sheet.underlying(x.variable).kind == "state"] or [line]
-        scenes = [self.sheet.scene(each, None) for each in lines]
-        when = (
-            steps_text(list(dict.fromkeys(t for _, t in work))) if line.variable.is_timed else GAP
-        )
+        states = [x for x in last if self.sheet.underlying(x.variable).kind == "state"]
+        lines = list(last) if len(last) <= MOST_LINES else states or [line]
+        scenes = []
+        for each in lines:  # Terms that count only at other steps need not be written.
+            term, *others = {as_written(each, t).term for x, t in work if x is each}
+            scenes.append(self.sheet.scene(each if others else replace(each, term=term), None))
+        steps = list(dict.fromkeys(t for _, t in work))
+        when = steps_text(steps) if line.variable.is_timed else GAP
         scene = Scene(scenes[0].part, titled(self.sheet.run_name(lines[0].variable), when))
         scene.equations = [each.equations[0] for each in scenes]
         scene.notes = list(dict.fromkeys(note for each in scenes for note in each.notes))

@@ -25,7 +25,7 @@ def document(svg: str, diagram: Diagram, scenes: list[Scene], font: str) -> str:
     title, lighting = " · ".join(diagram.titles) or "Computation graph", Lighting(diagram, scenes)
     labels = [box.label for box in diagram.boxes if box.label.kind != "equation"]
     story = {
-        "scenes": [_scene(each, text(title)) | {"lit": lighting.lit(each)} for each in scenes],
+        "scenes": [_scene(x, text(title)) | {"lit": lighting.lit(n)} for n, x in enumerate(scenes)],
         "hidden": lighting.hidden(),
         "smallestFont": min((DETAIL_SIZE if x.lines else x.font_size for x in labels), default=14),
     }
@@ -56,7 +56,7 @@ def _scene(scene: Scene, title: Markup) -> dict[str, Any]:
         "result": _html(scene.result),
         "operands": [_html(each) for each in scene.operands],
         "bars": scene.bars,
-        "notes": _html(" ".join(scene.notes)),
+        "notes": [_html(each) for each in scene.notes],
     }
 
 

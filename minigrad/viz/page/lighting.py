@@ -5,28 +5,30 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
-from ..diagram.diagram import Diagram
+from ..diagram.diagram import Arrow, Diagram
 from ..diagram.labels import Label, shape_text, summary
 from .scenes import Scene
 
 
 class Lighting:
     def __init__(self, diagram: Diagram, scenes: list[Scene]) -> None:
-        self.diagram, self.last = diagram, len(scenes) - 1
+        self.diagram, self.scenes, self.last = diagram, scenes, len(scenes) - 1
         self.solid = [x for x in diagram.arrows if x.kind in ("forward", "hand-over")]
         self.dashed = {(x.source, x.target): x.id for x in diagram.arrows if x.kind == "gradient"}
-        frames = (frame for frame in diagram.frames if frame.kind == "states")
-        self._frames = {box: frame.id for frame in frames for box in frame.boxes}
-        self.computed_at = self._times(scenes, "Forward")
-        self.reached_at = self._times(scenes, "Backward")
+        self.cells, self.steps = (
+            {box: frame.id for frame in diagram.frames if frame.kind == kind for box in frame.boxes}
+            for kind in ("states", "step")
+        )
+        self.passed: dict[int, set[str]] = defaultdict(set)  # the boxes within a scene's line
+        self.computed_at, self.reached_at = self._times("Forward"), self._times("Backward")
 
-    def _times(self, scenes: list[Scene], part: str) -> dict[str, int]:
+    def _times(self, part: str) -> dict[str, int]:
         """The scene that completes each box's value, or its gradient.
 
-        A box that no line writes, such as one operation of a long line, is written by the first
+        A box that no line writes, such as one operation of a long line, is completed by the first
         scene that needs it.
         """
-        own = [(number, scene) for number, scene in enumerate(scenes) if scene.part == part]
+        own = [(number, scene) for number, scene in enumerate(self.scenes) if scene.part == part]
         times = {box: number for number, scene in own for box in scene.writes}
         needs, fed = defaultdict(list), {arrow.target for arrow in self.solid}
         for arrow in self.solid:
@@ -39,36 +41,35 @@ class Lighting:
                 missing = [x for x in needs[box] if x not in times]
                 times |= dict.fromkeys(missing, number)
                 pending += missing
-                scene.reads += missing if self.diagram.view == "ops" else []
-                scene.senders += missing if self.diagram.view == "ops" else []
+                self.passed[number].update(missing if self.diagram.view == "ops" else ())
         return times
 
-    def lit(self, scene: Scene) -> dict[str, list[str]]:
+    def lit(self, number: int) -> dict[str, list[str]]:
         """The boxes and arrows that a scene lights, by the class that they then have."""
-        written = {*scene.writes, *scene.towards}
-        writes, backwards = set(scene.writes), set()
-        if scene.part == "Forward":  # An arrow enters a frame as a whole.
-            targets = {self._frame(box) for box in {*written, *self._on_the_way(scene)}}
-            arrows = (x for x in self.solid if x.source in scene.reads)
-            writes |= {x.id for x in arrows if self._frame(x.target) in targets}
-        else:
-            senders = {self._frame(box) for box in scene.senders}
-            sources = {*scene.writes, *self._on_the_way(scene)}
-            for arrow in self.solid:
-                if arrow.source in sources and self._frame(arrow.target) in senders:
-                    dashed = self.dashed.get((arrow.target, arrow.source))
-                    writes.add(dashed or arrow.id)
-                    backwards |= set() if dashed else {arrow.id}
-        classes = {"writes": writes, "reversed": backwards, "towards": set(scene.towards)}
-        classes["reads"] = set(scene.reads) - written
-        return {name: sorted(ids) for name, ids in classes.items()}
+        scene, passed = self.scenes[number], self.passed[number]
+        written, senders = {*scene.writes, *scene.towards}, {*scene.senders, *passed}
+        # In the ops view, each step has its own copy of a weight, and of the state that it reads.
+        steps = {self.steps[box] for box in written if box in self.steps}
+        far = {box for box, step in self.steps.items() if steps and step not in steps}
+        reads = (set(scene.reads) - far) | senders
+        if scene.part == "Forward":
+            arrows, backwards = [x.id for x in self._between(reads, written | passed)], []
+        else:  # Where no dashed arrow brings the gradient, it comes back along the solid one.
+            solid = self._between({*scene.writes, *passed}, senders)
+            arrows = [self.dashed.get((x.target, x.source), x.id) for x in solid]
+            backwards = [x.id for x in solid if x.id in arrows]
+        return {
+            "writes": sorted({*scene.writes, *arrows}),
+            "towards": scene.towards,
+            "reads": sorted(reads - written),
+            "reversed": backwards,
+        }
 
-    def _frame(self, box: str) -> str:
-        return self._frames.get(box, box)
-
-    def _on_the_way(self, scene: Scene) -> list[str]:
-        """In the ops view, a line passes through several boxes."""
-        return scene.senders if self.diagram.view == "ops" else []
+    def _between(self, sources: set[str], targets: set[str]) -> list[Arrow]:
+        """The solid arrows from some boxes to others. One enters a frame of states as a whole."""
+        ends = {self.cells.get(box, box) for box in targets}
+        leaving = (arrow for arrow in self.solid if arrow.source in sources)
+        return [arrow for arrow in leaving if self.cells.get(arrow.target, arrow.target) in ends]
 
     def hidden(self) -> dict[str, dict[str, Any]]:
         """For each box and arrow that has numbers: where they are, and when they appear."""

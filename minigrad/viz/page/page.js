@@ -8,6 +8,8 @@ const [picture, panel, slider] = ["picture", "panel", "slider"].map(get);
 const heading = document.querySelector("h1");
 const svg = picture.querySelector("svg");
 const { width, height } = svg.viewBox.baseVal;
+const boxes = all(".node, .cluster", svg).map((each) => each.getBBox());
+const heightOfBoxes = Math.max(...boxes.map((x) => x.y + x.height)) - Math.min(...boxes.map((x) => x.y));
 const last = scenes.length - 1;
 const LIGHTS = ["writes", "towards", "reads", "reversed"];
 let now = 0;
@@ -57,37 +59,44 @@ function light({ lit }) {
 function describe({ part, title, equations, worked, result, operands, bars, notes }) {
   const answer = result && `<span id="result">${isHeldBack ? "= ?" : result}</span>`;
   const ending = (index) => (index < equations.length - 1 ? "" : ` <span>${worked}</span> ${answer}`);
-  const bar = (index) => (bars.length ? `<i style="width: ${100 * bars[index]}%"></i>` : "");
+  const bar = (index) => (bars.length ? `<i style="width: ${7 * bars[index]}em"></i>` : "");
   get("part").textContent = part;
   get("title").innerHTML = title;
   get("equations").innerHTML = equations.map((x, index) => `<div>${x}${ending(index)}</div>`).join("");
   get("operands").innerHTML = operands.map((x, index) => `<span>${x}${bar(index)}</span>`).join("");
-  get("notes").innerHTML = notes;
+  get("notes").innerHTML = notes.map((x) => `<span>${x}</span>`).join(" ");
   panel.scrollTop = 0;
 }
 
-// Moves the picture no further than it must. Of the things to show, the later ones matter more.
+// Moves the picture no further than it must to show what is lit, with some of what lies around it.
 function follow() {
   const view = picture.getBoundingClientRect();
-  const rects = (selector) => all(selector, svg).map((each) => each.getBoundingClientRect());
-  const wanted = [".node, .cluster", ".reads, .writes, .towards", ".node.writes, .towards"].map(rects);
   function offset(from, to) {
     let moved = 0;
-    for (const group of wanted.filter((each) => each.length)) {
-      const toStart = Math.min(...group.map((x) => x[from])) - 8 - view[from];
-      const toEnd = Math.max(...group.map((x) => x[to])) + 8 - view[to];
-      moved = Math.max(Math.min(toStart, toEnd), Math.min(moved, Math.max(toStart, toEnd)));
+    function bringIntoView(selector, partOfRoom = 0) {
+      const rects = all(selector, svg).map((each) => each.getBoundingClientRect());
+      if (!rects.length) return;
+      const toStart = Math.min(...rects.map((x) => x[from])) - view[from];
+      const toEnd = Math.max(...rects.map((x) => x[to])) - view[to];
+      const margin = Math.max(8, partOfRoom * (toStart - toEnd));
+      const [low, high] = [toStart - margin, toEnd + margin].sort((a, b) => a - b);
+      moved = Math.max(low, Math.min(moved, high));
     }
+    bringIntoView(".reads, .writes, .towards", 1 / 3);
+    bringIntoView(".node.writes, .towards"); // in case not all of that fits
+    bringIntoView(".node, .cluster"); // so that no room goes to the margins
     return moved;
   }
   const behavior = matchMedia("(prefers-reduced-motion)").matches ? "instant" : "smooth";
   picture.scrollBy({ left: offset("left", "right"), top: offset("top", "bottom"), behavior });
 }
 
-// From close by, the picture's smallest words are as large as the page's.
+// From close by, the picture's smallest words are as large as the page's. After the first scene, the
+// whole picture does without its heading.
 function scalePicture() {
   const isWhole = wantsWhole ?? now === 0;
-  const whole = Math.min(picture.clientWidth / width, (picture.clientHeight - 1) / height, 2.5);
+  const [wide, high] = now === 0 ? [width, height] : [width, heightOfBoxes + 24];
+  const whole = Math.min(picture.clientWidth / wide, (picture.clientHeight - 1) / high, 2.5);
   const close = parseFloat(getComputedStyle(document.documentElement).fontSize) / smallestFont;
   const scale = isWhole ? whole : Math.max(close, whole);
   Object.assign(svg.style, { width: `${scale * width}px`, height: `${scale * height}px` });

@@ -97,6 +97,9 @@ class RecordedScenes:
             hidden = (x for x in line.term.variables if not self.boxes.of(x, step))
             lines = [*filter(None, (self.formulas.line(x, step) for x in hidden)), line]
             scene.equations = [" = ".join(NOTATION.sides(each, step)) for each in lines]
+            symbols = [x for each in lines for x in each.term.symbols()]
+            read = [(x.variable, t) for x in symbols for t in x.steps_at(step)]
+            scene.reads = [box for pair in read for box in self.boxes.of(*pair)] or scene.reads
             if value is not None:
                 put_numbers(scene, line, step, value, _recorded, NOTATION)
         return scene

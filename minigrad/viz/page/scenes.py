@@ -10,7 +10,7 @@ import numpy as np
 
 from ...runs.recording import norm
 from ..diagram.abridging import GAP, abridge
-from ..diagram.labels import Markup, is_small, number_text, numbers_text, shape_text, text
+from ..diagram.labels import Markup, is_small, number_text, numbers_text, shape_text
 from ..formulas.boxes import NOTATION
 from ..terms import symbols
 from ..terms.frames import Frame
@@ -53,7 +53,8 @@ def outcome(array: np.ndarray, most: int = 4) -> Markup:
     """What follows a symbol or a formula: its numbers, or if they are many, its shape and norm."""
     if 0 < array.size <= (most if array.dtype.kind == "f" else MOST_NUMBERS):
         return f"= {numbers_text(array)}"
-    return f"({text(shape_text(array.shape))}, norm {number_text(norm(array))})"
+    shape = f"{array.size} numbers" if array.ndim == 1 else shape_text(array.shape)
+    return f"({shape}, norm {number_text(norm(array))})"
 
 
 def listed(
@@ -88,7 +89,14 @@ def put_numbers(
         and all(x is not None and is_small(x) for x in arrays)
     ):
         worked = f"= {_WithNumbers(numbers).sides(line, step)[1]}"
+        scene.result = _as_it_lies(scene.result, line.variable)
         scene.worked = worked if worked != scene.result else ""
+
+
+def _as_it_lies(numbers: Markup, variable: Variable) -> Markup:
+    """Within a formula, semicolons part the numbers of a column, so that ᵀ keeps its meaning."""
+    is_column = len(variable.shape) == 1 and not variable.is_row
+    return numbers.replace(",", ";") if is_column and "[" in numbers else numbers
 
 
 class _WithTimes(symbols.Markup):
@@ -107,9 +115,7 @@ class _WithNumbers(Notation):
         array = None if term.step.strides else self.numbers(term.variable, term.step.start)
         if array is None:
             return NOTATION._symbol(term, frame)
-        # A vector's numbers are written in the way that it lies, so that ᵀ keeps its meaning.
-        is_column = array.ndim == 1 and not term.variable.is_row
-        written = numbers_text(array).replace(",", ";" if is_column else ",")
+        written = _as_it_lies(numbers_text(array), term.variable)
         written = self._element(written, term.axes, term.variable.shape, frame)
         return written, SUM if written.startswith("−") else ATOM
 
