@@ -51,8 +51,22 @@ def c_compiler(tmp_path_factory):
             if subprocess.run(build, capture_output=True).returncode == 0:
                 return command
             break
-    give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-    give_up("the native backend needs a working C compiler: install gcc or clang, or set CC")
+    _give_up("the native backend needs a working C compiler: install gcc or clang, or set CC")
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    return shutil.which("chromium") or _give_up("needs chromium on PATH")
+
+
+@pytest.fixture(scope="session")
+def dot():
+    return shutil.which("dot") or _give_up("needs Graphviz's dot on PATH")
+
+
+def _give_up(reason):
+    """Skip a test that lacks a program. CI must have them all, so there the test fails."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def _available(request):

@@ -8,9 +8,9 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.viz.layout.circuit import add_circuit
 from minigrad.viz.diagram.diagram import Diagram
 from minigrad.viz.diagram.parts import Part
+from minigrad.viz.layout.circuit import add_circuit
 from tests.viz.equations.cells import CELLS, cell
 from tests.viz.reading import Seen, lines
 

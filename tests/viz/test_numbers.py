@@ -77,23 +77,6 @@ def test_vectors_of_up_to_four_numbers_and_the_shares_of_left_out_steps():
     assert large.text[large.boxes("h_1")[0]][1] == "1×5" and not table(large)
 
 
-@pytest.mark.parametrize("view", ["steps", "ops", "folded"])
-def test_the_scenes_shares_add_up_to_the_gradient(view):
-    scenes = mg.draw(exercise("marked"), view)._scenes()
-    totals = {name: share.total for scene in scenes for name, share in scene.shares.items()}
-    assert totals == {"U": "0.289", "W": "0.467", "V": "0.429"}
-    assert [scene.is_backward for scene in scenes] == sorted(x.is_backward for x in scenes)
-
-
-def test_scenes_follow_each_direction_and_have_the_cells_equations():
-    loss = nn.GRU(3, 5, bidirectional=True)(mg.randn(2, 1, 3))[0].sum()
-    scenes = [scene for scene in mg.draw(loss)._scenes() if len(scene.equations) > 3]
-    assert [lines(scene.title)[0] for scene in scenes] == [f"h_{t}" for t in "01100110"]
-    forward, backward = ([lines(line)[0] for line in scenes[at].equations] for at in (2, 4))
-    assert "h_t = n_t + z_t ⊙ (h_t+1 − n_t)" in forward
-    assert backward[0].endswith("+ δh_t−1 ⊙ z_t−1")
-
-
 def reading(words=3):
     model = nn.Module()
     model.embed, model.encoder, model.decoder = nn.Embedding(5, 3), nn.GRU(3, 5), nn.GRU(3, 5)
@@ -152,11 +135,3 @@ def test_no_weight_is_left_out_of_the_table_without_a_word(count, rows):
             h = mg.tanh(sum(w * h for w in weights))
     assert len(table(Seen(h))) == rows
     assert (f"{rows} of the {count} weights" in mg.draw(h).digraph.source) == (rows < count)
-
-
-@pytest.mark.parametrize("way", ["marked", None])
-def test_the_page_has_the_gradient_before_the_activation(way, tmp_path):
-    mg.draw(exercise(way)).save(tmp_path / "a.html")
-    page = (tmp_path / "a.html").read_text(encoding="utf-8")
-    deltas = re.findall(r'"δ[au][^"=]*", "([\d.]+)"', page)
-    assert list(map(float, deltas)) == pytest.approx([0.432, 0.375 / 2, 0.346], abs=1e-3)

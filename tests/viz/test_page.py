@@ -1,285 +1,322 @@
-"""The HTML page of a picture, in a real browser whose keys are really pressed."""
+"""The HTML page of a picture, as a viewer sees it: the visible text, its size, and what is lit."""
 
-import json
-import os
-import select
-import shutil
-import subprocess
+import re
 import sys
 
+import numpy as np
 import pytest
 from graphviz import Digraph
 
 import minigrad as mg
 from minigrad import nn
-from minigrad.viz.diagram.labels import symbol, text
-from minigrad.viz.diagram.story import Scene, Share
-from minigrad.viz.render import style
+from tests.viz.browser import Browser
+from tests.viz.test_scenes import attending, classifier, exercise
 
-FLAGS = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync --force-prefers-reduced-motion "
-    "--remote-debugging-pipe"
-)
-KEYS = {" ": 32, "End": 35, "Home": 36, "ArrowLeft": 37, "ArrowRight": 39, "z": 90}
-
-
-class Browser:
-    """Chromium, which reads commands from file 3 and answers on file 4."""
-
-    def __init__(self, program, folder):
-        flags = [
-            *FLAGS.split(),
-            f"--user-data-dir={folder}",
-            *["--no-sandbox"] * (not os.geteuid()),
-        ]
-        command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 >/dev/null 2>&1', "sh", program, *flags]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-        self.process = subprocess.Popen(command, **pipes)
-        self.unread, self.events, self.session = b"", [], {}
-        tab = self.call("Target.createTarget", url="about:blank")
-        self.session = self.call("Target.attachToTarget", **tab, flatten=True)
-        for domain in ("Page", "Runtime", "Network"):
-            self.call(f"{domain}.enable")
-
-    def receive(self):
-        while b"\0" not in self.unread:
-            assert select.select([self.process.stdout], [], [], 120)[0], "Chromium is silent"
-            self.unread += self.process.stdout.read(1 << 16) or pytest.fail("Chromium has ended")
-        message, self.unread = self.unread.split(b"\0", 1)
-        return json.loads(message)
-
-    def call(self, method, **params):
-        message = {"id": 1, "method": method, "params": params, **self.session}
-        self.process.stdin.write(json.dumps(message).encode() + b"\0")
-        while "id" not in (answer := self.receive()):
-            self.events.append(answer)
-        return answer["result"]
-
-    def seen(self, event):
-        return [each["params"] for each in self.events if each["method"] == event]
-
-    def open(self, path, width=1280, height=720):
-        screen = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": width < 600}
-        self.call("Emulation.setDeviceMetricsOverride", **screen)
-        self.events.clear()
-        self.call("Page.navigate", url=path.as_uri())
-        while not self.seen("Page.loadEventFired"):
-            self.events.append(self.receive())
-
-    def read(self, script):
-        answer = self.call("Runtime.evaluate", expression=script, returnByValue=True)
-        assert "exceptionDetails" not in answer and not self.seen("Runtime.exceptionThrown")
-        return answer["result"].get("value")
-
-    def each(self, selector, script="x.innerText"):
-        return self.read(f"[...document.querySelectorAll({selector!r})].map(x => {script})")
-
-    def box(self, selector):
-        return self.each(selector, "x.getBoundingClientRect().toJSON()")[0]
-
-    def press(self, *keys):
-        for key in keys:
-            for kind in ("keyDown", "keyUp"):
-                self.call(
-                    "Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=KEYS[key]
-                )
-
-    def click(self, selector, across=0.5):
-        box = self.box(selector)
-        at = {"x": box["x"] + across * box["width"], "y": box["y"] + box["height"] / 2}
-        for kind in ("mousePressed", "mouseReleased"):
-            self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **at)
+PHONE = 390, 740
+READ, WRITTEN = ["rgb(0, 143, 122)"], ["rgb(10, 98, 176)", "rgb(179, 38, 10)"]
+LOOK = """(() => {
+  const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+  const isVisible = (x) => getComputedStyle(x).visibility == "visible";
+  const words = (within) => all("text", within).filter(isVisible);
+  const text = (x) => x.textContent.replaceAll("\\u200b", "");
+  const size = (x) => parseFloat(getComputedStyle(x).fontSize) * (x.getScreenCTM?.().a ?? 1);
+  const isWithin = (x, outer) => {
+    const [a, b] = [x, outer].map((each) => each.getBoundingClientRect());
+    return a.left >= b.left - 1 && a.right <= b.right + 1 && a.top >= b.top - 1
+      && a.bottom <= b.bottom + 1;
+  };
+  const [picture, panel] = all("#picture, #panel");
+  return {
+    title: document.querySelector("h1").innerText,
+    equations: all("#equations div").map((x) => x.innerText.trim()),
+    panel: panel.innerText,
+    words: words(picture).map(text),
+    sizes: all("h1, #equations div, #operands, #notes").map(size),
+    room: picture.clientHeight,
+    fits: panel.scrollHeight <= panel.clientHeight && panel.scrollWidth <= panel.clientWidth
+      && all("h1, #panel, nav button").every((x) => isWithin(x, document.documentElement)),
+    shapes: all(".node, .edge").filter(isVisible).map((x) => {
+      const style = getComputedStyle(x.firstElementChild);
+      return {
+        id: x.id, isBox: x.matches(".node"), words: words(x).map(text), sizes: words(x).map(size),
+        stroke: style.stroke, fill: style.fill, isInView: isWithin(x, picture),
+      };
+    }),
+  };
+})()"""
 
 
 @pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    program = shutil.which("chromium")
-    if not program or sys.platform == "win32":
-        pytest.skip("needs chromium on PATH, and POSIX pipes")
-    browser = Browser(program, tmp_path_factory.mktemp("profile"))
+def browser(chromium, tmp_path_factory):
+    if sys.platform == "win32":
+        pytest.skip("needs POSIX pipes")
+    browser = Browser(chromium, tmp_path_factory.mktemp("profile"))
     with browser.process:  # Chromium ends when its pipe is closed
         yield browser
-
-
-def chain():
-    """x → h0 → h1 → loss, with h1 in a frame, a table of gradients, and a caption."""
-    graph = Digraph(graph_attr={"rankdir": "LR"}, node_attr={"shape": "box", "style": "filled"})
-    for name, lines, fill in [
-        ("x", ["∇x", "∇ 7"], style.FILLS["input"]),
-        ("h0", ["h0", "‖∇‖ 0.5"], "#ff0000"),
-        ("n1", ["frame"], style.FRAME),
-        ("n1_0", ["h1", "∇ -2"], "#00ff00"),
-        ("loss", ["loss"], style.PLAIN),
-        ("caption", ["caption"], "white"),
-        ("share0", ["first share"], "white"),
-        ("share1", ["sum of shares"], "white"),
-    ]:
-        graph.node(name, f"<{style.table(lines)}>", fillcolor=fill)
-    graph.edges([("x", "h0"), ("h0", "n1_0"), ("n1_0", "loss")])
-    graph.edge("n1_0", "h0", "<sent back>", color=style.BACKWARD, style="dashed")
-    W = symbol("W", "hh")
-    scenes = [Scene(name, [name]) for name in ("x", "h0", "n1_0", "loss")] + [
-        Scene("∇h1", ["n1_0", "share0"], True, shares={W: Share("3", "3", 0.75)}),
-        Scene("∇h0", ["h0"], True, shares={W: Share("1", "4", 1), "b": Share("5", "5", 1)}),
-        Scene("∇x", ["x"], True, shares={W: Share("-2", "2", 0.5)}),
-    ]
-    return mg.Picture(graph, lambda: scenes)
 
 
 @pytest.fixture
 def show(browser, tmp_path):
     def show(picture, *size):
         picture.save(tmp_path / "page.html")
-        browser.open(tmp_path / "page.html", *size)
+        browser.open((tmp_path / "page.html").as_uri(), *size)
         return browser
 
     return show
 
 
-def test_keys_buttons_and_the_slider_move_through_the_scenes(show):
-    page = show(chain())
+def stages(page):
+    """What is seen at each stage. One script takes them all, so that none has to be painted."""
+    return page.read(f"""Array.from({{length: +document.getElementById("slider").max + 1}}, () => {{
+        const seen = {LOOK};
+        document.getElementById("next").click();
+        return seen;
+    }})""")
+
+
+def titled(seen, title):
+    (stage,) = (each for each in seen if each["title"] == title)
+    return stage
+
+
+def lit(stage, colours):
+    return [shape for shape in stage["shapes"] if shape["stroke"] in colours]
+
+
+def boxes(stage, colours):
+    """The symbols of the lit boxes."""
+    return {x["words"][0].split(" = ")[0] for x in lit(stage, colours) if x["isBox"] and x["words"]}
+
+
+def numbers_in(stage):
+    return set(re.findall(r"\d\.\d{3}", " ".join([stage["panel"], *stage["words"]])))
+
+
+def count(page):
+    return int(page.each("#count")[0].split()[0])
+
+
+@pytest.fixture(scope="module")
+def exercise_stages(browser, tmp_path_factory):
+    path = tmp_path_factory.mktemp("exercise") / "page.html"
+    mg.draw(exercise()).save(path)
+    browser.open(path.as_uri())
+    return stages(browser)
+
+
+def test_no_number_can_be_read_before_its_stage(exercise_stages):
+    first = {}
+    for stage in exercise_stages:
+        for number in numbers_in(stage):
+            first.setdefault(number, stage["title"])
+    assert not numbers_in(exercise_stages[0])
+    expected = {
+        "0.462": "Forward step 0 · h0",
+        "1.370": "Forward step 1 · u1",
+        "1.318": "Forward step 1 · y1",
+        "0.045": "Forward step 2 · L2",
+        "0.114": "Forward L",
+        "0.450": "Backward step 2 · δh2",
+        "0.477": "Backward step 1 · δh1",  # on an arrow
+        "0.150": "Backward step 0 · δh0",
+        "0.277": "Backward δhinit",
+        "0.375": "Backward ∂L/∂U · contribution of step 1",
+        "0.289": "Backward ∂L/∂U",
+        "0.467": "Backward ∂L/∂W",
+        "0.429": "Backward ∂L/∂V",
+    }
+    assert {number: first[number] for number in expected} == expected
+
+
+def test_colours_and_dashed_arrows_wait_for_their_gradients(exercise_stages):
+    def fills(stage):
+        return {x["id"]: x["fill"] for x in stage["shapes"] if x["isBox"]}
+
+    start, loss = exercise_stages[0], titled(exercise_stages, "Forward L")
+    assert fills(start) == fills(loss) and len(set(fills(start).values())) == 2  # inputs are blue
+    assert len(start["shapes"]) == len(loss["shapes"])
+    at = exercise_stages.index(titled(exercise_stages, "Backward step 1 · δh1"))
+    before, after = exercise_stages[at - 1 : at + 1]
+    (box,) = (x["id"] for x in lit(after, WRITTEN) if x["isBox"])
+    assert [name for name, fill in fills(after).items() if fill != fills(before)[name]] == [box]
+    assert len(after["shapes"]) == len(before["shapes"]) + 2
+
+
+@pytest.mark.parametrize(
+    ("title", "equation", "writes", "reads"),
+    [
+        ("Forward step 1 · u1", "U x1 + W h0 = 0.5 × 2 + 0.8 × 0.462 = 1.370", "u1", "x1 h0"),
+        ("Forward step 0 · L0", "0.5 (y0 − d0)² = 0.5 × (0.693 − 0.5)² = 0.019", "L0", "y0"),
+        ("Forward L", "Σt Lt = 0.019 + 0.051 + 0.045 = 0.114", "loss L", "L0 L1 L2"),
+        ("Backward step 1 · δy1", "y1 − d1 = 1.318 − 1 = 0.318", "y1", ""),
+        ("Backward step 1 · δh1", "δu2 = 1.5 × 0.318 + 0.8 × 0.432 = 0.823", "h1", "y1 u2"),
+        ("Backward ∂L/∂W · contribution of step 2", "0.432 × 0.879 = 0.380", "+ (δu2 h1", "u2 h1"),
+        ("Backward ∂L/∂V", "δyt ht = 0.089 + 0.279 + 0.060 = 0.429", "∂L/∂V", "y0 y1 y2 h0 h1 h2"),
+    ],
+)  # fmt: skip
+def test_a_stage_has_its_equation_and_numbers_and_lights_its_boxes(
+    title, equation, writes, reads, exercise_stages
+):
+    stage = titled(exercise_stages, title)
+    assert stage["equations"][-1].endswith(equation)
+    assert boxes(stage, WRITTEN) == {writes} and boxes(stage, READ) == set(reads.split())
+
+
+def test_the_targets_are_given_at_the_start(exercise_stages):
+    assert {"d0 = 0.5", "d1 = 1", "d2 = 0"} <= set(exercise_stages[0]["panel"].splitlines())
+
+
+def test_to_predict_a_result_is_held_back_for_one_press(show):
+    page = show(mg.draw(exercise()))
+    page.press(" ", "p", " ")
+    asked = page.read(LOOK)
+    assert asked["equations"] == ["h0 = tanh(u0) = tanh(0.5) = ?"] and not numbers_in(asked)
+    page.load("Page.reload")
+    assert page.read(LOOK)["equations"] == asked["equations"]
+    page.press(" ")
+    assert "h0 = 0.462" in page.read(LOOK)["words"] and count(page) == 3
+    page.press(" ")
+    assert page.read(LOOK)["equations"][0].endswith("= ?") and count(page) == 4
+
+
+def test_an_lstm_can_be_read_from_the_back_of_a_room(show):
+    page = show(mg.draw(classifier(nn.LSTM(3, 8), steps=3)))
+    _, *seen = stages(page)
+    assert page.each("html", "[x.scrollWidth, x.scrollHeight]") == [[1280, 720]]
+    sizes = set()
+    for stage in seen:
+        shapes = [x for x in lit(stage, READ + WRITTEN) if x["isBox"]]
+        assert stage["fits"] and shapes and all(x["isInView"] for x in shapes), stage["title"]
+        assert len(stage["equations"]) == 1
+        sizes.add((*stage["sizes"], round(min(min(x["sizes"]) for x in shapes), 1), stage["room"]))
+    (same,) = sizes
+    assert min(same) >= 16
+
+
+def test_on_a_phone_the_numbers_are_in_view_with_the_buttons(show):
+    page = show(mg.draw(exercise()), *PHONE)
+    for stage in stages(page):
+        assert stage["fits"] and min(stage["sizes"]) >= 14
+        assert all(x["isInView"] for x in lit(stage, WRITTEN) if x["isBox"])
+    assert page.each("html", "[x.scrollWidth, x.scrollHeight]") == [list(PHONE)]
+
+
+def test_a_circuit_lights_the_whole_wire_of_a_gradient_and_defines_its_symbols(show):
+    picture = mg.draw(nn.LSTMCell(3, 8))
+    seen, diagram = stages(show(picture)), picture._diagram
+    titles = {box.id: box.label.title for box in diagram.boxes}
+
+    def wires(gradient):
+        ids = {x["id"] for x in lit(titled(seen, f"Backward LSTMCell(3, 8) · {gradient}"), WRITTEN)}
+        return {(titles[x.source], titles[x.target]) for x in diagram.arrows if x.id in ids}
+
+    assert wires("δct") == {("+", "c<SUB>t</SUB>"), ("+", "tanh")}
+    assert wires("δht") == {("⊙", "h<SUB>t</SUB>")} and wires("δft") == {("σ", "⊙")}
+    assert boxes(titled(seen, "Backward LSTMCell(3, 8) · δct"), WRITTEN) == {"ct"}
+    assert boxes(titled(seen, "Backward LSTMCell(3, 8) · δag,t"), WRITTEN) == {"tanh"}
+    for stage in seen[1:]:
+        (equation,) = stage["equations"]
+        assert lit(stage, WRITTEN) and stage["fits"]
+        assert ("δa" in equation) == ("is the argument of the function" in stage["panel"])
+        assert ("et" in equation) == ("et is the gradient" in stage["panel"])
+
+
+def test_titles_say_the_layer_direction_and_step_and_the_join_is_on_the_way_back(show):
+    seen = stages(show(mg.draw(classifier(nn.RNN(3, 8, 2, bidirectional=True), steps=2))))
+    assert len({stage["title"] for stage in seen}) == len(seen)
+    join = titled(seen, "Backward from RNN layer 0 and RNN layer 0 reverse · step 1 · δz1")
+    assert boxes(join, WRITTEN) == {"z1"} and boxes(join, READ) == {"h1(1)", "h1(1,rev)"}
+    state = titled(seen, "Backward RNN layer 0 reverse · step 1 · δh1(0,rev)")
+    assert "= δz1[8:16] + Whh(0,rev)ᵀ δu0(0,rev)" in state["equations"][0]
+    assert boxes(state, READ) == {"z1", "h0(0,rev)"}
+
+
+def test_the_keyboard_reaches_all_of_a_long_stage(show):
+    page = show(mg.draw(attending()), 390, 420)
+    while page.read(LOOK)["fits"] or count(page) == 1:
+        page.press("ArrowRight")
+    stage, rest = count(page), "x.scrollHeight - x.clientHeight - x.scrollTop"
+    for _ in range(20):
+        if page.each("#panel", rest)[0] > 1:
+            page.press("ArrowDown")
+    assert count(page) == stage and page.each("#panel", rest)[0] <= 1
+    page.press("PageUp")
+    assert count(page) == stage and page.each("#panel", rest)[0] > 1
+    page.press("PageDown", "PageDown")
+    assert count(page) == stage + 1
+
+
+def test_keys_buttons_and_the_slider_move_through_the_stages(show):
+    page = show(mg.draw(exercise()))
     for move, expected in [
-        (lambda: page.press("ArrowLeft"), "forward x"),
-        (lambda: page.press("ArrowRight", " "), "forward n1_0"),
-        (lambda: page.press("End", "ArrowRight"), "backward ∇x"),
-        (lambda: page.click("#back"), "backward ∇h0"),
-        (lambda: page.press("Home", " "), "forward h0"),
-        (lambda: page.click("#next"), "forward n1_0"),
-        (lambda: page.click("#slider", 0.5), "forward loss"),
-        (lambda: page.press("ArrowRight"), "backward ∇h1"),  # once, though the slider has the focus
+        (lambda: page.press("ArrowLeft"), 1),
+        (lambda: page.press("ArrowRight", " ", "ArrowDown", "PageDown"), 5),
+        (lambda: page.press("ArrowLeft", "ArrowUp", "PageUp"), 2),
+        (lambda: page.press("End", "ArrowRight"), 36),
+        (lambda: page.click("#back"), 35),
+        (lambda: page.press("Home", " "), 2),
+        (lambda: page.click("#next"), 3),
+        (lambda: page.click("#slider", 0.01), 1),
+        (lambda: page.press("ArrowRight"), 2),  # once, though the slider has the focus
     ]:
         move()
-        assert page.each("h1") == [expected]
-    assert page.each("#count") == ["5 / 7"] and page.each("#slider", "x.value") == ["4"]
+        assert count(page) == expected
+    for is_whole in (False, True, False):
+        assert all(x["isInView"] for x in page.read(LOOK)["shapes"]) == is_whole
+        page.press("z")
     assert len(page.seen("Network.requestWillBeSent")) == 1  # the file itself
 
 
-def names(page, selector, condition):
-    found = page.each(
-        selector, f"({condition})(getComputedStyle(x)) && x.closest('g').dataset.name"
-    )
-    return set(filter(None, found))
+def test_the_address_keeps_the_stage_and_the_tab_has_the_title(show):
+    page = show(mg.draw(exercise(), title="Exercise 3"))
+    page.press(*" " * 18)
+    address, title = page.read("location.href"), page.each("h1")
+    page.load("Page.reload")
+    assert page.each("h1") == title and page.read("document.title") == "Exercise 3"
+    page.open(address)
+    assert page.each("h1") == title and all(x["isInView"] for x in lit(page.read(LOOK), WRITTEN))
+    for fragment, expected in [("999", 36), ("nonsense", 1)]:
+        page.open(address.replace("#19", f"#{fragment}"))
+        assert count(page) == expected
 
 
-def test_a_scene_lights_its_boxes_and_arrows_and_dims_what_is_to_come(show):
-    page = show(chain())
-    for lit, dim in [
-        ({"x"}, {"h0", "n1", "n1_0", "loss"}),
-        ({"h0", "x->h0"}, {"n1", "n1_0", "loss"}),
-        ({"n1_0", "h0->n1_0"}, {"loss"}),
-        ({"loss", "n1_0->loss"}, set()),
-        ({"n1_0", "n1_0->loss"}, set()),
-        ({"h0", "n1_0->h0"}, set()),
-        ({"x", "x->h0"}, set()),
-    ]:
-        assert names(page, "#picture g > *", "s => parseFloat(s.strokeWidth) >= 3") == lit
-        assert names(page, ".node", "s => s.opacity < 0.5") == dim
-        page.press(" ")
+def test_a_page_that_a_notebook_holds_as_text_steps_too(show):
+    page = show(mg.draw(exercise()))
+    page.read("""window.loaded = new Promise((onload) => document.body.append(Object.assign(
+        document.createElement("iframe"), {srcdoc: document.documentElement.outerHTML, onload}
+    )))""")
+    page.call("Runtime.evaluate", expression="loaded", awaitPromise=True)
+    page.read("frames[0].document.getElementById('next').click()")
+    assert page.read("frames[0].document.getElementById('count').innerText") == "2 / 36"
 
 
-def test_gradients_are_hidden_until_the_backward_pass_reaches_them(show):
-    page = show(chain())
-
-    def shown():
-        words = page.each("text", "getComputedStyle(x).visibility == 'visible' && x.textContent")
-        colours = page.each(".node > polygon", "getComputedStyle(x).fill")
-        return {*words, *colours} - {False}
-
-    page.press(" ", " ", " ")
-    before = shown()
-    assert {"∇x", "h0", "caption", "rgb(216, 233, 248)"} <= before
-    for new in [
-        {"∇ -2", "rgb(0, 255, 0)", "first share"},
-        {"‖∇‖ 0.5", "rgb(255, 0, 0)", "sent back"},
-        {"∇ 7", "sum of shares"},
-    ]:
-        earlier = shown()
-        page.press(" ")
-        assert shown() - earlier == new
-    page.press("Home")
-    assert shown() == before
-
-
-def test_each_weight_has_a_row_in_which_its_gradient_grows(show):
-    page = show(chain())
-    page.press("End", "ArrowLeft", "ArrowLeft")
-    for rows, filled in [
-        ([["Whh", "", "3", "3"], ["b", "", "", "0"]], 0.75),
-        ([["Whh", "", "1", "4"], ["b", "", "5", "5"]], 1),
-        ([["Whh", "", "-2", "2"], ["b", "", "", "5"]], 0.5),
-    ]:
-        assert page.each("#shares tr", "[...x.cells].map(c => c.innerText)")[1:] == rows
-        parts = page.each("#shares tr:nth-child(2) i:not(.lost)", "x.offsetWidth")
-        assert sum(parts) / page.box(".bar")["width"] == pytest.approx(filled, abs=0.02)
-        page.press(" ")
+def test_without_a_derivation_numbers_still_wait_for_their_stages(show):
+    w = mg.tensor([0.5, 2.0], requires_grad=True, name="w")
+    _, h = mg.scan(lambda x, h: (h, mg.tanh(w * x + h)), np.array([1.0, -2.0]), mg.zeros(2))
+    seen = stages(show(mg.draw(h.cumsum(0).sum())))
+    assert not numbers_in(seen[0]) and numbers_in(seen[1]) == {"0.462", "0.964"}
+    assert seen[1]["equations"][0].startswith("h0 = tanh(") and boxes(seen[1], WRITTEN) == {"h0"}
+    assert numbers_in(seen[-1]) > numbers_in(seen[-2])
 
 
 @pytest.mark.parametrize(
-    "name",
-    ["</script><!-- <script>", "<img src=x onerror=boom()>", r"{{x}} $svg \N \\ &lt; <B> '春\""],
+    "name", ["</script><!-- <img src=x onerror=boom()>", r"{{x}} $svg \N &lt; <B></title> '春\""]
 )
 def test_users_text_stays_text(name, show):
-    graph, markup = Digraph(), text(name)
-    graph.node("a", f"<{markup}>")
-    equation = f"<B>{markup}</B><SUP>2</SUP>" + style.sized(symbol("h", name), 9, "#123456")
-    shares = {markup: Share(markup, markup, float("nan"))}
-    scene = Scene(markup, ["a"], True, [equation, "<img src=x>"], [(markup, markup)], shares)
-    page = show(mg.Picture(graph, lambda: [scene]))
-    assert page.each("text, #title, td:not(:has(.bar)), b, sub", "x.textContent") == [name] * 9
-    assert page.each("#equations div") == [f"{name}2h{name}", "<img src=x>"]
-    assert page.each("img") == [] and page.each("sup") == ["2"]
+    w, h = mg.tensor(0.5, requires_grad=True, name=name), mg.ones()
+    for t in range(2):
+        with mg.timestep(t):
+            h = mg.tanh(w * h).named(f"{name}!")
+    page = show(mg.draw(h, title=name, labels=[name] * 2))
+    assert page.read("document.title") == name and page.each("#title") == [name]
+    for stage in stages(page)[1:]:
+        assert name in stage["equations"][0] and any(f"“{name}”" in x for x in stage["words"])
+    assert page.each("img, b") == []
 
 
-@pytest.mark.parametrize(
-    ("layer", "width", "height", "type"),
-    [
-        (nn.RNN, 1280, 720, 18),
-        (nn.LSTM, 1280, 720, 14),
-        (nn.LSTM, 1920, 1080, 21),
-        (nn.RNN, 390, 740, 13),
-    ],
-)
-def test_every_scene_fits_the_screen_and_can_be_read(layer, width, height, type, show):
-    mg.manual_seed(0)
-    page = show(mg.draw(layer(2, 8)(mg.randn(30, 4, 2))[0].sum()), width, height)
-    for _ in range(int(page.each("#slider", "x.max")[0]) + 1):
-        assert page.each("html", "[x.scrollWidth, x.scrollHeight]") == [[width, height]]
-        assert page.each("#panel", "x.scrollHeight - x.clientHeight") == [0]
-        assert page.each("#panel", "parseFloat(getComputedStyle(x).fontSize)")[0] >= type
-        assert page.box("nav")["bottom"] == pytest.approx(height, abs=1)
-        lit, view = page.box(".node.lit"), page.box("#picture")
-        assert view["left"] <= lit["left"] < lit["right"] <= view["right"]
-        assert view["top"] <= lit["top"] < lit["bottom"] <= view["bottom"]
-        assert page.box(".node.lit text")["height"] >= height / 65
-        page.press(" ")
-    scrolls = "x.scrollWidth > x.clientWidth || x.scrollHeight > x.clientHeight"
-    before = page.each("#picture", scrolls)
-    page.press("z")
-    assert page.each("#picture", scrolls) != before
-
-
-def test_a_picture_without_scenes_shows_all_and_has_the_changes_to_its_graph(show):
-    picture = mg.Picture(chain().digraph)
-    picture.digraph.node("new", "added")
-    page = show(picture)
+def test_a_graph_of_ones_own_is_shown_whole_and_still(show):
+    graph = Digraph()
+    graph.edge("a", "added")
+    page = show(mg.Picture(graph))
     page.press(" ", "End")
-    assert "added" in page.each("text", "x.textContent")
-    assert names(page, "g, text", "s => s.visibility == 'hidden' || s.opacity < 1") == set()
-    assert page.box("#next")["width"] == 0
-
-
-def test_scenes_are_made_only_for_a_page(tmp_path):
-    picture = mg.Picture(chain().digraph, lambda: 1 / 0)
-    picture.save(tmp_path / "a.svg")
-    picture._repr_mimebundle_()
-    with pytest.raises(ZeroDivisionError):
-        picture.save(tmp_path / "a.HTML")
-    with pytest.raises(ValueError, match=r"\.pdf, \.html or \.dot"):
-        picture.save(tmp_path / "a.htm")
-    assert os.listdir(tmp_path) == ["a.svg"]
-
-
-def test_the_page_of_a_long_run_is_small(tmp_path):
-    mg.draw(nn.LSTM(2, 3)(mg.randn(1000, 1, 2))[0].sum()).save(tmp_path / "a.html")
-    assert (tmp_path / "a.html").stat().st_size < 2_000_000
+    assert page.read(LOOK)["words"] == ["a", "added"] and page.box("#next")["width"] == 0

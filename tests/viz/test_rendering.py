@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -70,8 +69,7 @@ document.body.textContent = JSON.stringify({offCentre, sizes});
 }</script>"""
 
 
-def test_a_browser_fits_pictures_to_the_cell_and_centres_lines_in_another_font(tmp_path):
-    browser = shutil.which("chromium") or pytest.skip("needs chromium on PATH")
+def test_a_browser_fits_pictures_to_the_cell_and_centres_lines_in_another_font(chromium, tmp_path):
     shown = gru("ops")._repr_mimebundle_(include=None, exclude=None)
     image, svg = shown["text/html"], shown["image/svg+xml"].replace(style.FONT, "serif")
     cells = "".join(f'<div style="width: {width}px">{image}</div>' for width in (400, 9000))
@@ -82,7 +80,7 @@ def test_a_browser_fits_pictures_to_the_cell_and_centres_lines_in_another_font(t
         "--disable-component-update --disable-sync --dump-dom"
     )
     flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = [browser, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", page.as_uri()]
+    command = [chromium, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", page.as_uri()]
     dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120).stdout
     seen = json.loads(re.search("<body>(.*)</body>", dom)[1])
     pixels = np.array(re.search(r'width="(\d+)pt" height="(\d+)pt"', svg).groups(), float) * 4 / 3

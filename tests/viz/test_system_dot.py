@@ -1,7 +1,6 @@
 """Where pygraphviz has no wheel, it is not required, and a `dot` program draws."""
 
 import re
-import shutil
 import sys
 from pathlib import Path
 
@@ -36,10 +35,8 @@ def test_pygraphviz_is_required_only_where_it_has_a_wheel(system, has_wheel):
 
 
 @pytest.fixture
-def loss(tmp_path, monkeypatch):
+def loss(dot, tmp_path, monkeypatch):
     """Something to draw, on a system that has `dot` and no pygraphviz."""
-    if not shutil.which("dot"):
-        pytest.skip("needs Graphviz's dot on PATH")
     (tmp_path / "pygraphviz.py").write_text("raise ImportError")
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     outputs, _ = nn.RNN(2, 3)(mg.randn(2, 1, 2))

@@ -150,6 +150,7 @@ class DerivedScenes:
         Where many rounds have the same boxes, as in the folded view, the first and last are shown.
         """
         homes = [{box for pair in each for box in self._home(*pair)} for each in rounds]
+        homes = [boxes & self.boxes.gaps or boxes for boxes in homes]
         for boxes, group in itertools.groupby(range(len(rounds)), homes.__getitem__):
             span = list(group)
             if not boxes.isdisjoint(self.boxes.gaps):

@@ -14,6 +14,7 @@ class Lighting:
     def __init__(self, diagram: Diagram, scenes: list[Scene]) -> None:
         self.diagram, self.scenes, self.last = diagram, scenes, len(scenes) - 1
         self.solid = [x for x in diagram.arrows if x.kind in ("forward", "hand-over")]
+        self.fed = {arrow.target for arrow in self.solid}  # The other boxes are given.
         self.dashed = {(x.source, x.target): x.id for x in diagram.arrows if x.kind == "gradient"}
         self.cells, self.steps = (
             {box: frame.id for frame in diagram.frames if frame.kind == kind for box in frame.boxes}
@@ -30,11 +31,11 @@ class Lighting:
         """
         own = [(number, scene) for number, scene in enumerate(self.scenes) if scene.part == part]
         times = {box: number for number, scene in own for box in scene.writes}
-        needs, fed = defaultdict(list), {arrow.target for arrow in self.solid}
+        needs = defaultdict(list)
         for arrow in self.solid:
             if part == "Backward":
                 needs[arrow.source].append(arrow.target)
-            elif arrow.source in fed:
+            elif arrow.source in self.fed:
                 needs[arrow.target].append(arrow.source)
         for number, scene in own:
             for box in (pending := [x for x in scene.writes if times[x] == number]):
@@ -74,12 +75,14 @@ class Lighting:
     def hidden(self) -> dict[str, dict[str, Any]]:
         """For each box and arrow that has numbers: where they are, and when they appear."""
         found: dict[str, dict[str, Any]] = {}
+        last_forward = max(self.computed_at.values(), default=0)
         for box in (each for each in self.diagram.boxes if each.values):
             label, reached = box.label, self.reached_at.get(box.id, self.last)
             if label.kind == "contribution":
                 found[box.id] = {"shownAt": reached}
                 continue
-            found[box.id] = {"valueAt": self.computed_at.get(box.id, 0), **_number_lines(label)}
+            computed = self.computed_at.get(box.id, last_forward if box.id in self.fed else 0)
+            found[box.id] = {"valueAt": computed, **_number_lines(label)}
             found[box.id] |= {"gradientAt": reached} if label.gradient else {}
         for (_, target), arrow in self.dashed.items():
             found[arrow] = {"shownAt": self.reached_at.get(target, self.last)}

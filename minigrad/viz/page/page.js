@@ -69,7 +69,7 @@ function describe({ part, title, equations, worked, result, operands, bars, note
 }
 
 // Moves the picture no further than it must to show what is lit, with some of what lies around it.
-function follow() {
+function follow(behavior) {
   const view = picture.getBoundingClientRect();
   function offset(from, to) {
     let moved = 0;
@@ -87,8 +87,8 @@ function follow() {
     bringIntoView(".node, .cluster"); // so that no room goes to the margins
     return moved;
   }
-  const behavior = matchMedia("(prefers-reduced-motion)").matches ? "instant" : "smooth";
-  picture.scrollBy({ left: offset("left", "right"), top: offset("top", "bottom"), behavior });
+  const left = picture.scrollLeft + offset("left", "right");
+  picture.scrollTo({ left, top: picture.scrollTop + offset("top", "bottom"), behavior });
 }
 
 // From close by, the picture's smallest words are as large as the page's. After the first scene, the
@@ -114,8 +114,10 @@ function show(index, holdsBack = false) {
   reveal(isHeldBack ? now - 1 : now);
   light(scene);
   describe(scene);
+  const before = svg.style.width;
   scalePicture();
-  follow();
+  const glides = document.readyState === "complete" && svg.style.width === before;
+  follow(glides && !matchMedia("(prefers-reduced-motion)").matches ? "smooth" : "instant");
   try {
     history.replaceState(null, "", `#${now + 1}${isHeldBack ? "?" : ""}`);
   } catch {

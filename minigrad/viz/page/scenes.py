@@ -51,7 +51,8 @@ def steps_text(steps: list[int]) -> Markup:
 
 def outcome(array: np.ndarray, most: int = 4) -> Markup:
     """What follows a symbol or a formula: its numbers, or if they are many, its shape and norm."""
-    if 0 < array.size <= (most if array.dtype.kind == "f" else MOST_NUMBERS):
+    is_few = array.size <= (most if array.dtype.kind == "f" else MOST_NUMBERS)
+    if is_few and array.size and array.squeeze().ndim <= 2:
         return f"= {numbers_text(array)}"
     shape = f"{array.size} numbers" if array.ndim == 1 else shape_text(array.shape)
     return f"({shape}, norm {number_text(norm(array))})"

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from tests.viz.equations.reading_text import gradients_as_printed
 
 import minigrad as mg
 from minigrad import nn
@@ -21,7 +22,6 @@ from tests.viz.equations.cells import (
     engines_gradients,
 )
 from tests.viz.equations.random_steps import random_cell
-from tests.viz.equations.reading_text import gradients_as_printed
 
 
 def close(got, expected):
