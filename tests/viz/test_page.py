@@ -160,6 +160,7 @@ def test_a_stage_has_its_equation_and_numbers_and_lights_its_boxes(
     stage = titled(exercise_stages, title)
     assert stage["equations"][-1].endswith(equation)
     assert boxes(stage, WRITTEN) == {writes} and boxes(stage, READ) == set(reads.split())
+    assert "∂L/∂V" in title or all(x["isInView"] for x in lit(stage, READ + WRITTEN))
 
 
 def test_the_targets_are_given_at_the_start(exercise_stages):

@@ -51,7 +51,8 @@ class Sheet:
     def scene(self, line: Line, step: int | None) -> Scene:
         """A line at one step, or for None at any."""
         variable, wording = line.variable, copy.copy(self.wording)
-        wording.lines = [as_written(line, step)]
+        steps = line.steps if step is None else (step,)
+        wording.lines = [replace(as_written(line, step), steps=steps)]
         left, right = self.notation.sides(wording.lines[0], step)
         when = steps_text([step]) if step in variable.pieces and variable.is_timed else ""
         scene = Scene(

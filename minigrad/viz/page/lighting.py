@@ -15,6 +15,7 @@ class Lighting:
         self.diagram, self.scenes, self.last = diagram, scenes, len(scenes) - 1
         self.solid = [x for x in diagram.arrows if x.kind in ("forward", "hand-over")]
         self.fed = {arrow.target for arrow in self.solid}  # The other boxes are given.
+        self.table = {box.id for box in diagram.boxes if box.label.kind == "contribution"}
         self.dashed = {(x.source, x.target): x.id for x in diagram.arrows if x.kind == "gradient"}
         self.cells, self.steps = (
             {box: frame.id for frame in diagram.frames if frame.kind == kind for box in frame.boxes}
@@ -52,7 +53,7 @@ class Lighting:
         # In the ops view, each step has its own copy of a weight, and of the state that it reads.
         steps = {self.steps[box] for box in written if box in self.steps}
         far = {box for box, step in self.steps.items() if steps and step not in steps}
-        reads = (set(scene.reads) - far) | senders
+        reads = (set(scene.reads) - far - self.table) | senders
         if scene.part == "Forward":
             arrows, backwards = [x.id for x in self._between(reads, written | passed)], []
         else:  # Where no dashed arrow brings the gradient, it comes back along the solid one.
@@ -78,7 +79,7 @@ class Lighting:
         last_forward = max(self.computed_at.values(), default=0)
         for box in (each for each in self.diagram.boxes if each.values):
             label, reached = box.label, self.reached_at.get(box.id, self.last)
-            if label.kind == "contribution":
+            if box.id in self.table:
                 found[box.id] = {"shownAt": reached}
                 continue
             computed = self.computed_at.get(box.id, last_forward if box.id in self.fed else 0)

@@ -15,7 +15,7 @@ from ..diagram.labels import text
 from ..formulas.boxes import NOTATION, BoxFormulas
 from ..formulas.stages import Stages
 from ..formulas.variables import Variables
-from ..terms.terms import Variable
+from ..terms.terms import Line, Variable
 from .boxes import Boxes
 from .scenes import Scene, outcome, put_numbers, steps_text, titled
 
@@ -94,8 +94,7 @@ class RecordedScenes:
         scene.result = "" if value is None else outcome(value)
         if (shown := self.shown[box]) and (line := self.formulas.line(*shown)):
             step = shown[1]
-            hidden = (x for x in line.term.variables if not self.boxes.of(x, step))
-            lines = [*filter(None, (self.formulas.line(x, step) for x in hidden)), line]
+            lines = [*self._gates_of(line, step).values(), line]
             scene.equations = [" = ".join(NOTATION.sides(each, step)) for each in lines]
             symbols = [x for each in lines for x in each.term.symbols()]
             read = [(x.variable, t) for x in symbols for t in x.steps_at(step)]
@@ -103,6 +102,14 @@ class RecordedScenes:
             if value is not None:
                 put_numbers(scene, line, step, value, _recorded, NOTATION)
         return scene
+
+    def _gates_of(self, line: Line, step: int) -> dict[Variable, Line]:
+        """The lines of what a line reads within its step and no box shows, each after its own."""
+        found: dict[Variable, Line] = {}
+        for read in (x.variable for x in line.term.symbols() if x.steps_at(step) == [step]):
+            if not self.boxes.of(read, step) and (own := self.formulas.line(read, step)):
+                found |= self._gates_of(own, step) | {read: own}
+        return found
 
 
 def _recorded(variable: Variable, step: int) -> np.ndarray | None:

@@ -77,12 +77,12 @@ def put_numbers(
         for t in abridge(symbol.steps_at(step), MOST_STEPS, 2)
     ]
     arrays = [numbers(*pair) for pair in read]
-    is_checkable = all(x is not None and x.size <= MOST_NUMBERS for x in [result, *arrays])
-    most = MOST_NUMBERS if is_checkable else 4
-    scene.operands, scene.result = listed(read, numbers, notation, most), outcome(result, most)
     # A formula is for one sequence, and takes an id for its one-hot vector.
     has_batch = any(variable.batch_axis is not None for variable, _ in read)
     has_ids = any(isinstance(term, OneHot) for term in line.term.walk())
+    is_checkable = all(x is not None and x.size <= MOST_NUMBERS for x in [result, *arrays])
+    most = MOST_NUMBERS if is_checkable and not has_batch else 4
+    scene.operands, scene.result = listed(read, numbers, notation, most), outcome(result, most)
     if (
         read
         and not has_batch
