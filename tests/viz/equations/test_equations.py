@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from tests.viz.equations.reading_text import gradients_as_printed
 
 import minigrad as mg
 from minigrad import nn
