@@ -6,6 +6,8 @@
 Then truncation: what is lost if each step's error goes back only tau steps?
 """
 
+from typing import Any
+
 import numpy as np
 from common import BLUE, ORANGE, Parser, save
 from matplotlib.figure import Figure
@@ -15,6 +17,7 @@ import minigrad as mg
 INPUTS, UNITS, OUTPUTS = 2, 3, 2
 
 Arrays = dict[str, np.ndarray]
+Homework = dict[str, Any]  # keyword arguments for `check`
 
 
 def forward(weights: Arrays, x: np.ndarray, d: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
@@ -27,7 +30,7 @@ def forward(weights: Arrays, x: np.ndarray, d: np.ndarray) -> tuple[float, np.nd
     return (errors**2).sum() / 2, h, errors
 
 
-def by_hand(weights: Arrays, x: np.ndarray, d: np.ndarray, slip: bool = False) -> Arrays:
+def by_hand(weights: Arrays, x: np.ndarray, d: np.ndarray, slip: bool = False) -> Homework:
     """Full BPTT: one sweep from the last step to the first, carrying du = dL/du.
 
     The results have the names that `mg.equations` gives them. The slip is W in place of W.T.

@@ -147,7 +147,7 @@ def test_colours_and_dashed_arrows_wait_for_their_gradients(exercise_stages):
     [
         ("Forward step 1 · u1", "U x1 + W h0 = 0.5 × 2 + 0.8 × 0.462 = 1.370", "u1", "x1 h0"),
         ("Forward step 0 · L0", "0.5 (y0 − d0)² = 0.5 × (0.693 − 0.5)² = 0.019", "L0", "y0"),
-        ("Forward L", "Σt Lt = 0.019 + 0.051 + 0.045 = 0.114", "loss L", "L0 L1 L2"),
+        ("Forward L", "Σt Lt = 0.019 + 0.051 + 0.045 = 0.114", "loss", "L0 L1 L2"),
         ("Backward step 1 · δy1", "y1 − d1 = 1.318 − 1 = 0.318", "y1", ""),
         ("Backward step 1 · δh1", "δu2 = 1.5 × 0.318 + 0.8 × 0.432 = 0.823", "h1", "y1 u2"),
         ("Backward ∂L/∂W · contribution of step 2", "0.432 × 0.879 = 0.380", "+ (δu2 h1", "u2 h1"),

@@ -76,16 +76,23 @@ def test_vectors_are_put_in_as_columns():
     assert contribution.result == "= [8, −8; 12, −12]"
 
 
-def test_an_attending_decoders_scenes_have_the_numbers_of_their_boxes():
-    picture = mg.draw(attending())
-    labels = {box.id: box.label for box in picture._diagram.boxes}
-    found = picture._scenes()
+def test_an_attending_decoders_scenes_say_where_they_are():
+    found = mg.draw(attending())._scenes()
     assert len({(scene.part, scene.title) for scene in found}) == len(found)
     assert "decoder · step 1 · δcontext1" in [plain(scene.title) for scene in found]
-    for scene in (each for each in found if each.writes and "norm" in each.result):
+
+
+@pytest.mark.parametrize("seed", [None, 2, 15, 39])  # Attention reads these models' initial states.
+def test_scenes_have_the_numbers_of_their_boxes(seed):
+    picture, count = mg.draw(attending() if seed is None else RandomModel(seed).loss), 0
+    labels = {box.id: box.label for box in picture._diagram.boxes}
+    for scene in (x for x in picture._scenes() if len(x.writes) == 1 and "norm" in x.result):
         label = labels[scene.writes[0]]
-        size = np.linalg.norm(label.gradient() if scene.part == "Backward" else label.value)
-        assert float(scene.result.split()[-1][:-1]) == pytest.approx(size, rel=0.05)
+        if label.gradient and label.value is not None:
+            size = np.linalg.norm(label.gradient() if scene.part == "Backward" else label.value)
+            assert float(scene.result.split()[-1][:-1]) == pytest.approx(size, rel=0.05)
+            count += 1
+    assert count
 
 
 @pytest.mark.parametrize("view", ["steps", "ops", "folded"])

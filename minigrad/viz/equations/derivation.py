@@ -19,6 +19,7 @@ class Derivation:
     """It raises `Unwritable` if the model has no equations. A cell comes with its `sample`.
 
     With `of_starts`, every initial state has a line for its gradient, as it has a box in a picture.
+    As there, it is then not the same as the tensor that it is taken from, which others may read too.
     """
 
     def __init__(
@@ -30,7 +31,7 @@ class Derivation:
     ) -> None:
         self.timeline, self.truncate, self.sample = timeline, truncate, sample
         self.variables = Variables(Stages(timeline))
-        forward = Forward(self.variables, is_cell=sample is not None)
+        forward = Forward(self.variables, is_cell=sample is not None, joins_starts=not of_starts)
         self.loss, self.arguments = forward.loss, forward.arguments
         lines = backward_lines(forward, self._is_target, truncate is not None, of_starts)
         self.forward = scheduled(forward.shown(lines), 1)

@@ -41,11 +41,11 @@ MOST_OPERATIONS = 3000  # in one step, or in all the steps that are unlike each 
 class Forward:
     """For a cell, the loss is made up. Then it is not tidied, and every state and gate is kept."""
 
-    def __init__(self, variables: Variables, is_cell: bool) -> None:
+    def __init__(self, variables: Variables, is_cell: bool, joins_starts: bool) -> None:
         self.variables, self.names = variables, variables.names
         self.loss = variables.of[variables.timeline.recording.root]
         self.arguments: dict[Variable, Variable] = {}  # each a_f, with its gate f
-        lines = self._from_the_graph(is_cell)
+        lines = self._from_the_graph(is_cell, joins_starts)
         if not is_cell:
             lines = [each for line in lines for each in self._with_outputs(line)]
         lines = with_gates(lines)
@@ -62,10 +62,11 @@ class Forward:
         definitions = {line.variable: [line] for line in self.lines if line.variable in hidden}
         return [written_out(x, definitions) for x in self.lines if x.variable not in hidden]
 
-    def _from_the_graph(self, is_cell: bool) -> list[Line]:
+    def _from_the_graph(self, is_cell: bool, joins_starts: bool) -> list[Line]:
         variables = self.variables
         computed = [each for each in variables.all if not variables.is_given(each)]
-        lines = Lines(variables, expands=True).of({x: x.steps for x in computed}, MOST_OPERATIONS)
+        writer = Lines(variables, expands=True, joins_starts=joins_starts)
+        lines = writer.of({x: x.steps for x in computed}, MOST_OPERATIONS)
         if len(lines) >= MOST_OPERATIONS:
             raise Unwritable(
                 f"it takes over {MOST_OPERATIONS:,} different operations. If it has a loop over "

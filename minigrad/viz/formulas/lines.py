@@ -32,8 +32,9 @@ BLANK = Variable(None, (), False)
 class Lines:
     """It makes a line for each operation, and a variable without a name for each result."""
 
-    def __init__(self, variables: Variables, expands: bool) -> None:
-        self.variables = variables
+    def __init__(self, variables: Variables, expands: bool, joins_starts: bool = True) -> None:
+        """With `joins_starts`, an initial state and the tensor that it is taken from are one."""
+        self.variables, self.joins_starts = variables, joins_starts
         self.reader = Reader(variables, lambda terms: self._generalised(terms, True), expands)
         self._known: dict[Piece, tuple[Variable, int]] = {}  # the pieces of nameless variables
         self._starts: dict[tuple[Variable, int], Piece] = {}  # a state before its first step
@@ -176,7 +177,7 @@ class Lines:
         """Whether two pieces are the same elements of one tensor, or equal data."""
         sources = []
         for node, at in (first, second):
-            is_handed_over = node.primitive is ops.CARRY and node.inputs
+            is_handed_over = self.joins_starts and node.primitive is ops.CARRY and node.inputs
             sources.append(self.reader.value(node.inputs[0] if is_handed_over else node, at))
         are_data = all(
             isinstance(x, Unnamed) and self.variables.is_data(x.piece.node) for x in sources
