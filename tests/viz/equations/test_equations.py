@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from tests.viz.equations.reading_text import gradients_as_printed
 
 import minigrad as mg
 from minigrad import nn
