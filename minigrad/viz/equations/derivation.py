@@ -19,7 +19,7 @@ class Derivation:
     """It raises `Unwritable` if the model has no equations. A cell comes with its `sample`.
 
     With `of_starts`, every initial state has a line for its gradient, as it has a box in a picture.
-    As there, it is then not the same as the tensor that it is taken from, which others may read too.
+    As there, it then differs from the tensor that it is taken from, which others may read too.
     """
 
     def __init__(
