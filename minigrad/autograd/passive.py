@@ -8,7 +8,6 @@ nodes reaches a limit, which lies far beyond the size of any real loss.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any, Final
 
 from .core import DISCRETE, Effect, Node, Primitive, Scope, mode
@@ -102,7 +101,8 @@ def _ancestors(inputs: tuple[Node, ...]) -> tuple[int, ...]:
     """
     serials: list[int] = []
     while inputs and len(serials) < 16:
-        node = max(inputs, key=attrgetter("serial"))
+        # In `h > 0`, the latest input is the 0. What was computed comes before any such leaf.
+        node = max(inputs, key=lambda each: (bool(each.inputs), each.serial))
         if isinstance(node, PassiveNode) and node.came_from:
             return node.came_from
         if node.inputs:
@@ -115,7 +115,7 @@ def is_worth_keeping(
     primitive: Primitive, inputs: tuple[Node, ...], value: Any, scope: Scope
 ) -> bool:
     """Whether a passive node should keep its inputs, because it belongs in a model's picture."""
-    if scope.step is not None:
+    if scope.step is not None or (scope.function and scope.function.is_piecewise):
         return True
     is_decision = not primitive.differentiable or value.dtype.kind in DISCRETE
     if is_decision and any(node.value.dtype.kind == "f" for node in inputs):

@@ -26,6 +26,7 @@ class Call:
     attribute: str | None = None  # what the module that holds this one calls it
     reference: weakref.ref[Any] | None = None  # to the module; Python makes one for all its calls
     is_padding: bool = False  # the function with which `scan` skips or restarts rows
+    is_piecewise: bool = False  # a function whose comparisons are part of its formula
 
     @property
     def module(self) -> int | None:
@@ -65,12 +66,23 @@ def is_in_step() -> bool:
 
 def composite(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Mark a function made of several operations, so that pictures can show it as one."""
+    return _marked(function, is_piecewise=False)
 
+
+def piecewise(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Like `composite`, for a function such as `clip`, whose comparisons the graph must keep."""
+    return _marked(function, is_piecewise=True)
+
+
+def _marked(
+    function: Callable[Arguments, Result], is_piecewise: bool
+) -> Callable[Arguments, Result]:
     @functools.wraps(function)
     def marked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         modules, run, step, outer_function, _ = scope = mode.scope
+        call = outer_function or Call(function.__name__, is_piecewise=is_piecewise)
         try:
-            mode.scope = Scope(modules, run, step, outer_function or Call(function.__name__))
+            mode.scope = Scope(modules, run, step, call)
             return function(*args, **kwargs)
         finally:
             mode.scope = scope

@@ -298,6 +298,12 @@ def need_floats(output: Tensor, caller: str) -> None:
         raise TypeError(f"{caller}() needs a float32 or float64 tensor; got {output.dtype}.")
 
 
+class Seed(Node):
+    """The 1 from which a sweep starts. In a gradient's graph, it is a constant and not an input."""
+
+    __slots__ = ()
+
+
 def seed_for(output: Tensor, grad: Any, caller: str) -> Tensor:
     """The gradient from which a sweep starts: the caller's, or 1 for a scalar."""
     need_floats(output, caller)
@@ -307,7 +313,7 @@ def seed_for(output: Tensor, grad: Any, caller: str) -> Tensor:
                 f"{caller}() needs a scalar; got shape {output.shape}. Reduce it with .sum() or "
                 ".mean(), or pass grad= of that shape."
             )
-        return Tensor.of(Node(np.array(1, output.dtype, ndmin=output.ndim)))
+        return Tensor.of(Seed(np.array(1, output.dtype, ndmin=output.ndim)))
     seed = as_tensor(grad, output.dtype)
     if seed.shape != output.shape:
         raise ValueError(f"grad= must have the output's shape {output.shape}; got {seed.shape}.")

@@ -11,7 +11,7 @@ from ..autograd import hints, ops
 from ..autograd.core import apply
 from ..autograd.creation import draw
 from ..autograd.listening import listener
-from ..autograd.provenance import composite, guard
+from ..autograd.provenance import composite, guard, piecewise
 from ..autograd.tensor import Tensor, TensorLike, as_tensor
 from ..recurrence.masks import Mask
 from . import checks
@@ -88,7 +88,7 @@ def l1_loss(
     return _reduce(ops.abs(input - target), keep, reduction)
 
 
-@composite
+@piecewise
 def huber_loss(
     input: TensorLike,
     target: TensorLike,

@@ -171,6 +171,8 @@ class Loop:
                 varying.add(node)
                 if operation(node) in (ops.MATMUL, ops.AFFINE) and node.value.ndim == 2:
                     sides.add(tuple(each in varying for each in node.inputs[:2]))
+        if 1 in ranks and (False, True) in sides:
+            return None  # a vector beside a matrix, as in a Kalman filter
         has_columns = (False, True) in sides and (True, False) not in sides
         return 1 if ranks <= {2} and has_columns and not self.pieces[0].cell else 0
 

@@ -10,7 +10,7 @@ import numpy as np
 from ..autograd.core import Gradients, Node, pull_back, sweep, topological, unbroadcast
 from ..autograd.passive import MAX_BYTES, MAX_OPERATIONS, PassiveNode
 from ..autograd.provenance import Call
-from ..autograd.tensor import Tensor
+from ..autograd.tensor import Seed, Tensor
 from ..tracing.loops import explicit_copy
 from .joining import find_loops
 from .loops import Loop, Reading
@@ -88,9 +88,9 @@ class Recording:
 
     @cached_property
     def constants(self) -> set[Node]:
-        """The leaves that composite functions made for themselves, after their first operation."""
+        """The leaves that composite functions made after their first operation, and `grad`'s 1."""
         began: dict[Call, int] = {}
-        younger: list[Node] = []
+        younger: list[Node] = [node for node in self.order if isinstance(node, Seed)]
         for node in self.order:
             if call := node.scope.function:
                 start = began.setdefault(call, node.serial)

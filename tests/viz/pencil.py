@@ -271,6 +271,8 @@ class Sheet:
 
     def __init__(self, equations, batch_size, classes=None):
         self.text, self.values = str(equations), equations.values
+        if batch := re.search(r"a sum over (\w) adds up", self.text):  # Here it is always n.
+            self.text = re.sub(rf"(Σ_|Σ_\{{\w,){batch[1]}\b", r"\1n", self.text)
         self.batch_size, self.classes = batch_size, classes
         self.starts = {}  # the states before their first steps, by key, step and sequence
         length = re.search(r"T = (\d+)", self.text)

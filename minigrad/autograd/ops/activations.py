@@ -8,7 +8,7 @@ from typing import Literal
 
 from ..arrays import to_floats
 from ..core import Value
-from ..provenance import composite, guard
+from ..provenance import composite, guard, piecewise
 from .declaring import Array
 from .elementwise import WHERE, abs, detach, erfc, expm1, relu, sigmoid, softplus, where
 
@@ -53,16 +53,16 @@ def logsigmoid(x: Array) -> Array:
     return -softplus(-to_floats(x))
 
 
-@composite
+@piecewise
 def leaky_relu(x: Array, negative_slope: float = 0.01) -> Array:
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
     given = to_floats(x)
     return where(given > 0, given, negative_slope * given)
 
 
-@composite
+@piecewise
 def elu(x: Array, alpha: float = 1.0) -> Array:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     given = to_floats(x)
     is_positive = given > 0
-    return where(is_positive, given, alpha * expm1(where(is_positive, 0, given)))  # no overflow
+    return where(is_positive, given, alpha * expm1(guard(WHERE, is_positive, 0, given, plain=2)))

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 
 from ..arrays import GRADIENT_DTYPES
 from ..core import Effect, Value, apply
-from ..provenance import composite
+from ..provenance import composite, piecewise
 from ..shape_rules import ELEMENTWISE
 from .declaring import (
     Array,
@@ -218,11 +218,13 @@ def isnan(x: Array) -> Array:
     return not_equal(x, x)
 
 
-@composite
+@piecewise
 def clip(x: Array, min: TensorLike | None = None, max: TensorLike | None = None) -> Array:
     """Limit values to [min, max]. A value on a bound keeps its gradient."""
     for bound, is_beyond in [(min, less), (max, greater)]:
         if bound is not None:
-            is_nan = apply(not_equal, bound, bound)
-            x = apply(WHERE, apply(is_beyond, x, bound) | is_nan, bound, x)
+            is_replaced = apply(is_beyond, x, bound)
+            if not isinstance(bound, int | float) or math.isnan(bound):  # NaN spreads, as in NumPy.
+                is_replaced = is_replaced | apply(not_equal, bound, bound)
+            x = apply(WHERE, is_replaced, bound, x)
     return x

@@ -83,7 +83,7 @@ class Forward:
         lines = needed([written_out(line, starts) for line in lines], roots)
         for term in (each for line in lines for each in line.term.walk()):
             if isinstance(term, Call):
-                raise Unwritable(f"it uses {term.name} in a way that they have no notation for")
+                raise Unwritable(f"they have no notation for its use of {term.name}")
         return in_order(lines)
 
     def _with_outputs(self, line: Line) -> list[Line]:

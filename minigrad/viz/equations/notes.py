@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from ...autograd import ops
 from ...autograd.ops.elementwise import ASTYPE
 from ..terms.algebra import is_applied
-from ..terms.frames import mixes_batch
 from ..terms.terms import Add, Apply, During, Line, OneHot, Product, Term, Variable
 from .wording import Wording, as_written
 
@@ -51,10 +50,12 @@ def _on_symbols(wording: Wording, terms: list[Term]) -> Iterator[Note]:
             yield ["Fixed, and not among the parameters: ", *listed(fixed), "."]
     elif data := [each for each in derivation.given if each in used and each.kind != "weight"]:
         yield ["Given: ", *listed(data), "."]
+    if decided := [x for x in derivation.given if x in used and x.is_decided]:
+        yield ["Worked out from the model's own values, with no gradient: ", *listed(decided), "."]
     if any(line.variable.batch_axis is not None for line in wording.lines):
         yield [
             "Each line is for one sequence, and a sum over ",
-            Formula("n"),
+            Formula(notation.batch_letter),
             " adds up the batch.",
         ]
     if arguments := [each for each in derivation.arguments if each in derived]:
@@ -79,8 +80,6 @@ def _on_signs(wording: Wording, terms: list[Term]) -> Iterator[str]:
         yield "No gradient passes detach."
     if any(len(line.variable.features) > 1 and _meets_a_vector(line) for line in wording.lines):
         yield "A column or a row that meets a matrix is repeated to fill it."
-    if any(map(mixes_batch, wording.lines)):
-        yield "In a line that mixes the sequences of the batch, each symbol has all of them."
     if wording.derivation.has_padding:
         yield "Padding and resets are left out: each sequence has its own steps."
     if wording.sample and wording.sample.has_dropout:

@@ -35,10 +35,8 @@ class Values:
         self._agree_with_the_engine()
 
         self.arrays = {key: self.array(x, self._scope[key]) for key, x in program.results.items()}
-        for (
-            block,
-            whole,
-        ) in program.blocks.items():  # A packed weight's gradient is given whole too.
+        # A packed weight's gradient is given whole too.
+        for block, whole in program.blocks.items():
             if gradient := self.derivation.gradients.get(block):
                 zeros = np.zeros(block.piece.node.value.shape)
                 array = self.arrays.setdefault(f"d{program.name(whole)}", zeros)

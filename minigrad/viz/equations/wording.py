@@ -46,9 +46,10 @@ class Wording:
         if loop := derivation.truncated_loop:
             sign = "−" if loop.direction < 0 else "+"
             window = f"s,…,s{sign}{derivation.truncate}" if derivation.truncate else "s"
-        self.notation = Notation(
-            style, Counting(start, derivation.length), window=window, rows=rows
-        )
+        taken = {each.name.base for each in derivation.variables.all if each.name}
+        letter = next((x for x in "nml" if x not in taken), "n")  # A GRU has a gate called n.
+        counting = Counting(start, derivation.length)
+        self.notation = Notation(style, counting, window=window, batch_letter=letter, rows=rows)
         # A cell's equations begin at a given state, and leave the loss to the reader.
         self.lines = [
             line

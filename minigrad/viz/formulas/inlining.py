@@ -12,6 +12,7 @@ from ..terms.algebra import (
     is_applied,
     tidy,
 )
+from ..terms.frames import settle_batch
 from ..terms.indices import TIME, Subscript, indices_for, indices_in
 from ..terms.terms import (
     Apply,
@@ -22,7 +23,6 @@ from ..terms.terms import (
     Symbol,
     Term,
     Variable,
-    find_batch,
 )
 from ..terms.textbook import as_in_textbooks
 from .blocks import with_blocks
@@ -167,7 +167,7 @@ def with_gates(lines: list[Line]) -> list[Line]:
 
 def name_all(lines: list[Line], names: Names) -> list[Line]:
     """Number the nameless lines, v₁ for an array and s₁ for a number, and split the weights."""
-    find_batch(lines)
+    settle_batch(lines)
     nameless = dict.fromkeys(line.variable for line in lines if not line.variable.name)
     has_arrays = any(line.variable.features for line in lines)
     letters, counts = {False: names.letter("vuwqp"), True: names.letter("smkλ")}, Counter[bool]()

@@ -242,6 +242,7 @@ class Lines:
             node.value.dtype == bool or not first.shape or node in stages.recording.constants
         )
         is_constant |= self.reader.expands and self._reading in stages.in_cell
+        is_constant &= not any(map(self.variables.is_decided, repeated(node)))
         are_ids = values.dtype.kind in "iu" and self._reading.value.dtype.kind == "f"
         if is_constant and not are_ids and not node.name and (number := uniform_number(values)):
             return number

@@ -30,18 +30,9 @@ from .variables import Variables
 REDUCTIONS: dict[Primitive, How] = {ops.SUM: "sum", ops.MAX: "max", ops.MIN: "min"}
 # Pictures call these functions by name, where the equations expand them. "forward" is a module's.
 LONG_FUNCTIONS = {
-    "forward",
-    "elu",
-    "gelu",
-    "leaky_relu",
-    "silu",
-    "logsigmoid",
-    "var",
-    "std",
-    "norm",
-    "prod",
-    "cumprod",
-}
+    "forward", "elu", "gelu", "leaky_relu", "silu", "logsigmoid", "var", "std", "norm",
+    "prod", "cumprod", "diag", "trace",
+}  # fmt: skip
 
 Groups = list[tuple[tuple[int, ...], Term]]  # some steps, with the term that they share
 
@@ -248,12 +239,9 @@ class Reader:
         source, primitive, plain = node.inputs[0], node.primitive, node.scope.plain_operand
         if plain is not None and primitive is not ASTYPE:
             return self.value(node.inputs[plain], broadcast(at, node.inputs[plain].value.shape))
-        if primitive is ASTYPE and source.value.dtype.kind + node.value.dtype.kind not in (
-            "ff",
-            "if",
-            "ii",
-        ):
-            return None
+        kinds = source.value.dtype.kind + node.value.dtype.kind
+        if primitive is ASTYPE and kinds not in ("ff", "if", "ii"):
+            return None  # This cast changes the values.
         if (is_copy(node) and primitive is not ops.detach) or primitive is ops.BROADCAST_TO:
             source = operands(node)[0]
             return self.value(source, broadcast(at, source.value.shape))
@@ -277,7 +265,9 @@ class Reader:
             raise Unwritable("an index that is a boolean, or negative ids")
         _, parts, places, end = picking(shape, key, [each.value.shape for each in arrays])
         counting = [each for each in arrays if self.variables.is_data(each) and _counts(each.value)]
-        counting = counting[:-1] if len(counting) == len(arrays) else counting
+        is_diagonal = node.scope.function and node.scope.function.name in ("diag", "trace")
+        if arrays and len(counting) == len(arrays) and not is_diagonal:
+            counting.pop()  # Class ids that happen to count up are ids all the same.
         own, picks, remaining = [], [], iter(arrays)
         for axis, (part, size) in enumerate(zip(parts, shape)):
             if isinstance(part, slice):

@@ -99,6 +99,11 @@ class Variables:
         """Whether formulas take a node's numbers as given, as they do targets and masks."""
         return node not in self._computed and node not in self.places
 
+    def is_decided(self, node: Node) -> bool:
+        """Whether data comes from the model's own values, by an `argmax` or a comparison."""
+        sources = [*node.inputs, self.timeline.recording.came_from(node)]
+        return any(each in self._computed for each in sources)
+
     def starts(self, state: Variable) -> list[Node]:
         """The tensors that a state starts from. There are none if the graph does not show them."""
         loop, name = next(key for key, each in self.in_runs.items() if each.name == state.name)
@@ -244,6 +249,8 @@ class Variables:
             return Name("L")
         if node.scope.function and not node.value.ndim and node in self.timeline.after_runs:
             return Name("L")
+        if not node.inputs and _is_identity(node.value) and node not in self._readings:
+            return "I"
         if not node.inputs:
             return "m" if node.value.dtype == bool else "x"
         source, function = underlying(node), node.scope.function
@@ -293,11 +300,24 @@ class Variables:
         else:
             letters = "d" if is_after else "x"
         given = next((x.name for x in repeated(node) if x.name), None)
-        given = given or ("detached" if node.primitive is ops.detach else None)
+        decision = next(filter(self.is_decided, repeated(node)[::-1]), None)
+        if node.primitive is ops.detach:
+            given = given or "detached"
+        elif decision and decision.primitive and decision.value.dtype.kind == "i":
+            given = given or decision.primitive.name  # such as argmax
+        elif decision:
+            letters = "m"
+        elif not is_timed and _is_identity(first.value):
+            given = given or "I"
         name = self.names.unique(spelt(given)) if given else self.names.fresh(letters)
         variable = Variable(name, first.shape, is_timed, "data", dict(pieces))
+        variable.is_decided = decision is not None
         self.all.append(variable)
         return variable
+
+
+def _is_identity(array: np.ndarray) -> bool:
+    return array.ndim == 2 and np.array_equal(array, np.eye(len(array)))
 
 
 def note_batch(variable: Variable, shape: tuple[int, ...], axis: int) -> None:

@@ -11,7 +11,18 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from .indices import LOSS_STEP, Index, indices_in
-from .terms import Block, Call, Join, Line, OneHot, Position, Reduce, Symbol, Term, batch_index
+from .terms import (
+    Call,
+    Join,
+    Line,
+    OneHot,
+    Position,
+    Reduce,
+    Symbol,
+    Term,
+    batch_index,
+    find_batch,
+)
 
 
 class Frame(NamedTuple):
@@ -64,7 +75,8 @@ def is_batch(index: Index, terms: Iterable[Term]) -> bool:
     """Whether all that this index does is to run over the batch."""
     parts = [part for term in terms for part in term.walk() if not isinstance(part, Call)]
     users = [part for part in parts if index in indices_in(part.subscripts)]
-    if any(isinstance(part, Block) and index in part.binds for part in parts):
+    blocks = (block for part in parts if isinstance(part, Join) for block in part.parts)
+    if any(index in block.binds for block in blocks):
         return False  # A reshape has folded the batch into another axis.
     return bool(users) and all(
         isinstance(part, Symbol) and batch_index(part) == index and _uses(part, index) == 1
@@ -73,10 +85,22 @@ def is_batch(index: Index, terms: Iterable[Term]) -> bool:
 
 
 def mixes_batch(line: Line) -> bool:
-    """Whether a line cannot be written for one sequence, so that its symbols have all of them."""
+    """Whether a line cannot be written for one sequence."""
+    weights = (each for each in line.term.variables if each.kind == "weight")
+    if line.variable.is_timed and any(each.batch_axis is not None for each in weights):
+        return True  # All the sequences of a real batch share their weights.
     terms = [line.variable.symbol, line.term]
     symbols = (x for term in terms for x in term.symbols() if x.variable.batch_axis is not None)
     return not all(index and is_batch(index, terms) for index in map(batch_index, symbols))
+
+
+def settle_batch(lines: list[Line]) -> None:
+    """Find the batch axes. If any line mixes them, there are none, and arrays are written whole."""
+    find_batch(lines)
+    if any(map(mixes_batch, lines)):
+        for line in lines:
+            for variable in (line.variable, *line.term.variables):
+                variable.batch_axis = None
 
 
 def fits(term: Term, axes: Iterable[Index | None]) -> bool:

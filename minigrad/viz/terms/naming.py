@@ -21,6 +21,7 @@ class Naming:
     counting: Counting = field(default_factory=Counting)
     says_init: bool = False  # an initial state is h_init, as in pictures, rather than h_{−1}
     window: str = ""  # the steps t that the error of step s reaches, in a truncated sum
+    batch_letter: str = "n"  # counts the sequences of the batch
 
     def name(self, variable: Variable, step: int | str | None = "t") -> str:
         """A variable's symbol: at a step, or for None without one."""

@@ -221,7 +221,7 @@ class Notation(Naming):
             if len(frame.axes) < 2 and fits(body, inner.axes):
                 prefix = "row" if frame.row else "col" if frame.column else ""
                 return self._function(prefix + term.how, [self.write(body, inner)])
-        inner = frame.naming([index], "nm" if is_batch_sum else "jkilm")
+        inner = frame.naming([index], self.batch_letter if is_batch_sum else "jkilm")
         inner = inner._replace(batch=index) if is_batch_sum else inner
         over = inner.letters[index] + self._range(index, body)
         if term.how != "sum":
@@ -233,7 +233,7 @@ class Notation(Naming):
             and body.how == "sum"
             and is_batch(body.binds[0], body.parts)
         ):
-            inner = inner.naming(body.binds, "nm")._replace(batch=body.binds[0])
+            inner = inner.naming(body.binds, self.batch_letter)._replace(batch=body.binds[0])
             over, (body,) = f"{over},{inner.letters[body.binds[0]]}", body.parts
         sign = self.style.lowered(self.style.sign("Σ"), self.signs(over))
         return f"{sign} {self.write(body, inner, PRODUCT)}", PRODUCT

@@ -236,8 +236,8 @@ counter = itertools.count()
 @pytest.mark.parametrize(
     ("step", "words"),
     [
-        (lambda self, x, h: mg.cumsum(h, -1), "uses cumsum"),
-        (lambda self, x, h: twice(h), "uses twice"),
+        (lambda self, x, h: mg.cumsum(h, -1), "use of cumsum"),
+        (lambda self, x, h: twice(h), "use of twice"),
         (lambda self, x, h: h * next(counter), "keep a counter"),
         (lambda self, x, h: h if h.sum() > 0 else -h, "reads a value"),
         (lambda self, x, h: h + mg.randn(4), "random numbers"),

@@ -297,7 +297,7 @@ def run(**options):
 @pytest.mark.parametrize(
     ("ask", "error", "words"),
     [
-        (lambda: mg.equations(mg.cumsum(run(), 0).sum()), ValueError, "uses cumsum"),
+        (lambda: mg.equations(mg.cumsum(run(), 0).sum()), ValueError, "use of cumsum"),
         (lambda: mg.equations(run()), ValueError, r"one float.*\(3, 2, 3\)"),
         (lambda: mg.equations(mg.ones(1)), ValueError, "no graph"),
         (lambda: mg.equations(Language()), TypeError, "pass its loss"),
@@ -312,3 +312,58 @@ def run(**options):
 def test_refusals(ask, error, words):
     with pytest.raises(error, match=words):
         ask()
+
+
+def test_a_vector_beside_a_matrix_is_no_batch():
+    A, C = (mg.randn(n, 3, requires_grad=True, name=name) for n, name in [(3, "A"), (2, "C")])
+
+    def step(y, state):
+        m, P = state
+        return (y - C @ m).named("v"), (A @ m + P @ C.T @ y, A @ P @ A.T)
+
+    start = mg.ones(3), mg.randn(3, 3)
+    loss = (mg.scan(step, mg.randn(T, 2), start, state_names=("m", "P"))[0] ** 2).sum()
+    equations = mg.equations(loss)
+    assert "v_t = x_t − C m_{t−1}" in lines(equations) and "batch" not in str(equations)
+    assert mg.history(loss)[0].jacobian(1, 0, "m", "m") == pytest.approx(A.numpy())
+
+
+def test_where_sequences_affect_each_other_the_arrays_are_written_whole():
+    W = mg.randn(4, 4, requires_grad=True, name="W")
+    A, xs = mg.randn(3, 3, name="A"), mg.randn(T, 3, 4)
+    ys, _ = mg.scan(lambda x, h: (mg.tanh(x + A @ h @ W),) * 2, xs, mg.zeros(3, 4))
+    equations = mg.equations(ys.sum())
+    assert "h_t = tanh(x_t + A h_{t−1} W)" in lines(equations) and "batch" not in str(equations)
+
+
+@pytest.mark.parametrize(
+    "loss_of",
+    [
+        lambda h: mg.clip(h, -0.5, 0.5).sum(),
+        lambda h: F.huber_loss(h, np.arange(T)[:, None] / 50, delta=0.5),
+        lambda h: mg.leaky_relu(h).sum(),
+        lambda h: mg.elu(h).sum(),
+    ],
+)
+def test_a_formula_does_not_depend_on_the_branch_that_the_numbers_took(loss_of):
+    rnn = nn.RNN(1, 1, bias=False)
+    rnn.weight_ih_l0.data[...], rnn.weight_hh_l0.data[...] = 1, 0.1
+    inputs = np.linspace(0.1, 0.2, T)[:, None]
+    assert len({str(mg.equations(loss_of(rnn(k * inputs)[0]))) for k in (-20, 1, 20)}) == 1
+
+
+def test_a_comparison_outside_the_steps_is_never_taken_for_a_constant():
+    h = nn.RNN(3, 4)(mg.randn(T, 3))[0]
+    text = str(mg.equations(mg.where(h > 9, 0, h).sum()))
+    assert "Worked out from the model's own values, with no gradient: m" in text
+
+
+def test_a_gradient_inside_a_step_has_no_input_of_its_own():
+    w = mg.randn(2, requires_grad=True, name="w")
+
+    def step(x, h):
+        (g,) = mg.grad(mg.sin(w * h).sum(), h, create_graph=True)
+        return (h - g.named("g") + x,) * 2
+
+    equations = mg.equations(mg.scan(step, mg.randn(T, 2), mg.ones(2))[0].sum())
+    assert {"g_t = cos(w ⊙ h_{t−1}) ⊙ w", "Given: x_t."} <= set(lines(equations))
