@@ -1,14 +1,35 @@
-"""From a traced function or step to NumPy or C. The compiler knows no cell and no derivative.
+"""The compiler, which turns a traced step or function into NumPy calls or C.
 
-It is the top layer: nothing imports it but minigrad/__init__.py, and the library reaches it through
-backends.py. Read scanning.py first, and then functions.py. docs/compiling.md lists the files.
+Use it through `mg.compile`, `Module.compile` or `mg.scan(backend=...)`; `programs` shows what ran.
+It knows no cell and no derivative. The library reaches it only through backends.py, so everything
+else works without this folder. Read minigrad/tracing first, and then these files in order.
+
+A scan:
+  scanning, declining              trace the first step, and decide whether it can be compiled
+  guard, introspection, snapshot   watch all that the code can reach, for changes
+  program, patterns                find or build the program, with its sizes left open
+  derive, saving                   derive the backward loop, and choose what to save for it
+  simplify, totals                 drop needless work, and take sums over time early
+  executable, listing              what a backend must provide
+  numpy_backend, native            the two backends
+  running, draws, memory           run the loops over a sequence
+  scan_call, series                put the scan on the graph, and serve `history`
+
+A whole function:
+  compiled, functions              trace a call, or reuse the trace of an earlier one
+  signatures, slots                look up the cached traces by the call's arguments
+  entries, results                 check that a trace still holds, and repeat its call
+  function_program                 runs the passes below, and derives the backward pass
+  lookups, rows, regions           speed up the work around the scans
+  training, per_weight             turn `backward`, clipping and the optimiser into operations
+  runner, tape                     run the operations
+  function_call                    puts the call on the graph
+  shortcuts                        compiles minigrad's own layers, loss and optimisers this way
 """
-
-import sys
 
 from .. import backends
 from ..backends import CompileError
-from . import shortcuts, slots
+from . import shortcuts
 from .compiled import Compiled
 from .program import Program
 from .scan_call import programs
@@ -26,6 +47,3 @@ class _OpenDoor(backends.Door):
 
 
 backends.door = _OpenDoor()
-
-# Layers that were pickled with an earlier release look for `LastTraces` under this name.
-sys.modules[f"{__name__}.remembering"] = slots

@@ -1,4 +1,4 @@
-"""What `mg.compile` gives."""
+"""The callable that `mg.compile` returns."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..autograd.setting import Setting
 from ..autograd.undo import all_or_nothing
 from ..backends import Backend, CompiledBase, inherited
 from ..nn import Module
-from .declining import decline, running
+from .declining import current_function, decline
 from .function_program import Options
 from .functions import CompiledFunction
 from .signatures import Signature
@@ -25,7 +25,26 @@ NO_MODULE = (
 
 
 class Compiled(CompiledFunction, CompiledBase):
-    """A user's function. Its scans get its backend, and if it raises it changes no weight."""
+    """A function that `mg.compile` has compiled. Call it as you would the original, `function`.
+
+    The first call is traced, and builds a program. Later calls run only that, and leave the
+    weights, each `.grad`, the optimiser and the random generator as the plain call would. A call
+    that raises changes no weight, and Ctrl-C leaves an update either done or undone. The results
+    are on the graph. Layers and scans inside that name no backend get this function's.
+
+    Arguments and results are tensors, arrays, numbers, strings, None, and tuples, lists or dicts of
+    them. A module, an optimiser or a config may be an argument too, if it is the same object from
+    call to call. The function may return `loss.item()` or the clipping's norm, but not compute with
+    them. It may index its array arguments, and use NumPy's operators and most functions on them.
+
+    Each new shape, and each new value of a number or string, is traced once more. That builds no C,
+    but takes a few times as long as a plain call, so pass what changes at every call as an array or
+    a tensor. Up to 256 kinds of call are remembered. Every call also checks each list, dict and
+    array that the code names, so look tokens up in a large vocabulary outside the function.
+
+    Outside its scans, the function runs in C where it treats each row alike, as a head or a loss
+    does. The rest runs on NumPy, and so does a long Python loop over a cell.
+    """
 
     def __init__(self, function: Callable[..., Any], backend: Backend) -> None:
         functools.update_wrapper(self, function, updated=())
@@ -34,24 +53,28 @@ class Compiled(CompiledFunction, CompiledBase):
         self._warnings: list[str] = []
 
     def _in_python(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        warned = self._warnings if running.warnings is None else running.warnings
+        # Within another compiled function, share its warnings, so that only one is given.
+        outer = current_function.warnings
+        warned = self._warnings if outer is None else outer
         backend = self.options.backend
-        with Setting(inherited, "backend", backend), Setting(running, "warnings", warned):
+        with (
+            Setting(inherited, "backend", backend),
+            Setting(current_function, "warnings", warned),
+        ):
             return all_or_nothing(functools.partial(function, *args, **kwargs))
 
     def _should_trace(self, signature: Signature, slot: Slot) -> bool:
-        """Only a trace can find what another backend than "auto" must refuse."""
-        must = self.options.backend != "auto" and not self._warnings
-        return must or super()._should_trace(signature, slot)
+        """Under "numpy" and "native", always trace: only a trace finds what must_trace raise an error."""
+        must_trace = self.options.backend != "auto" and not self._warnings
+        return must_trace or super()._should_trace(signature, slot)
 
     def _decline(self, cause: str, has_opaque_primitive: bool) -> None:
         decline("function", cause, self.options.backend, has_opaque_primitive)
 
     def _warn(self, cause: str) -> None:
-        with Setting(running, "warnings", self._warnings):
-            decline(
-                "function", f"{cause}. Pass what changes as a tensor or an array", "auto", False
-            )
+        advice = "Pass what changes as a tensor or an array"
+        with Setting(current_function, "warnings", self._warnings):
+            decline("function", f"{cause}. {advice}", "auto", has_opaque_primitive=False)
 
     def __get__(self, instance: Any, kind: type | None = None) -> Any:
         """In a class, it is a method if the plain function would be."""

@@ -1,4 +1,8 @@
-"""The compiler's one rule: what the guard cannot vouch for runs as written."""
+"""The compiler's one rule: a step or a function that it cannot vouch for runs as written.
+
+That gives one warning under "auto", and `CompileError` under the other backends. The layers and
+scans inside such a function are still compiled.
+"""
 
 from __future__ import annotations
 
@@ -9,30 +13,31 @@ import warnings
 from ..backends import Backend, CompileError
 from ..tracing.functions import Deviation
 
-# What bad values make a program raise. The code then runs as written, to fail as it would there,
-# or to catch the error.
+# The errors that bad values, such as an index out of range, can cause in a program. The code then
+# runs as written, so that it raises the usual error, or catches it.
 FAILURES = (Deviation, ArithmeticError, LookupError, TypeError, ValueError)
 
 
 class Obstacle(Exception):
     """Why a trace cannot serve later calls. The message completes "The function ...".
 
-    There is none if the cause is nothing that the user did, and the next call may not have it.
+    Without a message there is no warning: the user did nothing wrong, and the next call may
+    compile.
     """
 
 
-class _Running(threading.local):
-    # The warnings that the user's compiled function has given, while one is being called.
+class _CurrentFunction(threading.local):
+    # The warnings given so far by the compiled function that is being called; None outside one.
     warnings: list[str] | None = None
 
 
-running = _Running()
+current_function = _CurrentFunction()
 
 
 def decline(what: str, cause: str, backend: Backend, has_opaque_primitive: bool) -> None:
-    """Say why a step or a function runs as written, or raise if its backend does not let it.
+    """Warn that a step or a function runs as written, or raise if its backend does not allow that.
 
-    Users' primitives are NumPy code, so for them the explicit graph is what "numpy" asks for.
+    A user's own primitive is NumPy code already, so it only causes a warning under "numpy".
     """
     if backend == "native" or (backend == "numpy" and not has_opaque_primitive):
         raise CompileError(
@@ -41,14 +46,14 @@ def decline(what: str, cause: str, backend: Backend, has_opaque_primitive: bool)
         )
     where = ", on the explicit graph" if what == "step" else ""
     message = f"This {what} runs as written{where}, since it {cause}."
-    if not running.warnings:  # A function warns only once, even of the steps within it.
+    if not current_function.warnings:  # A function warns only once, even of the steps within it.
         warnings.warn(message, stacklevel=_frames_to_the_user())
-    if running.warnings == []:
-        running.warnings.append(message)
+    if current_function.warnings == []:
+        current_function.warnings.append(message)
 
 
 def _frames_to_the_user() -> int:
-    """Python shows a warning once for each line, so it should be a line of the user's."""
+    """The `stacklevel` of the user's code. Python shows a warning only once for each line."""
     frame, count = inspect.currentframe(), 0
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "minigrad":
         frame, count = frame.f_back, count + 1

@@ -1,9 +1,9 @@
-"""Deriving a step's backward step, by tracing the engine's own reverse sweep."""
+"""Deriving the backward loop of a step, by tracing the engine's own reverse sweep."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,10 +13,22 @@ from ..autograd.setting import Setting
 from ..autograd.tensor import Tensor
 from ..tracing.ir import Loop, Var, Vars, constant, operation, operations_behind
 
-Numbers = frozenset[int]  # the positions of some of a loop's outputs, or of some of its states
+Positions = frozenset[int]  # the positions of some of a loop's outputs, or of some of its states
 
 
-def backward(step: Loop, wanted: Collection[Var], saved: Vars, ys: Numbers, live: Numbers) -> Loop:
+def having_gradients(grads: Sequence[Any], outputs: int) -> tuple[Positions, Positions]:
+    """Which outputs (`ys`) and which states (`live`) have a gradient that is not None.
+
+    `grads` has an entry for each of the `outputs`, and then for each state.
+    """
+    ys = frozenset(n for n, grad in enumerate(grads[:outputs]) if grad is not None)
+    live = frozenset(n for n, grad in enumerate(grads[outputs:]) if grad is not None)
+    return ys, live
+
+
+def backward(
+    step: Loop, wanted: Collection[Var], saved: Vars, ys: Positions, live: Positions
+) -> Loop:
     """The backward loop, when the outputs `ys` and the states `live` have gradients.
 
     fixed      as in `step`
@@ -68,9 +80,10 @@ def gradients(
     targets: Iterable[Var],
     stand_ins: Mapping[Var, Var] | None = None,
 ) -> dict[Var, Var]:
-    """The gradient of each target that one reaches, back from the seeds through these operations.
+    """Sweep back from the seeds through these operations. Return each reached target's gradient.
 
-    Each seed is a value and its gradient. Where a rule reads a value, it reads the stand-in.
+    Each seed is a value and its gradient. Where a rule reads a value, it gets that value's
+    stand-in, if `stand_ins` are given.
     """
     tracer, nodes = _SymbolicTracer(), dict[Var, Node]()
 
@@ -92,7 +105,7 @@ def gradients(
 
 
 def traced(function: Callable[..., Iterable[Tensor]], inputs: Iterable[Var]) -> list[Var]:
-    """The operations of a function of tensors that reads no values, on these inputs."""
+    """Trace a function of tensors symbolically on these inputs, and return its results."""
     tracer = _SymbolicTracer()
     with Setting(mode, "tracer", tracer):
         results = function(*(Tensor.of(tracer.node(var)) for var in inputs))
@@ -122,7 +135,10 @@ def float_states(step: Loop) -> list[int]:
 
 
 class Flow:
-    """Which inputs a gradient reaches. If states feed one another, that depends on the length."""
+    """Finds which of a step's inputs a gradient reaches.
+
+    If states feed one another, the answer depends on the number of steps.
+    """
 
     def __init__(self, step: Loop) -> None:
         sources = {var: {var} if var.dtype.kind == "f" else set() for var in step.inputs}
@@ -133,13 +149,13 @@ class Flow:
         self._sources: Mapping[Var, set[Var]] = sources
 
     def _follow(
-        self, ys: Numbers, live: Numbers, steps: int
-    ) -> tuple[list[tuple[Numbers, int]], set[Var]]:
+        self, ys: Positions, live: Positions, steps: int
+    ) -> tuple[list[tuple[Positions, int]], set[Var]]:
         """Follow the gradients of the outputs `ys` and the last states `live` back through time.
 
-        Returns the phases, from the last to the first, and the inputs that get a gradient. A phase
-        is (the states that have a gradient, the number of steps for which that holds). A state is
-        among the inputs only if the gradient reaches its initial value.
+        Return the phases, from the last to the first, and the inputs that get a gradient. A phase
+        is a set of states that have a gradient, and the number of steps for which that holds. A
+        state is among the inputs only if the gradient reaches its initial value.
         """
         step, phases, reached = self._step, [], set[Var]()
         while steps:

@@ -26,7 +26,7 @@ class Draws:
 
     @staticmethod
     def of(arrays: list[np.ndarray]) -> Draws:
-        """Numbers that have all been drawn."""
+        """Positions that have all been drawn."""
         draws = Draws({}, len(arrays[0]), reverse=False)
         draws._whole = arrays
         return draws

@@ -1,4 +1,4 @@
-"""What a backend makes of a loop."""
+"""The interface between a program and a backend: a loop that is ready to run."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ class Arguments(NamedTuple):
     steps: int
     reverse: bool
     sizes: Sizes
-    skips: bool = False  # whether the loop may pass over the rows that are padding
-    draws: Draws | None = None  # the last sequences, which `between` has yet to add
+    skips: bool = False  # whether the loop may skip the rows that are padding
+    draws: Draws | None = None  # random numbers, which `between` appends to the sequences
     tape: Tape = NO_TAPE
 
     def between(self, start: int, stop: int, state: Arrays) -> Arguments:
-        """Those for some of the steps, counted in the order in which they run, from this state."""
+        """The arguments for steps `start` to `stop`, in running order, starting from `state`."""
         fixed, sequences, _, steps, reverse, sizes, skips, draws, tape = self
         if stop - start < steps:
             span = slice(steps - stop, steps - start) if reverse else slice(start, stop)
@@ -36,6 +36,7 @@ class Arguments(NamedTuple):
         return Arguments(fixed, sequences, state, stop - start, reverse, sizes, skips, None, tape)
 
     def whole(self) -> Arguments:
+        """The arguments for all the steps, with the random numbers drawn."""
         return self.between(0, self.steps, self.state) if self.draws else self
 
 
@@ -46,15 +47,16 @@ class Results(NamedTuple):
 
 
 class Executable(Protocol):
-    """It holds no array between runs, so threads may share it."""
+    """A loop that a backend has built. It holds no array between runs, so threads may share it."""
 
     source: str
-    can_skip: bool  # padded rows, whose results are then 0, and whose saved values are undefined
+    # Whether it can skip padded rows. Their results are then 0, and their saved values undefined.
+    can_skip: bool
 
     def listing(self, title: str) -> str:
         """What runs when, for people to read."""
 
     def prepare(self) -> None:
-        """Get ready to run, or fail now."""
+        """Finish building, so that any failure to build is raised now."""
 
     def run(self, arguments: Arguments) -> Results: ...

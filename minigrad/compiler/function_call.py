@@ -17,7 +17,7 @@ from ..autograd.tensor import Tensor
 from ..tracing.functions import ON_ARRAYS
 from ..tracing.ir import Var, Vars, operations_behind
 from ..tracing.loops import LOOP, Expansion, LoopCall
-from ..tracing.replay import Mover, node_for
+from ..tracing.replay import ScopeMover, node_for
 from .draws import Draws
 from .executable import Arrays
 from .function_program import FunctionProgram
@@ -95,7 +95,7 @@ class _ExplicitGraph:
         self.inputs = dict(zip(program.inputs, replay.inputs))
         self.new = program.new
         flags = {key: self.known[var] for key, var in self.trace.flags.items()}
-        self.move = Mover(self.trace.scope, replay.scope, flags)
+        self.move = ScopeMover(self.trace.scope, replay.scope, flags)
         # An input that is no operand is read only by way of `detach` or the like.
         cut_off = set(program.interface.inputs) - set(program.interface.on_graph)
         self.nodes = {var: Node(self.inputs[var]) for var in cut_off}

@@ -1,18 +1,16 @@
-"""The guard: it vouches that a step or a function would do again what it did when it was traced.
+"""The guard, which checks that a step or a function would do again what it did when traced.
 
-A function does the same again if nothing that it can reach has changed. So the guard notes all of
-that before it runs: closures, defaults, and the globals and attributes that the code names.
-Data that no code names is not looked at. The same notes serve between one step and the next, and
-between one call and the next.
+A function does the same again if nothing that it can reach has changed. So before it runs, the
+guard takes a snapshot of its closures and defaults, and of the globals and attributes that its code
+names. Data that no code names is not looked at, and the insides of minigrad's and NumPy's functions
+are trusted. The snapshot is compared after the traced step, and before each later call.
 """
 
 from __future__ import annotations
 
 import builtins
-import collections
 import functools
 import pickle
-import random
 import sys
 import types
 from collections.abc import Iterable, Mapping, Set
@@ -27,49 +25,32 @@ from ..autograd.versions import Version
 from ..nn.module import CONTAINERS as MODULE_CONTAINERS, Module, Parameter, found_in
 from ..optim import Optimizer
 from . import introspection
-from .introspection import CONTAINERS, IMMUTABLE, TRANSPARENT, is_in_c, is_trusted
+from .introspection import (
+    COMPILED_FUNCTIONS,
+    CONTAINERS,
+    FINDS_ATTRIBUTES,
+    GENERATORS,
+    HAS_EFFECTS,
+    IMMUTABLE,
+    MAKES_TEXT,
+    READS_ANY,
+    TRANSPARENT,
+    WRAPPERS,
+    is_in_c,
+    is_trusted,
+)
 from .snapshot import Snapshot
 
 # The guard gives up on a step that names more than this, since watching takes time at every call.
 MAX_OBJECTS, MAX_MEMBERS, MAX_BYTES = 10_000, 1_000_000, 1 << 24
 
-GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
-COMPILED_FUNCTIONS: tuple[type, ...] = (types.BuiltinFunctionType, np.ufunc, type(np.sum))
-COMPILED_FUNCTIONS += (types.MethodDescriptorType, types.WrapperDescriptorType)
-# Objects that only hold others, each with the attributes in which it does.
-WRAPPERS: dict[type, tuple[str, ...]] = {
-    types.MethodType: ("__func__", "__self__"),
-    functools.partial: ("func", "args", "keywords"),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-    functools.cached_property: ("func",),
-    property: ("fget", "fset", "fdel"),
-    types.MemberDescriptorType: (),  # a slot, whose value is found in the instance
-    type(collections.namedtuple("Pair", "field").field): (),  # type: ignore[attr-defined]
-}
-
-# The functions of trusted packages that reach outside, or that read a tensor unseen by the tracer.
-HAS_EFFECTS = {"eval", "exec", "globals", "__import__", "id", "breakpoint"}
-HAS_EFFECTS |= {"input", "open", "print", "equations"}
-HAS_EFFECTS |= {"load", "loadtxt", "genfromtxt", "fromfile", "memmap", "datetime64"}
-HAS_EFFECTS |= {"save", "savez", "savetxt", "tofile", "draw", "history", "explain_nan"}
-# With one of these, code can get at any attribute, so all of them are watched.
-FINDS_ATTRIBUTES = {"getattr", "setattr", "delattr", "vars", "__dict__", "__getattribute__"}
-FINDS_ATTRIBUTES |= {"__getstate__", "__reduce__", "__reduce_ex__", introspection.MATCHES}
-FINDS_ATTRIBUTES |= {"attrgetter", "methodcaller"}
-# With one of these, code can read attributes that it does not name, as "{0.a.b}" does, but cannot
-# change them. That matters only from one call to the next.
-READS_ANY = {"format", "format_map", "hasattr", "dir"}
-MAKES_TEXT = {"repr", "str", "ascii", "__mod__", introspection.FORMATS, *READS_ANY}
-MAKES_TEXT |= introspection.TEXT_METHODS
-
 
 class Unwatched:
-    """The base of the compiler's own objects, which code may reach but which never affect it."""
+    """The base class of the compiler's own objects, such as its caches, which the guard skips."""
 
 
 class _CannotWatch(Exception):
-    """The message says why, and goes on from the name of what was reached."""
+    """The message says why. It continues the sentence "It can reach <name>, ..."."""
 
     def __init__(self, why: str = "whose effects or state cannot be seen") -> None:
         super().__init__(why)
@@ -79,27 +60,30 @@ class _Namespace(NamedTuple):
     """The attributes of an object, a class or a module."""
 
     entries: Mapping[str, Any]
-    label: str  # the way to it from the user's code, as in "model.config"
+    label: str  # the path to it from the user's code, as in "model.config"
     followed: set[str]  # the names whose values are watched, or need not be
-    is_library: bool = False  # a module of NumPy or minigrad, whose other entries are of no concern
+    is_library: bool = False  # a trusted module, in which only the named entries matter
 
 
 class Guard:
+    """Watches all that a function can reach. `change` tells whether any of it has changed."""
+
     def __init__(self, function: object) -> None:
-        self.obstacle: str | None = None  # why it cannot vouch at all; it completes "It ..."
-        # The tensors that it has reached, with their nodes. Training gives weights new ones.
+        self.obstacle: str | None = None  # why the code cannot be watched; it completes "It ..."
+        # The tensors that were reached, with their nodes. Weights are apart, as training changes
+        # them.
         self.weights: dict[Tensor, Node] = {}
         self.tensors: dict[Tensor, Node] = {}
 
         self._snapshot = Snapshot()
         self._names: set[str] = set()  # the attributes that occur in the code that has been reached
-        self._library_names: set[str] = set()  # those that only occur as in `mg.log`
+        self._library_names: set[str] = set()  # those used only on a trusted module, as `mg.log`
         self._namespaces: list[_Namespace] = []
         self._records: list[_Namespace] = []  # of objects whose `==` reads every attribute
         self._seen: dict[int, Any] = {}  # Each is kept, so that no other object gets its id.
         self._classes: dict[type, _Namespace] = {}
         self._searched: set[int] = set()  # the ids of classes and modules that are watched whole
-        self._pending: list[tuple[str, Any]] = []  # to visit, each with the way to it
+        self._pending: list[tuple[str, Any]] = []  # the objects to visit, each after its label
         self._label, self._bytes = "", 0
         self.add(function)
 
@@ -122,7 +106,10 @@ class Guard:
         return id(value) in self._seen
 
     def finish(self, owner: object | None) -> None:
-        """Keep only what `change` needs: not the weights' values, nor this guard's `owner`."""
+        """Drop all that `change` does not need, so as to keep no old weights alive.
+
+        `owner` is the module or optimiser that will hold this guard, and so is held weakly.
+        """
         for each in (self.weights, self._seen, self._namespaces, self._records, self._classes):
             each.clear()
         if owner is not None:
@@ -152,14 +139,17 @@ class Guard:
             is_container = isinstance(value, MODULE_CONTAINERS)
             if is_container or isinstance(value, Module | Parameter):
                 self._snapshot.entries.add(entries, name, label)
-            if is_container and not _members_of(value):  # It may be a log, which grows.
+            if is_container and not _members_of(value):  # It may be a log, free to grow.
                 self._snapshot.add_reader(functools.partial(_members_of, value), label)
             elif is_container or isinstance(value, Parameter):
                 self._pending.append((name, value))
         self._search()
 
     def add_what_is_only_read(self) -> None:
-        """Also watch what formatting and `==` read without naming it, to serve later calls."""
+        """Also watch the attributes that formatting and `==` read without naming them.
+
+        The code cannot change those, so they matter only from one call to the next.
+        """
         if self.may_read_names:
             for tensor in (*self.weights, *self.tensors):
                 self._snapshot.attributes.add(tensor, "name", "a tensor's name")
@@ -174,6 +164,7 @@ class Guard:
         self._search()
 
     def _search(self) -> None:
+        """Visit objects and follow names in turn, until nothing new is reached."""
         try:
             self._follow_names()
             while self._pending and not self.obstacle:
@@ -224,7 +215,10 @@ class Guard:
     def _add_namespace(
         self, entries: Mapping[str, Any], always: Set[str], never: Set[str] = frozenset()
     ) -> _Namespace:
-        """Follow the names in `always` now, and those not in `never` once code has them."""
+        """Watch a namespace: the names in `always` now, and others when code is found to use them.
+
+        The names in `never` are not watched at all.
+        """
         self._snapshot.add_names(entries, f"an attribute of {self._label}")
         self._namespaces.append(namespace := _Namespace(entries, self._label, set(never)))
         self._follow(namespace, always)
@@ -273,7 +267,9 @@ class Guard:
         outer_label = self._label if introspection.is_standard(scope.get("__name__")) else None
 
         for name, cell in zip(code.co_freevars, function.__closure__ or ()):
-            if name == "__class__":  # That is for `super()`, and is reached through the instance.
+            if (
+                name == "__class__"
+            ):  # This serves `super()`. The instance leads to the class anyway.
                 continue
             if contents := introspection.cell_contents(cell):
                 self._snapshot.attributes.add(cell, "cell_contents", f"the variable {name}")

@@ -1,4 +1,4 @@
-"""What the guard needs to know of Python's code and classes."""
+"""What the guard needs to know about Python's code and classes."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import dis
 import functools
 import inspect
 import os
+import random
 import sys
 import types
 from typing import Any, NamedTuple
@@ -40,12 +41,41 @@ SPECIAL -= {*CONSTRUCTORS, "__repr__", "__str__", "__format__", "__getstate__", 
 SPECIAL -= {"__doc__", "__init_subclass__", "__subclasshook__", "__reduce__", "__reduce_ex__"}
 
 TEXT_METHODS = {"__repr__", "__str__", "__format__"}
-# What minigrad's own code reads of any module or optimiser.
+# The attributes that minigrad's own code may read on any module or optimiser.
 OWN_ATTRIBUTES = {"training", "state_names", "input_size", "hidden_size", "params"}
 OWN_ATTRIBUTES |= {"_mg_backend", "_mg_dtype", "_mg_name"}
 
 # Among the names in some code, these stand for syntax that reads attributes without naming them.
 FORMATS, COMPARES, MATCHES = "f'' or %", "== or in", "match"
+
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+COMPILED_FUNCTIONS: tuple[type, ...] = (types.BuiltinFunctionType, np.ufunc, type(np.sum))
+COMPILED_FUNCTIONS += (types.MethodDescriptorType, types.WrapperDescriptorType)
+# Objects that only hold other objects, each with the attributes that hold them.
+WRAPPERS: dict[type, tuple[str, ...]] = {
+    types.MethodType: ("__func__", "__self__"),
+    functools.partial: ("func", "args", "keywords"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    functools.cached_property: ("func",),
+    property: ("fget", "fset", "fdel"),
+    types.MemberDescriptorType: (),  # a slot, whose value is found in the instance
+    type(collections.namedtuple("Pair", "field").field): (),  # type: ignore[attr-defined]
+}
+
+# The functions of trusted packages that have side effects, or read a tensor unseen by the tracer.
+HAS_EFFECTS = {"eval", "exec", "globals", "__import__", "id", "breakpoint"}
+HAS_EFFECTS |= {"input", "open", "print", "equations"}
+HAS_EFFECTS |= {"load", "loadtxt", "genfromtxt", "fromfile", "memmap", "datetime64"}
+HAS_EFFECTS |= {"save", "savez", "savetxt", "tofile", "draw", "history", "explain_nan"}
+# Code that uses one of these can get at any attribute, so all attributes are watched.
+FINDS_ATTRIBUTES = {"getattr", "setattr", "delattr", "vars", "__dict__", "__getattribute__"}
+FINDS_ATTRIBUTES |= {"__getstate__", "__reduce__", "__reduce_ex__", MATCHES}
+FINDS_ATTRIBUTES |= {"attrgetter", "methodcaller"}
+# With one of these, code can read attributes that it does not name, as "{0.a.b}" does, but cannot
+# change them. That matters only from one call to the next.
+READS_ANY = {"format", "format_map", "hasattr", "dir"}
+MAKES_TEXT = {"repr", "str", "ascii", "__mod__", FORMATS, *READS_ANY, *TEXT_METHODS}
 
 
 @functools.lru_cache(1024)
@@ -83,6 +113,7 @@ def is_record(kind: type) -> bool:
 
 @functools.lru_cache(1024)
 def is_in_c(kind: type) -> bool:
+    """Whether a class is implemented in C."""
     methods = types.MethodDescriptorType | types.WrapperDescriptorType
     own = [x for x in vars(kind).values() if isinstance(x, methods) and x.__objclass__ is kind]
     return bool(own) or "__module__" not in vars(kind)
@@ -138,9 +169,9 @@ def used_implicitly(kind: type) -> frozenset[str]:
 
 @functools.lru_cache(1024)
 def harmless(kind: type) -> frozenset[str]:
-    """The methods of a class that work on the instance alone, so their code need not be read.
+    """The methods of a class that touch only the instance, so that their code need not be read.
 
-    These are the special methods that the standard library has, or that `dataclass` wrote.
+    These are the special methods that come from the standard library, or that `dataclass` wrote.
     """
     special = [name for name in _methods(kind) if name in SPECIAL | TEXT_METHODS]
     if is_standard(kind.__module__):
@@ -154,15 +185,15 @@ def harmless(kind: type) -> frozenset[str]:
 class Names(NamedTuple):
     """The names in some code, and in the functions that it defines."""
 
-    variables: frozenset[str]  # the global ones
+    variables: frozenset[str]  # the global variables
     dotted: frozenset[tuple[str, str]]  # a global variable and its attribute, as in `mg.log`
-    attributes: frozenset[str]  # all the others
+    attributes: frozenset[str]  # all other attribute names
 
 
 @functools.lru_cache(1024)
 def names_in(code: types.CodeType) -> Names:
     variables, dotted, attributes = set[str](), set[tuple[str, str]](), set[str]()
-    owner = None  # the global variable that the instruction before has loaded, if it has
+    owner = None  # the global variable that the previous instruction loaded, if any
     for instruction in dis.get_instructions(code):
         operation, name = instruction.opname, instruction.argval
         if "GLOBAL" in operation or operation == "LOAD_NAME":

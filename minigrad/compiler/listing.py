@@ -9,7 +9,10 @@ from ..tracing.ir import CONSTANT, Loop, Var, Vars
 
 
 def listing(title: str, loop: Loop, stages: Mapping[str, Vars], same: Mapping[Var, Var]) -> str:
-    """`same` maps a stage's batched variables to the loop's own, so that they share a name."""
+    """The loop's inputs, its operations stage by stage, and its outputs.
+
+    `same` maps a stage's batched variables to the loop's own, so that they share a name.
+    """
     lines = [title]
     names: dict[Var, str] = {}
 

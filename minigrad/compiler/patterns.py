@@ -1,8 +1,14 @@
-"""Which of a step's sizes may differ from call to call, so that one program serves them all.
+"""Finding which of a step's sizes can stay open, so that one program serves many shapes.
 
-Axes get one `Size` where a shape rule needs them to be equally long, and never because they happen
-to be. A size is built in wherever a shape rule does not leave it free. So a program is right for
-any trace that has its operations, and shapes that fit its pattern.
+Axes share a `Size` where a shape rule needs them to be equally long, and never because they happen
+to be. So a program is right for any trace that has the same operations, and shapes that fit its
+pattern. The batch size and the length of a captured sequence usually stay open. These sizes are
+built into the program, so each new value of one builds another:
+
+- a weight's sizes, and those that are tied to them;
+- that of an axis along which the step takes `cumprod` or a slice such as `[::2]`;
+- the number of classes of a `one_hot`;
+- a size that was 1 when the program was built, since it may have been broadcast.
 """
 
 from __future__ import annotations
@@ -25,9 +31,10 @@ Axis = tuple[Var, int]
 
 
 class Outline:
-    """A trace in two parts: its `operations`, as a key for the cache, and its numbers.
+    """A trace, split into its structure and its numbers.
 
-    The numbers are the `lengths` of all its axes, and the `starts` of its slices.
+    The structure, `operations`, is the key for the cache of programs. The numbers are the `lengths`
+    of all its axes, and the `starts` of its slices.
     """
 
     def __init__(self, trace: Trace, nodes: Mapping[Var, Node]) -> None:
@@ -52,6 +59,7 @@ class Outline:
             self.operations.append((entry, len(shape), dtype))
 
     def _without_starts(self, index: Var) -> list[Any]:
+        """An index's key, with the positions where its cuts start moved to `self.starts`."""
         shape, key = index.inputs[0].type.shape, list(index.params["key"])
         for place, axis in _cuts(shape, index.params["key"]):
             part = key[place]
@@ -65,7 +73,7 @@ class Outline:
 
 
 def _cuts(shape: Shape, key: Key) -> list[tuple[int, int]]:
-    """For each integer or proper slice in an index, its place there and the axis that it cuts."""
+    """For each integer or partial slice in an index, its place in the key and the axis it cuts."""
     axis, found = 0, []
     for place, part in enumerate(key):
         if part is ...:
@@ -78,9 +86,9 @@ def _cuts(shape: Shape, key: Key) -> list[tuple[int, int]]:
 
 
 class Pattern:
-    """A traced step with a `Size` wherever there can be one, and without the work on weights alone.
+    """A traced step with a `Size` for each length that can stay open.
 
-    That work stays on the ordinary graph, where it is done once and needs no compiler.
+    The work on weights alone is left out. It stays on the ordinary graph, where it is done once.
     """
 
     def __init__(self, trace: Trace, nodes: Mapping[Var, Node], outline: Outline) -> None:
@@ -99,7 +107,7 @@ class Pattern:
                 self._open[var] = Var(type, name=var.name or usual_names[var])
             elif var in invariant and var.primitive is not ops.TRANSPOSE:
                 self._open[var] = Var(type, name=var.name)
-            else:  # A program takes a weight as it lies in memory, and does its own transposing.
+            else:  # This includes a weight's transpose, so that the program knows its layout.
                 self._open[var] = self._operation(var, type)
 
         self.variables = list(self._open.values())  # one for each of the trace's
@@ -111,7 +119,7 @@ class Pattern:
         del self._shapes, self._starts, self._open  # A program must not keep its trace alive.
 
     def fit(self, outline: Outline) -> Sizes | None:
-        """The sizes that give a trace's numbers, if any do. An empty axis is never open."""
+        """The sizes that make this pattern match a trace, or None. No open axis may be empty."""
         numbers = (*outline.lengths, *outline.starts.values())
         sizes = {size: numbers[place] for size, place in self._places.items()}
         is_as_empty = outline.lengths.count(0) == self._empty_axes
@@ -152,13 +160,13 @@ class Pattern:
 
 
 class _Groups:
-    """A trace's axes, in groups that must be equally long."""
+    """A union-find structure that groups the axes of a trace which must be equally long."""
 
     def __init__(self, trace: Trace, nodes: Mapping[Var, Node]) -> None:
         self.variables = trace.variables
-        self.leaders: dict[Axis, Axis] = {}  # following these ends at one axis for each group
-        self.built_in: list[Axis] = []
-        self.regrouped: list[tuple[list[Axis], list[Axis]]] = []
+        self.leaders: dict[Axis, Axis] = {}  # each axis's parent; a group's leader has none
+        self.built_in: list[Axis] = []  # the axes whose lengths cannot stay open
+        self.regrouped: list[tuple[list[Axis], list[Axis]]] = []  # before and after each reshape
         for before, after in zip(trace.step.state, trace.step.next):
             for pair in zip(_axes(before), _axes(after)):
                 self.join(*pair)
@@ -191,10 +199,13 @@ class _Groups:
         return any(self.leader(axis) == self.batch for axis in _axes(var))
 
     def follow(self, var: Var) -> list[Axis]:
-        """Join the axes that an operation's shape rule ties. Return those it leaves out."""
+        """Join the axes that an operation's shape rule ties together.
+
+        Return the axes that the rule does not mention, whose lengths must be built in.
+        """
         assert var.primitive and var.primitive.shape_rule
         info = var.primitive.shape_rule(*[x.shape for x in var.inputs], **var.params)
-        values = [*var.inputs, var]  # so that the number RESULT, -1, gives the result
+        values = [*var.inputs, var]  # Shape rules number the result -1.
         left_out = {(number, axis) for number, x in enumerate(var.inputs) for _, axis in _axes(x)}
         left_out |= {(-1, axis) for _, axis in _axes(var)}
 
@@ -212,6 +223,7 @@ class _Groups:
         return [(values[number], axis) for number, axis in left_out]
 
     def open_shapes(self) -> dict[Var, Shape]:
+        """Each variable's shape, with a `Size` for each group that is not built in."""
         built_in = set(map(self.leader, self.built_in))
 
         def are_known(axes: Iterable[Axis]) -> bool:
@@ -241,8 +253,11 @@ def _length(axis: Axis) -> int:
 
 
 def _weight_axes(node: Node, axes: list[Axis]) -> list[Axis]:
-    """Loops of a known length are faster, and a model's own sizes do not change. Those are all of
-    a parameter's, and the last of any other tensor that is trained."""
+    """The axes of a captured tensor to build in, because C loops of a known length are faster.
+
+    These are the model's own sizes, which do not change: all the axes of a parameter, and the last
+    axis of any other tensor that requires a gradient.
+    """
     tensor: Tensor | None = node.tensor() if node.tensor else None
     if tensor is not None and tensor._is_parameter:
         return axes

@@ -15,20 +15,42 @@ from ..tracing.ir import Loop, Var, Vars, cached_property
 from ..tracing.sizes import Sizes
 from ..tracing.tracer import Trace
 from . import derive, memory, native, numpy_backend
-from .derive import Flow, Numbers
+from .derive import Flow, Positions
 from .executable import Executable
 from .patterns import Outline, Pattern
 from .saving import to_save
 from .simplify import simplify
 
 CACHE_SIZE = 128
-LARGEST = 1 << 44  # elements in a value, so that no sum of sizes can overflow in C
+LARGEST = 1 << 44  # the most elements in one value, so that no sum of sizes can overflow in C
 
 
 class Program:
-    """What a step was compiled to. Print it to read it.
+    """The generated forward and backward loops of one step. `mg.compiler.programs` gives these.
 
-    `backend` is "numpy" or "native", and `reason` says why. `source` is the generated code.
+    backend  "native" for C, or "numpy"
+    reason   why that backend was chosen
+    source   the generated C or Python
+
+    `print(program)` lists the operations that run before, in and after each loop. Sizes that are
+    given at run time show by name, as `batch` and `n1`, and a new value of those builds nothing.
+    Sizes that show as numbers are built in. A process keeps its 128 latest programs.
+
+    A step runs on NumPy if there is no C compiler, or if it has `solve`, `slogdet`, `argsort`, an
+    empty value or `longdouble`.
+
+    The results differ from those of the explicit graph only in these ways:
+
+    - Products, reductions and sums over time add their terms in another order, which in C depends
+      on the number of threads. Elementwise arithmetic is rounded as NumPy rounds it.
+    - In C, `exp`, `log`, `sin`, `cos`, `tanh`, `softplus` and sigmoid are right to within a few
+      units in the last place. Such rounding can, rarely, change a draw of `mg.multinomial`.
+    - NaN and infinity propagate without warnings, and an unused operation raises no error.
+    - Work on weights alone is done once, so its rule sees the sum of the steps' gradients. Where
+      that sum is infinite, the explicit graph may give NaN instead.
+
+    A picture, a run's `jacobian` or `contributions`, `mg.jvp` and `create_graph=True` first build
+    the explicit graph, which takes that graph's time and memory.
     """
 
     def __init__(
@@ -50,7 +72,8 @@ class Program:
         self.sources = functools.lru_cache(64)(self._sources)
         self._drawn = [own[var] for var in trace.draws]
         self.floats = derive.float_states(self.step)
-        # The inputs that get a gradient, states aside: whether those do varies from call to call.
+        # The inputs that get a gradient. States are left out, since for them it varies between
+        # calls.
         requiring = {own[var] for var, node in nodes.items() if node.requires_grad}
         self.wanted = [var for var in self.step.sequences + self.step.fixed if var in requiring]
 
@@ -74,24 +97,27 @@ class Program:
     @native.announced_if_slow("compiling a step")
     def _compile(self) -> None:
         step = self.step
-        self._backwards: dict[tuple[Numbers, Numbers], Executable] = {}
+        self._backwards: dict[tuple[Positions, Positions], Executable] = {}
         floats = (number for number, var in enumerate(step.stacked) if var.dtype.kind == "f")
         self.all_gradients = (frozenset(floats), frozenset(self.floats))
         self.saved = self._read_by_backward() if self._needs_grad else ()
-        apart = {*self.saved} - {*step.sequences, *step.stacked} | {*self._drawn}
-        apart -= {old for old, new in zip(step.state, step.next) if new in (*apart, *step.stacked)}
-        self.saved_apart = [var.type for var in apart]  # what takes memory of its own
+        # Inputs and outputs are in memory anyway, and a state shares an array with its next value.
+        extra = (set(self.saved) - {*step.sequences, *step.stacked}) | set(self._drawn)
+        extra -= {old for old, new in zip(step.state, step.next) if new in (*extra, *step.stacked)}
+        self.extra_saved = [var.type for var in extra]  # the saved values that take extra memory
         forward = replace(step, stacked=step.stacked + self.saved)
         self.forward = executable(forward, self.backend, len(step.stacked))
         if self._needs_grad:
             try:
-                self._backwards[self.all_gradients] = self._built(*self.all_gradients, self.backend)
+                self._backwards[self.all_gradients] = self._build_backward(
+                    *self.all_gradients, self.backend
+                )
             except native.Unavailable as error:
                 raise native.Unavailable(f"{error}, which the gradient needs") from None
         self.forward.prepare()
 
     def _read_by_backward(self) -> Vars:
-        """What must be saved for a gradient from every output."""
+        """The values that the forward loop must save, for a gradient from every output."""
         values = self.step.sequences + self.step.state + self.step.operations
         loop = derive.backward(self.step, self.wanted, values, *self.all_gradients)
         original = dict(zip(loop.sequences, values))
@@ -99,22 +125,27 @@ class Program:
         compared = {x for var, x in read if var.primitive in (ops.equal, ops.not_equal)}
         return to_save(self.step, {x for _, x in read}, compared)
 
-    def _built(self, ys: Numbers, live: Numbers, backend: str) -> Executable:
+    def _build_backward(self, ys: Positions, live: Positions, backend: str) -> Executable:
         loop = derive.backward(self.step, self.wanted, self.saved, ys, live)
         return executable(loop, backend, len(loop.stacked))
 
-    def backward(self, ys: Numbers, live: Numbers) -> Executable:
-        """The loop for gradients from these outputs and states. In C, if every state has one."""
+    def backward(self, ys: Positions, live: Positions) -> Executable:
+        """The backward loop for gradients from the outputs `ys` and the states `live`.
+
+        The case in which some float state has no gradient is rare, and is not worth building in C.
+        """
         key, is_usual = (ys, live), live == self.all_gradients[1]
         if key not in self._backwards:
-            self._backwards[key] = self._built(ys, live, self.backend if is_usual else "numpy")
+            self._backwards[key] = self._build_backward(
+                ys, live, self.backend if is_usual else "numpy"
+            )
         try:
             self._backwards[key].prepare()
-        except native.Unavailable as error:  # the forward loop was built while the compiler worked
+        except native.Unavailable as error:  # The C compiler has stopped working since `_compile`.
             if not self._is_auto:
                 raise
             native.warn_if_build_failed(error)
-            self._backwards[key] = self._built(ys, live, "numpy")
+            self._backwards[key] = self._build_backward(ys, live, "numpy")
         return self._backwards[key]
 
     @cached_property
@@ -136,6 +167,7 @@ class Program:
 
     @property
     def source(self) -> str:
+        """The generated C or Python, for the forward loop and then any backward loop."""
         return "\n".join(loop.source for loop in self._loops().values())
 
     def __str__(self) -> str:
@@ -147,21 +179,24 @@ class Program:
 
 
 def executable(loop: Loop, backend: str, results: int = 0) -> Executable:
+    """Build a loop for a backend. The first `results` stacked outputs are those the user gets."""
     build = native.build if backend == "native" else numpy_backend.build
     return build(simplify(loop), results)
 
 
-# Most recently used first. Keys hold slices, which cannot be hashed but compare quickly. The list
-# is replaced and never changed, so it needs no lock, which a forked child could find held.
+# The cache, with the most recently used program first. It is a list because its keys hold slices,
+# which cannot be hashed. It is replaced and never changed in place, so it needs no lock, which a
+# forked child could find held.
 _cache: list[tuple[Any, Program]] = []
 
 
 def program_for(
     trace: Trace, nodes: Mapping[Var, Node], backend: Backend, needs_grad: bool
 ) -> tuple[Program, Sizes]:
-    """The program for a trace, and the sizes to run it with.
+    """The program for a trace, from the cache or newly built, and the sizes to run it with.
 
-    It depends on no value of the `nodes`, only on which are weights and which require a gradient.
+    The `nodes` tell which variables are weights and which require a gradient. Their values are not
+    used.
     """
     global _cache
     if huge := [node.value.shape for node in nodes.values() if node.value.size > LARGEST]:

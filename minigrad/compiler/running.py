@@ -14,7 +14,7 @@ import numpy as np
 
 from ..tracing.ir import Var
 from ..tracing.sizes import Sizes, resolved
-from .derive import Numbers
+from .derive import Positions
 from .executable import Arguments, Arrays, Executable
 from .program import Program
 
@@ -25,7 +25,7 @@ SEGMENT_BYTES = 1 << 22  # bytes that a segment saves, at least
 def segments(program: Program, steps: int, sizes: Sizes) -> range:
     """The step at which each segment starts."""
     size = 0
-    for shape, dtype in program.saved_apart:
+    for shape, dtype in program.extra_saved:
         size += math.prod(resolved(shape, sizes)) * dtype.itemsize
     if size * steps <= SAVING_LIMIT:
         return range(0, steps, steps)
@@ -92,7 +92,7 @@ def backward(
     phases, reached = program.flow.follow(ys, live, call.steps)
     inputs = program.wanted + [step.state[number] for number in program.floats]
 
-    def run(phases: list[tuple[Numbers, int]], skips: bool) -> dict[Var, np.ndarray]:
+    def run(phases: list[tuple[Positions, int]], skips: bool) -> dict[Var, np.ndarray]:
         saved = _saved(program, call._replace(skips=skips), kept, again=skips != call.skips)
         found = _run_backward(program, saved, given._replace(skips=skips), ys, phases)
         return {var: grad for var, grad in zip(inputs, found) if var in reached}
@@ -125,8 +125,8 @@ def _run_backward(
     program: Program,
     saved: Iterator[tuple[int, Arrays]],
     given: Arguments,
-    ys: Numbers,
-    phases: list[tuple[Numbers, int]],
+    ys: Positions,
+    phases: list[tuple[Positions, int]],
 ) -> Arrays:
     """The backward loop's stacked outputs, its sums and its last state."""
     state, sums, pieces = given.state, Arrays(), list[Arrays]()

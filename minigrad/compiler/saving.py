@@ -1,4 +1,8 @@
-"""What the forward pass saves for the backward pass, which recomputes the rest."""
+"""Choosing what the forward pass saves for the backward pass, which recomputes the rest.
+
+In general it saves the states, and the results of products and reductions. A larger value that
+follows cheaply from those, such as attention's `tanh(keys + query)`, is computed again.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +22,7 @@ def to_save(step: Loop, needed: Collection[Var], compared: Collection[Var]) -> V
     """
     saved = dict.fromkeys([step.mask] if step.mask else [])
     stored = {*step.sequences, *step.stacked}  # these are in memory anyway
-    # A state and its next value are one array, one step apart.
+    # A state and its next value share one array, one step apart, so saving either saves both.
     twins = dict(zip(step.state, step.next)) | dict(zip(step.next, step.state))
 
     def sources(var: Var, sources_of: dict[Var, set[Var]]) -> set[Var]:

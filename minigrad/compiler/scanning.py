@@ -1,8 +1,11 @@
-"""Compiling a scan. What the guard cannot vouch for runs as written.
+"""Compiling a scan.
 
-The first step of a scan runs as written, while a tracer notes what it does. If every later step is
-sure to do the same, a program runs them all. If not, the explicit graph goes on from that first
+The first step runs as written, while a tracer records its operations and a guard watches all that
+it can reach. If it read no value that changes with time, and changed nothing, then every later step
+would do the same, and a program runs them all. Otherwise the explicit graph goes on from that first
 step, so no effect of the step happens twice.
+
+A Python loop or a scan inside the step is unrolled, so the build takes longer in proportion.
 """
 
 from __future__ import annotations
@@ -29,14 +32,15 @@ def compiled_scan(
     run: Run,
     backend: Backend,
 ) -> tuple[Tensors, Tensors]:
-    """What `unroll` gives for all the steps.
+    """The stacked outputs and the last state, as `unroll` gives them, but from a compiled program.
 
     `body` is the user's step on flat lists, and `step` holds the user's objects for the guard.
     """
     steps = all_steps(xs, run)
 
-    # The first few steps may be unlike the rest: one fills a cache, or zeros of float32 meet
-    # inputs of float64. Such a change can take a step to reach each member of the state.
+    # The first few steps may differ from the rest, as when one fills a cache, or a float32 state
+    # meets float64 inputs. So steps are traced until one changes nothing. A new dtype may spread to
+    # only one more member of the state at each step, which bounds the number of tries.
     outputs: list[Tensors] = []
     for done, t in enumerate(steps):
         guard = Guard(step)
@@ -44,7 +48,7 @@ def compiled_scan(
         ys, after = take_steps(tracer.step, xs, state, run, [t])
         obstacle = tracer.obstacle or guard.obstacle
         change = obstacle or _change(guard, state, after)
-        tracer.hand_over(is_compiled=not change)
+        tracer.report_to_outer(is_compiled=not change)
         if not change:
             if results := _run_compiled(tracer, xs, state, run, steps[done:], backend):
                 later, state = results
@@ -55,7 +59,9 @@ def compiled_scan(
         else:
             decline("step", change, backend, tracer.has_opaque_primitive)
 
-        listener().on_unrepeatable()  # The function around this scan has nothing more to say.
+        # The remaining steps run as written. A function around this scan cannot be compiled either,
+        # but needs no warning of its own.
+        listener().on_unrepeatable()
         rest, state = take_steps(body, xs, after, run, steps[done + 1 :])
         outputs += ys + rest
         break
@@ -65,7 +71,7 @@ def compiled_scan(
 def _run_compiled(
     tracer: Tracer, xs: Tensors, state: Tensors, run: Run, steps: range, backend: Backend
 ) -> tuple[Tensors, Tensors] | None:
-    """The results of these steps, of which the first was traced. None for bad values."""
+    """Run these steps, of which the first was traced. None if a bad value stopped the program."""
     trace, nodes = tracer.trace(), tracer.nodes
     needs_grad = mode.recording and any(node.requires_grad for node in nodes.values())
     program, sizes = program_for(trace, nodes, backend, needs_grad)
@@ -82,7 +88,7 @@ def _run_compiled(
 
 
 def _change(guard: Guard, before: Tensors, after: Tensors) -> str | None:
-    """What a step changed, so that the next one may do something else."""
+    """What the step changed that could make the next step differ, in words; or None."""
     if what := guard.change() or guard.changed_weight():
         return f"changes {what}. Pass what changes as an input or a state"
     if any(old.dtype != new.dtype for old, new in zip(before, after)):

@@ -21,7 +21,7 @@ from ..tracing.loops import Expansion
 from ..tracing.replay import explicit_steps
 from ..tracing.tracer import Trace
 from . import derive, native, running
-from .derive import Numbers
+from .derive import Positions
 from .executable import Arguments, Arrays, Executable
 from .program import CACHE_SIZE, Program, executable
 
@@ -186,7 +186,7 @@ def _value_loop(step: Loop, wanted: Vars) -> Executable:
 
 @functools.lru_cache(CACHE_SIZE)
 def _gradient_loop(
-    step: Loop, stacked: Vars, summed: Vars, ys: Numbers, live: Numbers, backend: str
+    step: Loop, stacked: Vars, summed: Vars, ys: Positions, live: Positions, backend: str
 ) -> Executable:
     """A backward loop that computes the step's values again, where the program's reads saved ones.
 

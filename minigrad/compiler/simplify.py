@@ -1,4 +1,4 @@
-"""Passes that give a loop less work, and a form that the backends know.
+"""Passes that remove needless work from a loop, and put it in a form that the backends know.
 
 None of them reorders elementwise arithmetic, which would change its results.
 """
@@ -33,6 +33,10 @@ def transposed(x: Var) -> Var:
     return operation(ops.TRANSPOSE, x, axes=axes)
 
 
+def reshaped(x: Var, shape: Shape) -> Var:
+    return operation(ops.RESHAPE, x, shape=shape)
+
+
 def add_up(terms: Sequence[Var]) -> Var:
     return functools.reduce(functools.partial(operation, ops.add), terms)
 
@@ -59,7 +63,7 @@ def drop_needless(loop: Loop) -> Loop:
         if may_be_identity and len(inputs) == 1 and x.type == old.type:
             return x
         if primitive is x.primitive is ops.RESHAPE:
-            return operation(ops.RESHAPE, x.inputs[0], shape=old.shape)
+            return reshaped(x.inputs[0], old.shape)
         if primitive is x.primitive is ops.TRANSPOSE:
             axes = tuple(x.params["axes"][axis] for axis in old.params["axes"])
             is_undone = axes == tuple(range(len(axes)))
@@ -115,9 +119,12 @@ def _columns(key: Key, shape: Shape) -> range | None:
 
 
 def _as_concatenation(parts: Vars, keys: Sequence[Key], shape: Shape) -> Var | None:
-    """A scatter of columns as a concatenation. This is how the gates' gradients come together."""
+    """Rewrite a scatter of column ranges as a concatenation, or return None.
+
+    This is how the gradients of an LSTM's gates, which are slices of one matrix, come together.
+    """
     if not shape:
-        return add_up([operation(ops.RESHAPE, part, shape=()) for part in parts])
+        return add_up([reshaped(part, ()) for part in parts])
     placed = [(span, part) for key, part in zip(keys, parts) if (span := _columns(key, shape))]
     if len(placed) < len(parts):
         return None
@@ -133,7 +140,7 @@ def _as_concatenation(parts: Vars, keys: Sequence[Key], shape: Shape) -> Var | N
             layers[-1] += zeros(shape[-1] - end)
             layers, end = [*layers, []], 0
         layers[-1] += zeros(span.start - end)
-        layers[-1].append(operation(ops.RESHAPE, part, shape=(*shape[:-1], len(span))))
+        layers[-1].append(reshaped(part, (*shape[:-1], len(span))))
         end = span.stop
     layers[-1] += zeros(shape[-1] - end)
     return add_up([operation(ops.CONCATENATE, *each, axis=len(shape) - 1) for each in layers])

@@ -1,7 +1,7 @@
-"""Noting which objects some places hold, and telling quickly whether they still do.
+"""A record of which objects some places hold, and a fast check that they still hold them.
 
-The guard asks at every call of a compiled function. So places of one kind are kept in lists, which
-`map` goes through without running any Python. Each place has a label, to say what has changed.
+The check runs at every call of a compiled function. So places of one kind are kept in parallel
+lists, which `map` goes through without running any Python. Each place has a label for messages.
 """
 
 from __future__ import annotations
@@ -52,7 +52,7 @@ class _Places:
 
 
 class _Collections:
-    """Lists, views of dicts and the like. With `read`, only that of each member is watched."""
+    """Collections whose members are watched. With `read`, `read(member)` is watched instead."""
 
     def __init__(self, read: Callable[[Any], Any] | None = None) -> None:
         self.read = read
@@ -89,8 +89,9 @@ class Snapshot:
         self.attributes = _Places(getattr)
         self.members = _Collections()
         self.member_types = _Collections(type)
-        # Namespaces of which only the names are watched; and those of minigrad's own classes and
-        # modules, which hold only functions and the like. For both, `==` is exact and is quicker.
+        # In `_namespaces`, only the set of names is watched. `_libraries` are the namespaces of
+        # minigrad's own classes and modules. Both are compared with `==`, which is quicker than
+        # `is` on each entry, and is exact for strings and functions.
         self._namespaces: list[Mapping[str, Any]] = []
         self._names: list[tuple[str, ...]] = []
         self._name_labels: list[str] = []
@@ -117,7 +118,7 @@ class Snapshot:
         self._contents.append((read, read(), label))
 
     def hold_weakly(self, owner: Any) -> None:
-        """Go on watching an object that will hold this snapshot, without making a cycle of them."""
+        """Watch `owner` by a weak reference, to avoid a cycle: it is going to hold this snapshot."""
         reference, keys = weakref.ref(owner), self.entries.take_out(vars(owner))
         self.attributes.take_out(owner)
         for at in reversed(range(len(self._namespaces))):

@@ -24,8 +24,8 @@ LINEAR = (ops.add, ops.subtract, ops.negative, ops.SUM, ops.TRANSPOSE, ops.RESHA
 def with_totals(loop: Loop, own_total: Callable[[Var], Var | None]) -> Loop:
     """The loop, with each summed output replaced by its sum over time.
 
-    `own_total` is the backend's faster way to sum an operation over time; it gives None if it has
-    none. Failing that, the sum moves inside linear operations: Σ(a + b) becomes Σa + Σb.
+    `own_total(var)` is the backend's faster way to sum an operation over time, or None if it has
+    none. In that case the sum moves inside linear operations: Σ(a + b) becomes Σa + Σb.
     """
     varying = {var for var, level in loop.levels.items() if level != Level.FIXED}
 

@@ -1,9 +1,11 @@
-"""A step as a program: its operations, with shapes and dtypes but no numbers.
+"""Tracing: running code once, and keeping its operations as a program that holds no data.
 
-Equations, circuits and the compiler all start here. Read the files in this order:
+The compiler works on these programs. Read the files in this order:
 
-ir        the one form of a program, made of `Var`s; `sizes` has the lengths that it may leave open
-tracer    runs a step as usual, and writes down what it does in that form
-replay    goes the other way, from that form to the nodes of an explicit graph
-loops     a whole loop as one operation, which can be expanded to its steps
+sizes      axis lengths that a program leaves open until it runs
+ir         the intermediate representation: `Var` for a value, and `Loop` for a step
+tracer     runs one step of a scan as usual, and writes down its operations
+replay     goes the other way, from a trace to the nodes of an explicit graph
+loops      a whole compiled loop as one node of the graph, which can be expanded to its steps
+functions  traces a whole function, with `arrays` for its NumPy arguments and `numbers` for floats
 """

@@ -1,8 +1,8 @@
-"""What a traced function gets in place of a NumPy array among its arguments.
+"""The stand-in that a traced function gets for each NumPy array among its arguments.
 
-It does all that the array does. Meanwhile it tells the tracer of each NumPy call, so that
-`ids[:-1]` or `np.arange(T)[:, None] < lengths` can be done again on the next call's arrays. It is
-no subclass of `ndarray`, since NumPy would read the values of one without a word.
+It behaves like the array, and tells the tracer of each NumPy call, so that `ids[:-1]` or
+`np.arange(T)[:, None] < lengths` can be repeated on the next call's arrays. It passes `isinstance`,
+but is not a subclass of `ndarray`: NumPy would read a subclass's values without telling anyone.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from ..autograd.arrays import StandIn, to_array
 from ..autograd.core import Node, Tensor
 from ..autograd.nested import is_named_tuple, same_kind
 
-WITHOUT_VALUES = {"shape", "ndim", "size", "dtype", "itemsize", "nbytes"}
+METADATA = {"shape", "ndim", "size", "dtype", "itemsize", "nbytes"}  # These reveal no values.
 
 
 class ArrayTracer(Protocol):
@@ -34,7 +34,7 @@ class TracedArray(StandIn):
 
     def __init__(self, array: Any, node: Node, tracer: ArrayTracer) -> None:
         self.array, self.node = array, node  # The array may also be one of NumPy's scalars.
-        self._tracer = weakref.ref(tracer)  # Once that is gone, this only passes calls on.
+        self._tracer = weakref.ref(tracer)  # After tracing, calls go straight to the array.
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -42,13 +42,14 @@ class TracedArray(StandIn):
         return type(self.array)
 
     def _call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """A call that is repeated later, if it gives arrays and changes nothing."""
+        """Call a NumPy function through the tracer, so that later calls can repeat it."""
         tracer = self._tracer()
         if tracer is None:
             return function(*real(args), **real(kwargs))
         return tracer.on_numpy(function, *args, **kwargs)
 
     def _read(self) -> Any:
+        """The real array. The tracer is told that Python sees its values."""
         if tracer := self._tracer():
             tracer.on_read(self.node)
         return self.array
@@ -74,7 +75,7 @@ class TracedArray(StandIn):
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self.array, name)
-        if name in WITHOUT_VALUES:
+        if name in METADATA:
             return found
         if name == "T":
             return self._call(np.transpose, self)
@@ -98,7 +99,7 @@ def _method(array: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def replaced(value: Any, replace: Callable[[Any], Any]) -> Any:
-    """A copy of nested tuples, lists and dicts, with `replace` of each thing in them."""
+    """A copy of nested tuples, lists and dicts, in which each leaf `x` becomes `replace(x)`."""
     if type(value) in (tuple, list):
         return type(value)([replaced(each, replace) for each in value])
     if is_named_tuple(value):
@@ -114,6 +115,8 @@ def real(value: Any) -> Any:
 
 
 def _add_operator(name: str, function: Callable[..., Any], is_reflected: bool = False) -> None:
+    """Give `TracedArray` an operator that is traced."""
+
     def method(self: TracedArray, *others: Any) -> Any:
         if any(isinstance(each, Tensor) and hasattr(type(each), name) for each in others):
             return NotImplemented  # The tensor keeps the operation on the graph.
@@ -124,6 +127,7 @@ def _add_operator(name: str, function: Callable[..., Any], is_reflected: bool = 
 
 
 def _add_reader(name: str, function: Callable[..., Any]) -> None:
+    """Give `TracedArray` a special method that reads or writes the array's values."""
     setattr(TracedArray, name, lambda self, *others: function(self._read(), *real(others)))
 
 

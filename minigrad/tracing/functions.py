@@ -1,7 +1,7 @@
-"""Tracing a whole function. Its weights and arguments vary from call to call.
+"""Tracing a whole function, whose weights and arguments vary from call to call.
 
-Beside operations on tensors, its trace has compiled scans as `LOOP`s, NumPy's work on plain arrays
-as `ON_ARRAYS`, and the events of training.
+Besides operations on tensors, the trace holds each compiled scan as a `LOOP` operation, NumPy's
+work on plain arrays as `ON_ARRAYS` operations, and each call such as `backward` as an `Event`.
 """
 
 from __future__ import annotations
@@ -38,11 +38,15 @@ READS_ARRAY = (
 
 
 class Deviation(Exception):
-    """These values lead somewhere else than those of the traced call did."""
+    """With these values the function would take another path than it took when it was traced."""
 
 
 def _on_arrays(*values: np.ndarray, function: Callable[..., Any], expected: Any) -> Any:
-    """What is `expected` is an array's type, or else the very value that Python went on with."""
+    """Repeat a NumPy call, and raise `Deviation` if its result does not fit the trace.
+
+    If the traced call gave an array, `expected` is its `Type`. If it gave a Python value, which the
+    code may have branched on, `expected` is that value.
+    """
     result = function(*values)
     if isinstance(expected, Type):
         if (result.shape, result.dtype) == expected:
@@ -55,12 +59,13 @@ def _on_arrays(*values: np.ndarray, function: Callable[..., Any], expected: Any)
 ON_ARRAYS = Primitive("on_arrays", _on_arrays)
 
 
-class _Slot(int):
-    """Among the arguments of a noted call, the place of the operand with this number."""
+class _Placeholder(int):
+    """In the arguments of a recorded call, this marks where the operand with this number goes."""
 
 
 def _filled_call(function: Callable[..., Any], args: Any, part: int | None, *values: Any) -> Any:
-    result = function(*replaced(args, lambda x: values[x] if type(x) is _Slot else x))
+    """Call `function` with `values` in the placeholders. `part` picks one of several results."""
+    result = function(*replaced(args, lambda x: values[x] if type(x) is _Placeholder else x))
     return result if part is None else result[part]
 
 
@@ -77,32 +82,37 @@ class Event(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class FunctionTrace:
-    """What one call did. Of values it holds only the constants."""
+    """What one call of a function did. The only values that it holds are the constants."""
 
-    variables: Vars  # every value, in the order of the work
+    variables: Vars  # every value, in execution order
     constants: dict[Var, Node]  # the leaves that the function made itself
-    requiring: frozenset[Var]  # those that require a gradient
+    requiring: frozenset[Var]  # the values that require a gradient
     events: list[Event]
     flags: dict[int, Var]  # the masks and restarts of its runs, by the ids of the traced arrays
     scope: Scope
-    serials: tuple[int, ...]  # of the nodes that the variables stood for
+    serials: tuple[int, ...]  # the serial of the traced node behind each variable
 
 
 class FunctionTracer(Tracer):
+    """Records one call of a function. The call has its usual results and effects."""
+
     unrolls_loops = False
 
     def __init__(self, guard: Watcher, arguments: list[Node]) -> None:
         super().__init__(lambda xs, state: (xs, state), guard)
         self.is_repeatable = True
         self.events: list[Event] = []
-        # The floats that it may return, each with its node, or the number of its clipping's event.
+        # The floats that the function may return. Each comes from a node's `item()`, or is the norm
+        # of the clipping event with this number.
         self.numbers: list[tuple[float, Node | int]] = []
-        self.had_grad: dict[Tensor, bool] = {}  # at the start, for those whose `.grad` it uses
+        # For each tensor whose `.grad` the function uses, whether it had one before the call.
+        self.had_grad: dict[Tensor, bool] = {}
         self.arguments = arguments
         self.first_names = {node: node.name for node in arguments}
-        self._first_grads: dict[Tensor, np.ndarray | None] = {}  # of all that it clears or uses
-        self._arrays: dict[int, Node] = {}  # the node for each array that NumPy made, by its id
-        self._converted: dict[int, tuple[np.ndarray, Operation]] = {}  # likewise, for tensors
+        self._first_grads: dict[Tensor, np.ndarray | None] = {}  # kept for `undo_gradients`
+        self._arrays: dict[int, Node] = {}  # the node for each traced array, by the array's id
+        # The values of each tensor that was made from a traced array, and how; by the values' id.
+        self._converted: dict[int, tuple[np.ndarray, Operation]] = {}
         self._scope, self._first_serial = mode.scope, next_serial()
 
     def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -121,7 +131,7 @@ class FunctionTracer(Tracer):
         return node in self._operations or node in self.first_names or isinstance(node, Version)
 
     def _note_conversions(self, nodes: Iterable[Node]) -> None:
-        """Find those among these nodes that were made of a traced array; see `on_conversion`."""
+        """Record the origin of any of these nodes that was made from a traced array."""
         for node in nodes:
             if node not in self._operations and id(node.value) in self._converted:
                 self._operations[node] = self._converted[id(node.value)][1]
@@ -135,14 +145,14 @@ class FunctionTracer(Tracer):
             self.on_untraceable(READS_ARRAY if id(node.value) in self._arrays else READS)
 
     def on_requires_grad(self, node: Node) -> None:
-        """That is the same in every call which the trace serves."""
+        """Reading `requires_grad` is harmless: the trace is reused only while that is the same."""
 
     def on_gradient(self, inputs: list[Node]) -> bool:
         self.on_untraceable("takes a gradient with mg.grad outside the step of a scan or a layer")
         return False
 
     def on_error(self) -> None:
-        """The next call may well be fine, and a program that fails runs as written anyway."""
+        """Discard this trace without a warning, since the next call may raise no error."""
         self.on_unrepeatable()
 
     def on_unrepeatable(self) -> None:
@@ -153,9 +163,13 @@ class FunctionTracer(Tracer):
             self.on_read(node)
 
     def _is_only_returned(self, number: Any, source: Node | int) -> bool:
-        """Call this from the method that hears of the number."""
+        """Whether the user's code only returns or drops this number. A returned one is noted.
+
+        This counts stack frames, so call it directly from an `on_...` method.
+        """
         frame: Any = inspect.currentframe()
-        found = fate(frame.f_back.f_back.f_back, self._frame)  # The first two are the library's.
+        # Skip the `on_...` method, and the library function that called it, such as `item`.
+        found = fate(frame.f_back.f_back.f_back, self._frame)
         if found is Fate.RETURNED:
             self.numbers.append((number, source))
         return type(number) is float and found is not Fate.USED
@@ -167,17 +181,17 @@ class FunctionTracer(Tracer):
         return TracedArray(array, node, self)
 
     def on_arrays(self, function: Callable[..., Any], *args: Any) -> Any:
-        template, nodes = self._slotted(args)
-        values = replaced(real(args), lambda x: x.node.value if _is_tensor(x) else x)
+        template, nodes = self._with_placeholders(args)
+        values = replaced(real(args), lambda x: x.node.value if isinstance(x, Tensor) else x)
         result = self.attempt(function, *values)
         if not any(map(self._varies, nodes)):
             return result
         return self._noted(result, functools.partial(_filled_call, function, template, None), nodes)
 
     def on_numpy(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """A call of NumPy's by the function's own code. It is noted if it only makes new arrays."""
+        """Run a NumPy call of the user's. It can be traced if all it does is make new arrays."""
         call = functools.partial(_with_keywords, function)
-        template, nodes = self._slotted((args, kwargs))
+        template, nodes = self._with_placeholders((args, kwargs))
         operands: list[Any] = []
         replaced(real((args, kwargs)), operands.append)
         result = self.attempt(call, *real((args, kwargs)))
@@ -193,25 +207,29 @@ class FunctionTracer(Tracer):
         return type(result)(self._noted(x, each, nodes) for x, each in zip(parts, calls))
 
     def on_conversion(self, array: TracedArray, dtype: DTypeLike | None) -> np.ndarray:
-        """The values for a tensor. The caller makes its node, which is known by them later."""
+        """The values for a new tensor that is made from a traced array.
+
+        The caller makes the node, so `_note_conversions` recognises it later by these values.
+        """
         values = to_array(array.array, dtype)
         function = functools.partial(to_array, dtype=dtype)
         self._converted[id(values)] = values, _operation(function, values, [array.node])
         return values
 
-    def _slotted(self, args: Any) -> tuple[Any, list[Node]]:
-        """The arguments with a slot for each tensor or traced array, and the nodes of those."""
+    def _with_placeholders(self, args: Any) -> tuple[Any, list[Node]]:
+        """The arguments with a placeholder for each tensor or traced array, and their nodes."""
         nodes: list[Node] = []
 
-        def slotted(each: Any) -> Any:
-            if type(each) is TracedArray or _is_tensor(each):
+        def placeholder_for(each: Any) -> Any:
+            if type(each) is TracedArray or isinstance(each, Tensor):
                 nodes.append(each.node)
-                return _Slot(len(nodes) - 1)
+                return _Placeholder(len(nodes) - 1)
             return each.copy() if isinstance(each, np.ndarray) else each
 
-        return replaced(args, slotted), nodes
+        return replaced(args, placeholder_for), nodes
 
     def _noted(self, result: Any, function: Callable[..., Any], nodes: list[Node]) -> Any:
+        """Record that `function` computes `result` from `nodes`. An array becomes a stand-in."""
         node = Node(np.asarray(result) if _is_array(result) else np.zeros(()))
         self.note(node, _operation(function, result, nodes))
         return self.stand_in(result, node) if _is_array(result) else result
@@ -219,7 +237,7 @@ class FunctionTracer(Tracer):
     # Training
 
     def on_training(self, kind: Training, function: Callable[..., Any], *args: Any) -> Any:
-        """The call runs unseen. The compiler writes out its arithmetic from the event."""
+        """Record the call as one event, untraced. compiler/training.py turns it into operations."""
         details = args
         if kind == "clear":
             self._first_grads.setdefault(args[0], args[0]._grad)
@@ -228,8 +246,9 @@ class FunctionTracer(Tracer):
             self._use_grads(x.tensor() for x in topological(args[0].node) if x.tensor)
         elif kind == "clip":
             self._use_grads(args[0])
-        else:  # The optimiser may come to hold this trace.
+        else:
             self._use_grads(args[0].params)
+            # The optimiser may come to hold this trace, so a strong reference would make a cycle.
             details = (weakref.proxy(args[0]),)
         self.events.append(Event(kind, details))
         with Setting(mode, "tracer", None):
@@ -242,10 +261,11 @@ class FunctionTracer(Tracer):
         for tensor in tensors:
             if tensor is not None and tensor not in self._first_grads:
                 self.had_grad[tensor] = had_grad = tensor._grad is not None
-                # Clipping writes to the array.
+                # The gradient is copied because clipping changes it in place.
                 self._first_grads[tensor] = tensor._grad.copy() if had_grad else None
 
     def undo_gradients(self) -> None:
+        """Give each tensor the `.grad` that it had before the call."""
         for tensor, grad in self._first_grads.items():
             tensor._grad = grad
 
@@ -255,10 +275,11 @@ class FunctionTracer(Tracer):
         return node in self._operations
 
     def has_recorded(self, node: Node) -> bool:
-        """False for a node that it made under `no_grad`."""
+        """False for a node that the function made under `no_grad`."""
         return node not in self._operations or self._operations[node].is_recorded
 
     def has_named(self, argument: Node) -> bool:
+        """Whether the function changed the name of this argument."""
         return argument.name != self.first_names[argument]
 
     def function_trace(self, results: list[Node]) -> FunctionTrace:
@@ -297,12 +318,8 @@ def _operation(function: Callable[..., Any], result: Any, nodes: list[Node]) -> 
     return Operation(ON_ARRAYS, tuple(nodes), params, mode.scope, False)
 
 
-def _is_tensor(value: Any) -> bool:
-    return isinstance(value, Tensor)
-
-
 def _writes(function: Callable[..., Any], args: Any) -> bool:
-    """Whether a function that has just worked fails on read-only views of its arrays."""
+    """Find out whether a valid call writes to its arrays, by trying it on read-only views."""
 
     def read_only(value: Any) -> Any:
         return np.broadcast_to(value, value.shape) if type(value) is np.ndarray else value
@@ -316,7 +333,7 @@ def _writes(function: Callable[..., Any], args: Any) -> bool:
 
 
 def _is_plain(operand: Any) -> bool:
-    """Whether an argument of NumPy's is data or a setting, and not a tensor or a callback."""
+    """Whether an argument of a NumPy call is data or a setting, and not a tensor or a callback."""
     if isinstance(operand, slice):
         return all(map(_is_plain, (operand.start, operand.stop, operand.step)))
     settings = bool, int, float, str, type, np.dtype, type(None), type(...)

@@ -1,8 +1,8 @@
-"""The one form of a program. It has shapes and dtypes but no data, and never changes.
+"""The intermediate representation of programs. It is immutable, and has types but no data.
 
-A `Var` is a value and the operation that makes it, as a node is in a graph. A `Loop` says which of
-them are a step's inputs, states and outputs. A traced step is a `Loop`, and so is its backward
-pass. A compiler's pass is a function from one `Loop` to the next.
+A `Var` is a value and the operation that makes it, as a node is in a graph. A `Loop` says which
+variables are a step's inputs, states and outputs. A traced step is a `Loop`, and so is its backward
+pass. A compiler pass is a function from one `Loop` to another.
 """
 
 from __future__ import annotations
@@ -24,7 +24,10 @@ Result = TypeVar("Result")
 
 
 class cached_property(Generic[Result]):
-    """That of `functools` has a lock before Python 3.12, which a forked child may find held."""
+    """`functools.cached_property` without a lock.
+
+    Before Python 3.12 the standard one has a lock, which a forked child may find held for ever.
+    """
 
     def __init__(self, compute: Callable[[Any], Result]) -> None:
         self.compute = compute
@@ -34,7 +37,7 @@ class cached_property(Generic[Result]):
 
 
 class Type(NamedTuple):
-    """A shape and a dtype. It can stand for the value of a node that has no numbers."""
+    """A shape and a dtype. In symbolic tracing, it takes the place of a node's array."""
 
     shape: Shape  # of any rank, in integers and `Size`s
     dtype: np.dtype
@@ -51,7 +54,7 @@ class Type(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Var:
-    """A value: the result of a primitive on other values, or without one an input."""
+    """A value in a program: the result of a primitive, or an input if it has no primitive."""
 
     type: Type
     primitive: Primitive | None = None
@@ -59,7 +62,7 @@ class Var:
     params: Mapping[str, Any] = field(default_factory=dict)
     name: str | None = None
     scope: Scope = field(default=Scope())  # where in the model the tracer saw the operation
-    is_recorded: bool = True  # False if that was under `no_grad`
+    is_recorded: bool = True  # False if the operation ran under `no_grad`
     serial: int = field(default_factory=itertools.count().__next__, init=False)
 
     @cached_property
@@ -76,7 +79,7 @@ class Var:
 
     @cached_property
     def open_params(self) -> tuple[str, ...]:
-        """The settings that hold a `Size`."""
+        """The names of the settings that contain a `Size`."""
         ones = collections.defaultdict[Size, int](lambda: 1)
         found = [key for key in ("shape", "key", "keys") if key in self.params]
         return tuple(
@@ -84,6 +87,9 @@ class Var:
         )
 
     def params_for(self, sizes: Sizes) -> Mapping[str, Any]:
+        """The settings, with each `Size` replaced by its value."""
+        if not self.open_params:
+            return self.params
         return {**self.params, **{x: with_numbers(self.params[x], sizes) for x in self.open_params}}
 
 
@@ -99,25 +105,30 @@ def constant(number: Any, dtype: np.dtype) -> Var:
 
 
 def operation(primitive: Primitive, *inputs: Var, **params: Any) -> Var:
+    """The variable for a primitive applied to these inputs."""
     return Var(result_type(primitive, [x.type for x in inputs], params), primitive, inputs, params)
 
 
 @np.errstate(all="ignore")
 def result_type(primitive: Primitive, types: Sequence[Type], params: Mapping[str, Any]) -> Type:
-    """The shape is the shape rule's. The dtype is what NumPy gives for operands of one element."""
-    if "type" in params:  # A loop, or one of its results, says so itself.
+    """Infer the type of an operation's result.
+
+    The shape comes from the primitive's shape rule. The dtype is found by running the primitive on
+    operands of one element each.
+    """
+    if "type" in params:  # A loop and its outputs have no shape rule, and carry their type.
         return params["type"]
     assert primitive.shape_rule
     shape = primitive.shape_rule(*[each.shape for each in types], **params).shape
     if primitive.effect is Effect.VIEWS or "shape" in params:
         return Type(shape, types[0].dtype)
-    # A float is 1, so that a matrix is not singular. An integer is 0, which is a valid id.
+    # Floats are filled with 1, so that no matrix is singular, and integers with 0, a valid index.
     singles = [np.full([1] * len(shape), dtype.kind == "f", dtype) for shape, dtype in types]
     return Type(shape, np.asarray(primitive.forward(*singles, **params)).dtype)
 
 
 def operations_behind(outputs: Iterable[Var], inputs: Iterable[Var] = ()) -> Vars:
-    """What must be computed to get from the inputs to the outputs, in order."""
+    """The operations that compute the outputs from the inputs, in topological order."""
     seen, found, pending = set(inputs), [], list(outputs)
     while pending:
         var = pending.pop()
@@ -129,7 +140,10 @@ def operations_behind(outputs: Iterable[Var], inputs: Iterable[Var] = ()) -> Var
 
 
 def rewritten(operations: Iterable[Var], rule: Callable[[Var, Vars], Var | None]) -> dict[Var, Var]:
-    """A copy of each operation, or the replacement that `rule(old, new_inputs)` gives for it."""
+    """Map each operation to its replacement, which reads the replacements of its inputs.
+
+    `rule(old, new_inputs)` gives the replacement, or None for a plain copy.
+    """
     new: dict[Var, Var] = {}
     for old in operations:
         inputs = tuple(new.get(x, x) for x in old.inputs)
@@ -140,9 +154,9 @@ def rewritten(operations: Iterable[Var], rule: Callable[[Var, Vars], Var | None]
 class Level(IntEnum):
     """What a value depends on, which decides how early it can be computed."""
 
-    FIXED = 0  # parameters and constants alone
-    INPUT = 1  # this step's input too
-    STATE = 2  # the step before
+    FIXED = 0  # It depends only on weights and constants.
+    INPUT = 1  # It also depends on this step's input.
+    STATE = 2  # It also depends on the previous step.
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,8 +169,8 @@ class Loop:
     next: Vars  # outputs that become the state
     stacked: Vars  # outputs that are kept for each step
     summed: Vars = ()  # outputs that are added up over the steps
-    # One of the sequences, if it is a mask: where that is false, a row hands its state on as it
-    # is, has 0 for the outputs that matter, and adds nothing to a sum.
+    # The sequence that marks the real steps, if there is one. Where it is false, a row keeps its
+    # state, has 0 for the outputs that the user sees, and adds nothing to the sums.
     mask: Var | None = None
 
     @property
@@ -183,17 +197,19 @@ class Loop:
     @cached_property
     def sizes(self) -> set[Size]:
         """The sizes that a call must supply."""
+        # `with_numbers` looks up each size that it meets, which adds that size to this dict.
         asked = collections.defaultdict[Size, int](lambda: 1)
         for var in self.inputs + self.operations:
             with_numbers((var.shape, *(var.params[key] for key in var.open_params)), asked)
         return set(asked)
 
     def rewritten(self, rule: Callable[[Var, Vars], Var | None]) -> Loop:
-        """A copy with its operations `rewritten`."""
+        """A copy of the loop with `rule` applied to each operation, as in `rewritten`."""
 
         def keeping_names(old: Var, inputs: Vars) -> Var:
             copy = replace(old, inputs=inputs)
             found = rule(old, inputs) or copy
+            # A variable that the rule has just made takes over the old name, for listings.
             is_fresh = found.serial > copy.serial
             return replace(found, name=old.name) if is_fresh and old.name else found
 
@@ -208,5 +224,5 @@ def evaluate(operations: Iterable[Var], values: dict[Var, np.ndarray], sizes: Si
     """Compute operations with NumPy, and add them to `values`."""
     for var in operations:
         assert var.primitive
-        params = var.params_for(sizes) if var.open_params else var.params
-        values[var] = np.asarray(var.primitive.forward(*[values[x] for x in var.inputs], **params))
+        operands = [values[x] for x in var.inputs]
+        values[var] = np.asarray(var.primitive.forward(*operands, **var.params_for(sizes)))

@@ -1,6 +1,6 @@
-"""A whole loop as one operation. On the graph, this is the one node that compiled code makes.
+"""The `LOOP` primitive, by which a whole compiled scan is one node of the graph.
 
-A compiled function is such a node too: a loop of one step, which may hold other loops.
+A call of a compiled function is such a node too: a loop of one step, which may hold other loops.
 """
 
 from __future__ import annotations
@@ -21,12 +21,12 @@ from .ir import Type
 class Expansion(NamedTuple):
     """The explicit graph that a loop stands for."""
 
-    nodes: list[Node]  # in order
-    outputs: list[Node]  # for the loop's results
+    nodes: list[Node]  # in topological order
+    outputs: list[Node]  # the node for each of the loop's results
 
 
 class LoopCall:
-    """The setting of a `LOOP` operation: its body, and a way to run it. The compiler makes them."""
+    """The one setting of a `LOOP` node, which knows how to run it. The compiler subclasses this."""
 
     is_function = False  # True for a compiled function, and False for a scan
 
@@ -35,19 +35,19 @@ class LoopCall:
         raise NotImplementedError
 
     def backward(self, grads: Any, results: Any, operands: Sequence[np.ndarray]) -> list[Value]:
-        """A gradient or None for each operand, given one or None for each result."""
+        """The gradient of each operand, given that of each result. None means no gradient."""
         raise NotImplementedError
 
     def traced_backward(self, grads: Any, results: Tensor, operands: Any) -> list[Value]:
-        """The same within a program, where tensors stand for variables and have no numbers."""
+        """`backward` for symbolic tracing, in which tensors have types but no numbers."""
         raise NotImplementedError
 
     def expand(self, node: Node) -> Expansion:
-        """The same work with a node for each operation, given the node of the whole loop."""
+        """The explicit graph that does the same work as `node`, the node of the whole loop."""
         raise NotImplementedError
 
     def through_time(self, node: Node) -> Any:
-        """For `history`: an object that gives each step's numbers without that graph, or None."""
+        """For `history`: an object that gives each step's numbers without expanding, or None."""
         return None
 
 
@@ -60,7 +60,7 @@ def _rule(grads: np.ndarray, results: Value, *operands: Value, call: LoopCall) -
         return call.backward(grads, results, operands)
     if isinstance(results.node.value, Type):
         return call.traced_backward(grads, results, operands)
-    # The gradient is to be differentiated in turn, so it needs a graph: it takes the explicit one.
+    # Under `create_graph=True` the gradient needs a graph of its own, so sweep the explicit graph.
     nodes, outputs = call.expand(results.node)
     seeds = {node: grad for node, grad in zip(outputs, grads) if grad is not None}
     inputs = [operand.node for operand in operands]
@@ -78,9 +78,10 @@ def expanded(loop: Node) -> Expansion:
 def explicit_copy(
     root: Node, expand: Callable[[Node], Expansion | None] = expanded
 ) -> dict[Node, Node]:
-    """A copy of each node of a graph, in which each `LOOP` is expanded, if `expand` does so.
+    """Map each node behind `root` to its copy in a graph whose `LOOP` nodes are expanded.
 
-    It is empty if there is none. The graph itself stays as it is.
+    A loop is left as it is if `expand` gives None for it. The result is empty if the graph has no
+    loop. The original graph is not changed.
     """
     order, copies = topological(root), dict[Node, Node]()
     if not any(node.primitive is LOOP for node in order):
@@ -88,13 +89,13 @@ def explicit_copy(
 
     def copy(node: Node) -> None:
         inputs = tuple([copies.get(x, x) for x in node.inputs])
-        # Work on an output that turns out to be a constant is dropped.
+        # A loop's output may turn out to be a constant, and a passive node keeps no such inputs.
         if isinstance(node, PassiveNode) and node.primitive:
             is_kept = is_worth_keeping(node.primitive, inputs, node.value, node.scope)
             inputs = inputs if is_kept else ()
         copies[node] = replace(node, inputs=inputs)
 
-    outputs: dict[Node, list[Node]] = {}  # of each loop
+    outputs: dict[Node, list[Node]] = {}  # the output nodes of each expanded loop
 
     def copy_all(nodes: list[Node]) -> None:
         for node in nodes:

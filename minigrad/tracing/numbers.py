@@ -1,7 +1,8 @@
-"""Whether a Python float, such as that of `loss.item()`, is only returned.
+"""Finding out whether a Python float, such as that of `loss.item()`, is only returned.
 
-Nothing tells a tracer what Python does with a float. So this reads the caller's bytecode, and says
-yes only if it sees the float go to `return` by way of nothing but variables, tuples and dicts.
+A compiled function may return such a float, but must not compute or branch with it. A tracer cannot
+see what Python does with a float, so this module reads the caller's bytecode. The float counts as
+returned only if it reaches `return` through nothing but variables, tuples, lists and dicts.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 class Fate(IntEnum):
     DROPPED = 0
     RETURNED = 1
-    USED = 2  # or it may be
+    USED = 2  # also when the bytecode is too hard to follow
 
 
 class _Instruction(NamedTuple):
@@ -29,7 +30,7 @@ class _Instruction(NamedTuple):
 # These put a value on the stack, and touch none that is there.
 LOADS = {"LOAD_FAST", "LOAD_CONST", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_SMALL_INT", "PUSH_NULL"}
 BUILDS = {"BUILD_TUPLE", "BUILD_LIST", "BUILD_MAP", "BUILD_CONST_KEY_MAP"}
-# These reach deeper into the stack than they seem to, or go on somewhere else.
+# These reach deeper into the stack than their net effect shows, or transfer control.
 UNCLEAR = ("JUMP", "SWAP", "COPY", "ROT", "DUP", "YIELD", "FOR_ITER", "RETURN", "RAISE", "UNPACK")
 
 
@@ -49,7 +50,7 @@ def _fate_in(code: types.CodeType, offset: int) -> Fate:
         return Fate.USED
     instructions = _instructions(code)
     at = max(n for n, each in enumerate(instructions) if each.offset <= offset)
-    if instructions[at].name == "PRECALL":  # In Python 3.11 this may make the call that follows it.
+    if instructions[at].name == "PRECALL":  # In Python 3.11, PRECALL may already make the call.
         at += 1
     is_call = instructions[at].name.startswith("CALL")
     return _follow(instructions, at, frozenset()) if is_call else Fate.USED
@@ -64,7 +65,11 @@ def _follow(instructions: list[_Instruction], start: int, seen: frozenset[str]) 
         if not above and name == "RETURN_VALUE":
             return Fate.RETURNED
         if not above and name == "STORE_FAST" and argument not in seen:
-            loads = [n for n, x in enumerate(instructions) if x[1:3] == ("LOAD_FAST", argument)]
+            loads = [
+                n
+                for n, each in enumerate(instructions)
+                if each.name == "LOAD_FAST" and each.argument == argument
+            ]
             fates = [_follow(instructions, n, seen | {argument}) for n in loads]
             return max(fates, default=Fate.DROPPED)
         if name in BUILDS and above + pushed <= 0:  # It is now inside the container on top.

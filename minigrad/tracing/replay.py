@@ -18,7 +18,10 @@ from .tracer import Trace
 
 
 def node_for(var: Var, nodes: Mapping[Var, Node], scope: Scope, value: Any = None) -> Node:
-    """Do a traced operation again, on the `nodes` of its operands. Its `value` may be known."""
+    """Record a traced operation again, on the `nodes` of its operands.
+
+    The result is computed unless its `value` is given.
+    """
     assert var.primitive
     inputs, params = tuple([nodes[x] for x in var.inputs]), dict(var.params)
     if value is None:
@@ -40,17 +43,17 @@ def explicit_steps(
     run: Run,
     steps: Sequence[int],
 ) -> list[Node]:
-    """Record what the traced step did, at each of these steps. Return the outputs and last state.
+    """Build the explicit graph of these steps. Return the nodes of the outputs and the last state.
 
     `operands` has the nodes of the whole sequences, the initial state and the invariant values.
-    `known(t)` has values of step `t` that are not to be computed again.
+    `known(t)` gives the values at step `t` that are to be used instead of being computed again.
     """
     invariant_values = {var: operands[var].value for var in trace.invariant}
 
     @np.errstate(all="ignore")
     def body(xs: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
         assert mode.scope.step is not None
-        move = Mover(trace.scope, mode.scope)
+        move = ScopeMover(trace.scope, mode.scope)
         values = {**invariant_values, **known(mode.scope.step)}
         nodes = {var: each.node for var, each in zip(trace.xs + trace.step.state, xs + state)}
         for var in trace.variables:
@@ -73,8 +76,11 @@ def explicit_steps(
     return [each.node for each in ys + state]
 
 
-class Mover:
-    """Moves scopes from the traced step or call to another. Calls and runs in it are made anew."""
+class ScopeMover:
+    """Translates the scopes in a trace to those of the step or call that is being replayed.
+
+    Each module call and inner run is copied, since pictures tell them apart by identity.
+    """
 
     def __init__(self, traced: Scope, step: Scope, flags: Mapping[int, Any] | None = None) -> None:
         """`flags` has new arrays for the runs' masks and restarts, by the old arrays' ids."""
@@ -105,9 +111,9 @@ class Mover:
         return self.copies[original]
 
     def renumber(self, serials: dict[int, int]) -> None:
-        """Tell each inner run which of the new nodes are its states and inputs."""
+        """Tell each inner run the new serials of its states and inputs, given {old: new}."""
         for old, new in self.copies.items():
             if isinstance(old, Run):
                 for t, noted in old.serials.items():
-                    if not serials.keys().isdisjoint(noted):  # A compiled scan notes its own.
+                    if not serials.keys().isdisjoint(noted):  # A compiled scan fills in its own.
                         new.serials[t] = [serials.get(each, each) for each in noted]

@@ -1,4 +1,7 @@
-"""Sizes that are known only when a program runs."""
+"""Symbolic sizes, such as the batch size, whose values are known only when a program runs.
+
+A shape or a size is called "open" if it is symbolic in this way.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +12,11 @@ from typing import Any, NamedTuple
 
 from ..autograd.shape_rules import Shape
 
-TYPICAL = 32  # what a pass takes a `Size` to be, where it has to weigh one way against another
+TYPICAL = 32  # the value that a pass assumes for a `Size` when it estimates costs
 
 
 class Size(NamedTuple):
-    """The length of an axis, or a position along one. Axes of one `Size` are equally long."""
+    """A symbolic length of an axis, or position along one. Axes of one `Size` are equally long."""
 
     name: str
 
@@ -29,7 +32,10 @@ class Size(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Sum:
-    """An end of a slice. The stop is always the start plus one more term, which is the length."""
+    """A symbolic start or stop of a slice.
+
+    A stop is always made by adding the slice's length to its start, so the length is its last term.
+    """
 
     terms: tuple[int | Size, ...]
 
@@ -44,17 +50,18 @@ class Sum:
         return self.terms[-1]
 
 
-Sizes = Mapping[Size, int]  # their values in one call
+Sizes = Mapping[Size, int]  # the value of each size in one call
 
 BATCH = Size("batch")
 
 
 def resolved(shape: Shape, sizes: Sizes) -> tuple[int, ...]:
+    """The shape with each `Size` replaced by its value."""
     return tuple([sizes.get(size, size) for size in shape])
 
 
 def with_numbers(setting: Any, sizes: Sizes) -> Any:
-    """One of an operation's settings, with its value in place of each `Size`."""
+    """A setting, such as a shape or an index, with each `Size` replaced by its value."""
     if isinstance(setting, Size):
         return sizes[setting]
     if isinstance(setting, Sum):

@@ -18,24 +18,27 @@ from .ir import Loop, Type, Var, Vars
 
 @dataclass(frozen=True, eq=False)
 class Trace:
-    """What one step did. It holds no values, so it may stand for later steps and later calls."""
+    """What one step did. It holds no values, so it can be reused for later steps and calls."""
 
     # The sequences of `step` are its inputs and then its random draws. Its fixed inputs are all
     # that it captured from outside, such as weights.
     step: Loop
-    variables: Vars  # every value in the order of the work, even one that no result needs
+    variables: Vars  # every value in execution order, even those that no result needs
     invariant: Vars  # the captured values, and those that are computed from them alone
     constants: frozenset[Var]  # the captured values that the step made itself, such as numbers
-    draws: Vars
-    scope: Scope  # in which the step ran
-    serials: tuple[int, ...]  # of the nodes that the variables stood for
+    draws: Vars  # the random numbers
+    scope: Scope  # the scope in which the step ran
+    serials: tuple[int, ...]  # the serial of the traced node behind each variable
 
     @property
     def xs(self) -> Vars:
+        """The step's inputs, without its random draws."""
         return self.step.sequences[: len(self.step.sequences) - len(self.draws)]
 
 
 class Operation(NamedTuple):
+    """How a node was made. The node itself may not keep this, as under `no_grad`."""
+
     primitive: Primitive
     inputs: tuple[Node, ...]
     params: Params
@@ -44,16 +47,17 @@ class Operation(NamedTuple):
 
 
 class Watcher(Protocol):
-    """The compiler's guard, which must hear of code and modules before they are used."""
+    """The compiler's guard, which must be told of code and modules before they are used."""
 
     def add(self, value: object) -> None: ...
     def add_members(self, module: Any) -> None: ...
 
 
 class Tracer(Listener):
-    """Takes the place of a step for one call. That call has the step's own results and effects.
+    """Wraps a step and records its operations. The step has its usual results and effects.
 
-    Afterwards, `obstacle` says why the trace cannot stand for other steps, if the tracer saw why.
+    Afterwards, `obstacle` is None, or says why other steps may not do the same as this one.
+    `Listener` describes the `on_...` methods.
     """
 
     unrolls_loops = True
@@ -61,14 +65,14 @@ class Tracer(Listener):
     def __init__(self, body: Body, guard: Watcher | None = None) -> None:
         self.obstacle: str | None = None  # It completes the sentence "The step ...".
         self.has_opaque_primitive = False
-        self.nodes: dict[Var, Node] = {}  # what each variable stood for, once there is a trace
+        self.nodes: dict[Var, Node] = {}  # the traced node behind each variable; set by `trace`
         self._body, self._guard = body, guard
         self._operations: dict[Node, Operation] = {}
         self._varying: set[Node] = set()  # the nodes whose values change from step to step
         self._read: list[Node] = []  # the other nodes whose values Python saw
 
     def step(self, xs: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
-        """Call the step."""
+        """Call the step, with this tracer active."""
         self._xs, self._before = [x.node for x in xs], [each.node for each in state]
         self._varying.update(self._xs, self._before)
         self._scope, self._first_serial, outer = mode.scope, next_serial(), mode.tracer
@@ -83,7 +87,7 @@ class Tracer(Listener):
         return ys, state
 
     def __call__(self, primitive: Primitive, inputs: tuple[Node, ...], params: Params) -> Node:
-        """Do what `apply` would, and note it."""
+        """Apply a primitive, as `apply` would, and record the operation."""
         value = np.asarray(self.attempt(primitive.forward, *[x.value for x in inputs], **params))
         node = record(primitive, inputs, params, value)
         if not primitive.shape_rule and primitive is not DRAW:
@@ -92,7 +96,10 @@ class Tracer(Listener):
         return node
 
     def attempt(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Call a function that may raise. If users' code catches that, it branches on values."""
+        """Call a function, and take note if it raises.
+
+        User code that catches the error branches on values, which a trace cannot represent.
+        """
         try:
             return function(*args, **kwargs)
         except Exception:
@@ -108,6 +115,7 @@ class Tracer(Listener):
         self.note(node, Operation(primitive, inputs, params, mode.scope, mode.recording))
 
     def note(self, node: Node, operation: Operation) -> None:
+        """Add an operation to the trace."""
         if operation.primitive is DRAW or not self._varying.isdisjoint(operation.inputs):
             self._varying.add(node)
         self._operations[node] = operation
@@ -123,7 +131,7 @@ class Tracer(Listener):
             self._read.append(node)
 
     def on_requires_grad(self, node: Node) -> None:
-        if node in self._varying:  # A state may come to require one only after some steps.
+        if node in self._varying:  # A state may start to require a gradient at a later step.
             self.on_read(node)
 
     def on_call(self, function: Any) -> None:
@@ -144,7 +152,7 @@ class Tracer(Listener):
         self.has_opaque_primitive = True
 
     def on_gradient(self, inputs: list[Node]) -> bool:
-        """A sweep that stays within the step is some more operations, the same at every step."""
+        """A backward sweep can be traced like other operations, if it stays within the step."""
         if not all(self.is_new(node) or node in self._xs + self._before for node in inputs):
             self.on_untraceable(
                 "takes a gradient by a tensor from outside, which may pass through earlier steps. "
@@ -153,21 +161,24 @@ class Tracer(Listener):
         return not self.obstacle
 
     def is_new(self, node: Node) -> bool:
+        """Whether the node was made after tracing began."""
         return node.serial > self._first_serial
 
     def on_untraceable(self, what: str) -> None:
         self.obstacle = self.obstacle or what
 
-    def hand_over(self, is_compiled: bool) -> None:
-        """Tell the tracer of the function around this step what the step did.
+    def report_to_outer(self, is_compiled: bool) -> None:
+        """If a function is being traced around this step, pass the step's operations on to it.
 
-        If a compiled loop takes the step's place, that is only what the loop is given: the work on
-        weights alone, and the first step's random draws.
+        If a compiled loop will replace the step, the outer tracer gets only what computes that
+        loop's operands: the work on weights alone, and the first step's random draws.
         """
         outer = self.outer
         if not isinstance(outer, Tracer):
             return
-        if is_compiled:  # It has heard of the state that the step handed on.
+        # The outer tracer has recorded operations on the step's results, such as carrying the
+        # state. The compiled loop replaces those too.
+        if is_compiled:
             for node, operation in list(outer._operations.items()):
                 if not self._varying.isdisjoint(operation.inputs):
                     del outer._operations[node]
@@ -178,7 +189,7 @@ class Tracer(Listener):
             outer.on_read(node)
 
     def trace(self) -> Trace:
-        """The step as a program. It is made afterwards, when each tensor has got its name."""
+        """The step as a program. Call this after the step, when its tensors have their names."""
         found = self._variables(self._xs + self._before, self._ys + self._after)
         parts = (self._xs, self._before, self._ys, self._after)
         xs, before, ys, after = (tuple(found[node] for node in part) for part in parts)
@@ -211,12 +222,13 @@ class Tracer(Listener):
             variable(node)
         for node in sorted(self._operations, key=lambda node: node.serial):
             primitive, operands, params, scope, is_recorded = self._operations[node]
-            type, variables = Type(node.value.shape, node.value.dtype), (*map(variable, operands),)
+            type = Type(node.value.shape, node.value.dtype)
+            variables = tuple(map(variable, operands))
             found[node] = Var(type, primitive, variables, params, node.name, scope, is_recorded)
         for node in outputs:
             variable(node)
         return found
 
     def _is_constant(self, node: Node) -> bool:
-        """Whether the step made this leaf. A locked dropout mask, which steps share, is none."""
+        """Whether each step makes this leaf anew. A locked dropout mask is shared by the steps."""
         return self.is_new(node) and type(node) in (Node, Accumulator) and not node.inputs
