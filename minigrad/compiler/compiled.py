@@ -12,7 +12,7 @@ from ..autograd.setting import Setting
 from ..autograd.undo import all_or_nothing
 from ..backends import Backend, CompiledBase, inherited
 from ..nn import Module
-from .declining import current_function, decline
+from .declining import current, decline
 from .function_program import Options
 from .functions import CompiledFunction
 from .signatures import Signature
@@ -54,12 +54,12 @@ class Compiled(CompiledFunction, CompiledBase):
 
     def _in_python(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         # Within another compiled function, share its warnings, so that only one is given.
-        outer = current_function.warnings
+        outer = current.warnings
         warned = self._warnings if outer is None else outer
         backend = self.options.backend
         with (
             Setting(inherited, "backend", backend),
-            Setting(current_function, "warnings", warned),
+            Setting(current, "warnings", warned),
         ):
             return all_or_nothing(functools.partial(function, *args, **kwargs))
 
@@ -73,7 +73,7 @@ class Compiled(CompiledFunction, CompiledBase):
 
     def _warn(self, cause: str) -> None:
         advice = "Pass what changes as a tensor or an array"
-        with Setting(current_function, "warnings", self._warnings):
+        with Setting(current, "warnings", self._warnings):
             decline("function", f"{cause}. {advice}", "auto", has_opaque_primitive=False)
 
     def __get__(self, instance: Any, kind: type | None = None) -> Any:

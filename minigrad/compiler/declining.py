@@ -31,7 +31,7 @@ class _CurrentFunction(threading.local):
     warnings: list[str] | None = None
 
 
-current_function = _CurrentFunction()
+current = _CurrentFunction()
 
 
 def decline(what: str, cause: str, backend: Backend, has_opaque_primitive: bool) -> None:
@@ -46,10 +46,10 @@ def decline(what: str, cause: str, backend: Backend, has_opaque_primitive: bool)
         )
     where = ", on the explicit graph" if what == "step" else ""
     message = f"This {what} runs as written{where}, since it {cause}."
-    if not current_function.warnings:  # A function warns only once, even of the steps within it.
+    if not current.warnings:  # A function warns only once, even of the steps within it.
         warnings.warn(message, stacklevel=_frames_to_the_user())
-    if current_function.warnings == []:
-        current_function.warnings.append(message)
+    if current.warnings == []:
+        current.warnings.append(message)
 
 
 def _frames_to_the_user() -> int:

@@ -1,4 +1,4 @@
-"""What a compiled function keeps of one traced call, and how it does that call again."""
+"""What a compiled function keeps of one traced call, and how it repeats that call."""
 
 from __future__ import annotations
 
@@ -13,25 +13,28 @@ from ..nn.recurrent import observed
 from ..tracing.functions import Deviation, FunctionTracer
 from ..tracing.ir import Type, Var, cached_property
 from .declining import FAILURES, Obstacle
-from .function_call import Replay
+from .function_call import ProgramRun
 from .function_program import FunctionProgram, Interface, Options
 from .guard import Guard
-from .results import Results
+from .results import ResultTemplate
 from .training import is_built_in
 
 
 class Entry:
-    """It holds no argument and no weight's values, so it keeps no graph alive."""
+    """A trace, the conditions under which it holds, and its program.
+
+    It keeps no tensor argument and no weight's values, so it keeps no graph alive.
+    """
 
     def __init__(
         self,
         tracer: FunctionTracer,
         guard: Guard,
         leaves: list[Any],
-        results: Results,
+        results: ResultTemplate,
         options: Options,
     ) -> None:
-        """`leaves` are the tensors and arrays among the arguments. It may raise `Obstacle`."""
+        """`leaves` are the tensors and arrays among the arguments. This may raise `Obstacle`."""
         self.guard, self.results = guard, results
         self.layer_calls: list[Any] = []  # for `mg.truncated`, which checks how layers were called
         self.objects: list[Any] = []  # Arguments that are known by their ids must stay alive.
@@ -41,7 +44,8 @@ class Entry:
         variables = {node: var for var, node in nodes.items()}
         results.bind(variables)
 
-        # An argument that is trained, or that the function also reaches by itself, must stay.
+        # An argument is pinned if the function trains it, or also reaches it in another way. Later
+        # calls must pass that same tensor. The other arguments are inputs of the program.
         weights, given = dict(guard.weights), [*zip(leaves, tracer.arguments)]
         if trace.events:
             weights |= {leaf: node for leaf, node in given if isinstance(node, Version)}
@@ -49,10 +53,12 @@ class Entry:
         self._pinned = [(at, known[node]) for at, (_, node) in enumerate(given) if node in known]
         places = {node: at for at, (_, node) in enumerate(given) if node not in known}
         self._places = list(places.values())
-        named = [
-            at for at in self._places if guard.may_read_names and isinstance(leaves[at], Tensor)
+        # Names that the function may read must stay the same, and those that it gives are repeated.
+        self._read_names = [
+            (at, tracer.first_names[tracer.arguments[at]])
+            for at in self._places
+            if guard.may_read_names and isinstance(leaves[at], Tensor)
         ]
-        self._read_names = [(at, tracer.first_names[tracer.arguments[at]]) for at in named]
         self._names = [(at, node.name) for node, at in places.items() if tracer.has_named(node)]
 
         for node, var in variables.items():
@@ -64,7 +70,8 @@ class Entry:
                     else "makes a tensor that requires a gradient. Make it outside"
                 )
 
-        # Every weight that was reached may decide what the function does, but only some are inputs.
+        # Any weight that the guard reached may affect what the function does, so all are checked at
+        # each call. Only those that the trace uses are inputs of the program.
         used = {x: variables[node] for x, node in weights.items() if node in variables}
         for tensor in filter(weights.__contains__, self._had_grad):
             used.setdefault(tensor, Var(Type(tensor.shape, tensor.dtype)))
@@ -90,7 +97,9 @@ class Entry:
             had_grad=self._had_grad,
             norms=results.norms,
         )
-        self._formulas: list[Any] = []  # A new rate changes none, but a first weight decay does.
+        # Each optimiser with its update formula. A new learning rate leaves the formula as it is,
+        # but turning on weight decay changes it.
+        self._formulas: list[Any] = []
         self._check_training(guard)
         leaves_of_trace = {var for var in trace.variables if not var.primitive}
         is_all_found = leaves_of_trace <= {*self.interface.inputs, *trace.constants}
@@ -99,6 +108,7 @@ class Entry:
             raise Obstacle
 
     def _check_training(self, guard: Guard) -> None:
+        """Raise `Obstacle` unless a program can repeat each of the training events."""
         weights, stepped = self.interface.weights, set[Tensor]()
         for kind, args in self.trace.events:
             if kind == "backward":
@@ -140,9 +150,9 @@ class Entry:
         return all(is_built_in(x) and x._formula() == formula for x, formula in self._formulas)
 
     def call(self, leaves: list[Any], traced: Mapping[Var, Node] | None = None) -> Any:
-        """Do what the function would. If this raises `Deviation`, it has changed nothing.
+        """Do what the function would do. If this raises `Deviation`, it has changed nothing.
 
-        With the nodes of the `traced` call, it takes that call's random numbers.
+        Given the nodes of the `traced` call, it reuses that call's random numbers.
         """
         program, training = self.program, self.program.training
         operands = [x._node for x in self._weights[: len(self.interface.weights)]] + self._captured
@@ -164,9 +174,9 @@ class Entry:
 
         count = len(self.interface.results) + len(self.interface.norms)
         saved = outputs[count : count + len(program.saved)]
-        replay = Replay(program, inputs, saved)
+        run = ProgramRun(program, inputs, saved)
         on_graph = [operands[at] for at in self._on_graph]
-        returned = self.results.rebuilt(leaves, outputs, replay, on_graph)
+        returned = self.results.rebuilt(leaves, outputs, run, on_graph)
         if training:
             training.commit(more_inputs, next_states, outputs[count:])
         for at, name in self._names:
@@ -188,4 +198,5 @@ def _leaves_behind(outputs: Iterable[Var], among: Container[Var]) -> set[Var]:
 
 
 def _kinds(nodes: list[Node]) -> list[Any]:
+    """What a trace assumes about each of these nodes: everything but its numbers."""
     return [(type(x), x.value.shape, x.value.dtype, x.requires_grad) for x in nodes]

@@ -26,16 +26,16 @@ from .tape import NO_TAPE
 COMPILED = Call("compiled")
 
 
-class Replay:
+class ProgramRun:
     """One run of a program. The nodes that it puts on the graph share this."""
 
     def __init__(self, program: FunctionProgram, inputs: Arrays, saved: Arrays) -> None:
         self.program, self.inputs, self.saved, self.scope = program, inputs, saved, mode.scope
-        self.programs = list(program.programs)  # `mg.programs` tells calls apart by this list.
+        self.programs = list(program.programs)  # `programs` tells calls apart by this list's id.
         self._explicit: _ExplicitGraph | None = None
 
     def on_graph(self, operands: list[Node], values: dict[Var, np.ndarray]) -> dict[Var, Tensor]:
-        """A tensor for each of these results, which leads back to the operands."""
+        """Record these results on the graph, with one `LOOP` node for each level of them."""
         program, tensors = self.program, {}
         levels, requiring = program.levels or [()], program.trace.requiring
         passive = tuple(var for var in values if var not in requiring)
@@ -62,50 +62,51 @@ class Replay:
 
 
 class FunctionCall(LoopCall):
-    """The node of one level of results; see `FunctionProgram.levels`."""
+    """The setting of the `LOOP` node for one level of results; see `function_program._levels`."""
 
     is_function = True
 
-    def __init__(self, replay: Replay, level: int, results: Vars) -> None:
-        self.replay, self.level, self.results = replay, level, results
+    def __init__(self, run: ProgramRun, level: int, results: Vars) -> None:
+        self.run, self.level, self.results = run, level, results
 
     def backward(self, grads: Any, results: Any, operands: Sequence[np.ndarray]) -> list[Value]:
-        replay = self.replay
+        run = self.run
         given = {var: grad for var, grad in zip(self.results, grads) if grad is not None}
-        runner, places = replay.program.backward(self.level, tuple(given))
+        runner, places = run.program.backward(self.level, tuple(given))
         found: list[Value] = [None] * len(operands)
-        for at, grad in zip(places, runner([*replay.inputs, *replay.saved, *given.values()])):
+        for at, grad in zip(places, runner([*run.inputs, *run.saved, *given.values()])):
             found[at] = grad
         return found
 
     def expand(self, node: Node) -> Expansion:
-        operands = dict(zip(self.replay.program.operands(self.level), node.inputs))
-        return self.replay.explicit().up_to(self.results, operands)
+        operands = dict(zip(self.run.program.operands(self.level), node.inputs))
+        return self.run.explicit().up_to(self.results, operands)
 
 
 class _ExplicitGraph:
     """The nodes that the plain call would have made, with the values that the program gave."""
 
-    def __init__(self, replay: Replay) -> None:
-        program = replay.program
+    def __init__(self, run: ProgramRun) -> None:
+        program = run.program
         self.trace, self.start = program.trace, next_serial()
         traced, runner = program.every_value
         with np.errstate(all="ignore"):
-            self.known: dict[Var, Any] = dict(zip(traced, runner.run(replay.inputs, NO_TAPE)[0]))
-        self.inputs = dict(zip(program.inputs, replay.inputs))
+            self.known: dict[Var, Any] = dict(zip(traced, runner.run(run.inputs, NO_TAPE)[0]))
+        self.inputs = dict(zip(program.inputs, run.inputs))
         self.new = program.new
         flags = {key: self.known[var] for key, var in self.trace.flags.items()}
-        self.move = ScopeMover(self.trace.scope, replay.scope, flags)
-        # An input that is no operand is read only by way of `detach` or the like.
+        self.move = ScopeMover(self.trace.scope, run.scope, flags)
+        # An input that is not on the graph is read only through `detach` or the like, so it is a
+        # leaf.
         cut_off = set(program.interface.inputs) - set(program.interface.on_graph)
         self.nodes = {var: Node(self.inputs[var]) for var in cut_off}
 
     @np.errstate(all="ignore")
     def up_to(self, results: Vars, operands: dict[Var, Node]) -> Expansion:
-        """Make the nodes from these operands to these results, unless another level has."""
+        """Make the nodes from these operands to these results, reusing those of earlier levels."""
         nodes = self.nodes | operands
         arrays = [var for var in self.trace.variables if var.primitive is ON_ARRAYS]
-        operations = operations_behind(results, [*nodes, *arrays])  # A graph begins at such arrays.
+        operations = operations_behind(results, [*nodes, *arrays])  # The arrays become leaves.
         needed = {*operations, *(x for var in operations for x in var.inputs)}
         for var in self.trace.variables:
             if var in needed and var not in nodes:
@@ -134,7 +135,8 @@ class _ExplicitGraph:
         call, ran = var.params["call"], self.new[var]
         count, drawn = len(call.program.operands), len(call.trace.draws)
         draws = Draws.of([self.inputs[x] for x in ran.inputs[-drawn:]]) if drawn else None
-        # A loop that a pass has changed saved other values, so the one that was traced runs again.
+        # If a pass changed the loop, it saved other values, so the loop as it was traced runs
+        # again.
         value = bundles.bundle(self.known[var]) if ran.params["call"] is call else None
         params = {"call": replace(call, run=scope.run, draws=draws)}
         return node_for(replace(var, inputs=var.inputs[:count], params=params), nodes, scope, value)

@@ -1,4 +1,4 @@
-"""From a function's trace to its program: the passes, and what runs forward and backward."""
+"""From a function's trace to its program: running the passes, and deriving the backward pass."""
 
 from __future__ import annotations
 
@@ -23,15 +23,15 @@ from .regions import Facts, with_regions
 from .rows import merge_axes
 from .runner import Runner
 from .scan_call import ScanCall
-from .training import Training
+from .training import TrainingProgram
 
 
 class Interface(NamedTuple):
-    """How a trace meets the code around it."""
+    """The inputs and results of a trace, as the code around it sees them."""
 
     inputs: Vars  # the weights, then other tensors from outside, and then the arguments
-    on_graph: Vars  # those of them that the linked results lead back to
-    immutable: int  # how many of them come before the arguments
+    on_graph: Vars  # the inputs that the linked results lead back to
+    immutable: int  # how many inputs come before the arguments; their arrays never change
     results: Vars
     linked: Vars  # the results that are tensors with a graph behind them
     weights: Mapping[Tensor, Var]
@@ -42,20 +42,25 @@ class Interface(NamedTuple):
 
 
 class Options(NamedTuple):
-    """Those of a compiled function. All its programs share them."""
+    """The options of a compiled function, which all its programs share."""
 
     backend: Backend
-    runs_passes: bool  # They change the rounding. Without them it has the plain call's very bits.
-    shows_regions: bool  # in `programs`, if it has no scan
+    runs_passes: bool  # Passes change the rounding. Without them, results match the plain call.
+    shows_regions: bool  # whether `programs` lists the regions, if the function has no scan
 
 
 class FunctionProgram:
-    """It is for one set of shapes. The loops in it are for any, so another set builds no C."""
+    """A function's program for one set of shapes.
+
+    The loops in it serve any shapes, so the program for another set needs no new C.
+    """
 
     def __init__(self, trace: FunctionTrace, interface: Interface, options: Options) -> None:
         self.trace, self.interface = trace, interface
         self.constants = {var: node.value for var, node in trace.constants.items()}
         self.levels = _levels([var for var in interface.linked if var in trace.requiring])
+        # Gradients must arrive at the results of the earlier levels, so no pass may optimise them
+        # away. The passes call these the cuts.
         cuts = {var for level in self.levels[:-1] for var in level}
 
         roots = [var for event in trace.events if event.kind == "backward" for var in event.args]
@@ -76,8 +81,10 @@ class FunctionProgram:
         self.training = None
         outputs, more_inputs = self.of(interface.results), tuple[Var, ...]()
         self.saved: Vars = ()
-        if trace.events:  # It saves nothing: a later backward pass is rare, and computes it again.
-            self.training = Training(
+        # A function that trains saves nothing. A further backward pass through its results is rare,
+        # and computes what it needs again.
+        if trace.events:
+            self.training = TrainingProgram(
                 trace.events, self.new, interface.weights, interface.had_grad, interface.trained,
                 options.backend,
             )  # fmt: skip
@@ -103,7 +110,7 @@ class FunctionProgram:
             return Facts(options.backend, self._requiring(operations()), self.interface.tensors)
 
         def take(replacements: Mapping[Var, Var]) -> None:
-            """A value that is inside a region, or is not needed, gets no replacement."""
+            """Apply a pass's replacements. Values inside a region, or not needed, are dropped."""
             kept = {old: x for old, x in self.new.items() if x in replacements or not x.primitive}
             self.new = {old: replacements.get(x, x) for old, x in kept.items()}
 
@@ -120,6 +127,7 @@ class FunctionProgram:
         return Runner(inputs, outputs, self.constants, self.interface.immutable)
 
     def _requiring(self, operations: Vars) -> set[Var]:
+        """The values among these operations and the inputs that require a gradient."""
         found = {var for var in self.interface.inputs if var in self.trace.requiring}
         for var in operations:
             assert var.primitive
@@ -145,7 +153,7 @@ class FunctionProgram:
         return rewritten([var for var in self.trace.variables if var.primitive], rule)
 
     def draw(self, traced: Mapping[Var, Node] | None) -> Arrays:
-        """The values of the inputs that follow those of the interface: new, or as `traced`."""
+        """The program's random inputs: newly drawn, or those of the `traced` call if given."""
         drawn: dict[Var, Arrays] = {}
         for var, inputs in self.draws:
             if var.primitive is DRAW:
@@ -165,7 +173,7 @@ class FunctionProgram:
     # The backward pass, for a caller who differentiates the results
 
     def operands(self, level: int) -> Vars:
-        """Those of a level's node: the inputs, and the results of the levels before it."""
+        """The operands of a level's node: the inputs, and the results of the earlier levels."""
         return (*self.interface.on_graph, *(var for each in self.levels[:level] for var in each))
 
     def _gradients(self, level: int, given: Sequence[Var]) -> tuple[Vars, dict[Var, Var]]:
@@ -185,21 +193,22 @@ class FunctionProgram:
         return seeds, {var: new.get(grad, grad) for var, grad in found.items()}
 
     def _read_by_backward(self) -> Vars:
+        """The values of the forward pass that some backward pass reads."""
         saved: dict[Var, None] = {}
         for level, results in enumerate(self.levels):
             gradients = self._gradients(level, results)[1].values()
             for var in operations_behind(gradients, [*self._forward, *self._of_loops.values()]):
                 for x in var.inputs:
-                    while x in self._forward and _is_free(x):
+                    while x in self._forward and _is_view(x):
                         x = x.inputs[0]
                     if x in self._forward:
                         saved[x] = None
         return (*saved, *self._of_loops.values())
 
     def backward(self, level: int, given: Vars) -> tuple[Runner, list[int]]:
-        """What takes the inputs, the saved values and the gradients of the `given` results.
+        """The runner for a backward pass, and the positions of the operands that get a gradient.
 
-        The list says of which of the level's operands its outputs are the gradients.
+        The runner takes the inputs, the saved values and the gradients of the `given` results.
         """
         if (level, given) not in self._backwards:
             seeds, found = self._gradients(level, given)
@@ -212,7 +221,7 @@ class FunctionProgram:
 
     @cached_property
     def every_value(self) -> tuple[Vars, Runner]:
-        """The trace's variables that the program has, and what computes them from the inputs."""
+        """The trace's variables that survive the passes, and a runner that computes them all."""
         traced = tuple(var for var in self.new if var.primitive)
         return traced, self._runner(self.inputs, self.of(traced))
 
@@ -222,7 +231,7 @@ def _levels(results: list[Var]) -> list[Vars]:
 
     Each group gets a node of its own, so that `mg.grad(loss, logits)` finds a path between them.
     """
-    depth: dict[Var, int] = {}  # the most results on a path to a value, without itself
+    depth: dict[Var, int] = {}  # the most results on any path that leads to a value
     is_result = set(results).__contains__
     for var in operations_behind(results):
         depth[var] = max([depth.get(x, 0) + is_result(x) for x in var.inputs], default=0)
@@ -238,8 +247,8 @@ def _may_raise(var: Var) -> bool:
     return has_integers or checks or var.primitive in (ON_ARRAYS, LOOP)
 
 
-def _is_free(var: Var) -> bool:
-    """Whether it is only a view of its operand, which is better saved in its place."""
+def _is_view(var: Var) -> bool:
+    """Whether it is only a view of its operand, in which case the operand is saved instead."""
     return (
         len(var.inputs) == 1 and var.primitive is not None and var.primitive.effect is Effect.VIEWS
     )

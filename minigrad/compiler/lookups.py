@@ -1,6 +1,6 @@
-"""A pass that takes a scan's input product once for each entry of a small vocabulary.
+"""A pass that computes a scan's input product once for each entry of a small vocabulary.
 
-If the inputs are `table[ids]`, and the step only multiplies them by weights, then it may look up
+If the inputs are `table[ids]`, and the step only multiplies them by weights, then it can look up
 `(table @ W)[ids]` instead. That is less work if there are more ids than the table has rows.
 """
 
@@ -16,8 +16,8 @@ from ..tracing.tracer import Trace
 from .regions import Facts, program_from
 from .scan_call import ScanCall
 
-# A batch to train on mostly has more tokens than this. The batch itself has no say, since then a
-# new length could need another build.
+# The largest vocabulary for which this is done. A training batch usually has more tokens. The
+# batch's real size is not consulted, since a new length could then need another build.
 SMALL = 128
 BATCH_FIRST = {"axes": (1, 0, 2)}
 
@@ -50,11 +50,8 @@ def _lookup(x: Var) -> tuple[Var, Var] | None:
         return found and (found[0], operation(ops.TRANSPOSE, found[1], axes=(1, 0)))
     if x.primitive is ops.INDEX and x.params["key"] == ROWS:
         table, ids = x.inputs
-        return (
-            (table, ids)
-            if len(table.shape) == len(ids.shape) == 2 and table.shape[0] <= SMALL
-            else None
-        )
+        if len(table.shape) == len(ids.shape) == 2 and table.shape[0] <= SMALL:
+            return table, ids
     return None
 
 
@@ -72,8 +69,8 @@ def _looking_up(
     call: ScanCall = loop.params["call"]
     trace, step = call.trace, call.trace.step
     operands = dict(zip(trace.xs + step.state + trace.invariant, inputs))
-    traced = dict(zip(operands, loop.inputs))  # The facts are about these.
-    tables: dict[Var, Var] = {}  # within the step, by the product that each stands for
+    traced = dict(zip(operands, loop.inputs))  # `facts` knows the operands by these variables.
+    tables: dict[Var, Var] = {}  # for each product, the step's variable for `table @ W`
     for var in products:
         tables[var] = Var(Type((table.shape[0], var.shape[1]), var.dtype))
         weights = (operands[x] for x in var.inputs[1:])

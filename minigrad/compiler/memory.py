@@ -1,7 +1,7 @@
-"""Arrays that start on a cache line.
+"""Allocating arrays that start on a cache line.
 
-NumPy's own start anywhere, so that most vector loads and stores straddle two lines. That can halve
-the speed of a loop over them.
+NumPy's own arrays may start anywhere, so that most vector loads and stores straddle two lines. That
+can halve the speed of a loop over them.
 """
 
 from __future__ import annotations
@@ -22,10 +22,11 @@ WORTH_ALIGNING = 1 << 15  # bytes; for fewer, finding the address costs more tha
 
 @functools.cache
 def keep_freed_memory() -> None:
-    """Have the allocator keep what a call frees for the next call, up to about 60 MB.
+    """Make the allocator keep up to about 60 MB of freed memory for the next call.
 
-    glibc hands memory back to the system, and then pays a page fault for each 4 kB to get it again,
-    until it has once seen a block this large freed. No page of this one is ever touched.
+    glibc returns freed memory to the system, and pays a page fault for each 4 kB to get it back. It
+    raises its threshold for doing so once it has seen a large block freed, so this allocates and
+    frees one. No page of the block is ever touched.
     """
     np.empty(30 << 20, np.uint8)
 
@@ -40,8 +41,9 @@ def allocate(types: Sequence[tuple[Shape, np.dtype]]) -> list[np.ndarray]:
     if total > sys.maxsize - LINE:  # NumPy would call this a ValueError
         raise MemoryError(f"A compiled step needs {total:,} bytes. Use smaller sizes.")
     memory = np.empty(total + LINE, np.uint8)
-    arrays, offset = [], -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % LINE
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))
+    arrays, offset = [], -address % LINE  # the distance to the next cache line
     for shape, dtype in types:
         arrays.append(np.ndarray(shape, dtype, memory, offset))
-        offset += -(-arrays[-1].nbytes // LINE) * LINE
+        offset += (arrays[-1].nbytes + LINE - 1) // LINE * LINE
     return arrays

@@ -1,4 +1,4 @@
-"""The same arithmetic for each of a model's weights, as clipping and an optimiser do, in C."""
+"""Running the same arithmetic on each of a model's weights in C, for clipping and optimisers."""
 
 from __future__ import annotations
 
@@ -6,16 +6,18 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from ..autograd import ops
 from ..autograd.tensor import Tensor
 from ..backends import Backend
 from ..tracing.ir import Type, Var, operations_behind
 from . import derive, native
 from .regions import Facts, as_loop, loop_operation
 from .scan_call import ScanCall
+from .simplify import reshaped
 
-TOGETHER = 8  # Small weights share a loop, since a call takes longer than their arithmetic.
-LARGE, PARTS = 1 << 16, 16  # A large one has its own, whose steps are parts for threads to share.
+# Small weights share a loop in groups of this many, since a call costs more than their arithmetic.
+TOGETHER = 8
+# A large weight gets a loop of its own. It is cut into parts, which threads can share as steps.
+LARGE, PARTS = 1 << 16, 16
 
 Function = Callable[..., Iterable[Tensor]]
 Types = tuple[Type, ...]
@@ -25,8 +27,8 @@ Operands = tuple[list[Var], list[Var]]  # arrays in the weight's shape, and then
 def for_each(function: Function, weights: Sequence[Operands], backend: Backend) -> list[list[Var]]:
     """For each weight, the results of `function(*arrays, *settings)`.
 
-    The function gets the arrays flat, so that one program serves every shape. A result is in the
-    weight's shape again; or if the function gives one number, that is a number for each part.
+    In C the function gets the arrays flattened, so that one program serves every shape. Its results
+    get the weight's shape again, except that a scalar result becomes one number for each part.
     """
     sizes = [arrays[0].size for arrays, _ in weights]
     large = [n for n, size in enumerate(sizes) if size >= LARGE and size % PARTS == 0]
@@ -50,12 +52,12 @@ def _in_c(
     call, results = _loop(function, types, parts, backend, native.settings())
     if call.program.backend != "native":
         return None
-    operands = [_reshaped(x, (parts, x.size // parts)) for arrays, _ in weights for x in arrays]
+    operands = [reshaped(x, (parts, x.size // parts)) for arrays, _ in weights for x in arrays]
     operands += [x for _, settings in weights for x in settings]
     stacked = [Type((parts, *var.shape), var.dtype) for each in results for var in each]
     outputs = iter(loop_operation(call, operands, stacked))
     return [
-        [_reshaped(next(outputs), arrays[0].shape if var.shape else (parts,)) for var in each]
+        [reshaped(next(outputs), arrays[0].shape if var.shape else (parts,)) for var in each]
         for each, (arrays, _) in zip(results, weights)
     ]
 
@@ -64,7 +66,10 @@ def _in_c(
 def _loop(
     function: Function, types: tuple[tuple[Types, Types], ...], parts: int, backend: Backend, _: Any
 ) -> tuple[ScanCall, list[list[Var]]]:
-    """The loop, and each weight's results in it. The last argument stands for the C compiler."""
+    """The loop, and each weight's results in it.
+
+    The last argument, the C compiler's settings, only serves as a part of the cache's key.
+    """
     sequences, shared, results = [], [], []
     for array_types, setting_types in types:
         arrays = [Var(Type((each.size // parts,), each.dtype)) for each in array_types]
@@ -79,7 +84,3 @@ def _loop(
 
 def _types(variables: list[Var]) -> Types:
     return tuple(var.type for var in variables)
-
-
-def _reshaped(x: Var, shape: tuple[int, ...]) -> Var:
-    return Var(Type(shape, x.dtype), ops.RESHAPE, (x,), {"shape": shape})

@@ -19,25 +19,26 @@ from ..autograd.bundles import OUTPUT
 from ..autograd.core import Effect, Node, Scope
 from ..autograd.provenance import Run
 from ..backends import Backend
-from ..tracing.ir import Loop, Type, Var, Vars, operation
+from ..tracing.ir import Loop, Type, Var, Vars
 from ..tracing.loops import LOOP
 from ..tracing.sizes import Sizes
 from ..tracing.tracer import Trace
 from .program import Program, program_for
 from .rows import operands_along
 from .scan_call import ScanCall
+from .simplify import reshaped
 
 # A longer region is a loop that Python has unrolled. Each length would need a slow build.
 MAX_OPERATIONS = 200
 
-# These stay between the regions, where they cost the work around them none of its speed.
+# The native backend lacks these. They are kept out of regions, so that the rest still runs in C.
 NOT_IN_C = (ops.linalg.SOLVE, ops.linalg.SLOGDET, ops.reductions.ARGSORT)
 
 RUN = Run("region", Scope())
 
 
 class Facts(NamedTuple):
-    """What a region's program depends on, beside its operations."""
+    """What a region's program depends on, besides its operations."""
 
     backend: Backend
     requiring: set[Var]  # the values that require a gradient
@@ -47,7 +48,7 @@ class Facts(NamedTuple):
 def with_regions(operations: Vars, ends: set[Var], cuts: set[Var], facts: Facts) -> dict[Var, Var]:
     """A replacement for each value that is needed outside its region, as the `ends` are.
 
-    No region goes on from one of the `cuts`.
+    Gradients must arrive at the `cuts`, so no region has a cut in its interior.
     """
     along = {var: found for var in operations if (found := _rows_of(var))}
     users: dict[Var, list[Var]] = defaultdict(list)
@@ -60,14 +61,19 @@ def with_regions(operations: Vars, ends: set[Var], cuts: set[Var], facts: Facts)
             return False
         return all(has_rows for each, has_rows in zip(user.inputs, along[user]) if each is x)
 
-    # Stages count down to 0. Each operation goes in the last stage that its users allow, so that it
-    # joins them if it can. Regions are in the odd stages, and NumPy's work is in the even ones.
+    # Stages run from the highest number down to 0. Regions are in the odd stages, and NumPy's work
+    # is in the even ones. Each operation goes in the latest stage that its users allow, so that it
+    # joins them if it can.
     stage: dict[Var, int] = {}
     for var in reversed(operations):
-        bounds = [stage[x] + (x in along and not may_fuse(var, x)) for x in users[var]]
-        least = max(bounds, default=0)
-        stage[var] = least + (least % 2 != (var in along))
+        least = 0
+        for user in users[var]:
+            must_precede = user in along and not may_fuse(var, user)
+            least = max(least, stage[user] + 1 if must_precede else stage[user])
+        is_region_stage = least % 2 == 1
+        stage[var] = least if is_region_stage == (var in along) else least + 1
 
+    # Neighbours in one stage are merged into groups.
     groups = {var: [var] for var in operations}
     for var in along:
         for x in var.inputs:
@@ -98,7 +104,7 @@ def _rows_of(var: Var) -> list[bool] | None:
 
 
 def _is_worth_c(group: list[Var]) -> bool:
-    """NumPy is as quick for a pass or two over floats, but not for a product or a lookup."""
+    """NumPy matches C for one or two passes over floats, but not for a product or a lookup."""
     work = 0
     for var in group:
         assert var.primitive
@@ -123,18 +129,14 @@ def _replacements(
         shared = {x: None for x, has_rows in pairs if x not in rows and x not in group}
         call, operands = as_loop(group, [*rows], [*shared], outputs, facts)
         if call.program.backend == "native":
-            sequences = [_reshaped(new.get(x, x), (1, *x.shape)) for x in rows]
+            sequences = [reshaped(new.get(x, x), (1, *x.shape)) for x in rows]
             types = [Type((1, *x.shape), x.dtype) for x in outputs]
             results = loop_operation(call, [*sequences, *(new.get(x, x) for x in operands)], types)
-            return {x: _reshaped(result, x.shape) for x, result in zip(outputs, results)}
+            return {x: reshaped(result, x.shape) for x, result in zip(outputs, results)}
     copies: dict[Var, Var] = {}
     for var in group:
         copies[var] = replace(var, inputs=tuple(copies.get(x) or new.get(x, x) for x in var.inputs))
     return copies
-
-
-def _reshaped(x: Var, shape: tuple[int, ...]) -> Var:
-    return operation(ops.RESHAPE, x, shape=shape)
 
 
 def loop_operation(call: ScanCall, operands: list[Var], types: list[Type]) -> list[Var]:
@@ -155,7 +157,7 @@ def as_loop(
     """These operations as a step with no state, and its operands after the `sequences`."""
     own: dict[Var, Var] = {x: Var(x.type, name=x.name) for x in sequences}
     for x in shared:
-        # A program takes a weight as it lies in memory, and does its own transposing.
+        # The transpose of a weight goes inside the step, so that the program knows its layout.
         source = x.inputs[0] if x.primitive is ops.TRANSPOSE else x
         if x is not source and source not in sequences:
             weight = own.setdefault(source, Var(source.type, name=source.name))
@@ -180,7 +182,10 @@ def as_loop(
 def program_from(
     trace: Trace, stands_for: Mapping[Var, Var], needs_grad: bool, facts: Facts
 ) -> tuple[Program, Sizes]:
-    """The program for a step that a pass has made, whose operands stand for the function's."""
+    """The program for a step that a pass has made.
+
+    `stands_for` maps the step's operands to the function's variables, which the `facts` describe.
+    """
     nodes = {}
     for var in trace.variables:
         outer = stands_for.get(var, var)

@@ -18,14 +18,16 @@ from ..autograd.ops.indexing import ALL, ARRAY, ROWS, skipped_axes
 from ..autograd.shape_rules import Shape
 from ..nn.checks import CHECKED_IDS
 from ..tracing.ir import Type, Var, Vars, constant, operation, rewritten
+from .simplify import reshaped
 
-EXACT_IN_FLOAT32 = 1 << 24  # Integers up to this are.
+EXACT_IN_FLOAT32 = 1 << 24  # float32 holds every integer up to this exactly.
 
 
 def operands_along(var: Var, axes: int) -> list[bool] | None:
-    """Which operands have the result's first few axes, if no position along those meets another.
+    """For each operand, whether it shares the result's first `axes` axes.
 
-    The others are the same at every position, as a weight is.
+    The other operands are the same at every position, as a weight is. The result is None if the
+    operation mixes different positions along those axes.
     """
     if not (var.primitive and var.primitive.shape_rule) or len(var.shape) < axes:
         return None
@@ -42,11 +44,12 @@ def operands_along(var: Var, axes: int) -> list[bool] | None:
 def merge_axes(
     operations: Vars, constants: dict[Var, np.ndarray], cuts: set[Var]
 ) -> dict[Var, Var]:
-    """A replacement for each operation. It may add to the `constants`.
+    """A replacement for each operation. This may add to the `constants`.
 
-    Work on one of the `cuts` goes on from its replacement, and not from what that is a view of.
+    Gradients must still arrive at the `cuts`, so later work reads a cut itself, and not the tall
+    matrix that it is a view of.
     """
-    merged: dict[Var, Var] = {}  # the tall matrices, by the views that have both axes again
+    merged: dict[Var, Var] = {}  # for each view that has both axes again, its tall matrix
 
     def rewrite(var: Var, is_wanted: bool = False) -> Var:
         if var.primitive is ops.RESHAPE and var.inputs[0] in merged and var.is_recorded:
@@ -59,15 +62,15 @@ def merge_axes(
             return var
         inputs = tuple(as_rows(x) if has_axes else x for x, has_axes in zip(var.inputs, along))
         rows = replace(var, type=Type(_tall(var.shape), var.dtype), inputs=inputs, params=params)
-        whole = _reshaped(rows, var.shape)
+        whole = reshaped(rows, var.shape)
         merged[whole] = rows
         return whole
 
     def as_rows(x: Var) -> Var:
-        return merged.get(x) or _reshaped(x, _tall(x.shape))
+        return merged.get(x) or reshaped(x, _tall(x.shape))
 
     def picked_by_sum(x: Var, ids: Var) -> Var:
-        """A masked sum along the last axis. Unlike the index that it replaces, it mixes no rows."""
+        """Pick `x[..., ids]` row by row as a masked sum, which unlike an index mixes no rows."""
         classes = Var(Type(x.shape[-1:], x.dtype))
         constants[classes] = np.arange(x.shape[-1], dtype=x.dtype)
         column = operation(ASTYPE, operation(ops.INDEX, ids, key=(..., None)), dtype=x.dtype)
@@ -85,10 +88,6 @@ def merge_axes(
 
 def _tall(shape: Shape) -> Shape:
     return shape[0] * shape[1], *shape[2:]
-
-
-def _reshaped(x: Var, shape: Shape) -> Var:
-    return operation(ops.RESHAPE, x, shape=shape)
 
 
 def _starts_rows(var: Var, along: list[bool]) -> bool:

@@ -17,12 +17,12 @@ from .executable import Arrays
 from .tape import NO_TAPE, Tape
 
 # A tape keeps its arrays between calls, and copies inputs in and outputs out. So only small
-# programs get one. These limits are in bytes.
+# programs get one. These limits are in bytes: for a program's outputs, for one tape, and for all.
 MAX_OUTPUTS = 1 << 20
 MAX_TAPE = 1 << 23
 MAX_ALL_TAPES = 1 << 26
 
-_tape_sizes: dict[weakref.ref[_Recording], int] = {}  # of those that exist
+_tape_sizes: dict[weakref.ref[_Recording], int] = {}  # the size of each live tape
 
 
 class Runner:
@@ -39,8 +39,9 @@ class Runner:
         self._freed_after: dict[Var, list[Var]] = {var: [] for var in self.operations}
         for x in last_uses.keys() - set(outputs):
             self._freed_after[last_uses[x]].append(x)
-        self._tape_size: int | None = None  # known after a run, if a tape is worth having
-        self._idle: dict[str, _Recording] = {}  # A thread takes the tape out to replay it.
+        self._tape_size: int | None = None  # None before the first run; 0 if it is to have no tape
+        # The recording, while no thread uses it. A dict's `pop` takes it atomically, with no lock.
+        self._idle: dict[str, _Recording] = {}
 
     @np.errstate(all="ignore")
     def __call__(self, arrays: Sequence[np.ndarray]) -> Arrays:
@@ -55,7 +56,7 @@ class Runner:
         return outputs
 
     def _without_replay(self, arrays: Sequence[np.ndarray]) -> Arrays:
-        """The first run finds the sizes, and the second is recorded if they are small."""
+        """The first run measures its memory. If that is small, the second run is recorded."""
         size = self._tape_size
         if not size or size + sum(list(_tape_sizes.values())) > MAX_ALL_TAPES:
             outputs, total = self.run(arrays, NO_TAPE)
@@ -91,7 +92,7 @@ class Runner:
 
 
 class _Recording:
-    """A tape, with the arrays at its two ends."""
+    """A tape, with the arrays that it reads its inputs from and writes its outputs to."""
 
     def __init__(self, runner: Runner, arrays: Sequence[np.ndarray], size: int) -> None:
         self.tape = Tape(is_recording=True)
@@ -117,5 +118,5 @@ class _Recording:
         return self.copy_outputs()
 
     def copy_outputs(self) -> Arrays:
-        """Each keeps its order in memory, on which the rounding of a later sum depends."""
+        """Each copy keeps its memory layout, since the rounding of a later sum depends on that."""
         return [*map(np.array, self._outputs)]

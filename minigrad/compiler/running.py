@@ -1,7 +1,8 @@
 """Running a program's loops over a sequence: forward, and then backward.
 
-A long run is checkpointed: it saves only the state at the start of each segment of about √T steps,
-and going back it runs each segment again. That gives the very same gradients.
+A run that would save more than 128 MB is checkpointed. It saves only the state at the start of each
+segment of about √T steps, and the backward pass runs each segment again. That costs one more
+forward pass, and gives exactly the same gradients.
 """
 
 from __future__ import annotations
@@ -14,12 +15,12 @@ import numpy as np
 
 from ..tracing.ir import Var
 from ..tracing.sizes import Sizes, resolved
-from .derive import Positions
+from .derive import Positions, having_gradients
 from .executable import Arguments, Arrays, Executable
 from .program import Program
 
 SAVING_LIMIT = 1 << 27  # A run that would save more bytes is split into segments.
-SEGMENT_BYTES = 1 << 22  # bytes that a segment saves, at least
+SEGMENT_BYTES = 1 << 22  # A segment is long enough to save at least this many bytes.
 
 
 def segments(program: Program, steps: int, sizes: Sizes) -> range:
@@ -44,17 +45,23 @@ def forward(program: Program, call: Arguments) -> Arrays:
 
 
 def states(program: Program, call: Arguments) -> Arrays:
-    """The state before each step. A chaotic run repeats only under the very same rounding."""
+    """The state before each step, from running the forward loop again.
+
+    The loop has the program's own backend and segments, because a chaotic recurrence repeats only
+    if the rounding is exactly the same.
+    """
     wanted = slice(len(program.step.stacked + program.saved), None)
-    return _in_segments(
-        program.keeping_states, call, segments(program, call.steps, call.sizes), wanted
-    )[0]
+    starts = segments(program, call.steps, call.sizes)
+    return _in_segments(program.keeping_states, call, starts, wanted)[0]
 
 
 def _in_segments(
     loop: Executable, call: Arguments, starts: range, wanted: slice
 ) -> tuple[Arrays, list[Arrays]]:
-    """Some of a loop's stacked outputs; and its state before each segment, and after the last."""
+    """Run a loop segment by segment.
+
+    Return the `wanted` stacked outputs, and the state before each segment and after the last.
+    """
     pieces, states = [], [call.state]
     for start in starts:
         stacked, state, _ = loop.run(
@@ -76,13 +83,13 @@ def backward(
 ) -> dict[Var, np.ndarray]:
     """The gradient of each input that gets one, given those of the outputs and the last state.
 
-    Some of those are None, and a state may go without a gradient for the last few steps. Zeros in
-    their place give the same result in a single loop, unless they meet infinity and make NaN. Then
-    each phase of time gets a loop of its own, which skips no padding either.
+    `kept` is what `forward` saved. Some of the `grads` are None, so a state may have no gradient
+    for the last few steps. The fast way is to put zeros in their place, and run a single loop. But
+    zero times infinity is NaN. So if the result is not finite, the pass runs again, with a loop for
+    each phase (see `Flow`) and without skipping padding.
     """
     step, count = program.step, len(program.step.stacked)
-    ys = frozenset(n for n, grad in enumerate(grads[:count]) if grad is not None)
-    live = frozenset(n for n, grad in enumerate(grads[count:]) if grad is not None)
+    ys, live = having_gradients(grads, count)
     state = [
         grads[count + n] if n in live else np.zeros_like(call.state[n]) for n in program.floats
     ]
@@ -97,9 +104,10 @@ def backward(
         found = _run_backward(program, saved, given._replace(skips=skips), ys, phases)
         return {var: grad for var, grad in zip(inputs, found) if var in reached}
 
-    single_loop = [(program.all_gradients[1], call.steps)]
+    all_states = program.all_gradients[1]
+    single_loop = [(all_states, call.steps)]
     if phases != single_loop or call.skips:
-        found = run(single_loop, call.skips and program.backward(ys, single_loop[0][0]).can_skip)
+        found = run(single_loop, call.skips and program.backward(ys, all_states).can_skip)
         if call.tape.decide(_are_finite, *found.values()):
             return found
         call.tape.give_up()
@@ -109,7 +117,10 @@ def backward(
 def _saved(
     program: Program, call: Arguments, kept: Arrays, again: bool
 ) -> Iterator[tuple[int, Arrays]]:
-    """The length and the saved values of each segment, from the last to the first."""
+    """The length and the saved values of each segment, from the last to the first.
+
+    With `again`, the forward loop is run anew, since the one that saved `kept` skipped padded rows.
+    """
     starts, count = segments(program, call.steps, call.sizes), len(program.step.stacked)
     if len(starts) == 1:
         yield call.steps, program.forward.run(call.whole()).stacked[count:] if again else kept
@@ -134,6 +145,7 @@ def _run_backward(
     for length, values in saved:
         segment = given.between(done, done + length, state)
         segment, start = segment._replace(sequences=values + segment.sequences), 0
+        # A segment may span several phases, and a phase several segments.
         while start < length:
             live, count = phases.pop(0)
             stop = min(start + count, length)
@@ -150,6 +162,6 @@ def _run_backward(
 
 
 def _are_finite(*arrays: np.ndarray) -> bool:
-    """A sum of squares is the quickest way to tell. That it may overflow does no harm."""
+    """Test the sums of squares, which is quickest. An overflow only causes a needless slow pass."""
     flat = [array.ravel("K") for array in arrays]
     return all(map(math.isfinite, map(np.vdot, flat, flat)))

@@ -23,6 +23,7 @@ from ..tracing.replay import explicit_steps
 from ..tracing.sizes import Sizes
 from ..tracing.tracer import Trace
 from . import running
+from .derive import having_gradients
 from .draws import Draws
 from .executable import Arguments, Arrays
 from .program import Program
@@ -32,10 +33,10 @@ from .tape import NO_TAPE, Tape
 
 @dataclass(eq=False)
 class ScanCall(LoopCall):
-    """Which step runs, as which program, and at which steps of a sequence.
+    """One compiled scan: its trace, its program, and the steps of the sequence that it covers.
 
     Its operands are the whole sequences, the initial state, and then the step's invariant values.
-    Within a function's program it has no `draws`, and those come after as more operands.
+    Within a function's program it has no `draws`, and the random numbers are further operands.
     """
 
     trace: Trace
@@ -72,7 +73,7 @@ class ScanCall(LoopCall):
 
     @property
     def span(self) -> slice:
-        """The part of the sequence that it runs along."""
+        """The part of the sequence that the steps cover."""
         first, last = sorted([self.steps[0], self.steps[-1]])
         return slice(first, last + 1)
 
@@ -81,13 +82,14 @@ class ScanCall(LoopCall):
         return len(running.segments(self.program, len(self.steps), self.sizes)) == 1
 
     def arguments(self, operands: Sequence[np.ndarray], tape: Tape = NO_TAPE) -> Arguments:
-        """What the program takes, from the values of the operands."""
+        """The arguments of the program's loops, from the values of the operands."""
         program, steps, count = self.program, len(self.steps), len(self.trace.xs)
         xs = [x if len(x) == steps else x[self.span] for x in operands[:count]]
         xs += operands[len(program.operands) :]
         state = list(operands[count : count + len(program.step.state)])
         fixed = [operands[number] for number in program.fixed_operands]
-        # A padded step repeats the row's first real one, so it can add nothing, not even a NaN.
+        # A padded step repeats its row's first real step, so skipping it hides nothing, not even a
+        # NaN. That holds only if every row has a real step. The mask is the last of the inputs.
         may_skip = program.step.mask is not None and program.forward.can_skip
         skips = may_skip and tape.decide(_has_every_row, operands[count - 1])
         reverse = self.run.reverse
@@ -103,12 +105,11 @@ class ScanCall(LoopCall):
         return self._by_operand(found, operands)
 
     def traced_backward(self, grads: Any, results: Tensor, operands: Any) -> list[Value]:
-        """The gradient of a loop is another loop."""
+        """Within a function's program, the gradient of a loop is another `LOOP` operation."""
         program, steps = self.program, len(self.steps)
         count, stacked = len(program.step.outputs), len(program.step.stacked)
         given = [number for number in range(count) if grads[number] is not None]
-        ys = frozenset(number for number in given if number < stacked)
-        live = frozenset(number - stacked for number in given if number >= stacked)
+        ys, live = having_gradients(grads[:count], stacked)
         reached = program.flow.follow(ys, live, steps)[1] & {*program.wanted, *program.step.state}
         wanted = {var: x for var, x in zip(program.operands, operands) if var in reached}
 
@@ -124,6 +125,7 @@ class ScanCall(LoopCall):
         return self._by_operand(found, operands)
 
     def _by_operand(self, grads: dict[Var, Value], operands: Sequence[Value]) -> list[Value]:
+        """The gradients in the order of the operands. Steps outside `span` get zeros."""
         found: list[Value] = [grads.get(var) for var in self.program.operands]
         for number, x in enumerate(operands[: len(self.trace.xs)]):
             if found[number] is not None and len(self.steps) < len(x):
@@ -137,7 +139,10 @@ class ScanCall(LoopCall):
         return self.arguments([x.value for x in node.inputs]).whole()
 
     def expand(self, node: Node) -> Expansion:
-        """The explicit graph has the values that the program gave, which rounding could change."""
+        """The explicit graph, with the values that the program gave.
+
+        Computing the states again could round them differently, so they are passed in as known.
+        """
         if self._expansion is None:
             step, first = self.trace.step, self.span.start
             series = self._known_series(node)
@@ -158,7 +163,7 @@ class ScanCall(LoopCall):
         return self._expansion
 
     def _known_series(self, node: Node) -> dict[Var, np.ndarray]:
-        """At every step: the outputs, the random draws, the states, and all else that was saved."""
+        """The values at every step of the outputs, the draws, the states and all that was saved."""
         trace, program, results = self.trace, self.program, node.value
         call = self._whole_arguments(node)
         series = dict(zip(trace.step.stacked, results))
@@ -187,7 +192,7 @@ class _BackwardCall:
     """
 
     scan: ScanCall
-    count: int  # of the scan's operands
+    count: int  # the number of the scan's operands
     given: list[int]
     wanted: list[Var]
 
@@ -209,9 +214,14 @@ def _has_every_row(mask: np.ndarray) -> bool:
 
 
 def programs(tensor: Tensor) -> list[Program]:
-    """The programs that ran to compute `tensor`, in order: one for each compiled scan.
+    """The `Program`s that ran to compute `tensor`, in order: one for each compiled scan.
 
-    A compiled function that has no scan gives those of its other work.
+    A compiled function that has no scan gives the programs of its other work. The list is empty if
+    nothing was compiled. Print a program to see which backend ran it, why, and what it does:
+
+      outputs, _ = nn.LSTM(3, 8).compile()(x)
+      (program,) = mg.compiler.programs(outputs)
+      print(program)
     """
     if not isinstance(tensor, Tensor):
         raise TypeError(f"programs takes a loss or a layer's outputs; got {type(tensor).__name__}.")

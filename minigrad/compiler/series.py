@@ -1,7 +1,8 @@
-"""A compiled scan's values and gradients at every step, without its explicit graph.
+"""A compiled scan's values and gradients at every step, without building its explicit graph.
 
-The program gives the state before each step. With that as one more input, the step gives any of its
-values without recurrence, and a backward loop that does the step again gives any gradient.
+The program gives the state before each step. With those states as one more input, any value of the
+step can be computed without a recurrence. Any gradient comes from a backward loop that computes the
+step's values again.
 """
 
 from __future__ import annotations
@@ -25,13 +26,13 @@ from .derive import Positions
 from .executable import Arguments, Arrays, Executable
 from .program import CACHE_SIZE, Program, executable
 
-Place = Var | str  # a value of the trace; or a state's name, for what the step hands on
+Place = Var | str  # a variable of the trace, or a state's name for its value after the step
 
 CHUNK = 256  # steps in one call of a loop, so that only the results grow with the sequence
 
 
 class Series:
-    """One compiled scan, for `history`. Each array that it gives is a new one, with time first."""
+    """One compiled scan, as `history` reads it. It gives new arrays, with time first."""
 
     def __init__(
         self,
@@ -45,9 +46,10 @@ class Series:
     ) -> None:
         self.trace, self.program, self.steps = trace, program, steps
         self.operands, self._arguments, self.results = operands, arguments, results
-        self.run = replace(run, serials={})  # The explicit graph has the original.
-        self.places: dict[int, Place] = {}  # of the nodes of `abridged`, by their serials
-        # Which states matter may differ in the last few steps. The first stands for the others.
+        self.run = replace(run, serials={})  # The original belongs to the full explicit graph.
+        self.places: dict[int, Place] = {}  # the place of each node of `abridged`, by its serial
+        # The last few steps may differ in which states get a gradient, so each of them is kept. All
+        # the earlier steps are alike, and the first stands for them.
         self.early = steps[: max(1, len(steps) - len(run.state_names) - 1)]
         self.kept = [steps[0], *steps[len(self.early) :]]
         self._in_program: dict[Place, Var] = dict(zip(trace.variables, program.pattern.variables))
@@ -68,6 +70,7 @@ class Series:
         ys, state = ends[:count], ends[count:]
         outputs = []
         for y, whole in zip(ys, self.results):
+            # Stack the first step's output once for each of the early steps that it stands for.
             rows, more = y.inputs, len(self.early) - 1
             rows = rows + rows[-1:] * more if run.reverse else rows[:1] * more + rows
             outputs.append(replace(y, value=whole, inputs=rows))
@@ -85,20 +88,19 @@ class Series:
         return Expansion(nodes, outputs)
 
     def values(self, places: Sequence[Place]) -> Arrays:
-        """The values at these places. States and outputs are the very ones that the loop gave."""
+        """The values at these places. States and outputs are exactly those that the loop gave."""
         trace, step, sequences = self.trace, self.program.step, self._sequences()
         given = [*zip(trace.step.stacked, self.results), *zip(trace.xs, sequences)]
-        known: dict[Place, Arrays] = {var: [array] for var, array in given}  # in parts
+        known: dict[Place, Arrays] = {var: [array] for var, array in given}  # each in pieces
         states = zip(sequences[len(step.sequences) :], self.results[len(step.stacked) :])
         for name, var, (before, last) in zip(self.run.state_names, trace.step.next, states):
             parts = [last[None], before[:-1]] if self.run.reverse else [before[1:], last[None]]
             known[name] = known[var] = parts
 
         arrays = [np.concatenate(known[x]) if x in known else self._zeros(x) for x in places]
-        if others := [
-            (self._in_program[x], array) for x, array in zip(places, arrays) if x not in known
-        ]:
-            loop = _value_loop(step, tuple(var for var, _ in others))
+        others = [(x, array) for x, array in zip(places, arrays) if x not in known]
+        if others:
+            loop = _value_loop(step, tuple(self._in_program[x] for x, _ in others))
             self._fill([array for _, array in others], loop, sequences, [], self.steps)
         return arrays
 
@@ -107,7 +109,7 @@ class Series:
     ) -> tuple[Arrays, dict[str, np.ndarray], list[tuple[Node, np.ndarray]]]:
         """The gradients at these places, given those of the results, of which some are None.
 
-        Also those of the initial states, by name, and of the operands that are `wanted`.
+        It also returns the gradients of the initial states by name, and of the `wanted` operands.
         """
         program, step = self.program, self.program.step
         count, floats = len(step.stacked), program.floats
@@ -132,7 +134,7 @@ class Series:
         sums, left = [np.zeros_like(operands[var].value) for var in fixed], self.steps[::-1]
         # Zeros in place of a state's gradient could make NaN, so each phase has its own loop.
         for live, steps in phases:
-            backend = program.backend if steps > CHUNK else "numpy"  # few are worth no build
+            backend = program.backend if steps > CHUNK else "numpy"  # A few are not worth C.
             loop = _gradient_loop(step, tuple(x for x, _ in stacked), fixed, ys, live, backend)
             state = self._fill([x for _, x in stacked], loop, sequences, state, left[:steps], sums)
             left = left[steps:]
@@ -180,7 +182,7 @@ class Series:
 
 @functools.lru_cache(CACHE_SIZE)
 def _value_loop(step: Loop, wanted: Vars) -> Executable:
-    """It has no state, so NumPy does many steps in each call."""
+    """A loop that computes the `wanted` values. It has no state, so NumPy batches all its steps."""
     return executable(Loop(step.fixed, step.sequences + step.state, (), (), wanted), "numpy")
 
 
@@ -188,9 +190,10 @@ def _value_loop(step: Loop, wanted: Vars) -> Executable:
 def _gradient_loop(
     step: Loop, stacked: Vars, summed: Vars, ys: Positions, live: Positions, backend: str
 ) -> Executable:
-    """A backward loop that computes the step's values again, where the program's reads saved ones.
+    """A backward loop that computes the step's values again, instead of reading saved ones.
 
-    A state among `stacked` stands for the gradient that comes to it from the next step.
+    It gives the gradients of `stacked` at each step, and those of `summed` in total. For a state,
+    that is the gradient which arrives from the next step.
     """
     wanted = [var for var in step.sequences + step.operations if var in stacked]
     back = derive.backward(step, [*wanted, *summed], step.sequences + step.state, ys, live)

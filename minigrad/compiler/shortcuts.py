@@ -1,6 +1,11 @@
-"""Where minigrad compiles its own functions: layers, the cross-entropy, `Linear` and optimisers.
+"""Compiling minigrad's own functions, in the same way as a user's.
 
-But for a layer, that starts a C compiler only if the user's model has done so.
+A recurrent layer is compiled if it has a backend. These three are compiled only once the process
+has run some C, so a program that never asks for "auto" or "native" never starts a C compiler:
+
+- `cross_entropy`, if the logits come from C, or are many and under `no_grad`;
+- the step of a built-in optimiser, whose result has the same bits as NumPy's;
+- a large `Linear` on the outputs of a compiled model, if there are several threads.
 """
 
 from __future__ import annotations
@@ -24,8 +29,8 @@ from .functions import CompiledFunction
 from .native.threads import thread_limit
 from .training import is_built_in
 
-NEAR = 64  # nodes; a head and a loss are no further than this from the scan before them
-LARGE = 1 << 15  # numbers; a loss of fewer is as quick in NumPy, once Python's part is replayed
+NEAR = 64  # how many nodes to search back from a head or a loss, for a compiled scan
+LARGE = 1 << 15  # elements; a smaller loss is as fast in NumPy calls replayed from a tape
 WORTH_THREADS = 1 << 21  # multiply-adds; a smaller product is left to NumPy
 
 
@@ -37,7 +42,7 @@ def _compiled(
 
 
 def layer(function: Callable[..., Any], backend: Backend, model: Any, x: Tensor, *args: Any) -> Any:
-    """Beside its scans, a layer does too little to be worth a region."""
+    """Call a recurrent layer. It does too little outside its scans to need the passes."""
     if model.bidirectional and x.node.requires_grad and mode.recording and not mode.tracer:
         node = record(LOOP, (x.node,), {"call": _Junction()}, bundles.bundle([x.node.value]))
         x = bundles.output(node, 0, requires_grad=True)
@@ -48,8 +53,8 @@ def layer(function: Callable[..., Any], backend: Backend, model: Any, x: Tensor,
 class _Junction(LoopCall):
     """A node that only passes its operand on, and that no picture shows.
 
-    The gradients of a layer's two directions meet here before they meet any other, as they do in a
-    program. So a call that runs as written gives the very same bits.
+    It makes the gradients of a layer's two directions add up with each other before any other
+    gradient, as they do in a program. So a call that runs as written gives exactly the same bits.
     """
 
     is_function = True
@@ -62,6 +67,7 @@ class _Junction(LoopCall):
 
 
 def shortcut(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)`, compiled if that is likely to be faster."""
     if native.is_in_use() and not mode.tracer and _pays(function, *args):
         runs_passes = function is _affine or getattr(args[0], "size", 0) >= LARGE
         return _compiled(function, "auto", runs_passes)(*args)
@@ -83,6 +89,7 @@ def _pays(function: Callable[..., Any], first: Any, *others: Any) -> bool:
 
 
 def _comes_from_c(node: Node) -> bool:
+    """Whether the nearest compiled scan behind this node ran in C."""
     found = [node] if node.requires_grad else []
     for each in found:  # The list grows as it is read.
         if programs := each.params.get("programs"):

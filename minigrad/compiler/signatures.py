@@ -1,4 +1,4 @@
-"""A call's arguments in two parts: the values that a program takes, and all the rest."""
+"""Splitting a call's arguments into the values that a program takes, and a key for the rest."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ SETTINGS = {type(None), bool, int, str, bytes, type(...)}
 
 
 class Signature:
-    """Calls with equal `key`s differ only in the numbers within their `leaves`."""
+    """Two calls with equal `key`s differ only in the numbers inside their tensors and arrays."""
 
     __slots__ = ("key", "leaves", "objects")
 
@@ -53,7 +53,7 @@ class Signature:
             self.leaves.append(value)
             return kind, value.shape, value.dtype
         if isinstance(value, float | np.number | np.bool_ | range | slice | np.dtype):
-            return kind, repr(value)  # Unlike `==`, this tells 0.0 from -0.0, and finds NaN again.
+            return kind, repr(value)  # Unlike `==`, this tells 0.0 from -0.0, and matches NaN.
         if is_named_tuple(value):
             self.objects.append(kind)
             return kind, *map(self._described, value)
@@ -62,9 +62,10 @@ class Signature:
 
 
 def replace_within(value: Any, replace: Callable[[Any], Any]) -> Any:
-    """`value`, with `replace` of each thing in it.
+    """`value`, with each leaf `x` of its tuples, lists and dicts replaced by `replace(x)`.
 
-    Lists and dicts are changed in place, so the caller sees whatever the function does to them.
+    Lists and dicts are changed in place, so that the caller sees whatever the function does to
+    them.
     """
     if type(value) is tuple or is_named_tuple(value):
         members = [replace_within(each, replace) for each in value]

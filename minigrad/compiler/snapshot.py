@@ -118,7 +118,7 @@ class Snapshot:
         self._contents.append((read, read(), label))
 
     def hold_weakly(self, owner: Any) -> None:
-        """Watch `owner` by a weak reference, to avoid a cycle: it is going to hold this snapshot."""
+        """Watch `owner` by a weak reference. It will hold this snapshot, so this avoids a cycle."""
         reference, keys = weakref.ref(owner), self.entries.take_out(vars(owner))
         self.attributes.take_out(owner)
         for at in reversed(range(len(self._namespaces))):

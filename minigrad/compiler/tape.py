@@ -1,8 +1,8 @@
-"""Doing the same work again, without the Python that decided on it.
+"""Recording a run's NumPy and C calls, to repeat them without the Python in between.
 
 For a small model, choosing arrays, views and dtypes takes far longer than the arithmetic. But the
 same shapes lead to the same choices. So a tape records a run as a list of calls on the very arrays
-that it used. A replay puts new numbers in the first of those arrays, and makes the calls again.
+that it used. A replay copies new numbers into the input arrays, and makes the calls again.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ class Tape:
         self.calls: list[Callable[[], Any]] = []
 
     def give_up(self) -> None:
-        """Work follows that does not go through the tape, so this run cannot be replayed."""
+        """Stop recording, because work follows that bypasses the tape and would not be replayed."""
         self.is_recording = False
 
     def do(self, function: Callable[..., Any], *args: Any) -> None:
@@ -37,7 +37,7 @@ class Tape:
             self.calls.append(functools.partial(function, *args))
 
     def decide(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Get a value for Python to go on with. A replay that gets another raises `Deviation`."""
+        """Compute a value that Python branches on. A replay raises `Deviation` if it differs."""
         value = function(*args)
 
         def decide_again() -> None:
@@ -85,7 +85,7 @@ class Tape:
         for var in operations:
             assert var.primitive
             function, operands = var.primitive.forward, [values[x] for x in var.inputs]
-            params = var.params_for(sizes) if var.open_params else var.params
+            params = var.params_for(sizes)
             if var.primitive is CONSTANT:
                 values[var] = np.asarray(function(*operands, **params))
             elif len(operands) == 1 and var.primitive.effect in (Effect.VIEWS, Effect.COPIES):

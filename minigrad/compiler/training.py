@@ -1,4 +1,8 @@
-"""Training in a compiled function: its events as operations, and their results as changes."""
+"""Training inside a compiled function.
+
+The calls of `zero_grad`, `backward`, `clip_grad_norm_` and `step` become operations without side
+effects. Once those have all succeeded, `commit` stores their results in the model.
+"""
 
 from __future__ import annotations
 
@@ -35,14 +39,15 @@ class _Step(NamedTuple):
 
     optimizer: Any
     formula: Formula
-    positions: list[int]  # of the parameters that it moves
+    positions: list[int]  # in `optimizer.params`, of the parameters that it updates
 
 
-class Training:
-    """The operations that give new gradients, weights and optimiser states.
+class TrainingProgram:
+    """The operations that compute new gradients, weights and optimiser states.
 
-    Beside the function's own inputs they take `inputs`: the gradients that tensors had before the
-    call, and then for each weight that is stepped, its buffers and the step's numbers.
+    Besides the function's own inputs, they take `inputs`: the gradients that tensors had before the
+    call, and then for each updated weight, its buffers and the optimiser's numbers, such as the
+    rate.
     """
 
     def __init__(
@@ -54,7 +59,7 @@ class Training:
         trained: set[Tensor],
         backend: Backend,
     ) -> None:
-        """`new` has the program's variables for the trace's. The `trained` require a gradient."""
+        """`new` maps the trace's variables to the program's. `trained` weights need gradients."""
         self._weights, self._trained, self._backend = weights, trained, backend
         self._old_grads = [tensor for tensor, had in had_grad.items() if had]
         self.inputs = [Var(weights[tensor].type) for tensor in self._old_grads]
@@ -126,7 +131,7 @@ class Training:
     # Each call
 
     def arrays(self) -> tuple[Arrays, list[list[dict[str, Any]]]]:
-        """The values of `inputs`; and each optimiser's next state, but for its buffers."""
+        """The values of `inputs`, and each optimiser's next state without its new buffers."""
         arrays: list[Any] = [tensor._grad for tensor in self._old_grads]
         next_states = []
         for optimizer, formula, positions in self._steps:
@@ -148,7 +153,7 @@ class Training:
         return arrays, next_states
 
     def commit(self, arrays: Arrays, next_states: list[Any], outputs: Arrays) -> None:
-        """Change the model as the plain call would have: all of it, or none."""
+        """Change the model as the plain call would have. Either all changes are made, or none."""
         remaining = iter(outputs)
         with uninterrupted(), accumulating:
             if any(tensor._grad is not old for tensor, old in zip(self._old_grads, arrays)):
@@ -189,7 +194,7 @@ def _scaled(grad: Tensor, scale: Tensor) -> list[Tensor]:
 
 def _norm(*squares: np.ndarray) -> np.float64:
     total = math.fsum(np.concatenate(squares, axis=None).tolist()) if squares else 0
-    if not 1 / ORDINARY < total < ORDINARY:  # This needs the care of `clip_grad_norm_` itself.
+    if not 1 / ORDINARY < total < ORDINARY:  # Leave extreme norms to `clip_grad_norm_` itself.
         raise Deviation
     return np.float64(math.sqrt(total))
 

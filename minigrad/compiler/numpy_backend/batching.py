@@ -21,7 +21,10 @@ def for_many_steps(var: Var) -> Var:
 
 
 def batched(var: Var, inputs: Vars) -> Var | None:
-    """The operation of `var` on `inputs`, some with a time axis. None if it cannot be batched."""
+    """The operation of `var` for many steps at once, or None if it cannot be batched.
+
+    Some of the `inputs` have a time axis, and the others are the same at every step.
+    """
     primitive, has_time = var.primitive, [x.shape[:1] == (STEPS,) for x in inputs]
     assert primitive
     is_lookup = var.params.get("key") == ROWS and not has_time[0]
@@ -46,7 +49,7 @@ def batched(var: Var, inputs: Vars) -> Var | None:
     params = with_first_axis(var.params, type.shape)
     if primitive.effect in (Effect.VIEWS, Effect.JOINS) or primitive is ops.SCATTER:
         return Var(type, primitive, tuple(operands), params, var.name)
-    # The shape rule must agree that this mixes no steps, and is otherwise the same operation.
+    # Ask the shape rule to confirm that no steps are mixed, and that the other axes act as before.
     shape, kept_axes, *_ = primitive.shape_rule(*(x.shape for x in operands), **params)
     old_kept_axes = primitive.shape_rule(*(x.shape for x in var.inputs), **var.params).kept_axes
     for x, old, kept, kept_before in zip(operands, var.inputs, kept_axes, old_kept_axes):

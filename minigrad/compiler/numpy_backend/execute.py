@@ -1,4 +1,4 @@
-"""Running a schedule."""
+"""Running the stages of a schedule, one block of steps at a time."""
 
 from __future__ import annotations
 
@@ -17,22 +17,27 @@ from .batching import STEPS
 from .kernel import NumpyKernel
 from .schedule import Schedule
 
-BLOCK = 1 << 17  # numbers in the largest value of a block of steps, unless a weight has more
+BLOCK = 1 << 17  # the most elements in one array of a block of steps, unless a weight has more
 
 
 class NumpyLoop:
     can_skip = False
 
-    def __init__(self, schedule: Schedule, kernel: NumpyKernel, results: int) -> None:
+    def __init__(self, schedule: Schedule, results: int) -> None:
         """The first `results` stacked outputs go to the user; the others are saved for backward."""
-        self.schedule, self.kernel, self.source = schedule, kernel, kernel.source
+        self.schedule, self.kernel = schedule, NumpyKernel(schedule.step)
+        self.source = self.kernel.source
         loop, step, twins = schedule.whole, schedule.step, schedule.twins
         kept = dict.fromkeys(twins.get(var, var) for var in loop.stacked)
+        # Outputs that are the same at every step are only broadcast.
         self.repeated = [var for var in kept if loop.levels[var] == Level.FIXED]
         computed = [var for var in kept if var not in (*loop.sequences, *self.repeated)]
+        # Outputs that are computed outside the kernel are copied into place, and what the kernel
+        # stacks only for the work after it is needed for just one block.
         self.copied = [var for var in computed if var not in step.stacked]
         self.temporary = [var for var in step.stacked if var not in computed]
-        # What the user gets must not keep alive the memory of what is only saved.
+        # Each group is one allocation. Each of the user's results has its own, so that it does not
+        # keep the saved values alive.
         alone = [var for var in computed if var not in twins.values()]
         self.groups = [[var] for var in alone if var in loop.stacked[:results]]
         self.groups.append([var for var in alone if var not in loop.stacked[:results]])
@@ -56,8 +61,11 @@ class NumpyLoop:
         """Python needs no building."""
 
     def block(self, steps: int, sizes: Sizes) -> int:
-        """Work on many steps goes in blocks, so that its temporary arrays stay in the cache and do
-        not grow with the sequence. Each block also makes a pass over the weights."""
+        """How many steps to take at a time.
+
+        Blocks keep the temporary arrays in the cache, however long the sequence is. But each block
+        also makes a pass over the weights, so larger weights call for larger blocks.
+        """
         sizes = {**sizes, STEPS: 1}
         widest = max((math.prod(resolved(shape, sizes)) for shape in self.per_step), default=0)
         budget = max([BLOCK, *(2 * math.prod(resolved(shape, sizes)) for shape in self.weights)])

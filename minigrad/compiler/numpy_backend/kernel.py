@@ -1,4 +1,4 @@
-"""The step stage as straight-line Python that calls NumPy."""
+"""The work that has to go step by step, as generated Python that calls NumPy."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def suited_to_numpy(loop: Loop) -> Loop:
         if old.primitive is ops.sigmoid:
             (x,) = inputs
             if x.primitive is ops.INDEX and len(x.inputs) == 1 and x.inputs[0].size <= 4 * SMALL:
-                return replace(x, inputs=(_sigmoid(x.inputs[0]),))  # all the gates at once
+                return replace(x, inputs=(_sigmoid(x.inputs[0]),))  # one sigmoid for all gates
             return _sigmoid(x)
         if old.primitive is ops.MATMUL and is_fixed[1] and len(old.shape) == 2:
             return operation(DOT, inputs[0], operation(CONTIGUOUS, inputs[1]))
@@ -58,14 +58,8 @@ def _sigmoid(x: Var) -> Var:
     return operation(ops.divide, one, operation(ops.add, exponential, one))
 
 
-def prefers_outside(var: Var) -> bool:
-    """A NumPy call costs more than a small array's arithmetic, so all that can leave the loop does.
-    Only elementwise work on large arrays is faster within it, where they are in the cache."""
-    return not (var.primitive and var.primitive.elementwise and var.size >= SMALL)
-
-
 def _buffers(loop: Loop) -> dict[Var, Var]:
-    """For each result that is written to preallocated memory, the value that owns the memory."""
+    """For each result that is written to preallocated memory, the variable that owns it."""
     last_reader = {x: var for var in loop.operations for x in var.inputs}
     viewed = {x for var in loop.operations if not _takes_out(var) for x in var.inputs}
     # What the next step may still read, if only through a view, must not be written over.
@@ -94,7 +88,7 @@ def _takes_out(var: Var) -> bool:
 
 
 class NumpyKernel:
-    """The generated loop. Its source has only numbered names; functions and params are globals."""
+    """The generated loop. It gets its functions and their settings as numbered global variables."""
 
     def __init__(self, loop: Loop) -> None:
         names = {var: f"v{number}" for number, var in enumerate(loop.inputs + loop.operations)}

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ...tracing.ir import Level, Loop, Var, Vars, operations_behind
 from ..totals import Total, after_totals
 from .batching import batched, for_many_steps
+from .kernel import SMALL
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,22 +16,22 @@ class Schedule:
     """A loop in five stages. Only `step` goes one step at a time."""
 
     whole: Loop
-    once: Vars  # on parameters alone
-    before: Vars  # on inputs alone, for many steps in one call
+    once: Vars  # the work on weights alone
+    before: Vars  # the work on inputs alone, for many steps in one call
     step: Loop
-    after: Vars  # on the steps' results, for many steps in one call
-    last: Vars  # on the sums over time
+    after: Vars  # the work on the steps' results, for many steps in one call
+    last: Vars  # the work on the sums over time
     many: Mapping[Var, Var]  # for each of the loop's values, the variable for many steps of it
-    # {state: its next value}, for stacked states. The two are one step apart, and share an array.
+    # Each stacked state, with its next value. The two share one array, one step apart.
     twins: Mapping[Var, Var]
 
 
-def schedule(loop: Loop, prefers_outside: Callable[[Var], object]) -> Schedule:
-    """Move out of the loop each operation that can be batched, if the backend prefers that."""
+def schedule(loop: Loop) -> Schedule:
+    """Move each operation out of the loop if it can be batched, and is faster that way."""
     once = [var for var in loop.operations if loop.levels[var] == Level.FIXED]
     last = after_totals(loop)
     varying = [x for x in loop.operations if loop.levels[x] != Level.FIXED and x not in last]
-    before, after = _outside(loop, varying, prefers_outside)
+    before, after = _outside(loop, varying)
 
     many = {var: var for var in (*loop.fixed, *once)}
     many |= {var: for_many_steps(var) for var in loop.sequences + loop.state}
@@ -67,9 +68,7 @@ def schedule(loop: Loop, prefers_outside: Callable[[Var], object]) -> Schedule:
     return Schedule(loop, tuple(once), early, step, late, last, many, twins)
 
 
-def _outside(
-    loop: Loop, varying: list[Var], prefers_outside: Callable[[Var], object]
-) -> tuple[set[Var], set[Var]]:
+def _outside(loop: Loop, varying: list[Var]) -> tuple[set[Var], set[Var]]:
     """The operations to run before the loop, and those to run after it."""
     fixed = {var for var, level in loop.levels.items() if level == Level.FIXED}
     batchable = {
@@ -84,7 +83,7 @@ def _outside(
             independent.add(var)
     before: set[Var] = set()
     for var in reversed(varying):
-        if var in independent and (var in before or prefers_outside(var)):
+        if var in independent and (var in before or _is_faster_outside(var)):
             before.update([var], var.inputs)
 
     # What the next step needs cannot wait, nor can anything that must go step by step.
@@ -92,6 +91,14 @@ def _outside(
     after: set[Var] = set()
     for var in varying:
         can_wait = var not in cannot_wait and var not in before
-        if can_wait and (prefers_outside(var) or not after.isdisjoint(var.inputs)):
+        if can_wait and (_is_faster_outside(var) or not after.isdisjoint(var.inputs)):
             after.add(var)
     return before, after
+
+
+def _is_faster_outside(var: Var) -> bool:
+    """Batching saves NumPy calls, so nearly all work is faster outside the loop.
+
+    The exception is elementwise work on large arrays, which are still in the cache within it.
+    """
+    return not (var.primitive and var.primitive.elementwise and var.size >= SMALL)

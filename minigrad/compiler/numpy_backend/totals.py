@@ -14,7 +14,7 @@ from ...tracing.sizes import typical_size
 from ..simplify import transposed
 from ..totals import Total
 
-NARROW = 64  # a product is slow if its result has fewer columns; it is then taken transposed
+NARROW = 64  # A product whose result has fewer columns is slow, so it is computed transposed.
 LONG = 512  # more rows than this are added in partial sums, since a running sum would lose digits
 TERMS = 64  # the number of rows in each partial sum
 
