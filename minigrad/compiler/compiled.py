@@ -57,14 +57,11 @@ class Compiled(CompiledFunction, CompiledBase):
         outer = current.warnings
         warned = self._warnings if outer is None else outer
         backend = self.options.backend
-        with (
-            Setting(inherited, "backend", backend),
-            Setting(current, "warnings", warned),
-        ):
+        with Setting(inherited, "backend", backend), Setting(current, "warnings", warned):
             return all_or_nothing(functools.partial(function, *args, **kwargs))
 
     def _should_trace(self, signature: Signature, slot: Slot) -> bool:
-        """Under "numpy" and "native", always trace: only a trace finds what must_trace raise an error."""
+        """Under "numpy" and "native", always trace, since only a trace finds what to refuse."""
         must_trace = self.options.backend != "auto" and not self._warnings
         return must_trace or super()._should_trace(signature, slot)
 

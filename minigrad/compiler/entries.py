@@ -162,14 +162,15 @@ class Entry:
         inputs = [node.value for node in operands]
 
         random = generator().bit_generator if program.draws else None
-        before: Any = random and random.state
+        random_state: Any = random.state if random else None
         try:
-            inputs += program.draw(traced) if random else ()
+            if random:
+                inputs += program.draw(traced)
             more_inputs, next_states = training.arrays() if training else ([], [])
             outputs = program.forward(inputs + more_inputs)
         except FAILURES:
             if random:
-                random.state = before
+                random.state = random_state
             raise Deviation from None
 
         count = len(self.interface.results) + len(self.interface.norms)

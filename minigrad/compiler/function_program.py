@@ -141,8 +141,9 @@ class FunctionProgram:
     def _with_draws_as_inputs(self) -> dict[Var, Var]:
         def rule(old: Var, inputs: Vars) -> Var | None:
             if old.primitive is DRAW:
-                self.draws.append((old, (Var(old.type),)))
-                return self.draws[-1][1][0]
+                drawn = Var(old.type)
+                self.draws.append((old, (drawn,)))
+                return drawn
             if old.primitive is LOOP and (count := len(old.params["call"].trace.draws)):
                 steps = len(old.params["call"].steps)
                 series = tuple(Var(Type((steps, *x.shape), x.dtype)) for x in inputs[-count:])

@@ -202,11 +202,8 @@ class Guard:
         for name in (entries.keys() & names) - followed:
             followed.add(name)
             self._pending.append((f"{label}.{name}", entries[name]))
-            places = (
-                self._snapshot.entries
-                if isinstance(entries, dict)
-                else self._snapshot.class_entries
-            )
+            snapshot = self._snapshot
+            places = snapshot.entries if isinstance(entries, dict) else snapshot.class_entries
             places.add(entries, name, f"the attribute {label}.{name}")
 
     def _reach(self, values: Iterable[Any]) -> None:
@@ -303,9 +300,8 @@ class Guard:
         if not isinstance(owner, types.NoneType | types.ModuleType):
             self._reach([owner])  # It is a method, as `log.append` is.
         elif not hasattr(function, "__objclass__"):
-            module = (
-                "numpy" if vars(np).get(name) is function else getattr(function, "__module__", "")
-            )
+            is_in_numpy = vars(np).get(name) is function
+            module = "numpy" if is_in_numpy else getattr(function, "__module__", "")
             if name in HAS_EFFECTS or not is_trusted(module):
                 raise _CannotWatch
 

@@ -40,6 +40,7 @@ class Outline:
     def __init__(self, trace: Trace, nodes: Mapping[Var, Node]) -> None:
         step, invariant = trace.step, set(trace.invariant)
         position = {var: number for number, var in enumerate(trace.variables)}
+        # Variables are named by their positions, so that the keys of two traces can be equal.
         ends = [[position[var] for var in part] for part in (step.state, step.stacked, step.next)]
         self.operations: list[Any] = [ends, step.mask is None]
         self.lengths = [length for var in trace.variables for length in var.type.shape]
@@ -214,7 +215,9 @@ class _Groups:
             return [(values[number], axis) for number, axis in group]
 
         kept = [
-            [(n, old), (-1, new)] for n, x in enumerate(info.kept_axes) for old, new in x.items()
+            [(number, old), (-1, new)]
+            for number, axes in enumerate(info.kept_axes)
+            for old, new in axes.items()
         ]
         for group in (*kept, *info.any_length):
             for pair in itertools.combinations(taken(group), 2):

@@ -36,13 +36,16 @@ class Program:
     given at run time show by name, as `batch` and `n1`, and a new value of those builds nothing.
     Sizes that show as numbers are built in. A process keeps its 128 latest programs.
 
-    A step runs on NumPy if there is no C compiler, or if it has `solve`, `slogdet`, `argsort`, an
-    empty value or `longdouble`.
+    A step runs on NumPy if there is no C compiler, or if it has `solve`, `slogdet`, `argsort` or
+    `longdouble`; "native" raises `CompileError` instead. A step with an empty value always runs on
+    NumPy. With `lengths` or a `mask`, C skips the padded steps of each row, unless the step mixes
+    the rows or some row has no real step.
 
     The results differ from those of the explicit graph only in these ways:
 
     - Products, reductions and sums over time add their terms in another order, which in C depends
-      on the number of threads. Elementwise arithmetic is rounded as NumPy rounds it.
+      on the number of threads. C takes a long sum in parts, so its error does not grow with the
+      number of steps. Elementwise arithmetic is rounded as NumPy rounds it.
     - In C, `exp`, `log`, `sin`, `cos`, `tanh`, `softplus` and sigmoid are right to within a few
       units in the last place. Such rounding can, rarely, change a draw of `mg.multinomial`.
     - NaN and infinity propagate without warnings, and an unused operation raises no error.
@@ -99,6 +102,7 @@ class Program:
         step = self.step
         self._backwards: dict[tuple[Positions, Positions], Executable] = {}
         floats = (number for number, var in enumerate(step.stacked) if var.dtype.kind == "f")
+        # The usual `(ys, live)`, in which every float output and state has a gradient.
         self.all_gradients = (frozenset(floats), frozenset(self.floats))
         self.saved = self._read_by_backward() if self._needs_grad else ()
         # Inputs and outputs are in memory anyway, and a state shares an array with its next value.
@@ -156,9 +160,10 @@ class Program:
 
     def _sources(self, steps: int) -> list[set[Var]]:
         """For each output and last state, the inputs that its gradient reaches."""
-        ends = [({number}, set[int]()) for number in range(len(self.step.stacked))]
-        ends += [(set(), {number}) for number in range(len(self.step.state))]
-        return [self.flow.follow(frozenset(ys), frozenset(live), steps)[1] for ys, live in ends]
+        none: Positions = frozenset()
+        ends = [(frozenset([number]), none) for number in range(len(self.step.stacked))]
+        ends += [(none, frozenset([number])) for number in range(len(self.step.state))]
+        return [self.flow.follow(ys, live, steps)[1] for ys, live in ends]
 
     def _loops(self) -> dict[str, Executable]:
         if not self._needs_grad:

@@ -52,7 +52,9 @@ def compiled_scan(
         if not change:
             if results := _run_compiled(tracer, xs, state, run, steps[done:], backend):
                 later, state = results
-                return _joined(stacked(outputs, run), later, run) if outputs else later, state
+                if outputs:
+                    later = _joined(stacked(outputs, run), later, run)
+                return later, state
         elif not obstacle and done <= len(state):
             outputs, state = outputs + ys, after
             continue

@@ -71,8 +71,11 @@ class Series:
         outputs = []
         for y, whole in zip(ys, self.results):
             # Stack the first step's output once for each of the early steps that it stands for.
-            rows, more = y.inputs, len(self.early) - 1
-            rows = rows + rows[-1:] * more if run.reverse else rows[:1] * more + rows
+            extra = len(self.early) - 1
+            if run.reverse:
+                rows = y.inputs + y.inputs[-1:] * extra
+            else:
+                rows = y.inputs[:1] * extra + y.inputs
             outputs.append(replace(y, value=whole, inputs=rows))
         outputs += state
 

@@ -21,7 +21,9 @@ ONLY_SHAPE = (ops.RESHAPE, ops.BROADCAST_TO, ops.CONCATENATE)
 
 
 def simplify(loop: Loop) -> Loop:
-    return merge_repeats(drop_needless(lower(drop_needless(loop))))
+    for each_pass in (drop_needless, lower, drop_needless, merge_repeats):
+        loop = each_pass(loop)
+    return loop
 
 
 def transposed(x: Var) -> Var:

@@ -62,6 +62,7 @@ def owner_of(args: tuple[Any, ...]) -> Any:
 
 
 def traces_on(owner: Any) -> TraceCache:
+    """The cache on a module or an optimiser. `setdefault` lets racing threads agree on one."""
     return vars(owner).get("_mg_traces") or vars(owner).setdefault("_mg_traces", TraceCache())
 
 

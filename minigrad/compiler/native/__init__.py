@@ -1,11 +1,18 @@
-"""A loop as generated C: any step, as nests of loops over arrays.
+"""The native backend, which writes any step as nests of loops in C, and builds and runs that.
 
-lowering     leaves few kinds of operation: a matrix product is a multiplication and a sum
-tasks        says what each reads and writes, through `views` of memory, and in which order
-fusion       groups the tasks into nests that hand values on in registers
-writer       writes the loop's C, with `nests`, `expressions` and `products`
-toolchain    builds and caches it
-kernel       calls it, on the arrays that `execute` gets ready
+Where the rows of the batch never mix, threads share them out, and a few rows (a "tile") go through
+all of time together, so that their states stay in the cache. Read the files in this order:
+
+lowering            leaves few kinds of operation: a product is a multiplication and a sum
+views               says where a value is in memory, by its strides
+tasks               says what each operation reads and writes, and in which order it loops
+product_axes        recognises the sums that are worth a call of the matrix product
+fusion              groups the tasks into nests that pass values on in registers
+expressions, nests  write the C for one value and for one nest, using vector.h
+products            writes the calls of the blocked matrix product in products.c
+writer              writes the loop over time, using loop.h
+toolchain, threads  build and cache the C, and run jobs in parallel
+kernel, execute     call the C function, on arrays that are made ready for it
 """
 
 from .execute import build

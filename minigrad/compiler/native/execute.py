@@ -1,4 +1,4 @@
-"""Running a loop: NumPy does what is done once, before and after, and C does every step."""
+"""Running a loop. C does every step, and NumPy the work that is done once, before and after."""
 
 from __future__ import annotations
 
@@ -32,12 +32,12 @@ def build(loop: Loop, results: int = 0) -> NativeLoop:
 
 
 class _Types(NamedTuple):
-    """The arrays that a call needs, which follow from its sizes."""
+    """The types of the arrays that a call needs, which follow from its sizes."""
 
     groups: list[list[Type]]
     states: list[Type]
     totals: list[Shape]
-    threads: int  # that it has work for
+    threads: int  # how many the call has enough work for
 
 
 class NativeLoop:
@@ -45,16 +45,19 @@ class NativeLoop:
         """The first `results` stacked outputs go to the user; the others are saved for backward."""
         self.loop, self.last = loop, after_totals(loop)
         unchanging = [var for var in loop.operations if loop.levels[var] == Level.FIXED]
-        # A state's array serves for it and for its next value, if it has a place for each step.
-        self.lasting = [
+        # If a state or its next value is stacked, its array has a slot for each step and serves
+        # both. Otherwise it has just two slots, which take turns.
+        self.keeps_all_steps = [
             old in loop.stacked or new in loop.stacked for old, new in zip(loop.state, loop.next)
         ]
         at_hand = {*loop.inputs, *loop.next, *unchanging}
         stacked = tuple(var for var in dict.fromkeys(loop.stacked) if var not in at_hand)
-        # What the user gets must not keep alive the memory of what is only saved.
+        # Each group is one allocation. Each of the user's results has its own, so that it does not
+        # keep the saved values alive.
         self.groups = [[var] for var in stacked if var in loop.stacked[:results]]
         self.groups.append([var for var in stacked if var not in loop.stacked[:results]])
-        self.zeroed = [x for x in stacked if x in loop.stacked[:results]]  # where skipped
+        # The user's results must be 0 in the rows that are skipped.
+        self.zeroed = [x for x in stacked if x in loop.stacked[:results]]
 
         fixed = loop.fixed + tuple(var for var in unchanging if not _is_free(var))
         totals = tuple(var for var in loop.operations if var.primitive is TOTAL)
@@ -86,7 +89,10 @@ class NativeLoop:
 
         return _Types(
             [[many(steps, var) for var in group] for group in self.groups],
-            [many(steps + 1 if lasts else 2, x) for x, lasts in zip(self.loop.state, self.lasting)],
+            [
+                many(steps + 1 if keeps_all else 2, x)
+                for x, keeps_all in zip(self.loop.state, self.keeps_all_steps)
+            ],
             [total(buffer) for buffer in self.totals],
             self.kernel.threads(steps, sizes),
         )
@@ -95,9 +101,9 @@ class NativeLoop:
     def run(self, call: Arguments) -> Results:
         fixed, sequences, state, steps, reverse, sizes, *_, tape = call
         loop, kernel, types = self.loop, self.kernel, self.types(steps, *sizes.items())
-        values = dict(zip(loop.fixed, fixed))  # those that are the same at every step
+        values = dict(zip(loop.fixed, fixed))  # the values that are the same at every step
         tape.evaluate(self.once, values, sizes)
-        series = dict(zip(loop.sequences, sequences))  # those that have time first
+        series = dict(zip(loop.sequences, sequences))  # the values that have a time axis
         for group, group_types in zip(self.groups, types.groups):
             series.update(zip(group, memory.allocate(group_types)))
         if call.skips:
@@ -108,7 +114,9 @@ class NativeLoop:
             both = series[var] = memory.allocate([type])[0]
             tape.do(both.__setitem__, first % len(both), start)
         threads = min(types.threads, tape.decide(thread_limit)) if types.threads > 1 else 1
-        for buffer, shape in zip(self.totals, types.totals):  # each thread's own, or each row's
+        # Each thread adds to its own copy of a total, unless the total has rows that they share
+        # out.
+        for buffer, shape in zip(self.totals, types.totals):
             series[buffer.var] = np.empty((1 if buffer.rows else threads, *shape), kernel.real)
             tape.do(series[buffer.var].fill, 0)
 
@@ -120,12 +128,12 @@ class NativeLoop:
         error = tape.decide(kernel.bound(arrays, call, threads))
 
         state = []
-        for old, new, lasts in zip(loop.state, loop.next, self.lasting):
+        for old, new, keeps_all in zip(loop.state, loop.next, self.keeps_all_steps):
             both = series[old]
             # A view would keep every step's state alive, but a tape's results are copied anyway.
             final = tape.cast(both[last % len(both), ...], old.dtype)
             state.append(final if tape.is_recording else final.copy())
-            if lasts:
+            if keeps_all:
                 series[old], after = (both[1:], both[:-1]) if reverse else (both[:-1], both[1:])
                 series.setdefault(new, after)
 
@@ -146,19 +154,21 @@ class NativeLoop:
         return Results([*map(stacked, loop.stacked)], state, [values[var] for var in loop.summed])
 
 
-def _has(effect: Effect, var: Var) -> bool:
-    return var.primitive is not None and var.primitive.effect is effect
-
-
 def _is_free(var: Var) -> bool:
-    """Whether C has a value that never changes at no cost, so that NumPy need not make it."""
-    return var.primitive is CONSTANT or (_has(Effect.VIEWS, var) and len(var.inputs) == 1)
+    """Whether C gets this fixed value at no cost, as a literal or a view, without NumPy's help."""
+    assert var.primitive
+    is_view = var.primitive.effect is Effect.VIEWS and len(var.inputs) == 1
+    return var.primitive is CONSTANT or is_view
 
 
 def _fit_for_c(array: np.ndarray, buffer: Buffer, dtype: np.dtype, tape: Tape) -> np.ndarray:
-    """C takes any stride between steps, and between rows if those come first. So what is only
-    repeated along them, like a sum's gradient, stays so."""
-    strides = array.strides[: (buffer.role != "fixed") + bool(buffer.down)]
+    """The array in the dtype and layout that C needs, copied only if it has to be.
+
+    C accepts any stride between steps, and between rows if those come first. So an array that is
+    only broadcast along those axes, like the gradient of a sum, is not expanded.
+    """
+    strided_axes = (buffer.role != "fixed") + bool(buffer.down)  # time, and then rows
+    strides = array.strides[:strided_axes]
     first: Key = (*[slice(1)] * len(strides), ...)
     if array.dtype == dtype and array[first].flags.c_contiguous:
         return array

@@ -1,4 +1,8 @@
-"""Single values in C. Floats and booleans go in vectors of `real`, and integers one by one."""
+"""C expressions for single values.
+
+Floats and booleans are held in vectors of `real`, the step's widest float type. Integers are
+scalars.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ from .toolchain import Unavailable
 class Value(NamedTuple):
     text: str
     dtype: np.dtype
-    level: int = 0  # how many of a nest's loops it changes with, from the outermost
+    level: int = 0  # how many of a nest's loops, from the outermost, it must be inside
 
 
 def is_integer(dtype: np.dtype) -> bool:
@@ -44,7 +48,7 @@ def neutral(combine: Primitive, dtype: np.dtype) -> str:
 
 
 def held_as(text: str, dtype: np.dtype, real: np.dtype) -> str:
-    """Wrapped or rounded to what a dtype can hold, since the loop may compute in a wider one."""
+    """Wrap or round an expression to `dtype`, since the loop may compute in a wider type."""
     if is_integer(dtype):
         return f"(__{dtype.name.upper()}_TYPE__)({text})"
     return text if dtype.kind == "b" or dtype == real else f"as_{dtype.name}({text})"
@@ -57,13 +61,13 @@ def converted(value: Value, to_integer: bool) -> str:
 
 
 def works_on_integers(operands: Iterable[np.dtype], result: np.dtype) -> bool:
-    """Whether an elementwise operation takes single integers, as a comparison of them does too."""
+    """Whether an elementwise operation is done on scalar integers. That includes comparing them."""
     kinds = {dtype.kind for dtype in operands}
     return is_integer(result) or (result.kind == "b" and "f" not in kinds and kinds != {"b"})
 
 
 def applied(primitive: Primitive, operands: Sequence[Value], dtype: np.dtype) -> str:
-    """An elementwise primitive, before its result is rounded."""
+    """The C for an elementwise primitive, before its result is rounded to its dtype."""
     on_integers = works_on_integers([each.dtype for each in operands], dtype)
     template = primitive.c_integer if on_integers else primitive.c
     if not template:

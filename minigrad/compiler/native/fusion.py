@@ -1,7 +1,7 @@
-"""Grouping a step's tasks into few nests of loops.
+"""Loop fusion: grouping a step's tasks into as few nests of loops as possible.
 
-Tasks of one shape share a nest, where each takes from the others only the element that they have
-just computed. That stays in a register. Matrix products work on many rows at once, and so divide
+Tasks of one shape can share a nest if each reads from the others only the element that they have
+just computed, which stays in a register. Matrix products work on many rows at once, so they divide
 the step into stages. Within a stage, each row goes through all the nests on its own.
 """
 
@@ -18,12 +18,12 @@ from .views import Buffer
 
 Nest = list[Task]
 
-LONGEST = 64  # tasks in a nest; a C compiler's time grows faster than a function's length
+LONGEST = 64  # the most tasks in a nest, as a C compiler is slow on long functions
 
 
 class Stage(NamedTuple):
     nests: list[Nest]
-    calls: list[Task]  # these come after the nests
+    calls: list[Task]  # the matrix products and samplings, which run after the nests
 
 
 def is_scalar(task: Task, rows: Size | None) -> bool:
@@ -41,13 +41,17 @@ def is_scalar(task: Task, rows: Size | None) -> bool:
 
 
 def takes_in_register(task: Task, writer: Task) -> bool:
+    """Whether `task` reads from `writer` only the element that `writer` has just computed."""
     written = {view.buffer for view in writer.writes()}
     read = [view for view in task.reads() if view.buffer in written]
     return not writer.combine and bool(read) and all(view == writer.result for view in read)
 
 
 def stages(tasks: list[Task], rows: Size | None) -> list[Stage]:
-    """Small nests go first, so that as much as can be is ready when a large one's turn comes."""
+    """Schedule the tasks into stages of fused nests.
+
+    Small nests go first, so that as many tasks as possible are ready to join each large one.
+    """
     loops: dict[Task, tuple[Shape, bool]] = {x: (x.shape, is_scalar(x, rows)) for x in tasks}
     sizes = {task: typical_size(task.shape) for task in tasks}
     numbers = {task: number for number, task in enumerate(tasks)}
@@ -68,6 +72,7 @@ def stages(tasks: list[Task], rows: Size | None) -> list[Stage]:
         return freed
 
     def nest_like(first: Task) -> Nest:
+        """A nest of all the tasks that are or become ready, and can share loops with `first`."""
         nest: dict[Task, None] = {}
 
         def fits(task: Task) -> bool:
@@ -104,7 +109,7 @@ def _postpone(
     loops: dict[Task, tuple[Shape, bool]],
     readers: dict[Task, list[Task]],
 ) -> None:
-    """Move each computation into the nest that first needs it, to keep it out of memory."""
+    """Move each task into the nest that first reads its result, to keep that out of memory."""
     groups = [group for stage in stages for group in (*stage.nests, stage.calls)]
     place = {task: number for number, group in enumerate(groups) for task in group}
     for task in reversed(tasks):
@@ -118,9 +123,12 @@ def _postpone(
 
 
 def in_memory(stages: list[Stage]) -> dict[Buffer, bool]:
-    """The buffers that need memory, and whether each needs it for all rows or for one at a time."""
+    """The buffers that need memory, and whether each must hold all the rows of a tile at once.
+
+    A buffer that only one stage uses needs room for just one row.
+    """
     needed: set[Buffer] = set()
-    users: dict[Buffer, set[int]] = {}
+    users: dict[Buffer, set[int]] = {}  # the numbers of the stages that use each buffer
     for number, stage in enumerate(stages):
         for nest in stage.nests:
             in_registers = {task.result for task in nest if not task.combine}
@@ -133,4 +141,4 @@ def in_memory(stages: list[Stage]) -> dict[Buffer, bool]:
         for view in (view for task in stage.calls for view in (*task.operands, task.result)):
             needed.add(view.buffer)
             users.setdefault(view.buffer, set()).update([number, number + 1])
-    return {buffer: len(stages) > 1 for buffer, stages in users.items() if buffer in needed}
+    return {buffer: len(numbers) > 1 for buffer, numbers in users.items() if buffer in needed}

@@ -20,37 +20,38 @@ from ..executable import Arguments, Arrays
 from . import toolchain
 from .expressions import is_integer
 from .tasks import RowsMix, Tasks
-from .threads import side_by_side
+from .threads import in_parallel
 from .toolchain import BuildFailed
 from .views import Count, count
-from .writer import Writer
+from .writer import FIRST_SIZE, Writer
 
-# Starting a thread takes as long as this many multiply-adds take, several times over.
+# A thread must get at least this many multiply-adds, to outweigh the cost of starting it.
 WORK_FOR_A_THREAD = 20_000_000
-ELEMENT_COST = 8  # an elementwise operation, in multiply-adds of a product
+ELEMENT_COST = 8  # the cost of an elementwise operation, in multiply-adds of a product
 COUNT = np.dtype(np.int64)
 OUT_OF_RANGE, NEGATIVE_POWER, BAD_WEIGHTS, TOO_FEW_WEIGHTS = 1, 2, 3, 4  # as in loop.h
 
-Job = Callable[[], Exception | None]  # It gives the error that NumPy would have raised, if any.
+Job = Callable[[], Exception | None]  # It returns the error that NumPy would have raised, if any.
 
 
 class Kernel:
-    """It takes an array for each of its `arguments`, in the dtype that `stored` gives."""
+    """A loop's C function. It takes an array for each of `arguments`, in the `stored` dtype."""
 
     def __init__(self, step: Loop) -> None:
         tasks = _tasks(step)
         dtypes = [var.dtype for var in step.operations] + [x.var.dtype for x in tasks.buffers]
-        self.real, self.rows = FLOAT64 if FLOAT64 in dtypes else FLOAT32, tasks.rows
+        self.real = FLOAT64 if FLOAT64 in dtypes else FLOAT32
+        self.rows = tasks.rows
         writer = Writer(tasks, self.real)
         self.source, self.arguments, self._sizes = writer.source, writer.arguments, writer.sizes
-        self._splits_time = not (step.state or self.rows)  # no step needs another
+        self._splits_time = not (step.state or self.rows)  # Threads can share out the steps.
         self.can_skip = tasks.mask is not None
         self._has_products = any(task.is_product for task in tasks.tasks)
         self._work: Counter[Count] = Counter()
         for task in tasks.tasks:
             self._work[count(task.shape)] += 1 if task.is_product else ELEMENT_COST
         self._addresses = struct.Struct(f"{len(self.arguments)}P")
-        self._numbers = struct.Struct(f"{6 + len(self._sizes)}q")
+        self._numbers = struct.Struct(f"{FIRST_SIZE + len(self._sizes)}q")
         self._function: Callable[..., int] | None = None
 
     def stored(self, var: Var) -> np.dtype:
@@ -72,10 +73,12 @@ class Kernel:
 
     def _parts(self, steps: int, sizes: Sizes) -> int:
         """How many rows, or else steps, can be shared out among threads."""
-        return sizes[self.rows] if self.rows else steps if self._splits_time else 1
+        if self.rows:
+            return sizes[self.rows]
+        return steps if self._splits_time else 1
 
     def threads(self, steps: int, sizes: Sizes) -> int:
-        """How many a call has work for."""
+        """How many threads a call has enough work for."""
         parts = self._parts(steps, sizes)
         if parts < 8:
             return 1
@@ -83,12 +86,13 @@ class Kernel:
         return min(work // WORK_FOR_A_THREAD, parts // 4)
 
     def bound(self, arrays: Arrays, call: Arguments, threads: int) -> Job:
-        """What runs all the steps on these arrays, as often as it is called."""
+        """A job that runs all the steps on these arrays. A tape may call it many times."""
         self.prepare()
         jobs = [self._job(arrays, call, threads, thread) for thread in range(threads)]
 
         def run_all() -> Exception | None:
-            return next(filter(None, side_by_side(lambda job: job(), jobs)), None)
+            errors = in_parallel(lambda job: job(), jobs)
+            return next((error for error in errors if error), None)
 
         return jobs[0] if threads == 1 else run_all
 
@@ -102,10 +106,12 @@ class Kernel:
             steps, start, stop = stop - start, 0, 1
         sizes = map(call.sizes.__getitem__, self._sizes)
         numbers = self._numbers.pack(steps, call.reverse, thread, start, stop, call.skips, *sizes)
+        # Called without arrays, the function only returns how much scratch memory it needs.
         work = np.empty(self._function(numbers, None, None, None, None), COUNT)
         addresses = self._addresses.pack(*map(id, arrays))  # see `Array` in loop.h
         run = functools.partial(self._function, numbers, addresses, id(work), *self._helpers)
 
+        # C has only the addresses of the arrays, so the job must hold references to them.
         def job(keeps_alive: Arrays = arrays) -> Exception | None:
             fault = run()
             return _error(fault, work) if fault else None
@@ -124,7 +130,10 @@ def _error(fault: int, work: np.ndarray) -> Exception | None:
 
 
 def _tasks(step: Loop) -> Tasks:
-    """By rows if they never mix, unless each is one number: then vectors go across them."""
+    """The step's tasks, split by rows if those never mix, and skipping padding if possible.
+
+    If each row is a single number, the step is not split, so that vectors can go across the rows.
+    """
     shapes = [var.shape for var in step.inputs + step.operations if BATCH in var.shape]
     if any(len(shape) - shape.count(1) > 1 for shape in shapes):
         for mask in dict.fromkeys([step.mask, None]):

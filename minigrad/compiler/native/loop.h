@@ -1,4 +1,4 @@
-/* What a generated loop needs beside arithmetic on vectors. It follows vector.h. */
+/* What a generated loop needs besides arithmetic on vectors. It is included after vector.h. */
 
 /* The start of a NumPy array object, as NumPy's binary interface fixes it. Reading the address and
    strides here is several times as fast as asking for them in Python. */
@@ -12,22 +12,22 @@ typedef struct { char header[OBJECT_HEADER]; void *data; int ndim; count *shape,
 #define UNOPTIMISED __attribute__((optimize("O0")))
 #endif
 
-/* In elements, and 0 along an axis that is to be repeated. */
+/* An array's stride in elements. It is 0 along an axis of length 1, which is thus broadcast. */
 #define STRIDE(type, array, axis) stride(array, axis, sizeof(type))
 static inline count stride(const Array *array, int axis, count bytes) {
     return array->shape[axis] > 1 ? array->strides[axis] / bytes : 0;
 }
 
-/* A state's array has a place for each step, or else two that take turns. */
+/* The slot for step t. A state's array has a slot for each step, or else two that take turns. */
 static inline count turn(const Array *array, count t) { return array->shape[0] > 2 ? t : t & 1; }
 
-/* A size in whole vectors, on any processor. */
+/* A size, rounded up to whole vectors on any processor. */
 static inline count padded(count size) { return (size + 15) / 16 * 16; }
 
 /* A stride for rows. A multiple of a large power of two would crowd them into one cache set. */
 static inline count spaced(count size) { return padded(size) % 128 ? padded(size) : padded(size) + 16; }
 
-/* Nothing on the stack grows with the sizes. Arrays are cut from `work`, after the fault. */
+/* Cut an aligned array from `work`, after the fault's record. The stack could be too small. */
 #define RESERVE(type, size) \
     (type *)(((__UINTPTR_TYPE__)fault + 127) / 64 * 64 + used); used += padded(size) * sizeof(type)
 
@@ -40,7 +40,7 @@ INLINE count rows_together(count rows, count row_size, count weight_size) {
     return MIN(rows, MAX(weight_size ? 6 : 1, MIN(MOST_ROWS, fitting)));
 }
 
-/* The loop runs on after a fault, on harmless values. The first one is reported. */
+/* After a fault the loop runs on, with harmless values. Only the first fault is reported. */
 enum { OUT_OF_RANGE = 1, NEGATIVE_POWER, BAD_WEIGHTS, TOO_FEW_WEIGHTS };
 
 INLINE count note_fault(count *fault, count kind, count value, count size) {
@@ -57,7 +57,7 @@ INLINE integer in_range(integer id, integer size, count *fault) {
     return id < 0 || id >= size ? note_fault(fault, OUT_OF_RANGE, id, size) : id;
 }
 
-/* NumPy leaves a float that no integer can hold to the processor, and x86 gives this. */
+/* For a float that no integer can hold, NumPy gives what the processor does. This matches x86. */
 INLINE integer to_integer(vec x) {
     if (x[0] >= (real)0x1p63 && x[0] < (real)0x1p64) return (__UINT64_TYPE__)x[0];
     return x[0] >= (real)-0x1p63 && x[0] < (real)0x1p63 ? (count)x[0] : -__INT64_MAX__ - 1;
@@ -90,7 +90,8 @@ static inline int largest_first(const void *first, const void *second) {
 
 static inline double as_double(count bits) { return (union { count i; double x; }){bits}.x; }
 
-/* One row of `_multinomial` in autograd/creation.py. It rounds as that does, to pick the same. */
+/* One row of `_multinomial` in autograd/creation.py. It rounds in the same way, so that it picks
+   the same classes. */
 static inline count multinomial(Class *classes, count size, count samples, count distinct,
                                 const count *bits, count *drawn, count *fault) {
     for (count k = 0; k < samples; k++) drawn[k] = 0;
@@ -123,12 +124,12 @@ static inline count multinomial(Class *classes, count size, count samples, count
     return 0;
 }
 
-/* A sum that is far larger than its terms rounds their digits away. So terms are added to a partial
+/* Adding a small term to a large sum rounds the term's digits away. So terms are added to a partial
    sum, which is folded into a total after about this many of them. */
 #define TERMS 64
 #define TERMS_IN_MEMORY 256 /* a fold costs more there than in a register */
 
-/* What the total has no digits for stays in the partial sum, as in Kahan's summation. */
+/* The digits that do not fit in the total stay in the partial sum, as in Kahan's summation. */
 INLINE void fold(vec *total, vec *partial) {
     vec sum = *total + *partial, rest = *partial - (sum - *total);
     *partial = PICK(v_abs(rest) < (real)__builtin_inf(), rest, splat(0));
@@ -167,7 +168,7 @@ static inline void tally_all(Sums *sums, real *partials, count size, count terms
         *sums = (Sums){fold_all(sums->totals, partials, size), 0};
 }
 
-/* Leave the whole sums where the partial ones were. */
+/* Write the complete sums over the partial ones, and free the totals. */
 static inline void finish_all(Sums *sums, real *partials, count size) {
     if (sums->totals) {
         fold_all(sums->totals, partials, size);
@@ -196,7 +197,7 @@ static __attribute__((noinline, unused)) void unpacked_product(count rows, count
         }
 }
 
-/* Transposed rows are the usual reason for a stride. */
+/* Copy a row whose elements are `stride` apart, as those of a transposed matrix are. */
 static inline void copy(real *to, const real *from, count size, count stride) {
     if (stride == 1) __builtin_memcpy(to, from, size * sizeof(real));
     else for (count i = 0; i < size; i++) to[i] = from[i * stride];

@@ -1,4 +1,4 @@
-"""Passes that leave the C generator few kinds of operation."""
+"""Passes that reduce a loop to the few kinds of operation that the C generator knows."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from ...autograd.ops.elementwise import ASTYPE
 from ...autograd.ops.reductions import ARGMAX
 from ...autograd.shape_rules import ELEMENTWISE, Shape
 from ...tracing.ir import Level, Loop, Type, Var, Vars, constant, operation
-from ..simplify import drop_needless, merge_repeats
+from ..simplify import drop_needless, merge_repeats, reshaped
 from ..totals import TOTAL
 
 BOOL, POSITION = np.dtype(bool), np.dtype(np.intp)
 POSITIONS = Primitive("positions", lambda shape: np.arange(shape[0], dtype=POSITION).reshape(shape))
-# Ids as they are, but with a fault if one is not from 0 to below the count.
+# This passes ids on unchanged, and reports a fault unless 0 <= id < count.
 IN_RANGE = Primitive(
     "in_range", np.minimum, **ELEMENTWISE, c="{0}", c_integer="in_range({0}, {1}, fault)"
 )
@@ -39,12 +39,8 @@ def uses(loop: Loop) -> Counter[Var]:
     return Counter([*loop.outputs, *(x for var in loop.operations for x in var.inputs)])
 
 
-def _reshaped(x: Var, shape: Shape) -> Var:
-    return operation(ops.RESHAPE, x, shape=shape)
-
-
 def _with_axis(x: Var, axis: int) -> Var:
-    return _reshaped(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+    return reshaped(x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
 
 def _cast(x: Var, dtype: np.dtype) -> Var:
@@ -52,6 +48,8 @@ def _cast(x: Var, dtype: np.dtype) -> Var:
 
 
 def _decompose(loop: Loop) -> Loop:
+    """Write products, `argmax`, stacks and checks in terms of simpler operations."""
+
     def rule(old: Var, inputs: Vars) -> Var | None:
         if loop.levels[old] == Level.FIXED:
             return None
@@ -73,15 +71,18 @@ def _decompose(loop: Loop) -> Loop:
 
 
 def _product(a: Var, b: Var, shape: Shape) -> Var:
-    """(…, m, k, 1) times (…, 1, k, n), summed along k. The multiplication is never in memory."""
+    """A matrix product as (…, m, k, 1) times (…, 1, k, n), summed along k.
+
+    The multiplication is later fused with the sum, so its large result is never stored.
+    """
     if a.shape[-1] == 1:
-        return _reshaped(operation(ops.multiply, a, b), shape)
+        return reshaped(operation(ops.multiply, a, b), shape)
     terms = operation(ops.multiply, _with_axis(a, len(a.shape)), _with_axis(b, len(b.shape) - 2))
-    return _reshaped(operation(ops.SUM, terms, axis=(len(terms.shape) - 2,), keepdims=False), shape)
+    return reshaped(operation(ops.SUM, terms, axis=(len(terms.shape) - 2,), keepdims=False), shape)
 
 
 def _argmax(x: Var, axis: int, keepdims: bool) -> Var:
-    """The least position that holds the maximum, or NaN."""
+    """The first position that holds the maximum or a NaN."""
     is_best = operation(ops.equal, x, operation(ops.MAX, x, axis=(axis,), keepdims=True))
     is_best = operation(ops.bitwise_or, is_best, operation(ops.not_equal, x, x))
     shape = (x.shape[axis], *[1] * (len(x.shape) - axis - 1))
@@ -91,11 +92,16 @@ def _argmax(x: Var, axis: int, keepdims: bool) -> Var:
 
 
 def _turn_transposes(loop: Loop) -> Loop:
-    """Make an outer product the way round that it is wanted, so that it can share a loop."""
+    """Move a transpose of elementwise work, such as an outer product, onto its small operands.
+
+    The result is then computed in the order in which it is read, so it can fuse with its readers.
+    """
 
     def turned(x: Var, axes: tuple[int, ...], depth: int) -> Var | None:
         if (
-            not (depth and x.primitive and x.primitive.elementwise)
+            depth == 0
+            or not x.primitive
+            or not x.primitive.elementwise
             or x.primitive.effect is Effect.CHECKS
         ):
             return None
@@ -104,7 +110,7 @@ def _turn_transposes(loop: Loop) -> Loop:
             if each.shape == x.shape:
                 operands.append(turned(each, axes, depth - 1))
             else:
-                padded = _reshaped(each, (1,) * (len(axes) - len(each.shape)) + each.shape)
+                padded = reshaped(each, (1,) * (len(axes) - len(each.shape)) + each.shape)
                 operands.append(operation(ops.TRANSPOSE, padded, axes=axes))
         found = tuple(filter(None, operands))
         return operation(x.primitive, *found, **x.params) if len(found) == len(operands) else None
@@ -120,15 +126,13 @@ def _merge_sums(loop: Loop) -> Loop:
     used = uses(loop)
 
     def rule(old: Var, inputs: Vars) -> Var | None:
-        if (
-            not (inputs and old.primitive is inputs[0].primitive is ops.SUM)
-            or used[old.inputs[0]] > 1
-        ):
+        is_sum_of_sum = old.primitive is ops.SUM and inputs[0].primitive is ops.SUM
+        if not is_sum_of_sum or used[old.inputs[0]] > 1:
             return None
         (terms,), inner = inputs[0].inputs, inputs[0].params
         left = [x for x in range(len(terms.shape)) if inner["keepdims"] or x not in inner["axis"]]
         axes = tuple(sorted({*inner["axis"], *(left[axis] for axis in old.params["axis"])}))
         total = operation(ops.SUM, terms, axis=axes, keepdims=False)
-        return total if total.shape == old.shape else _reshaped(total, old.shape)
+        return total if total.shape == old.shape else reshaped(total, old.shape)
 
     return loop.rewritten(rule)

@@ -1,6 +1,7 @@
-"""One nest of loops in C. Its innermost loop takes a vector at a time.
+"""Writing one nest of loops in C. Its innermost loop takes a whole vector at a time.
 
-Each value is computed in the outermost loop that it can be, so a broadcast operand is loaded once.
+Each value is computed as far out as possible, so a broadcast operand is loaded only once. The
+"level" of a value is the number of loops that it has to be inside.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from .lowering import POSITION
 from .tasks import Task
 from .views import ONE, Buffer, View, count
 
-SHORT = 12  # lines; in an inner loop with so few, counting would take much of the time
+SHORT = 12  # An inner loop of at most this many lines is unrolled, to save on counting.
 FEW_TERMS = 256  # a sum with no more terms needs no folding; see TERMS in loop.h
 
 
@@ -36,12 +37,15 @@ def loop(index: str, size: object, lines: Iterable[str]) -> str:
 
 
 def each_row(lines: Iterable[str]) -> str:
-    """Scratch has the rows that are not skipped, by `r`. An array has them all, by `row`."""
+    """A loop over a tile's rows that are not skipped.
+
+    Scratch buffers hold only those rows, and are indexed by `r`. Arrays hold all, and use `row`.
+    """
     return loop("r", "rows", ["const count row = chosen[r];", *lines])
 
 
 def address(view: View, indices: Sequence[str]) -> str:
-    """That of a view's element, with 0 for the axes that have no index."""
+    """The address of a view's element. Axes beyond the given indices are at position 0."""
     if view.buffer.role != "scratch":
         indices = ["row" if index == "r" else index for index in indices]
     moves = [i if x == ONE else f"{i} * {x}" for i, x in zip(indices, view.strides) if x]
@@ -55,16 +59,18 @@ def _may_be_long(sizes: Iterable[int | Size]) -> bool:
 
 
 class NestWriter:
+    """Writes the C for one nest, as `source`."""
+
     def __init__(
         self, nest: Nest, rows: Size | None, real: np.dtype, in_memory: Container[Buffer]
     ) -> None:
         shape = nest[0].shape
         self.rows, self.in_memory, self.indices = rows, in_memory, indices(shape, rows)
         self.real = real
-        self.first = int(shape[:1] == (rows,))  # the stage has the loop over rows
+        self.first = int(shape[:1] == (rows,))  # The loop over rows is written by the stage.
         self.innermost = len(shape)
         self.is_scalar = is_scalar(nest[0], rows)
-        # What comes before and after the loop at each level; the last level has none.
+        # The lines before and after the loop at each level. The last level is the innermost body.
         self.before: list[list[str]] = [[] for _ in range(len(shape) + 1)]
         self.after: list[list[str]] = [[] for _ in range(len(shape) + 1)]
         self.registers: dict[View, Value] = {}
@@ -84,12 +90,17 @@ class NestWriter:
         self.source = block("{", ["const int m = 1;", *lines])
 
     def _has_lanes(self, level: int) -> bool:
-        """Elsewhere a vector holds one number in all its lanes."""
+        """Whether a vector's lanes differ at this level. Elsewhere they all hold one number."""
         return level == self.innermost and not self.is_scalar
 
     def _level(self, view: View) -> int:
-        moving = (x for each in view.with_positions() for x, s in enumerate(each.strides, 1) if s)
-        return max([self.first, *moving])
+        """The level of the innermost loop in which the view's address changes."""
+        level = self.first
+        for each in view.with_positions():
+            for axis, stride in enumerate(each.strides):
+                if stride:
+                    level = max(level, axis + 1)
+        return level
 
     def _new_name(self) -> str:
         self.count += 1
@@ -149,7 +160,7 @@ class NestWriter:
             text = held_as(applied(task.operation.primitive, operands, dtype), dtype, self.real)
             if not is_integer(dtype) and not self._has_lanes(level):
                 text = f"splat(first_lane({text}))"
-            if dtype.kind == "f" and not task.combine:  # within a sum, fusing does no harm
+            if dtype.kind == "f" and not task.combine:  # A sum may use fused multiply-adds.
                 text = f"rounded({text})"
             value = self._define(Value(text, dtype, level))
         dtype = task.result.buffer.var.dtype
@@ -162,6 +173,7 @@ class NestWriter:
                 self._write(task.result, value.text)
 
     def _combine(self, task: Task, value: Value) -> None:
+        """Add `value` to a reduction: in a register where that is possible, and else in memory."""
         combine, result, dtype = task.combine, task.result, value.dtype
         assert combine
         start, level, place = neutral(combine, dtype), self._level(result), self._address(result)
@@ -172,6 +184,8 @@ class NestWriter:
         earlier = self._load(result, place).text
         is_sum = combine is ops.add and dtype.kind == "f" and not task.running
         is_in_register = level < self.innermost and (is_sum or not self.is_scalar)
+        # If no outer loop comes back to an element of the result, it is stored just once, and needs
+        # no starting value in memory.
         is_done_at_once = is_in_register and all(result.strides[self.first : level])
         is_done_at_once &= not result.lookups
         if task.starts_result and not is_done_at_once:
@@ -194,14 +208,14 @@ class NestWriter:
             self._fold_memory(result, level)
 
     def _fold_register(self, partial: str, level: int) -> None:
-        """Keep the digits of a sum along the loops from `level` inwards."""
+        """Keep a long sum in a register accurate; see `Sum` in loop.h."""
         name = f"sum_{partial}"
         self.before[level].append(f"Sum {name} = {{0}};")
         self.before[-1].append(f"tally(&{name}, &{partial});")
         self.after[level].append(f"{partial} += {name}.total;")
 
     def _fold_memory(self, result: View, level: int) -> None:
-        """Keep the digits of the sums that the loops outside `level` add to again and again."""
+        """Keep accurate the sums in memory that the loops outside `level` add to; see `Sums`."""
         summed = [axis for axis in range(self.first, level) if not result.strides[axis]]
         if not _may_be_long(result.shape[axis] for axis in summed):
             return

@@ -9,14 +9,14 @@ from ...autograd.shape_rules import Shape
 from ...tracing.sizes import Size, typical_size
 from .views import View
 
-NARROW = 64  # a product is slow if its result has fewer columns
-TALL = 12  # in choosing the axis for a product's rows, the batch counts as this long
+NARROW = 64  # A product whose result has fewer columns is slow.
+TALL = 12  # the length assumed for the batch, in choosing the axis for a product's rows
 
 
 class ProductAxes(NamedTuple):
     operands: list[View]  # the left one, and the right one
     loops: list[int | None]  # outer axes, then rows, terms and columns; None is an axis of size 1
-    order: list[int]  # of the result's axes in memory
+    order: list[int]  # the order of the result's axes in memory
 
 
 def is_weight(view: View, rows: Size | None) -> bool:
@@ -29,7 +29,8 @@ def product_axes(
 ) -> ProductAxes | None:
     """The axes of `(m, k) @ (k, n)` in the product of two `factors`, summed along some axes.
 
-    None where a plain nest of loops is as fast, as for a vector times a matrix that is no weight.
+    The result is None where a plain nest of loops is as fast, as it is for a vector times a matrix
+    that is not a weight.
     """
     if not all(each.strides[axis] for each in factors for axis in summed):
         return None
@@ -40,6 +41,7 @@ def product_axes(
     def length(axis: int) -> int:
         return typical_size(shape[axis : axis + 1])
 
+    # Try each factor on the right. Prefer a weight there, and then a wide result.
     found = []
     for a, b in (factors, factors[::-1]):
         row_axes = [axis for axis in kept if a.strides[axis] and not b.strides[axis]]

@@ -1,7 +1,8 @@
-/* The matrix product that every generated loop calls. It is built once, and follows vector.h.
+/* The matrix product that every generated loop calls. It is built once, after vector.h.
 
    The right operand is packed into panels a few vectors wide, so that it is read in order. A tile
-   of the result, 6 rows of one panel, stays in registers along the whole inner dimension. */
+   of the result, 6 rows of one panel, stays in registers along the whole inner dimension.
+   A matrix's strides are called `down`, between rows, and `across`, between columns. */
 
 #if defined(__AVX512F__) || defined(__aarch64__)
 #define VECTORS 4 /* 32 registers */
@@ -9,7 +10,7 @@
 #define VECTORS 2
 #endif
 #define PANEL (VECTORS * LANES)
-#define DEPTH 512 /* of the inner dimension at a time, so that a panel stays in the cache */
+#define DEPTH 512 /* how much of the inner dimension to take at a time, to stay in the cache */
 
 Pack pack;
 Product product;
@@ -33,7 +34,8 @@ void pack(count rows, count columns, const real *from, count down, count across,
     }
 }
 
-/* One row is too few sums to keep the processor busy, so it takes several terms at a time. */
+/* One tile of the result. A single row has too few independent sums to keep the processor busy, so
+   it splits each of them several `ways`. */
 INLINE void tile(const int rows, const int vectors, count depth, const real *a, count down,
                  count across, const real *b, const real *ahead, real *c, count c_down, int add) {
     const int width = vectors * LANES, ways = rows > 1 ? 1 : vectors > 2 ? 2 : 4;
@@ -75,7 +77,7 @@ static __attribute__((noinline)) void any_tile(int rows, int vectors, count dept
     TILES(6) TILES(4) TILES(1)
 }
 
-/* A tile whose rows end within a vector goes by way of a buffer that has room for that. */
+/* A tile whose width is not whole vectors is computed in a wider buffer, and then copied. */
 static void ragged_tile(int rows, count columns, count depth, const real *a, count down,
         count across, const real *b, real *c, count c_down, int add) {
     real room[6 * PANEL];
@@ -100,8 +102,8 @@ void product(count rows, count columns, count depth, const real *a, count down, 
                     const real *from = a + r * down + k * across;
                     const real *b = packed + j * capacity + k * width, *ahead = b;
                     real *to = c + r * c_down + j;
-                    /* A large weight comes from slow memory, so the first tiles to pass over
-                       this panel each ask for a share of the next. Asking is only a hint. */
+                    /* A large weight comes from slow memory, so the first tiles to pass over this
+                       panel each prefetch a share of the next. A prefetch cannot fault. */
                     if (band == PANEL && turn < VECTORS && j + PANEL < columns)
                         ahead += PANEL * capacity + turn * part * LANES;
                     if (used < width)

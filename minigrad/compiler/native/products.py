@@ -1,4 +1,4 @@
-"""Calls of the matrix product in products.c. Its right operand has to be packed first."""
+"""Writing calls of the matrix product in products.c, which needs its right operand packed."""
 
 from __future__ import annotations
 
@@ -14,7 +14,11 @@ CHUNK = 256  # rows that are gathered, over several steps, for one product of a 
 
 
 class ProductWriter:
-    """`setup` runs before the time loop, and `totals` whenever enough rows have been gathered."""
+    """Writes the C for a step's matrix products.
+
+    The lines in `setup` run before the time loop, and pack the weights. Those in `totals` run
+    whenever enough rows have been gathered for the weights' gradients.
+    """
 
     def __init__(self, rows: Size | None, reserve: Callable[[str, Count], None]) -> None:
         self.rows, self.reserve = rows, reserve
@@ -24,7 +28,10 @@ class ProductWriter:
         self._copies: dict[object, str] = {}
 
     def gathers(self, task: Task) -> bool:
-        """Whether it has too few terms for a good product, and so takes those of many steps."""
+        """Whether the product sums over the batch, as a weight's gradient does.
+
+        One step has too few terms for a fast product, so the rows of many steps are gathered.
+        """
         return task.is_product and task.shape[-2] in (self.rows, 1)
 
     def step(self, task: Task) -> list[str]:
@@ -33,7 +40,7 @@ class ProductWriter:
         if self.gathers(task):
             return self._gathered(task, m, k, n)
         (a, b), c, at = task.operands, task.result, indices(task.shape[:-3], self.rows)
-        # It adds to a total, and to what earlier turns of the loops around it have summed.
+        # It accumulates if the result is a total, or if an earlier turn of an outer loop wrote it.
         turns = [index for index, stride in zip(at, c.strides) if not stride]
         adds = "1" if c.buffer.role == "total" else " || ".join(turns) or "0"
         left = f"{m}, {n}, {k}, {address(a, at)}, {a.strides[-3]}"
@@ -69,7 +76,10 @@ class ProductWriter:
         return lines
 
     def _copy(self, view: View, size: Count, line: str, lines: list[str]) -> str:
-        """Where a copy of an operand is, which `line` makes at {}. Two products may share it."""
+        """The address of an operand's copy, which products may share.
+
+        `line` is the C that makes the copy, with {} for its address. It is added to `lines` once.
+        """
         place = ""
         for index, length, stride in zip(indices(view.shape, None), view.shape[:-3], view.strides):
             if stride:
@@ -86,7 +96,7 @@ class ProductWriter:
         return name
 
     def _loops(self, view: View, body: str, every: bool) -> str:
-        """The loops around a product: every one, or those along which the view moves."""
+        """Wrap `body` in the outer loops: `every` one, or those along which the view moves."""
         outer = view.shape[:-3]
         for index, size, stride in reversed([*zip(indices(outer, self.rows), outer, view.strides)]):
             if every or stride:

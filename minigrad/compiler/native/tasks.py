@@ -1,10 +1,10 @@
-"""A step as tasks, all of one form. For each element of some shape:
+"""Turning a step into tasks, which all have one form. For each element of some shape:
 
     result = operation(operands)    or    result = combine(result, operation(operands))
 
-The views say the rest. In a reduction the result stands still along some axes; in a broadcast an
-operand does; a gather reads through a lookup, and a scatter writes through one. Only `multinomial`
-is not of this form: it is a call of a C function for each row.
+The views of the operands and the result express the rest. In a reduction, the result has a stride
+of 0 along some axes, and in a broadcast an operand has. A gather reads through a lookup, and a
+scatter writes through one. Only `multinomial` has another form: it calls a C function for each row.
 """
 
 from __future__ import annotations
@@ -34,21 +34,21 @@ RUNNING = {CUMSUM: ops.add, CUMPROD: ops.multiply}
 
 
 class RowsMix(Exception):
-    """The rows of the batch cannot go through time apart."""
+    """The step mixes the rows of the batch, so they cannot go through time separately."""
 
 
 @dataclass(eq=False)
 class Task:
-    """Its views all have one shape, with the axes in the order of the loops."""
+    """One operation. Its views all have one shape, with the axes in the order of the loops."""
 
-    operation: Var | None  # an elementwise one, or None for a copy
+    operation: Var | None  # an elementwise operation, or None for a copy
     operands: list[View]
     result: View
     combine: Primitive | None = None
-    running: View | None = None  # gets each value that the result has on the way
+    running: View | None = None  # for `cumsum` and `cumprod`: gets each intermediate result
     is_product: bool = False  # the last three axes are a matrix product's rows, terms and columns
     starts_result: bool = False  # it is the first to combine into memory that holds nothing yet
-    after: list[Task] = field(default_factory=list)
+    after: list[Task] = field(default_factory=list)  # the tasks that must run before it
 
     @property
     def shape(self) -> Shape:
@@ -56,7 +56,7 @@ class Task:
 
     @property
     def is_call(self) -> bool:
-        """Whether a function of its own does it, between the nests."""
+        """Whether it is a call of a C function between the nests, and not a part of one."""
         return self.is_product or bool(self.operation and self.operation.primitive is MULTINOMIAL)
 
     def reads(self) -> Iterator[View]:
@@ -85,12 +85,15 @@ class Tasks:
             self._views[var] = self._buffer("state", var)
         self._refuse_if(mask is not None and mask.shape[:1] != (rows,))
         self.mask = self._view(mask) if mask else None
-        # Where results go. One that is computed in the right order is written there at once.
+        # The outputs that are not written yet, each with its buffer's role and variable. An output
+        # that is computed in memory order goes straight there, and the others are copied at the
+        # end.
         self._ends: list[tuple[Var, Role, Var]] = [
             *((var, "next", state) for var, state in zip(loop.next, loop.state)),
             *((var, "stacked", var) for var in loop.stacked),
         ]
 
+        # An absorbed operation gets no task of its own: its only reader's task does it too.
         used, self._absorbed = uses(loop), set[Var]()
         for var in loop.operations:
             self._absorbed.update(x for x in var.inputs if used[x] == 1 and _absorbs(var, x))
@@ -109,18 +112,20 @@ class Tasks:
     ) -> View:
         shape = var.shape if shape is None else shape
         self._refuse_if(shape.count(self.rows) > 1)
-        rows, order = self.rows if self.rows in shape else None, order or [*range(len(shape))]
+        rows = self.rows if self.rows in shape else None
+        order = order or list(range(len(shape)))
         self.buffers.append(Buffer(role, var, len(self.buffers), shape, order, rows))
         return self.buffers[-1].whole()
 
     def _result(self, var: Var, shape: Shape, order: list[int]) -> View:
         """Memory for a value whose elements are computed in this order."""
         axes = [axis for axis in order if shape[axis] != 1]
-        is_own = self.rows is None or self.rows in shape  # or else every thread would write there
-        for end in self._ends if is_own and axes == sorted(axes) else ():
-            if end[0] is var:
-                self._ends.remove(end)
-                return self._buffer(end[1], end[2], shape)
+        is_own = self.rows is None or self.rows in shape  # Otherwise every thread would write it.
+        if is_own and axes == sorted(axes):
+            for output, role, place in self._ends:
+                if output is var:
+                    self._ends.remove((output, role, place))
+                    return self._buffer(role, place, shape)
         return self._buffer("total" if var.primitive is TOTAL else "scratch", var, shape, order)
 
     def _view(self, var: Var) -> View:
@@ -161,7 +166,7 @@ class Tasks:
     def _compute(
         self, var: Var, terms: Var, combine: Primitive | None = None, axes: Collection[int] = ()
     ) -> View:
-        """`var` is `terms`, combined along some axes."""
+        """Add the task that computes `var` from `terms`, reduced by `combine` along the `axes`."""
         operation = terms if terms is var or terms in self._absorbed else None
         shape, is_total = terms.shape, var.primitive is TOTAL
         inputs = terms.inputs if operation else [terms]
@@ -169,18 +174,16 @@ class Tasks:
         axes = [axis for axis in axes if shape[axis] != 1]
         if self.rows:
             is_reduced = any(shape[axis] == self.rows for axis in axes)
+            # A total may sum over the rows, but must have them. Any other sum must keep them apart.
             self._refuse_if(self.rows not in shape if is_total else is_reduced)
 
         kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
         product = operation and combine and product_axes(shape, operands, axes, self.rows, is_total)
         order = product.order if product else loop_order(shape, operands, self.rows)
         loops, operands = (product.loops, product.operands) if product else (order, operands)
-        if (
-            self.mask
-            and product
-            and any(shape[x] == self.rows for x in loops[-3:] if x is not None)
-        ):
-            # It takes many rows at once, so those that are not skipped must lie evenly apart.
+        spans_rows = any(axis is not None and shape[axis] == self.rows for axis in loops[-3:])
+        if self.mask and product and spans_rows:
+            # The product needs evenly spaced rows, but skipping leaves gaps in the arrays.
             self._refuse_if(is_total and self.rows in kept)
             operands = [*map(self._in_scratch, operands)]
             result = self._buffer("total" if is_total else "scratch", var, kept, order)
@@ -194,6 +197,7 @@ class Tasks:
         return self._reshaped(var, result)
 
     def _in_scratch(self, view: View) -> View:
+        """The view, or a copy of it in scratch memory, where skipped rows leave no gaps."""
         if view.buffer.role == "scratch" or not view.moves_along(self.rows):
             return view
         shape = tuple(size if stride else 1 for size, stride in zip(view.shape, view.strides))

@@ -1,4 +1,4 @@
-"""Running jobs side by side. They spend their time in C or in a compiler, outside Python's lock."""
+"""Running jobs in threads. They spend their time in C or in a compiler, without the GIL."""
 
 from __future__ import annotations
 
@@ -18,7 +18,12 @@ CGROUP = Path("/sys/fs/cgroup")  # where a container sees its own limits
 
 
 def thread_limit() -> int:
-    """The cores that this process may use, or fewer if one of the usual settings says so."""
+    """How many threads to use at most.
+
+    This is the smallest of the process's affinity, its container's CPU quota, and the environment
+    variables in `LIMITS`. After a large NumPy product, BLAS's own threads spin for a while, which
+    slows these down.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     settings = [os.environ.get(name, "").split(",")[0].strip() for name in LIMITS]
     limits = [cores or 1, _quota(CGROUP), *(int(text) for text in settings if text.isdecimal())]
@@ -35,7 +40,7 @@ def _quota(cgroup: Path) -> int:
     return 0
 
 
-def side_by_side(function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
+def in_parallel(function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
     """`function` of each item: the first in this thread, and each other in a new one.
 
     A pool would not survive a fork, and takes no work once the main thread has ended.
@@ -50,15 +55,15 @@ def side_by_side(function: Callable[[Any], Result], items: Iterable[Any]) -> lis
         except Exception as error:
             errors.append(error)
 
-    started, left = [], items[:1]
+    started, in_this_thread = [], items[:1]
     for item in items[1:]:
         thread = threading.Thread(target=run, args=(item,))
         try:
             thread.start()
             started.append(thread)
-        except RuntimeError:  # no more threads are to be had
-            left.append(item)
-    for item in left:
+        except RuntimeError:  # The system has no more threads to give.
+            in_this_thread.append(item)
+    for item in in_this_thread:
         run(item)
     for thread in started:
         thread.join()

@@ -1,4 +1,14 @@
-"""Building C with the system's compiler, and keeping the results in the user's cache folder."""
+"""Building C with the system's compiler, and caching the libraries.
+
+The compiler is `CC`, or else the first of `cc`, `gcc` and `clang` on the path. If `CC` is not set
+and no such compiler works, it is the one in the `ziglang` wheel, which the extra `cc` installs. A
+compiler is probed only once in a process, so restart Python after mending one.
+
+Libraries are kept in `$XDG_CACHE_HOME/minigrad`, by default `~/.cache/minigrad`, or
+`~/Library/Caches/minigrad` on macOS. They are keyed by source, compiler, flags and processor. The
+folder is safe to delete. If it cannot be written, or others can write to it, each process builds
+for itself.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +32,7 @@ from pathlib import Path
 
 from ...backends import CompileError
 from ...files import write_atomically
-from .threads import side_by_side
+from .threads import in_parallel
 
 # No -ffast-math: it would drop NaNs, and switch off denormal numbers for the whole process.
 FLAGS = ["-O2", "-shared", "-fPIC", "-fno-math-errno", "-ffp-contract=fast", "-fwrapv"]
@@ -38,7 +48,7 @@ _loaded: dict[str, ctypes.CDLL] = {}
 
 
 class Unavailable(CompileError):
-    """The native backend cannot be had here, or cannot do this step. The message says why."""
+    """The native backend does not work here, or cannot do this step. The message says why."""
 
 
 class BuildFailed(Unavailable):
@@ -46,7 +56,7 @@ class BuildFailed(Unavailable):
 
 
 def warn_if_build_failed(error: Unavailable) -> None:
-    """For a caller that goes on with NumPy."""
+    """Before falling back to NumPy, warn if the cause is a failed build."""
     if isinstance(error, BuildFailed):
         message = f"This step runs on NumPy, since its C could not be built: {error}."
         warnings.warn(message, stacklevel=2)
@@ -68,31 +78,31 @@ def announced_if_slow(work: str) -> Iterator[None]:
 
 
 def settings() -> tuple[str | None, ...]:
-    """The environment's say in which compiler is used."""
+    """The environment variables that decide which compiler is used."""
     return os.environ.get("CC"), os.environ.get("PATH")
 
 
 def is_in_use() -> bool:
-    """Whether this process has run C of its own, which it does only when the user asks."""
+    """Whether this process has loaded generated C, which it does only when the user asks."""
     return bool(_loaded)
 
 
 def load(*sources: str) -> list[ctypes.CDLL]:
     """Each source as a loaded library: from this process, from the cache, or newly built."""
     compilers = _compilers()
-    for compiler in compilers:  # None is probed unless there is something to build.
+    for compiler in compilers:  # Look in the caches first, so as to probe no compiler needlessly.
         found = [_library(_key(_tuned(compiler), source)) for source in sources]
         if all(found):
             return list(filter(None, found))
     lines = sum(source.count("\n") for source in sources)
     with announced_if_slow(f"the C compiler is building {lines:,} lines"):
-        working = next((each for each in compilers if not _fault(*each)), None)
+        working = next((each for each in compilers if not _why_broken(*each)), None)
         if not working:
-            raise Unavailable("; ".join(str(_fault(*each)) for each in compilers))
+            raise Unavailable("; ".join(str(_why_broken(*each)) for each in compilers))
         try:
             return _load(_tuned(working), sources)
         except BuildFailed:
-            if not _fault(*_tuned(working)):
+            if not _why_broken(*_tuned(working)):
                 raise
         return _load(working, sources)  # The compiler does not know this processor.
 
@@ -106,7 +116,7 @@ def _tuned(compiler: list[str]) -> list[str]:
 
 
 def _key(compiler: list[str], source: str) -> str:
-    """Every flag is in the key, so a build for no processor in particular hides no better one."""
+    """The cache key. It includes every flag, so a generic build never hides a tuned one."""
     program = os.stat(compiler[0])
     identity = repr((compiler + FLAGS, program.st_size, program.st_mtime_ns, _processor()))
     return _digest(f"{identity}\n{source}".encode())
@@ -121,14 +131,17 @@ def _library(key: str) -> ctypes.CDLL | None:
 def _load(compiler: list[str], sources: tuple[str, ...]) -> list[ctypes.CDLL]:
     keys = [_key(compiler, source) for source in sources]
     missing = {key: source for key, source in zip(keys, sources) if not _library(key)}
-    built = side_by_side(lambda key: _build(compiler + FLAGS, missing[key], key), missing)
+    built = in_parallel(lambda key: _build(compiler + FLAGS, missing[key], key), missing)
     _loaded.update(zip(missing, built))
     return [_loaded[key] for key in keys]
 
 
 @functools.cache
-def _fault(*compiler: str) -> str | None:
-    """Why a compiler can build nothing, if so. It is asked once: on a Mac, that opens a dialog."""
+def _why_broken(*compiler: str) -> str | None:
+    """Why a compiler can build nothing, or None if it works.
+
+    The answer is cached, because on a Mac without developer tools each try opens a dialog.
+    """
     try:
         with _scratch_folder() as scratch:
             _compile([*compiler, *FLAGS], PROBE, Path(scratch, "probe.so"))
@@ -142,7 +155,7 @@ def _fault(*compiler: str) -> str | None:
 
 @contextlib.contextmanager
 def _scratch_folder() -> Iterator[str]:
-    """A `TemporaryDirectory` would also be removed when a forked child exits, in mid-build."""
+    """A temporary folder. A forked child's exit would remove a `TemporaryDirectory` mid-build."""
     folder = tempfile.mkdtemp(prefix="minigrad-")
     try:
         yield folder
@@ -158,8 +171,9 @@ def _compilers() -> list[list[str]]:
         chosen = shlex.split(os.environ.get("CC", ""))
     except ValueError as error:
         raise Unavailable(f"CC is not a command ({error})") from error
-    paths = filter(None, map(shutil.which, chosen[:1] or ["cc", "gcc", "clang"]))
-    found = [[os.path.abspath(path), *chosen[1:]] for path in paths][:1]
+    names = chosen[:1] or ["cc", "gcc", "clang"]
+    path = next(filter(None, map(shutil.which, names)), None)
+    found = [[os.path.abspath(path), *chosen[1:]]] if path else []
     if not chosen and (zig := _zig()):
         found.append([zig, "cc"])
     if found:
@@ -179,7 +193,7 @@ def _zig() -> str | None:
 
 @functools.cache
 def _processor() -> str:
-    """What tells processors apart, since machines may share a home folder."""
+    """A description of the processor for the cache key, since machines may share a home folder."""
     try:
         with open("/proc/cpuinfo", encoding="utf-8") as file:
             lines = file.read(8192).split("\n\n")[0].splitlines()
@@ -211,7 +225,10 @@ def cache_folder() -> Path | None:
 
 
 def _cached(key: str) -> ctypes.CDLL | None:
-    """A file's name ends in the digest of its content: loading a damaged library could crash."""
+    """The library from the cache folder, or None.
+
+    Loading a damaged library could crash, so its name ends in a digest that is checked first.
+    """
     folder = cache_folder()
     for path in folder.glob(f"{key}-*.so") if folder else ():
         with contextlib.suppress(OSError):
@@ -252,7 +269,7 @@ def _compile(command: list[str], source: str, built: Path) -> None:
         reason = next((line for line in lines if "error" in line), lines[0])
         if result.returncode not in STOPPED_STATUSES and not STOPPED_MESSAGE.search(result.stderr):
             raise BuildFailed(f"{command[0]} failed ({reason})")
-    raise RuntimeError(  # not Unavailable, which callers remember
+    raise RuntimeError(  # Not `Unavailable`, which would be remembered as final.
         f"The C compiler {command[0]} was interrupted or killed ({reason}), perhaps for lack of "
         "memory. Run this again, or use backend='numpy'."
     )

@@ -58,7 +58,8 @@ typedef int mask __attribute__((vector_size(32)));
 typedef long long mask __attribute__((vector_size(32)));
 #endif
 
-/* The body, for each vector of an axis: `i` is its first element, and `m` its number of them. */
+/* Run the body for each vector along an axis. `i` is the position of the vector's first element,
+   and `m` is how many of its lanes are valid. */
 #define ALONG(...) ALONG_WITH(, __VA_ARGS__)
 #define ALONG_UNROLLED(...) ALONG_WITH(_Pragma("GCC unroll 4"), __VA_ARGS__)
 #define ALONG_WITH(hint, i, size, ...) { \
@@ -113,8 +114,8 @@ INLINE void store(real *to, vec x, int m) {
 #endif
 }
 
-/* Keeps the compiler from fusing a multiplication with the addition that follows. So a value has
-   the same bits in whichever loop it is computed, and the ones that NumPy gives it. */
+/* This keeps the compiler from fusing a multiplication with the addition that follows. So a value
+   has the same bits in whichever loop it is computed, and the same as in NumPy. */
 INLINE vec rounded(vec x) {
 #if defined(__x86_64__)
     __asm__("" : "+v"(x));
@@ -178,7 +179,8 @@ INLINE vec as_float32(vec x) {
     return x;
 }
 
-/* Adding a number with 10 fewer bits of fraction rounds the others away. */
+/* Round to 10 bits of fraction, by adding and subtracting a number so large that the rest is
+   lost. */
 INLINE vec as_float16(vec x) {
     vec size = v_abs(x), power = (vec)((bits)at_least(size, splat(0x1p-14)) >> MANTISSA << MANTISSA);
     vec large = rounded(power * (real)((word)1 << (MANTISSA - 10)));
@@ -203,7 +205,7 @@ INLINE vec reduced_expm1(vec x, vec *n) {
     return r + square * series;
 }
 
-/* 2^n goes in two factors, to under- and overflow right. */
+/* 2^n is applied as two factors, so that the result underflows and overflows correctly. */
 INLINE vec v_exp(vec x) {
     vec n, e = reduced_expm1(at_most(at_least(x, splat(-EXP_LIMIT)), splat(EXP_LIMIT)), &n);
     bits both = (bits)n + 2 * BIAS, half = both >> 1 << MANTISSA;
@@ -261,7 +263,7 @@ INLINE vec shifted_sin(vec x, double turns) {
     return (vec)((bits)(r * series) ^ is_odd);
 }
 
-/* The library takes doubles, and the lanes that are too large for that or not finite. */
+/* sin or cos. The C library does float64, and the float32 lanes that are huge or not finite. */
 #define WAVE(name, x, turns) ({ \
     bits is_near = (bits)(v_abs(x) < (real)1e5); \
     vec y = BITS == 64 ? LIBM(name, x) : shifted_sin(x, turns); \

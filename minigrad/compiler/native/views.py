@@ -56,14 +56,17 @@ Role = Literal["constant", "fixed", "sequence", "state", "next", "stacked", "tot
 
 @dataclass(eq=False)
 class Buffer:
-    """Memory for one value: the C loop's own if scratch, none if constant, and else an array."""
+    """The memory for one value.
+
+    A scratch buffer belongs to the C function, and a constant needs none. All others are arrays.
+    """
 
     role: Role
     var: Var
     number: int
     shape: Shape
     order: list[int]  # its axes, from the outermost in memory to the innermost
-    rows: Size | None  # the batch axis that threads split among them, if this value has it
+    rows: Size | None  # the batch axis that threads share out, if this value has it
 
     @property
     def down(self) -> Size | None:
@@ -95,7 +98,11 @@ class Lookup(NamedTuple):
 
 
 class View(NamedTuple):
-    """An element is at the sum of the offsets, each index times its stride, and the lookups."""
+    """A strided view of a buffer.
+
+    An element's address is the sum of the offsets, of each index times its stride, and of each
+    lookup's position times its stride.
+    """
 
     buffer: Buffer
     shape: Shape
@@ -124,7 +131,7 @@ class View(NamedTuple):
         )
 
     def reshaped(self, shape: Shape) -> View | None:
-        """None if the axes that it merges do not follow each other in memory."""
+        """The view in another shape, or None if the axes to merge are not contiguous in memory."""
         kept, old, new = regrouping(self.shape, shape)
         for outer, inner in itertools.pairwise(old):
             if self.strides[outer] != self.strides[inner] * self.shape[inner]:
@@ -167,7 +174,7 @@ class View(NamedTuple):
 
 
 def loop_order(shape: Shape, views: Sequence[View], rows: Size | None) -> list[int]:
-    """The axes, outermost first, so that the largest views are read in memory order."""
+    """An order of the axes, outermost first, that reads the largest views in memory order."""
     before: set[tuple[int, int]] = set()  # (a, b) means that axis a should be outside axis b
     for view in sorted(views, key=lambda view: view.strides.count(ZERO)):
         order = sorted(

@@ -1,4 +1,4 @@
-"""Writing a loop in C. The text holds numbered names and sizes, and nothing of the user's."""
+"""Writing a whole loop in C. All its names are generated, so no user's text gets into it."""
 
 from __future__ import annotations
 
@@ -43,13 +43,13 @@ TEMPLATE = """\
     return *fault;
 }}
 """
-MANY_NESTS = 12  # to inline more would make the compiler slow
-MANY_BUFFERS = 150  # to optimise a `run` with more pointers would too; see UNOPTIMISED in loop.h
-FIRST_SIZE = 6  # in `given`
-CROWDING = 64  # a scatter's terms count this many times, since most may go to a few places
+MANY_NESTS = 12  # Inlining more nests than this would make the C compiler slow.
+MANY_BUFFERS = 150  # So would optimising a `run` with more pointers; see UNOPTIMISED in loop.h.
+FIRST_SIZE = 6  # the position in `given` at which the sizes start
+CROWDING = 64  # A scatter's terms count this many times, since most may go to a few places.
 LAST_OF_ALL = "done == steps - 1 && tile == tiles - 1"
 
-# Which part of its array each kind of buffer is.
+# For each role of buffer, the index into the first axis of its array.
 TURNS = {
     "sequence": "t",
     "stacked": "t",
@@ -76,6 +76,7 @@ class Writer:
         self.setup: list[str] = []
         self.step: list[str] = []
 
+        # First the pointers, then the stages, and last the upkeep of the totals over time.
         for number, buffer in enumerate(self.arguments):
             self._point_at_array(buffer, f"array[{number}]")
         for buffer, for_all_rows in needed.items():
@@ -84,13 +85,19 @@ class Writer:
         if tasks.mask:
             self.step.append(self._choose_rows(tasks.mask))
         products = ProductWriter(self.rows, self._reserve)
-        nests = [NestWriter(x, self.rows, real, needed).source for y in fused for x in y.nests]
+        nests = [
+            NestWriter(nest, self.rows, real, needed).source
+            for stage in fused
+            for nest in stage.nests
+        ]
         functions, nest_calls = self._functions(nests)
         for stage in fused:
             by_rows: list[str] = []
-            for nest in stage.nests:  # one that has no rows depends on none that has
-                (by_rows if self.rows in nest[0].shape else self.step).append(next(nest_calls))
-            self.step += [each_row(by_rows)] if by_rows else []
+            for nest in stage.nests:  # A nest without rows never depends on one with rows.
+                lines = by_rows if self.rows in nest[0].shape else self.step
+                lines.append(next(nest_calls))
+            if by_rows:
+                self.step.append(each_row(by_rows))
             for task in stage.calls:
                 self.step += products.step(task) if task.is_product else [self._sample(task)]
         for task in tasks.tasks:
@@ -127,7 +134,7 @@ class Writer:
         )
 
     def _choose_rows(self, mask: View) -> str:
-        """List the rows that are real at this step. The others only hand their state on."""
+        """The C that lists this step's real rows. The padded rows only keep their state."""
         states = {x.var: x for x in self.arguments if x.role == "state"}
         copies = []
         for new in (x for x in self.arguments if x.role == "next"):
@@ -175,7 +182,8 @@ class Writer:
             alike[form][number] = arguments
         functions, calls = list[str](), {}
         for form, members in alike.items():
-            # Each gap has what every member puts there. A number that all agree on is written in.
+            # For each gap, `gaps` has the word that each member puts there. A number on which all
+            # agree is written into the function, and the other words become its parameters.
             name, gaps = f"nest{len(functions)}", list(zip(*members.values()))
             passed = [x for x in dict.fromkeys(gaps) if x[0] in self.types or len(set(x)) > 1]
             names = {
@@ -190,7 +198,7 @@ class Writer:
         return functions, map(calls.__getitem__, range(len(nests)))
 
     def _form(self, nest: str) -> tuple[str, list[str]]:
-        """A nest with a gap, marked by its type, for each name and size; and what was in them."""
+        """The nest with a gap such as `@count@` for each pointer and size, and what was there."""
         arguments = []
 
         def gap(word: re.Match[str]) -> str:
@@ -213,7 +221,7 @@ class Writer:
         self._reserve(f"p{buffer.number}", size, stored_as(buffer.var.dtype))
 
     def _point_at_array(self, buffer: Buffer, array: str) -> None:
-        """`p3` points at the tile's first row of buffer 3, at this step."""
+        """Declare a pointer such as `p3`, at the tile's first row of buffer 3 at this step."""
         n, type, has_turns = buffer.number, stored_as(buffer.var.dtype), buffer.role in TURNS
         self.setup.append(f"{type} *const data{n} = {array}->data;")
         place = f"data{n}"
