@@ -27,9 +27,11 @@ A whole function:
   shortcuts                        compiles minigrad's own layers, loss and optimisers this way
 """
 
+import sys
+
 from .. import backends
 from ..backends import CompileError
-from . import shortcuts
+from . import shortcuts, slots
 from .compiled import Compiled
 from .program import Program
 from .scan_call import programs
@@ -47,3 +49,6 @@ class _OpenDoor(backends.Door):
 
 
 backends.door = _OpenDoor()
+
+# Layers that users pickled with version 0.2.0 look for `LastTraces` under this name.
+sys.modules[f"{__name__}.remembering"] = slots

@@ -62,7 +62,7 @@ READS = {
     "numpy": lambda h: h.numpy(),
     "data": lambda h: h.data,
     "asarray": lambda h: np.asarray(h.detach()),
-    "a NumPy function": lambda h: np.argsort(h),
+    "a NumPy function": lambda h: np.sort(h.detach()),
     "text": lambda h: len(repr(h)),
     "copy": lambda h: copy.copy(h).detach(),
     "boolean index": lambda h: h[h > 0].sum(),

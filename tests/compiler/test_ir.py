@@ -55,8 +55,10 @@ class Draw(random.Random):
                 return [x], [], {"axis": axes, "keepdims": keepdims}
             case "argmax":
                 return [some], [], {"axis": axis, "keepdims": keepdims}
-            case "cumsum" | "cumprod":
+            case "cumsum" | "cumprod" | "argsort":
                 return [some], [], {"axis": axis}
+            case "solve" | "inverse" | "slogdet":  # The functions that apply these check the shapes.
+                return [(*x, 3, 3), (*x, 3, 2)][: 1 + (name == "solve")], [], {}
             case "matmul":
                 a, b = (*self.part_of(x), 2, 3), (*self.part_of(x), *self.slip([3, 4]))
                 return [a[-1:] if len(b) == 2 and keepdims else a, b], [], {}
