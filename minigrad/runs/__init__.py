@@ -1,12 +1,17 @@
 """Reading a recorded graph as runs through time. It knows no cell, and draws nothing.
 
-recording   the explicit graph behind a tensor, and its gradients
-abridged    the same with a few steps for each compiled scan, which is enough for most arrays
-joining     which scans, calls of a cell and `timestep` blocks make one run
-loops       a run's steps, states and inputs; `marked` finds them in a hand-written loop
-twins       which operations of a hand-written loop do the same in different steps
-elements    where each element of a value came from
-timeline    which step each element belongs to, with `first_reads`; which runs share a sequence
-arrays      what `history` gives, with `contributions` for a weight's gradient term by term
-nonfinite   `explain_nan`
+A run is one pass along a sequence, such as one direction of one layer. Start with recording.py, and
+then read loops.py and arrays.py.
+
+recording      the explicit graph behind a tensor, and its gradients
+loops          `Loop`: the steps, states and inputs of one run
+arrays         the arrays that `history` gives
+contributions  a weight's gradient as a sum over the steps
+joining        which scans, calls of a cell and `timestep` blocks make one run
+marked         finds the states and inputs of a hand-written loop
+twins          which operations of such a loop do the same work in different steps
+elements       follows single elements through slices, stacks and reshapes
+timeline       the step that each element belongs to; `first_reads` finds it for inputs
+abridged       a recording that expands only a few steps of each long compiled scan
+nonfinite      `explain_nan`
 """

@@ -27,11 +27,12 @@ from ..tracing.loops import LOOP, Expansion, expanded, explicit_copy
 from .loops import Loop, Reading
 from .recording import Recording
 
-# The compiler's object for one scan, and its name for a value of the step. It may be absent.
+# The compiler's object for one scan, and its name for a value within the step. Both are typed as
+# Any because the library must work without the compiler, and so cannot import them.
 Series: TypeAlias = Any
 Place: TypeAlias = Any
 
-SHORT = 32  # up to this many steps, the whole graph is as quick
+SHORT = 32  # For runs of up to this many steps, building the whole graph is just as quick.
 
 
 def for_history(tensor: Tensor) -> Recording:
@@ -58,7 +59,7 @@ def _expanded_function(node: Node) -> Expansion | None:
 
 
 class Abridged(Recording):
-    """Its nodes hold no numbers. It serves `through_time`, and the initial states' gradients."""
+    """A recording whose nodes show the structure of each run, but hold no numbers."""
 
     def __init__(
         self,
@@ -81,7 +82,7 @@ class Abridged(Recording):
             loop.alike[scan.early[0]] = early
             if scan.run.mask is not None and scan.early[0] in loop.real:
                 loop.real[scan.early[0]] = scan.run.mask[early]
-        # Arrays are worked out together, and wait here until each is given away.
+        # A scan computes all its arrays at once. Each waits here until `through_time` takes it.
         self._ready: dict[tuple[Series, bool], dict[Place, list[np.ndarray]]] = defaultdict(dict)
         self._initial: dict[Node, np.ndarray] | None = None
 
@@ -90,12 +91,13 @@ class Abridged(Recording):
         return Recording(Tensor.of(self._original), "history")
 
     def stands_for_all(self, loop: Loop) -> bool:
-        """Whether a run is one compiled scan, whose steps that are left out are like its first."""
+        """Whether a run is one compiled scan, and its omitted steps are just like its first."""
         scan = self._scan_of.get(loop)
         if scan is None or len(loop.pieces) > 1 or loop.beside:
             return False
         places = [{*map(self._places.get, each.values())} for each in loop.tensors.values()]
-        # The states that a step must hand on decide those of the step before.
+        # The states that a step must hand on decide those that the step before must hand on. So
+        # if two neighbouring steps agree, all the earlier ones do too.
         handed_on = {frozenset(name for name, at in loop.carries if at == t) for t in scan.kept[:2]}
         is_steady = len(handed_on) == 1 or len(scan.early) == 1
         return is_steady and all(len(each) == 1 and None not in each for each in places)
@@ -127,7 +129,11 @@ class Abridged(Recording):
 
     @np.errstate(all="ignore")
     def _sweep(self) -> dict[Node, np.ndarray]:
-        """A sweep over the recorded graph. A scan's own rule gives only what training needs."""
+        """Backpropagate through the recorded graph, and return the initial states' gradients.
+
+        A scan's own backward rule gives only what training needs, so each scan is asked for its
+        gradients at every step instead. Those are left in `_ready`.
+        """
         root, initial = self._recorded[-1], dict[Node, np.ndarray]()
         totals: Gradients = {root: np.ones_like(root.value)}
         wanted = reaching(self._scans, self._recorded)
@@ -136,15 +142,17 @@ class Abridged(Recording):
             grad = unbroadcast(totals.pop(node), node) if node in totals else None
             if scan := self._scans.get(node):
                 loop, places = loop_of.get(scan), []
-                if loop:  # what a step hands on goes to `future_grads`, and to padded `grads`
+                if loop:
+                    # `future_grads` takes one array for each state that is handed on. With
+                    # padding, `grads` takes another.
                     places = self._places_in(loop) + [*loop.states] * (2 if loop.real else 1)
                 grads = [None] * len(node.value) if grad is None else grad
-                arrays, first, shares = scan.gradients(places, grads, wanted)
+                arrays, first, contributions = scan.gradients(places, grads, wanted)
                 self._ready[scan, True] = _by_place(places, arrays)
                 if loop:
                     initial |= {x: first[name] for name, x in loop.initial.items() if name in first}
-                for operand, share in shares:
-                    add_contribution(totals, operand, share)
+                for operand, contribution in contributions:
+                    add_contribution(totals, operand, contribution)
             elif grad is not None:
                 pull_back(node, grad, wanted, totals)
         self._initial = initial
@@ -152,4 +160,7 @@ class Abridged(Recording):
 
 
 def _by_place(places: list[Place], arrays: list[np.ndarray]) -> dict[Place, list[np.ndarray]]:
-    return {place: [x for at, x in zip(places, arrays) if at == place] for place in places}
+    grouped = defaultdict(list)
+    for place, array in zip(places, arrays):
+        grouped[place].append(array)
+    return dict(grouped)

@@ -35,14 +35,14 @@ class ByName(dict[str, np.ndarray]):
 
 
 class RunArrays:
-    """One layer and direction. Arrays are indexed by position in the input sequence, from 0."""
+    """The arrays of one run. `RunHistory` in viz/plots adds the plots, and describes them all."""
 
     def __init__(self, recording: Recording, loop: Loop) -> None:
-        self._source, self._outline = recording, loop  # they may be abridged
+        self._recording, self._loop = recording, loop  # Both may be abridged; see abridged.py.
         self.name = loop.name
         self.reverse = loop.reverse
         self.state_names = tuple(loop.states)
-        # Those that the loss was computed from.
+        # The graph has only the steps that the loss was computed from.
         self.steps: list[int] = np.sort(loop.steps_of(loop.steps)).tolist()
         self.batch_axis = loop.batch_axis  # in one step's arrays; None if they have none
         self.real = self.lengths = None
@@ -53,67 +53,93 @@ class RunArrays:
             self.lengths = loop.lengths
 
     def __repr__(self) -> str:
-        names = ", ".join(self._outline.tensors)
+        names = ", ".join(self._loop.tensors)
         return f"<run {self.name!r}: {len(self.steps)} step(s) of {names}>"
 
     @cached_property
     def values(self) -> dict[str, np.ndarray]:
-        """Each state and named tensor, (time, ...). Over padding states hold, and others are 0."""
-        loop, values = self._outline, ByName()
+        """Each state and named tensor by its name, as an array of shape (time, ...).
+
+        A name that is used twice in a step gives "h" and "h (2)". Over padding, a state holds its
+        last real value, and other tensors are 0.
+        """
+        loop, values = self._loop, ByName()
         for name, series in loop.tensors.items():
             values[name] = self._through_time(name, _as_read(series), gradient=False)
             if name in loop.states:
-                self._hold(name, values[name])
+                self._hold_over_padding(name, values[name])
         return values
 
     @cached_property
     def grads(self) -> dict[str, np.ndarray]:
-        """The total derivative of the loss by each of `values` that holds floats."""
+        """The total derivative of the loss by each of `values` that holds floats.
+
+        Over padding, a state has the gradient that it passes back, and other tensors have 0.
+        """
         self._need_gradients("grads")
-        source, loop, grads = self._source, self._outline, ByName()
+        recording, loop, grads = self._recording, self._loop, ByName()
         for name, series in loop.tensors.items():
-            if floats := {t: node for t, node in series.items() if source.shows_gradient(node)}:
-                grads[name] = array = self._through_time(name, _as_read(floats), gradient=True)
-                carries = {t: loop.carries[name, t] for t in floats if (name, t) in loop.carries}
-                if carries and (rows := self._padding(array, carries)):  # they only hand it on
-                    array[rows] = source.through_time(loop, name, _as_read(carries), True)[rows]
+            floats = {t: node for t, node in series.items() if recording.shows_gradient(node)}
+            if not floats:
+                continue
+            grads[name] = array = self._through_time(name, _as_read(floats), gradient=True)
+            # A padded row skips the step, so its gradient is that of the state that is handed on.
+            carries = {t: loop.carries[name, t] for t in floats if (name, t) in loop.carries}
+            if carries and (rows := self._padding(array, carries)):
+                array[rows] = recording.through_time(loop, name, _as_read(carries), True)[rows]
         return grads
 
     @cached_property
     def future_grads(self) -> dict[str, np.ndarray]:
-        """The part of each state's `grads` that comes back from later steps; 0 at the last."""
+        """The part of each state's `grads` that comes back from later steps; 0 at the last step.
+
+        In a plain loop over cells, it is only what comes back through the next call's state.
+        """
         self._need_gradients("future_grads")
-        loop, grads = self._outline, ByName()
+        loop, grads = self._loop, ByName()
         for name in filter(self.grads.__contains__, loop.states):
             read = {t: x for t in loop.states[name] if (x := loop.readings.get((name, t)))}
             if read:
-                grads[name] = self._source.through_time(loop, name, read, gradient=True)
+                grads[name] = self._recording.through_time(loop, name, read, gradient=True)
             else:
                 grads[name] = np.zeros_like(self.grads[name])
         return grads
 
     @cached_property
     def initial_grads(self) -> dict[str, np.ndarray]:
-        """The derivative of the loss by each initial state."""
+        """The derivative of the loss by each initial state, by the state's name.
+
+        In a marked loop, it includes every use that the steps make of that tensor, at any lag. But
+        what NumPy computes from a NumPy initial state, such as `0.5 * h0`, is a constant to the
+        graph, so start from a tensor. Where the graph does not show a state's start, looking it up
+        raises a KeyError that says why.
+        """
         self._need_gradients("initial_grads")
-        loop, grads = self._outline, ByName(self._outline.unknown_initial)
+        loop, grads = self._loop, ByName(self._loop.unknown_initial)
         for name in loop.initial:
-            grads[name] = np.array(self._source.future_gradient(loop, name, INITIAL))
+            grads[name] = np.array(self._recording.future_gradient(loop, name, INITIAL))
         return grads
 
     @cached_property
     def inputs(self) -> Any:
-        """What each step read, (time, ...); a tuple if that is several tensors. Padding is 0."""
+        """What each step read, as an array of shape (time, ...) in which padding is 0.
+
+        Several inputs give a tuple, or a dict if the scan was given one. An input that no step
+        reads is None.
+        """
         return self._each_input(gradient=False)
 
     @cached_property
     def input_grads(self) -> Any:
-        """The derivative of the loss by `inputs`, by way of this run. For integers it is 0."""
+        """The derivative of the loss by `inputs`, by way of this run alone.
+
+        It is given whether or not the inputs require a gradient. For integers it is 0.
+        """
         self._need_gradients("input_grads")
         return self._each_input(gradient=True)
 
     def _each_input(self, gradient: bool) -> Any:
-        loop = self._outline
+        loop = self._loop
         if loop.unknown_inputs:
             raise ValueError(loop.unknown_inputs)
         read = [loop.inputs.get(number) for number in leaves(loop.input_layout)]
@@ -122,49 +148,54 @@ class RunArrays:
 
     def _through_time(self, name: str, series: dict[int, Reading], gradient: bool) -> np.ndarray:
         """A tensor's values or gradients, with 0 for padding."""
-        array = self._source.through_time(self._outline, name, series, gradient)
+        array = self._recording.through_time(self._loop, name, series, gradient)
         if rows := self._padding(array, series):
             array[rows] = 0
         return array
 
     def _padding(self, array: np.ndarray, series: Container[int]) -> tuple[np.ndarray, ...]:
-        """An index of the padding at these steps. It is empty if the array has no such rows."""
+        """The (steps, rows) index of the padding at these steps, or () if no mask applies."""
         if self.real is None or array.shape[:2] != self.real.shape:
             return ()
-        steps = self._outline.steps_of(series)
+        steps = self._loop.steps_of(series)
         turns, rows = np.nonzero(~self.real[steps])
         return steps[turns], rows
 
-    def _hold(self, name: str, array: np.ndarray) -> None:
+    def _hold_over_padding(self, name: str, array: np.ndarray) -> None:
         """Give a state's padded rows the value of their latest real step, or the initial one."""
         if self.real is not None and array.shape[:2] == self.real.shape:
-            steps = self._outline.steps_of(self._outline.states[name])
+            steps = self._loop.steps_of(self._loop.states[name])
             real = self.real[steps]
             latest = np.maximum.accumulate(np.where(real, np.arange(len(steps))[:, None], -1))
             turns, rows = np.nonzero(~real & (latest >= 0))
             array[steps[turns], rows] = array[steps[latest[turns, rows]], rows]
-            if initial := self._outline.initial.get(name):
+            if initial := self._loop.initial.get(name):
                 turns, rows = np.nonzero(latest < 0)
                 array[steps[turns], rows] = initial.value[rows]
 
     @property
-    def _recording(self) -> Recording:
-        """With every step, as what follows needs it."""
-        return self._source.whole
+    def _whole_recording(self) -> Recording:
+        """The recording with every step expanded, which `jacobian` and `contributions` need."""
+        return self._recording.whole
 
     @cached_property
-    def _loop(self) -> Loop:
-        return self._recording.loops[self._source.loops.index(self._outline)]
+    def _whole_loop(self) -> Loop:
+        return self._whole_recording.loops[self._recording.loops.index(self._loop)]
 
     def jacobian(
         self, t: int, k: int | Literal["initial"], of: str = "h", wrt: str = "h"
     ) -> np.ndarray:
         """The derivative of state `of` after step `t` by state `wrt` after step `k`.
 
-        The other states at `k` are held fixed, and `k` may be "initial". The result is
-        (batch, of's units, wrt's units), so the batch's sequences must not affect each other.
+        `k` may be "initial", and negative steps count from the end. In a reverse run, `k >= t`. The
+        other states at `k` are held fixed. Every path counts, such as one through attention or
+        through an output that is fed back.
+
+        The result is (batch, of's units, wrt's units), so the batch's sequences must not affect
+        each other. It has no batch axis if the states have none. It costs one reverse sweep from
+        `t` to `k` for each unit.
         """
-        loop = self._loop
+        loop = self._whole_loop
         if "h" not in loop.states and len(loop.states) == 1:
             of, wrt = (self.state_names[0] if name == "h" else name for name in (of, wrt))
         for name in (of, wrt):
@@ -184,17 +215,18 @@ class RunArrays:
             )
         result, like = loop.states[of][t].value, next(iter(loop.states[wrt].values())).value
         if self.batch_axis is None or result.ndim < 2 or not like.ndim:
-            rows = self._pull(unit_arrays(result), of, t, wrt, k, like)
+            rows = self._pull_back(unit_arrays(result), of, t, wrt, k, like)
             return rows.reshape(result.shape + like.shape)
 
-        # One seed serves the whole batch. A few more test that its rows are separate.
+        # If the sequences are independent, one seed for each unit serves the whole batch. A few
+        # more seeds test that: each is 0 in some rows, which must then get no gradient back.
         result = result.swapaxes(0, self.batch_axis)
-        units, halves = unit_arrays(result[0])[:, None], _halves(len(result))
+        units, halves = unit_arrays(result[0])[:, None], _separating_masks(len(result))
         noise = np.random.default_rng(0).uniform(1, 2, result.shape).astype(result.dtype)
         tests = noise * halves.reshape(halves.shape + (1,) * (result.ndim - 1))
         seeds = np.concatenate([tests, units.repeat(len(result), 1)])
         axis = self.batch_axis + 1
-        rows = self._pull(seeds.swapaxes(1, axis), of, t, wrt, k, like).swapaxes(1, axis)
+        rows = self._pull_back(seeds.swapaxes(1, axis), of, t, wrt, k, like).swapaxes(1, axis)
         if rows.shape[1] != len(result) or (np.abs(rows[: len(tests)][~halves]) > 0).any():
             raise ValueError(
                 f"jacobian takes axis {self.batch_axis} of the state for a batch of separate "
@@ -204,11 +236,11 @@ class RunArrays:
         return rows[len(tests) :].swapaxes(0, 1).reshape(result.shape + rows.shape[2:])
 
     @np.errstate(all="ignore")
-    def _pull(
+    def _pull_back(
         self, seeds: np.ndarray, of: str, t: int, wrt: str, k: int, like: np.ndarray
     ) -> np.ndarray:
-        """Take each of these gradients from one state back to an earlier one, which is `like`."""
-        loop, zeros = self._loop, np.zeros((len(seeds), *like.shape), like.dtype)
+        """Send each seed back from `of` at step t to `wrt` at step k, which is shaped as `like`."""
+        loop, zeros = self._whole_loop, np.zeros((len(seeds), *like.shape), like.dtype)
         if t == k:
             return zeros + seeds if of == wrt else zeros
         source, result = loop.handed_on(wrt, k), loop.states[of][t]
@@ -222,7 +254,8 @@ class RunArrays:
                 f"The initial {wrt!r} has another shape than the later ones, {source.value.shape}. "
                 "Give it theirs before the loop, as with mg.broadcast_to."
             )
-        held = loop.handed_on(of, self._step_before[t]) if t in loop.real else None  # if padded
+        # A row that is padding at step t still holds the state of the step before.
+        held = loop.handed_on(of, self._step_before[t]) if t in loop.real else None
         is_real = loop.where_real(t, np.ones_like(result.value), 0)
         targets = set(reading.readers or [source])
         others = {loop.handed_on(name, k) for name in loop.states}
@@ -242,20 +275,22 @@ class RunArrays:
 
     @cached_property
     def _step_before(self) -> dict[int, int]:
-        return dict(zip(self._loop.steps, [INITIAL, *self._loop.steps]))
+        return dict(zip(self._whole_loop.steps, [INITIAL, *self._whole_loop.steps]))
 
     def contributions(self, parameter: Tensor, by_loss: bool = False) -> np.ndarray:
         """Each step's contribution to a shared weight's gradient, (time, *parameter.shape).
 
-        They add up to the gradient, unless the weight is also used in another run, or in work that
-        belongs to none of this one's steps.
+        The weight is one of the cell's own, or one that is used at each step around it, such as a
+        head's. The contributions add up to its gradient, unless it is also used in another run, or
+        in work that belongs to none of this run's steps.
 
-        `by_loss` splits them further, into (time, time, *parameter.shape). At [t, k] is what
-        reaches the run from outside at step t, and ends in the weight's use at step k.
+        `by_loss` splits them further, into (time, time, *parameter.shape). Entry [t, k] is the part
+        that enters the run as the error of step t, and ends in the weight's use at step k. This
+        takes a reverse sweep for each step, and is refused for more than 300 steps.
         """
         if not by_loss:
-            return self._uses_of(parameter).by_step(self._recording.gradients)
-        steps = self._outline.length
+            return self._uses_of(parameter).by_step(self._whole_recording.gradients)
+        steps = self._loop.length
         rows = self._rows_by_loss(parameter, copies=steps)
         terms = np.zeros((steps, steps, *parameter.shape), parameter.dtype)
         for t, row in rows:
@@ -265,7 +300,7 @@ class RunArrays:
     def _rows_by_loss(self, parameter: Tensor, copies: int) -> Iterator[tuple[int, np.ndarray]]:
         """The rows of the double sum, for a caller who keeps `copies` of them at once."""
         if isinstance(parameter, Tensor):  # Refuse before any explicit graph is built.
-            refuse_too_many_terms(parameter, self._outline.length, copies)
+            refuse_too_many_terms(parameter, self._loop.length, copies)
         return self._uses_of(parameter).by_loss()
 
     def _uses_of(self, parameter: Tensor) -> WeightUses:
@@ -275,24 +310,25 @@ class RunArrays:
                 f"got {type(parameter).__name__}."
             )
         self._need_gradients("contributions")
-        return WeightUses(self._recording, self._loop, parameter)
+        return WeightUses(self._whole_recording, self._whole_loop, parameter)
 
     def _step(self, argument: str, step: Any) -> int:
         """A step of this run. Negative steps count from the end."""
         if hasattr(step, "__index__"):
             index = operator.index(step)
-            index += (self.steps[-1] + 1) * (index < 0)
-            if index in self._loop.steps:
+            if index < 0:
+                index += self.steps[-1] + 1
+            if index in self._whole_loop.steps:
                 return index
-        also = ' or "initial"' * (argument == "k")
+        also = ' or "initial"' if argument == "k" else ""
         raise ValueError(
             f"{argument} must be a step from {self.steps[0]} to {self.steps[-1]}{also}; "
             f"got {step!r}."
         )
 
     def _need_gradients(self, what: str) -> None:
-        if not self._source.has_gradients:
-            value = self._source.root.value
+        if not self._recording.has_gradients:
+            value = self._recording.root.value
             raise ValueError(
                 f"{what} needs the history of a float scalar; this is that of a {value.dtype} "
                 f"tensor of shape {value.shape}. Pass the loss to mg.history."
@@ -303,7 +339,10 @@ def _as_read(series: Series) -> dict[int, Reading]:
     return {step: Reading(node) for step, node in series.items()}
 
 
-def _halves(rows: int) -> np.ndarray:
-    """Masks such that any two rows are parted by one: their numbers differ in some bit."""
-    bits = np.arange(rows) >> np.arange((rows - 1).bit_length())[:, None] & 1
+def _separating_masks(rows: int) -> np.ndarray:
+    """Masks over the rows such that, for any two rows, some mask has the first and not the second.
+
+    Two row numbers differ in some bit, so two masks for each bit are enough.
+    """
+    bits = (np.arange(rows) >> np.arange((rows - 1).bit_length())[:, None]) & 1
     return np.concatenate([bits == 0, bits == 1])

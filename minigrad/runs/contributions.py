@@ -48,7 +48,7 @@ class WeightUses:
         timeline = Timeline(recording, [loop] if loop.is_nested else None)
         steps = {timeline.column(loop, step): step for step in loop.steps}
 
-        # A step may use the weight through something that belongs to none, such as its transpose.
+        # A step may use the weight through a value that is in no step, such as its transpose.
         timeless = [
             x
             for x in recording.order
@@ -57,15 +57,17 @@ class WeightUses:
         self.forms = reaching(self.versions, timeless)  # the weight, and all such forms of it
         self.order_of_forms = [node for node in timeless if node in self.forms]
 
-        # For each step, its operations, each with the moments of its elements and the step's own.
+        # For each step, the operations that use the weight. An operation such as a head's may work
+        # on all the steps at once, so each comes with its elements' moments and the step's moment.
         self.uses: dict[int, list[tuple[Node, Labels, int]]] = defaultdict(list)
         for node in filter(recording.shows_gradient, timeline.nodes):
-            is_others = node in timeline.place and node not in loop.step_of
-            if not (is_others or node in self.forms or self.forms.isdisjoint(node.inputs)):
-                when = timeline.when(node)  # a head, say, may work on all the steps at once
-                for moment in distinct(when):
-                    if (step := steps.get(timeline.columns[moment])) is not None:
-                        self.uses[step].append((node, when, moment))
+            is_in_other_run = node in timeline.place and node not in loop.step_of
+            if is_in_other_run or node in self.forms or self.forms.isdisjoint(node.inputs):
+                continue
+            when = timeline.when(node)
+            for moment in distinct(when):
+                if (step := steps.get(timeline.columns[moment])) is not None:
+                    self.uses[step].append((node, when, moment))
         if not self.uses:
             raise ValueError(
                 f"The steps of {loop.name!r} do not use {parameter.name or 'this tensor'}. Each "
@@ -76,20 +78,20 @@ class WeightUses:
         """What each step sends to the weight, given the gradients of the operations that use it."""
         result = np.zeros((self.loop.length, *self.parameter.shape), self.parameter.dtype)
         for step in self.uses:
-            result[step] = self._at(step, gradients)
+            result[step] = self._contribution_at(step, gradients)
         return result
 
     @np.errstate(all="ignore")
-    def _at(self, step: int, gradients: Gradients) -> Any:
+    def _contribution_at(self, step: int, gradients: Gradients) -> Any:
         totals: Gradients = {}
         for node, when, moment in self.uses.get(step, ()):
             if node in gradients:
-                part, grad = _part(node, gradients[node], when == moment, self.forms)
+                part, grad = _restricted(node, gradients[node], when == moment, self.forms)
                 pull_back(part, grad, self.forms, totals)
         return sum(sweep(self.order_of_forms, totals, self.versions, wanted=self.forms).values())
 
     def by_loss(self) -> Iterator[tuple[int, np.ndarray]]:
-        """For each step t, `by_step` of the error that enters the run at t, sent back alone."""
+        """Yield each step t, with the contributions that the error entering at t makes alone."""
         order, root = self.recording.order, self.recording.root
         users = {node for uses in self.uses.values() for node, _, _ in uses}
         wanted, inside = reaching(users, order), _inside(self.loop)
@@ -104,7 +106,9 @@ class WeightUses:
             seeds = {node: errors[node] for node in nodes if node in errors}
             with np.errstate(all="ignore"):
                 row = self.by_step(sweep(order, seeds, users, wanted=wanted) if seeds else {})
-                row[t] += self._at(t, found)  # A head's error reaches its weight outside the run.
+                row[t] += self._contribution_at(
+                    t, found
+                )  # A head's error reaches its weight outside the run.
             yield t, row
 
 
@@ -124,8 +128,14 @@ def _inside(loop: Loop) -> set[Node]:
     return (loop.step_of.keys() - totals - handing_on) | states
 
 
-def _part(node: Node, grad: np.ndarray, mask: Any, wanted: set[Node]) -> tuple[Node, np.ndarray]:
-    """An operation and its gradient, on some elements. Masking alone would cost T² in all."""
+def _restricted(
+    node: Node, grad: np.ndarray, mask: Any, wanted: set[Node]
+) -> tuple[Node, np.ndarray]:
+    """An operation and its gradient, restricted to the elements in `mask`.
+
+    Zeroing the other elements is always right, but doing so at each of T steps costs T². So where
+    the mask picks along one axis, the operation is rebuilt on that slice alone.
+    """
     if np.size(mask) == 1 or max(mask.shape) < mask.size:
         return node, np.where(mask, grad, 0)
     axis, rows, operands = int(np.argmax(mask.shape)), np.flatnonzero(mask), []

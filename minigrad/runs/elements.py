@@ -35,12 +35,18 @@ def is_padding(node: Node) -> bool:
     return function is not None and function.is_padding and operation(node) is ops.WHERE
 
 
+def is_plain(node: Node) -> bool:
+    """Whether this is a nameless leaf that requires no gradient, as a NumPy operand becomes."""
+    return not (node.inputs or node.name or node.requires_grad)
+
+
 def is_number(node: Node) -> bool:
     """Whether this is a plain number, such as the 2 in `2 * x`."""
-    return not (node.inputs or node.name or node.requires_grad or node.value.ndim)
+    return is_plain(node) and not node.value.ndim
 
 
 def is_copy(node: Node) -> bool:
+    """Whether this passes its operand's elements on unchanged, each in its own place."""
     return has_effect(node, Effect.COPIES, Effect.CHECKS) or is_padding(node)
 
 
@@ -51,10 +57,12 @@ def is_lookup(node: Node) -> bool:
 
 
 def is_move(node: Node) -> bool:
-    """Whether this only rearranges. Lookups and joining features count as mathematics."""
+    """Whether this only rearranges elements. Lookups and joining features count as computing."""
     if operation(node) is ops.CONCATENATE:
         return len(node.inputs) == 1 or node.params["axis"] < node.value.ndim - 1
-    return not is_lookup(node) if has_effect(node, Effect.VIEWS, Effect.JOINS) else is_copy(node)
+    if has_effect(node, Effect.VIEWS, Effect.JOINS):
+        return not is_lookup(node)
+    return is_copy(node)
 
 
 def is_mask(leaf: Node, reader: Node) -> bool:
@@ -83,7 +91,7 @@ def underlying(node: Node) -> Node:
 
 
 def same_elements(node: Node, among: Container[Node]) -> Node | None:
-    """The one of some nodes whose very elements this one holds, in their order, however packed."""
+    """The node in `among` that has the same elements in the same order, whatever its shape."""
     places = np.arange(node.value.size)
     while node not in among:
         if not is_move(node) or not places.size:
@@ -131,24 +139,26 @@ def compact(labels: Labels) -> Labels:
 
 
 def distinct(labels: Labels) -> list[int]:
-    """The labels that occur, without the negative ones, which stand for none."""
+    """The labels that occur, in order. Negative ones mean "no label", and are left out."""
     found = [labels] if isinstance(labels, int) else np.unique(labels).tolist()
     return [label for label in found if label >= 0]
 
 
 def kept_axes(node: Node, position: int) -> dict[int, int]:
-    """For each axis of an operand along which the operation mixes nothing, the result's axis."""
+    """Map each axis of an operand along which nothing is mixed to its axis in the result."""
     if not (node.primitive and node.primitive.shape_rule):
         return {}
     shapes = (each.value.shape for each in node.inputs)
-    params = {"shape": node.value.shape} if node.primitive is ops.RESHAPE else node.params  # no -1
+    # A reshape's own setting may hold a -1, so the rule is given the shape that came of it.
+    params = {"shape": node.value.shape} if node.primitive is ops.RESHAPE else node.params
     return node.primitive.shape_rule(*shapes, **params).kept_axes[position]
 
 
 def carried(labels: Labels, axes: dict[int, int], ndim: int) -> list[Labels]:
-    """The labels for a value that has only some of their axes, each in the place given.
+    """Carry labels over to a value of `ndim` axes. `axes` maps the axes that stay to their places.
 
-    There are several if the labels change along an axis that it lacks.
+    If the labels change along an axis that does not stay, each element of the new value comes from
+    several labels. The list then has one array for each distinct slice along that axis.
     """
     if isinstance(labels, int):
         return [labels]
@@ -158,4 +168,5 @@ def carried(labels: Labels, axes: dict[int, int], ndim: int) -> list[Labels]:
         sizes[axes[axis]] = labels.shape[axis]
     mixed = [axis for axis in range(labels.ndim) if axis not in kept]
     rows = labels.transpose(mixed + kept).reshape(-1, math.prod(sizes))
-    return [compact(row.reshape(sizes)) for row in {row.tobytes(): row for row in rows}.values()]
+    unique_rows = {row.tobytes(): row for row in rows}
+    return [compact(row.reshape(sizes)) for row in unique_rows.values()]

@@ -1,4 +1,4 @@
-"""Following time backwards, from the steps to what was made before them."""
+"""Finding the first step that reads each element of a value that was made outside the steps."""
 
 from __future__ import annotations
 
@@ -28,11 +28,13 @@ def first_reads(
 ) -> dict[Node, Labels]:
     """For the values outside the steps, the first moment at which each element is read.
 
-    What several steps of a run read alike, such as a weight, belongs to none of them. `runs`
-    has the run of each moment, and `starts` are initial states, where the search ends.
+    A value that several steps of a run read whole, such as a weight, belongs to none of them, and
+    is left out. `runs` has the run of each moment. The search goes backwards from the steps, and
+    ends at `starts`, the initial states.
     """
     first: dict[Node, Labels] = {}
-    spans: dict[Node, tuple[int, int]] = {}  # the first and last readers in the first run
+    # The first and the last moment at which each value is read, within the first run to read it.
+    spans: dict[Node, tuple[int, int]] = {}
     places: dict[Node, np.ndarray] = {}  # each element's position in its tensor
     for node in reversed(nodes):
         outside = [(i, x) for i, x in enumerate(operands(node)) if x not in moment_of]
@@ -40,7 +42,7 @@ def first_reads(
             continue
         labels = moment_of[node] if node in moment_of else compact(first[node])
         span = (labels, labels) if node in moment_of else spans[node]
-        parts = _put_back(node, labels)
+        parts = _operand_labels(node, labels)
         for position, operand in outside:
             own = span
             if has_effect(node, Effect.JOINS) and isinstance(parts[position], int):
@@ -51,7 +53,7 @@ def first_reads(
             is_one_run = runs[earlier[0]] is runs[later[0]]
             spans[operand] = (earlier[0], max(earlier[1], later[1])) if is_one_run else earlier
             old = first.get(operand, UNREAD)
-            if not parts:  # a slice: note its elements alone, or a loop would cost T²
+            if not parts:  # For a slice, touch only its own elements, or T slices would cost T².
                 if operand not in places:
                     places[operand] = np.arange(operand.value.size).reshape(operand.value.shape)
                     first[operand] = np.full(operand.value.shape, old, np.int32)
@@ -64,14 +66,19 @@ def first_reads(
                 first[operand] = min(old, parts[position])
             else:
                 first[operand] = compact(np.minimum(old, parts[position]))
-    read = {node: compact(np.where(x == UNREAD, NONE, x)) for node, x in first.items()}
-    return {x: at for x, at in read.items() if len(distinct(at)) > 1 or len({*spans[x]}) == 1}
+    read = {}
+    for node, moments in first.items():
+        labels = compact(np.where(moments == UNREAD, NONE, moments))
+        first_reader, last_reader = spans[node]
+        if len(distinct(labels)) > 1 or first_reader == last_reader:
+            read[node] = labels
+    return read
 
 
-def _put_back(node: Node, labels: Labels) -> list[Labels]:
-    """The labels of a result's operands: the least of those that each element goes into.
+def _operand_labels(node: Node, labels: Labels) -> list[Labels]:
+    """Label each operand's elements with the least label of the results that they go into.
 
-    It is empty for a slice or a reshape.
+    The list is empty for a slice or a reshape, which the caller follows element by element.
     """
     sources = operands(node)
     if is_move(node) and not is_copy(node) and not has_effect(node, Effect.JOINS):
@@ -79,7 +86,7 @@ def _put_back(node: Node, labels: Labels) -> list[Labels]:
     if isinstance(labels, int) or is_copy(node):
         return [labels] * len(sources)
     assert node.primitive
-    if node.primitive.joint_rule and has_effect(node, Effect.JOINS):  # the rule parts it again
+    if node.primitive.joint_rule and has_effect(node, Effect.JOINS):  # Its rule splits the labels.
         whole, values = np.broadcast_to(labels, node.value.shape), [x.value for x in sources]
         return [*map(compact, node.primitive.joint_rule(whole, node.value, *values, **node.params))]
     parts = []

@@ -1,6 +1,7 @@
-"""Finding the runs in a graph, by joining the pieces that go on from each other.
+"""Finding the runs in a graph, by joining the pieces that continue each other.
 
-A piece is a scan, one call of a cell, or one block under `timestep`.
+A piece is a scan, one call of a cell, or one block under `timestep`. A chain is a list of pieces
+that make one run.
 """
 
 from __future__ import annotations
@@ -48,12 +49,12 @@ def find_loops(order: list[Node], by_serial: dict[int, Node]) -> list[Loop]:
 
     marked = _join_marks([piece for piece in pieces if not piece.run.state_names])
     marks = {block.run: chain[0].run for chain in marked for block in chain}
-    singles = {piece: _read(piece, by_serial) for piece in pieces if piece.run.state_names}
+    singles = {piece: _loop_of_piece(piece, by_serial) for piece in pieces if piece.run.state_names}
     loops = []
     for chain in _join_calls(singles, marks):
         if len(chain) > 1 and _has_own_steps(chain):
             loops.append(_joined([singles[piece] for piece in chain], marks))
-        else:  # one call of a cell is no run
+        else:  # A scan is a run by itself, but a single call of a cell is not.
             loops += [singles[piece] for piece in chain if not piece.run.is_call]
     for chain in marked:
         cells = [loop for loop in loops if loop.marks is chain[0].run]
@@ -66,8 +67,8 @@ def find_loops(order: list[Node], by_serial: dict[int, Node]) -> list[Loop]:
     return loops
 
 
-def _read(piece: Piece, by_serial: dict[int, Node]) -> Loop:
-    """A scan or a call has noted its states and inputs. A scan hands on each by a `carry`."""
+def _loop_of_piece(piece: Piece, by_serial: dict[int, Node]) -> Loop:
+    """Read one scan or call, which noted its states and inputs while it was recorded."""
     run, count = piece.run, len(piece.run.state_names)
     loop = Loop(run.name, [run], piece.steps, run.reverse, input_layout=run.input_layout)
     loop.is_nested = run.outer.run is not None
@@ -80,10 +81,10 @@ def _read(piece: Piece, by_serial: dict[int, Node]) -> Loop:
         for name, state in zip(run.state_names, noted):
             if state and loop.step_of.get(state) == step and not is_padding(state):
                 states[name][step] = state
-            elif (name, step) in loop.carries:  # it is only handed on, and needs its own node
+            elif (name, step) in loop.carries:  # The step only hands this state on.
                 states[name][step] = loop.carries[name, step]
         for number, x in zip(leaves(run.input_layout), noted[count:]):
-            if x in loop.step_of:  # a compiled scan is spelled out whole, with what nothing reads
+            if x in loop.step_of:  # An expanded compiled scan also has inputs that nothing reads.
                 loop.inputs.setdefault(number, {})[step] = Reading(x)
         if run.mask is not None:
             loop.real[step] = run.mask[step]
@@ -97,44 +98,50 @@ def _read(piece: Piece, by_serial: dict[int, Node]) -> Loop:
 
 
 def _join_calls(singles: dict[Piece, Loop], marks: dict[Run, Run]) -> list[Chain]:
-    """A call goes on from the same cell's earlier one if it is given just what that one left."""
+    """Chain each call to an earlier call of its cell, if it is given just that one's states."""
     chains: list[Chain] = []
-    ends: dict[Node, tuple[Chain, Piece, str]] = {}
-    latest: dict[object, Chain] = {}
+    ends: dict[Node, tuple[Chain, Piece, str]] = {}  # the final states of the calls so far
+    latest: dict[object, Chain] = {}  # by family
+
+    def family_of(run: Run) -> object:
+        """Calls can be chained only if they are of one cell, and in the same marked loop if any."""
+        return id(run.cell), run.outer.run and marks[run.outer.run]
+
     for piece, loop in singles.items():
         run, around = piece.run, piece.run.outer.run
         if not run.cell or (around and (around not in marks or around.outer.run)):
             chains.append([piece])
             continue
-        family = id(run.cell), around and marks[around]
+        family = family_of(run)
         chain = None
         given = {name: same_elements(node, ends) for name, node in piece.starts.items()}
         if (first := next(iter(given.values()), None)) and first in ends:
             chain, before, _ = ends[first]
             is_whole = all(x and ends[x][1:] == (before, name) for name, x in given.items())
-            its_family = id(before.run.cell), before.run.outer.run and marks[before.run.outer.run]
-            chain = chain if is_whole and chain[-1] is before and its_family == family else None
+            if not (is_whole and chain[-1] is before and family_of(before.run) == family):
+                chain = None
         elif around and family in latest and latest[family][-1].run.outer.run is not around:
             is_afresh = not any(underlying(node).inputs for node in piece.starts.values())
-            chain = latest[family] if is_afresh else None  # the marks count on past a cut
+            if is_afresh:  # The state was detached or reset, but the marks show that it is one run.
+                chain = latest[family]
         if chain is None:
             chains.append(chain := [])
         chain.append(piece)
         latest[family], last = chain, next(reversed(piece.steps))
-        ends |= {
-            x: (chain, piece, name) for name in loop.states if (x := loop.handed_on(name, last))
-        }
+        for name in loop.states:
+            if state := loop.handed_on(name, last):
+                ends[state] = chain, piece, name
     return chains
 
 
 def _has_own_steps(chain: Chain) -> bool:
-    """Under `timestep`, calls that take several steps in one block are only part of that block."""
+    """Whether a chain is a run. It is not if several of its steps are in one marked block."""
     blocks = [piece.run.outer.run for piece in chain for _ in piece.steps]
     return blocks[0] is None or len(set(blocks)) == len(blocks)
 
 
 def _joined(parts: list[Loop], marks: dict[Run, Run]) -> Loop:
-    """One run, whose steps count on from call to call, or as they are marked."""
+    """Merge the calls into one run. Steps are numbered by their marks, or else consecutively."""
     first = parts[0].pieces[0]
     loop = Loop(first.name, [part.pieces[0] for part in parts], {})
     loop.states = {name: {} for name in first.state_names}
@@ -165,14 +172,14 @@ def _joined(parts: list[Loop], marks: dict[Run, Run]) -> Loop:
 
 
 def _join_marks(blocks: list[Piece]) -> list[Chain]:
-    """A block goes on from one that it reads; failing that, from the one before it."""
+    """Chain each `timestep` block to a block that it reads, or else to the block before it."""
     by_place: dict[object, list[Chain]] = defaultdict(list)
     ending_with: dict[Run, Chain] = {}
     for block in blocks:
         place = block.run.outer[1:3]
         scopes = {each.scope for node in block.steps[block.mark] for each in node.inputs}
         read = [ending_with[r] for each in scopes for r, _ in places(each) if r in ending_with]
-        read = [x for x in read if x[0].run.outer[1:3] == place and _counts_on([*x[-2:], block])]
+        read = [x for x in read if x[0].run.outer[1:3] == place and _is_monotonic([*x[-2:], block])]
         chain = min(read, key=lambda x: (abs(x[-1].mark - block.mark), x[0].mark), default=[])
         if chain:
             del ending_with[chain[-1].run]
@@ -185,18 +192,20 @@ def _join_marks(blocks: list[Piece]) -> list[Chain]:
     position = {block: number for number, block in enumerate(blocks)}
     for first, *others in by_place.values():
         joined.append(first)
-        for chain in others:  # Without a lag of 1, the chains of one loop take turns.
+        # If each step reads only the step two back, say, one loop has made two chains that take
+        # turns. Merge such chains wherever their marks still count in one direction.
+        for chain in others:
             later = bisect.bisect(joined[-1], position[chain[0]], key=position.__getitem__)
             merged = sorted(joined[-1][later:] + chain, key=position.__getitem__)
-            if _counts_on(joined[-1][max(later - 2, 0) : later] + merged):
+            if _is_monotonic(joined[-1][max(later - 2, 0) : later] + merged):
                 joined[-1][later:] = merged
             else:
                 joined.append(chain)
     return joined
 
 
-def _counts_on(blocks: Chain) -> bool:
-    """Whether the marks count in one direction."""
+def _is_monotonic(blocks: Chain) -> bool:
+    """Whether the marks only rise, or only fall."""
     changes = [b.mark - a.mark for a, b in itertools.pairwise(blocks)]
     return min(changes) > 0 or max(changes) < 0
 

@@ -33,12 +33,12 @@ class Use(NamedTuple):
         return self.reader.inputs[self.position]
 
     def part_of(self, array: np.ndarray) -> np.ndarray:
-        """What it takes of the operand's value or gradient."""
+        """The part of the operand's value or gradient that this use covers."""
         return array.take(self.part, self.axis) if self.part else array
 
 
 class Reading(NamedTuple):
-    """A tensor as a run reads it. It has `uses` if only those count towards its gradient."""
+    """A tensor as a run reads it. If it lists `uses`, only those count towards its gradient."""
 
     node: Node
     uses: tuple[Use, ...] = ()
@@ -49,14 +49,14 @@ class Reading(NamedTuple):
 
     @property
     def copies(self) -> list[Node]:
-        """A NumPy array becomes a new node each time that it is used."""
+        """The other nodes for this tensor: a NumPy array becomes a new node at each use."""
         whole = dict.fromkeys(use.operand for use in self.uses if not use.part)
         return [node for node in whole if node is not self.node]
 
 
 @dataclass(eq=False)
 class Loop:
-    """It has only the nodes that the root was computed from."""
+    """One run through time. It has only the nodes that the graph's root was computed from."""
 
     name: str
     pieces: list[Run]  # as they were recorded
@@ -67,16 +67,18 @@ class Loop:
     carries: dict[tuple[str, int], Node] = field(default_factory=dict)  # what a scan hands on
     readings: dict[tuple[str, int], Reading] = field(default_factory=dict)  # by later steps
     inputs: dict[int, dict[int, Reading]] = field(default_factory=dict)  # by number, then by step
-    input_layout: Any = 0
-    # Why the graph does not show a marked loop's initial state, by its name; or all its inputs.
+    input_layout: Any = 0  # the inputs' numbers, nested as the inputs were given
+    # Error messages for a marked loop whose graph does not show an initial state, or the inputs.
     unknown_initial: dict[str, str] = field(default_factory=dict)
     unknown_inputs: str = ""
     real: dict[int, np.ndarray] = field(default_factory=dict)  # the rows that are not padding
     restarts: list[int] = field(default_factory=list)  # the steps at which some row starts afresh
     marks: Run | None = None  # the first block of the `timestep` loop that numbers its steps
-    beside: dict[int, list[Node]] = field(default_factory=dict)  # the rest of that loop's steps
+    beside: dict[int, list[Node]] = field(
+        default_factory=dict
+    )  # that loop's nodes around the cells
     is_nested: bool = False  # within one step of another run
-    # In an abridged graph, one step stands for all of these. Its `real` has rows for each.
+    # In an abridged graph, one step stands for many. This lists them, and `real` has rows for each.
     alike: dict[int, np.ndarray] = field(default_factory=dict)
     letter: str = ""  # tells it from other layers or loops of its name
 
@@ -94,16 +96,16 @@ class Loop:
 
     @cached_property
     def length(self) -> int:
-        """That of its arrays through time, which start at step 0."""
+        """The length of the run's arrays through time, which always start at step 0."""
         return int(self.steps_of(self.steps).max()) + 1
 
     def steps_of(self, series: Container[int]) -> np.ndarray:
-        """The steps that have a tensor, in the order in which they ran."""
+        """The steps that are in `series`, in the order in which they ran."""
         return np.concatenate([self.alike.get(t, [t]) for t in self.steps if t in series])
 
     @property
     def is_marked(self) -> bool:
-        """Whether it is written by hand, so that its states had to be found."""
+        """Whether this is a hand-written loop under `timestep`, which declares no states."""
         return not self.pieces[0].state_names
 
     @property
@@ -115,7 +117,7 @@ class Loop:
 
     @property
     def call(self) -> Call | None:
-        """The first call of its cell, or else of the module in which it stands."""
+        """The first call of the run's cell, or else that of the module that contains the run."""
         run = self.pieces[0]
         inside = (node.scope.modules for node in self.step_of if run.is_call)
         modules = next((each for each in inside if each != run.outer.modules), run.outer.modules)
@@ -159,13 +161,17 @@ class Loop:
 
     @cached_property
     def batch_axis(self) -> int | None:
-        """Rows are the batch, unless all the weights multiply from the left, as in `W @ h`."""
+        """The axis of the batch in a step's tensors, or None if the states are plain vectors.
+
+        It is 0, unless all the weights multiply from the left, as in `W @ h`; then it is 1.
+        """
         last = next(reversed(self.steps))
         ranks = {next(iter(series.values())).value.ndim for series in self.states.values()}
         if max(ranks, default=2) < 2:
             return None
         given = [*self.readings.values(), *(x[last] for x in self.inputs.values() if last in x)]
-        varying, sides = {each.node for each in given}, set()
+        varying = {each.node for each in given}
+        sides = set()  # for each matrix product, whether its left and its right operand vary
         for node in self.steps[last]:
             if not varying.isdisjoint(node.inputs):
                 varying.add(node)
@@ -186,7 +192,7 @@ def modules_of(node: Node) -> tuple[int | None, ...]:
 
 
 class UniqueNames:
-    """Gives tensors of one name "h", "h (2)" and so on. Each module keeps its own through time."""
+    """Names namesakes "h", "h (2)" and so on, so that each has one name at every step."""
 
     def __init__(self, taken: Iterable[str]) -> None:
         self.taken = set(taken)

@@ -1,4 +1,9 @@
-"""The states and inputs of a loop that is written by hand, where only the steps are marked."""
+"""Finding the states and inputs of a hand-written loop, in which only the steps are marked.
+
+A state is a tensor that a later step reads. Its initial value is whatever the first steps read in
+its place. An input is what each step has to itself, and computes the states from. NumPy makes this
+harder: an array becomes a new node at each use, and NumPy's own work is not in the graph at all.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +18,7 @@ from ..autograd import ops
 from ..autograd.core import Node
 from ..autograd.provenance import Run
 from ..recurrence.masks import Mask
-from .elements import is_move, is_number, operands, operation, underlying
+from .elements import is_move, is_number, is_plain, operands, operation, underlying
 from .loops import INITIAL, Loop, Reading, UniqueNames, Use, modules_of
 from .twins import Role, Twins, Uses, nodes_of, roles
 
@@ -23,21 +28,26 @@ class Beginning:
     """What the first steps read in place of the states of earlier steps."""
 
     uses: dict[str, list[Use]]  # by state
-    lacking: set[str]  # the states of which an early step lacks a use that a later one has
-    unlike: dict[int, int]  # each step in which NumPy may have done some work, with a later one
+    lacking: set[str]  # the states that later steps use in a way that some early step does not
+    # Maps each step in which NumPy may have done part of the work to a later, complete step.
+    unlike: dict[int, int]
 
     @cached_property
     def taken(self) -> set[Use]:
+        """All the uses that are known to read an initial state."""
         return {*itertools.chain(*self.uses.values())}
 
 
 def marked_loop(blocks: list[Run], steps: dict[int, list[Node]], cells: list[Loop]) -> list[Loop]:
-    """The run of these blocks; or none, if all its memory is in cells that are runs themselves."""
-    theirs = {node for cell in cells for node in (*cell.step_of, *cell.initial.values())}
+    """A list with the run that these blocks make.
+
+    The list is empty if the loop passes on only the states of `cells`, which are runs already.
+    """
+    in_cells = {node for cell in cells for node in (*cell.step_of, *cell.initial.values())}
     for node in itertools.chain(*steps.values()) if cells else ():
-        if not node.name and is_move(node) and theirs.issuperset(operands(node)):
-            theirs.add(node)  # a layer packs its state
-    own = {step: [x for x in nodes if x not in theirs] for step, nodes in steps.items()}
+        if not node.name and is_move(node) and in_cells.issuperset(operands(node)):
+            in_cells.add(node)  # A layer stacks its final state, and that is still the cell's work.
+    own = {step: [x for x in nodes if x not in in_cells] for step, nodes in steps.items()}
     own = {step: nodes for step, nodes in own.items() if nodes}
     loop = Loop("loop", blocks, own, next(iter(steps)) > next(reversed(steps)), marks=blocks[0])
     loop.is_nested = blocks[0].outer.run is not None
@@ -59,13 +69,13 @@ def marked_loop(blocks: list[Run], steps: dict[int, list[Node]], cells: list[Loo
     twins = Twins(loop, uses, weights={x for x in shared if x.value.shape not in shapes})
     _name_states(loop, passed_on, twins.role_of)
     _note_readings(loop, uses)
-    early = _beginning(loop, twins)
+    early = _find_beginning(loop, twins)
     role_of = roles(loop, weights=shared - {use.operand for use in early.taken})
 
-    # The states that were missed are read too, and perhaps at lags of their own.
+    # The states that this adds may be read too, and at other lags, so look for readings again.
     _complete_states(loop, role_of)
     _note_readings(loop, uses)
-    early = _beginning(loop, twins)
+    early = _find_beginning(loop, twins)
     _find_initial(loop, uses, early, _steady_arrays(uses, role_of, shared, early))
     _find_inputs(loop, _series_read(loop, twins, role_of, shared, early), early)
     return [loop]
@@ -75,12 +85,11 @@ def _passed_on(loop: Loop, uses: Uses) -> list[Node]:
     """The float tensors that a later step reads, without the running totals, such as a loss."""
     readers = {node: [use.reader for use in uses[node]] for node in loop.step_of}
     totals: set[Node] = set()  # what the loop only ever adds to, or scales by a number
-    plain_sums: set[Node] = set()
+    plain_sums: set[Node] = set()  # the scalars that it only ever adds to
     for node in reversed(loop.step_of):
         is_sum = operation(node) in (ops.add, ops.subtract)
-        is_scaled = operation(node) in (ops.multiply, ops.divide) and any(
-            map(is_number, node.inputs)
-        )
+        is_product = operation(node) in (ops.multiply, ops.divide)
+        is_scaled = is_product and any(map(is_number, node.inputs))
         if (is_sum or is_scaled) and totals.issuperset(readers[node]):
             totals.add(node)
         if is_sum and node.value.size == 1 and plain_sums.issuperset(readers[node]):
@@ -94,7 +103,8 @@ def _passed_on(loop: Loop, uses: Uses) -> list[Node]:
             if any(loop.step_of[reader] != step for reader in readers[node])
         ]
 
-    return crossing(totals) or crossing(plain_sums)  # `h = h / 2 + x` alone is a state
+    # `h = h / 2 + x` looks like a running total, but it is the state if there is no other.
+    return crossing(totals) or crossing(plain_sums)
 
 
 def _remembers(loop: Loop, passed_on: list[Node]) -> bool:
@@ -107,6 +117,7 @@ def _remembers(loop: Loop, passed_on: list[Node]) -> bool:
 
 
 def _name_states(loop: Loop, passed_on: list[Node], role_of: dict[Node, Role]) -> None:
+    """Fill in `loop.states`. A nameless state is called "h", or else "state0" and so on."""
     names = UniqueNames(taken=())
     by_role: dict[Role, str] = {}  # the last steps may hand on only some of the states
     for step, group in itertools.groupby(passed_on, loop.step_of.__getitem__):
@@ -117,7 +128,7 @@ def _name_states(loop: Loop, passed_on: list[Node], role_of: dict[Node, Role]) -
             usual = "h" if is_free else f"state{states.index(state)}"
             name = state.name or by_role.setdefault(role_of[state], usual)
             loop.states.setdefault(names.of(state, name, step), {})[step] = state
-    # The last to be computed is usually the output, which a scan's states begin with.
+    # The state that is computed last is usually the output. Put it first, as a scan has it.
     order = {node: position for position, node in enumerate(loop.step_of)}
     ranked = sorted(loop.states.items(), key=lambda item: -order[next(iter(item[1].values()))])
     loop.states = dict(ranked)
@@ -133,7 +144,7 @@ def _note_readings(loop: Loop, uses: Uses) -> None:
 
 
 def _complete_states(loop: Loop, role_of: dict[Node, Role]) -> None:
-    """Find the states of the last steps, which are unread, or read only as totals are."""
+    """Add the states of the last steps, which no later step reads, by their role or their name."""
 
     def made_from(node: Node) -> set[object]:
         step = loop.step_of[node]
@@ -146,14 +157,17 @@ def _complete_states(loop: Loop, role_of: dict[Node, Role]) -> None:
             found = [node for node in loop.steps[step] if role_of[node] == role_of[latest]]
             named = [x for x in loop.steps[step] if latest.name and x.name == latest.name]
             found = found or [x for x in named if modules_of(x) == modules_of(latest)]
-            if not found and any(map(_is_plain, latest.inputs)):  # NumPy may have done a part
+            if not found and any(map(is_plain, latest.inputs)):  # NumPy may have done a part
                 found = [x for x in loop.steps[step] if made_from(x) & made_from(latest)]
             if found:
                 series[step] = found[-1]
 
 
-def _beginning(loop: Loop, twins: Twins) -> Beginning:
-    """An early step reads an initial state wherever a later one reads an earlier one's result."""
+def _find_beginning(loop: Loop, twins: Twins) -> Beginning:
+    """Find the uses of the initial states.
+
+    An early step reads an initial state wherever a later step reads an earlier step's result.
+    """
     firsts: dict[tuple[str, int], list[Use]] = {}  # at the first step that has each lag
     for (name, made), reading in loop.readings.items():
         for step, group in itertools.groupby(reading.uses, lambda use: loop.step_of[use.reader]):
@@ -179,11 +193,11 @@ def _beginning(loop: Loop, twins: Twins) -> Beginning:
 def _steady_arrays(
     uses: Uses, role_of: dict[Node, Role], shared: set[Node], early: Beginning
 ) -> list[Node]:
-    """The constants that each step has a copy of, as of a NumPy array, apart from the states."""
+    """The constants other than initial states of which every step reads an equal copy."""
     by_place: dict[tuple[Role, int], list[Node]] = defaultdict(list)
     for x in uses.keys() - shared:
-        for use in uses[x] if _is_plain(x) else ():
-            if use not in early.taken:
+        for use in uses[x]:
+            if is_plain(x) and use not in early.taken:
                 by_place[role_of[use.reader], use.position].append(x)
     return [
         x
@@ -226,32 +240,28 @@ def _find_initial(loop: Loop, uses: Uses, early: Beginning, steady: list[Node]) 
             loop.readings[name, INITIAL] = Reading(nodes[0], tuple(dict.fromkeys(own + further)))
 
 
-def _is_plain(node: Node) -> bool:
-    return not (node.inputs or node.name or node.requires_grad)
-
-
 def _is_same_array(a: Node, b: Node) -> bool:
-    are_plain = _is_plain(a) and _is_plain(b)
+    are_plain = is_plain(a) and is_plain(b)
     return are_plain and np.array_equal(a.value, b.value, equal_nan=a.value.dtype.kind == "f")
 
 
 @np.errstate(over="ignore")
 def _may_be_copies(a: Node, b: Node) -> bool:
-    """Each operation casts its own copy of an array, so two may agree only as float32."""
+    """Whether two nodes may be one NumPy array. Each use casts it, so compare them as float32."""
     rounded = (Node(x.value.astype(np.float32)) for x in (a, b))
-    return _is_plain(a) and _is_same_array(*rounded)
+    return is_plain(a) and _is_same_array(*rounded)
 
 
 def _series_read(
     loop: Loop, twins: Twins, role_of: dict[Node, Role], shared: set[Node], early: Beginning
 ) -> list[dict[int, Reading]]:
-    """What each step has to itself, or its own slice of what the steps share, through time."""
+    """The candidates for inputs: what each step has to itself, or slices from a shared tensor."""
     series: dict[object, dict[int, Reading]] = defaultdict(dict)
     by_role: dict[object, object] = {}  # the last steps may need only some of the inputs
     for step in [step for step in loop.steps if step not in early.unlike]:
         found: dict[Node, None] = {}
         for node in loop.cell(step) if loop.states else loop.steps[step]:
-            if _slice(node, loop) and Use(node, 0) not in early.taken:
+            if _outer_slice(node, loop) and Use(node, 0) not in early.taken:
                 found[node] = None
                 continue
             for x in operands(node) if node.inputs else ():
@@ -266,7 +276,8 @@ def _series_read(
                 role = kind, role_of.get(x), role_of[own[0].reader], own[0].position
                 series[by_role.setdefault(role, (kind, seen[kind]))][step] = Reading(x, tuple(own))
 
-    # An array in an unlike step may be NumPy's work on a state, so only its place can tell.
+    # In a step that is unlike the later ones, an array may be NumPy's work on a state. It counts as
+    # an input only if it is used where a later step uses its input.
     for step in [step for step in reversed(loop.steps) if step in early.unlike]:
         for readings in series.values():
             later = readings.get(early.unlike[step])
@@ -276,7 +287,10 @@ def _series_read(
 
 
 def _find_inputs(loop: Loop, series: list[dict[int, Reading]], early: Beginning) -> None:
-    """The inputs are the series that vary; failing that, the arrays. Equal series are one input."""
+    """Choose the inputs: the series that vary with time, or if none does, the constant arrays.
+
+    Series that are equal at every step count as one input.
+    """
     inputs: list[dict[int, Reading]] = []
     for readings in series:
         if same := next((each for each in inputs if _are_alike(each, readings, loop)), None):
@@ -301,15 +315,17 @@ def _are_alike(first: dict[int, Reading], second: dict[int, Reading], loop: Loop
     """Whether two series are at every step the same slice, or the same NumPy array."""
     pairs = ((first[step].node, second[step].node) for step in first)
     return first.keys() == second.keys() and all(
-        _slice(a, loop) == _slice(b, loop) if _slice(a, loop) else _is_same_array(a, b)
+        _outer_slice(a, loop) == _outer_slice(b, loop)
+        if _outer_slice(a, loop)
+        else _is_same_array(a, b)
         for a, b in pairs
     )
 
 
 def _varies(readings: dict[int, Reading], loop: Loop) -> bool:
     first, *others = (reading.node for reading in readings.values())
-    if _slice(first, loop):
-        return any(_slice(each, loop) != _slice(first, loop) for each in others)
+    if _outer_slice(first, loop):
+        return any(_outer_slice(each, loop) != _outer_slice(first, loop) for each in others)
     return not all(_is_same_array(first, each) for each in others)
 
 
@@ -318,7 +334,7 @@ def _is_data(node: Node) -> bool:
     return bool(node.value.ndim) and not underlying(node).requires_grad
 
 
-def _slice(node: Node, loop: Loop) -> tuple[Node, str] | None:
+def _outer_slice(node: Node, loop: Loop) -> tuple[Node, str] | None:
     """For a slice of a tensor from outside the loop, that tensor and the slice."""
     if operation(node) is not ops.INDEX or len(node.inputs) > 1:
         return None
@@ -327,5 +343,5 @@ def _slice(node: Node, loop: Loop) -> tuple[Node, str] | None:
 
 
 def _is_constant(leaf: Node, reader: Node) -> bool:
-    """Whether a function such as `softmax` made it for itself."""
+    """Whether a leaf is a number that a function such as `softmax` made for its own use."""
     return bool(reader.scope.function) and is_number(leaf)

@@ -19,14 +19,19 @@ from .timeline import Column, Timeline
 
 class Failure(NamedTuple):
     node: Node  # the operation
-    flawed: np.ndarray  # what it made: its result, or an operand's share of the gradient
+    flawed: np.ndarray  # what it made: its result, or its contribution to an operand's gradient
     operand: Node | None = None  # in the backward pass, that operand
 
 
 def explain_nan(loss: Tensor) -> str | None:
-    """A sentence on the first operation to make NaN or infinity, or None if all is finite.
+    """A sentence on where NaN or infinity came from, or None if both passes are finite.
 
-    It looks in the forward pass, and then in the backward one. No `.grad` changes.
+    It names the first operation that made NaN or infinity from finite operands, with its module and
+    its step. It looks in the forward pass, and then, if `loss` is a scalar, in the backward pass.
+    If an input or a weight held the NaN from the start, it says so. A mask of -inf, or NaN in
+    padding, is no fault unless it spoils the loss.
+
+    It reads the recorded graph, so call it before or after `backward()`. No `.grad` changes.
     """
     recording = Recording(loss, "explain_nan")
     root = recording.root
@@ -42,19 +47,26 @@ def explain_nan(loss: Tensor) -> str | None:
     if failure := _in_backward_pass(recording):
         node, flawed, operand = failure
         assert operand
-        what = f"the gradient of {_operation(node)} came to {_flaw(flawed)}"
-        if _is_finite(_share(recording, node, operand)):
-            what = f"adding up finite gradients overflowed at an operand of {_operation(node)}"
-        where, given = _where(Timeline(recording), failure), _span(recording.gradient(node))
+        what = f"the gradient of {_operation_text(node)} came to {_flaw(flawed)}"
+        if _is_finite(_contribution(recording, node, operand)):
+            what = f"adding up finite gradients overflowed at an operand of {_operation_text(node)}"
+        where, given = (
+            _where_text(Timeline(recording), failure),
+            _range_text(recording.gradient(node)),
+        )
         return (
-            f"The forward pass is finite, but in the backward pass {what}{where}{_operands(node)}, "
-            f"and the gradient of its result was {given}."
+            f"The forward pass is finite, but in the backward pass {what}{where}"
+            f"{_operands_text(node)}, and the gradient of its result was {given}."
         )
     return None
 
 
 def first_failures(timeline: Timeline) -> Iterator[Column]:
-    """For pictures: where the result was spoilt, and in each run a value and a gradient."""
+    """Yield the steps that a picture must not leave out.
+
+    They are the step at which the result was spoilt, and in each run the first step whose state is
+    not finite, and the first that the backward pass gives a gradient that is not finite.
+    """
     recording = timeline.recording
     if failure := _spoiling_the_result(recording):
         yield from (timeline.columns[moment] for moment in _moments(timeline, failure)[:1])
@@ -64,7 +76,8 @@ def first_failures(timeline: Timeline) -> Iterator[Column]:
         values = (t for t, node in states if not _is_finite(node.value))
         shown = [(t, node) for t, node in reversed(states) if recording.shows_gradient(node)]
         gradients = (t for t, node in shown if not _is_finite(recording.gradient(node)))
-        found += [timeline.column(loop, t) for x in (values, gradients) for t in islice(x, 1)]
+        for steps in (values, gradients):
+            found += [timeline.column(loop, t) for t in islice(steps, 1)]
     yield from found
     if not found and flawed_weights(recording):  # only a step's input or a weight got the NaN
         recording.focus_on(recording.order)
@@ -73,7 +86,7 @@ def first_failures(timeline: Timeline) -> Iterator[Column]:
 
 
 def flawed_weights(recording: Recording) -> list[Node]:
-    """Those whose gradient is not finite."""
+    """The weights whose gradient is not finite."""
     trained = filter(recording.shows_gradient, recording.trained)
     return [node for node in trained if not _is_finite(recording.gradient(node))]
 
@@ -95,6 +108,7 @@ def _spoiling_the_result(recording: Recording) -> Failure | None:
 
 
 def _in_forward_pass(nodes: list[Node]) -> Failure | None:
+    """The first operation whose operands are finite and whose result is not."""
     for node in nodes:
         is_flawed = node.inputs and not _is_finite(node.value)
         if is_flawed and all(_is_finite(each.value) for each in node.inputs):
@@ -103,57 +117,59 @@ def _in_forward_pass(nodes: list[Node]) -> Failure | None:
 
 
 def _in_backward_pass(recording: Recording) -> Failure | None:
-    """It looks only at the gradients that `backward` works out."""
+    """The first operation that turns a finite gradient into one that is not finite.
+
+    It looks only at the gradients that `backward` computes.
+    """
     if not recording.has_gradients:
         return None
     trained = [node for node in reversed(recording.order) if node.requires_grad]
     flawed = {node for node in trained if not _is_finite(recording.gradient(node))}
-    suspects = [
-        (x, each) for x in trained if x not in flawed for each in x.inputs if each in flawed
-    ]
+    sound = [node for node in trained if node not in flawed]
+    suspects = [(node, operand) for node in sound for operand in node.inputs if operand in flawed]
     for node, operand in suspects:
-        if not _is_finite(share := _share(recording, node, operand)):
-            return Failure(node, share, operand)
-    return next((Failure(x, recording.gradient(each), each) for x, each in suspects), None)
+        contribution = _contribution(recording, node, operand)
+        if not _is_finite(contribution):
+            return Failure(node, contribution, operand)
+    if not suspects:
+        return None
+    node, operand = suspects[0]  # Every contribution is finite, so their sum overflowed.
+    return Failure(node, recording.gradient(operand), operand)
 
 
-def _share(recording: Recording, node: Node, operand: Node) -> np.ndarray:
+def _contribution(recording: Recording, node: Node, operand: Node) -> np.ndarray:
     """The part of an operand's gradient that one operation sends back."""
     uses = [Use(node, position) for position, each in enumerate(node.inputs) if each is operand]
     return recording.through(Reading(operand, tuple(uses)))
 
 
 def _forward_sentence(timeline: Timeline, failure: Failure) -> str:
-    node, where = failure.node, _where(timeline, failure)
-    made = f"{_operation(node)} made {_flaw(node.value)}{where}"
+    node, where = failure.node, _where_text(timeline, failure)
+    made = f"{_operation_text(node)} made {_flaw(node.value)}{where}"
     source = node
     while flawed := [each for each in source.inputs if not _is_finite(each.value)]:
         source = max(flawed, key=lambda each: np.isnan(each.value).any())
     if source is node:
         function = node.scope.function
-        given = (
-            x
-            for each in timeline.nodes
-            if function and each.scope.function is function
-            for x in each.inputs
-        )
+        in_function = [x for x in timeline.nodes if function and x.scope.function is function]
+        given = [operand for each in in_function for operand in each.inputs]
         is_masked = any(np.isneginf(x.value).all(-1).any() for x in given if x.value.ndim)
         hint = " It was given a row that is all -inf." if is_masked else ""
-        return f"In the forward pass, {made}{_operands(node)}.{hint}"
+        return f"In the forward pass, {made}{_operands_text(node)}.{hint}"
     kind = "The weight" if source.requires_grad and source.name else "The data"
     called = repr(source.name) if source.name else f"of shape {source.value.shape}"
     return f"{kind} {called} held {_flaw(source.value)} from the start, and from it {made}."
 
 
-def _operation(node: Node) -> str:
+def _operation_text(node: Node) -> str:
     assert node.primitive
     function, name = node.scope.function, node.primitive.name
-    is_within = function and not function.is_padding and function.name != "forward"
-    name += f" (in {function.name})" if function and is_within else ""
+    if function and not function.is_padding and function.name != "forward":
+        name += f" (in {function.name})"
     return name + (f", which gives {node.name!r}," if node.name else "")
 
 
-def _where(timeline: Timeline, failure: Failure) -> str:
+def _where_text(timeline: Timeline, failure: Failure) -> str:
     """Such as " in decoder.norm (LayerNorm) at step 3"."""
     node, loops, words = failure.node, timeline.recording.loops, ""
     if modules := node.scope.modules:
@@ -166,22 +182,21 @@ def _where(timeline: Timeline, failure: Failure) -> str:
 
 
 def _moments(timeline: Timeline, failure: Failure) -> list[int]:
-    """Those of the elements that are not finite."""
+    """The moments of the elements that are not finite."""
     node, flawed, operand = failure
     when = timeline.when(node if isinstance(timeline.when(node), int) else operand or node)
     return distinct(when if isinstance(when, int) else np.where(np.isfinite(flawed), NONE, when))
 
 
-def _span(value: np.ndarray) -> str:
+def _range_text(value: np.ndarray) -> str:
     low, high = (f"{each:.4g}" for each in (value.min(), value.max()))
     return low if low == high else f"[{low}, {high}]"
 
 
-def _operands(node: Node) -> str:
-    """Their values, or the ranges of those."""
-    *others, last = [_span(each.value) for each in operands(node) if each.value.size][:3] or [
-        "empty"
-    ]
+def _operands_text(node: Node) -> str:
+    """A clause that gives the value or the range of up to three operands."""
+    ranges = [_range_text(each.value) for each in operands(node) if each.value.size]
+    *others, last = ranges[:3] or ["empty"]
     if others:
         return f"; its operands were {', '.join(others)} and {last}"
     return f"; its operand was {last}"

@@ -12,6 +12,7 @@ from ..autograd.passive import MAX_BYTES, MAX_OPERATIONS, PassiveNode
 from ..autograd.provenance import Call
 from ..autograd.tensor import Tensor
 from ..tracing.loops import explicit_copy
+from .elements import is_plain
 from .joining import find_loops
 from .loops import Loop, Reading
 
@@ -39,7 +40,11 @@ class Recording:
         self._refuse_cuts(caller)
 
     def _refuse_cuts(self, caller: str) -> None:
-        """Before a cut, the graph lacks paths to the root. Runs that began after it are whole."""
+        """Raise if the graph was cut short where a run needs it.
+
+        A long chain that requires no gradient is cut to bound its memory; see autograd/passive.py.
+        That does no harm if every run began after the last cut.
+        """
         cuts = [node for node in self.order if isinstance(node, PassiveNode) and node.is_cut]
         if cuts and not (self.loops and cuts[-1].serial < next(iter(self.loops[0].step_of)).serial):
             raise RuntimeError(
@@ -74,7 +79,7 @@ class Recording:
         return {old.serial: new for old, new in originals.items()}
 
     def came_from(self, leaf: Node) -> Node | None:
-        """The record ends at an `argmax`, but it knows what that was computed from."""
+        """The node that a leaf such as an `argmax` came from, though no edge leads back to it."""
         serials = leaf.came_from if isinstance(leaf, PassiveNode) else ()
         return next((self.by_serial[each] for each in serials if each in self.by_serial), None)
 
@@ -95,7 +100,7 @@ class Recording:
             if call := node.scope.function:
                 start = began.setdefault(call, node.serial)
                 younger += [each for each in node.inputs if each.serial >= start]
-        return {node for node in younger if not (node.inputs or node.name or node.requires_grad)}
+        return set(filter(is_plain, younger))
 
     @cached_property
     def gradients(self) -> dict[Node, np.ndarray]:
@@ -130,7 +135,7 @@ class Recording:
     def through_time(
         self, loop: Loop, name: str, series: dict[int, Reading], gradient: bool
     ) -> np.ndarray:
-        """A new array of a tensor's values or gradients. Steps that lack it have NaN, or else 0."""
+        """Stack a tensor's values or gradients. A missing step has value NaN and gradient 0."""
         rows = {t: self.through(x) if gradient else x.node.value for t, x in series.items()}
         shapes = {row.shape for row in rows.values()}
         if len(shapes) > 1:
@@ -148,19 +153,19 @@ class Recording:
 
 @np.errstate(all="ignore")
 def gradient_through(reading: Reading, gradients: Gradients) -> np.ndarray:
-    """The sum of the shares that a tensor's uses get of their readers' gradients."""
+    """The sum of the contributions that a reading's uses make to the tensor's gradient."""
     total = np.zeros_like(reading.node.value)
     for use in reading.uses:
         reader, stand_in = use.reader, Node(use.operand.value)
         if reader in gradients and total.dtype.kind == "f":
-            # A stand-in gets this use's share alone, even if the reader takes the tensor twice.
+            # The reader may take the tensor twice. A stand-in gets only this use's contribution.
             inputs = list(reader.inputs)
             inputs[use.position] = stand_in
             alone = Node(reader.value, reader.primitive, tuple(inputs), reader.params)
-            shares: Gradients = {}
-            pull_back(alone, gradients[reader], [stand_in], shares)
-            if shares:
-                total += use.part_of(unbroadcast(shares[stand_in], stand_in))
+            contributions: Gradients = {}
+            pull_back(alone, gradients[reader], [stand_in], contributions)
+            if contributions:
+                total += use.part_of(unbroadcast(contributions[stand_in], stand_in))
     return total
 
 
@@ -170,7 +175,7 @@ def norm(array: np.ndarray) -> float:
 
 @np.errstate(all="ignore")
 def norms(arrays: np.ndarray) -> np.ndarray:
-    """The Euclidean norm of each. Scaling comes first, because the square of 1e-200 is 0."""
+    """The Euclidean norm of each row. Rows are scaled first, since 1e-200 squared would be 0."""
     sizes = np.abs(arrays.reshape(len(arrays), -1), dtype=np.float64)
     largest = sizes.max(1, initial=0)
     sizes /= largest[:, None]

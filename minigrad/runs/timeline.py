@@ -1,9 +1,12 @@
 """Which time step each element of each value belongs to, and which runs share a sequence.
 
-Inside a step the scope says. Outside, a value such as a head's output may hold all the steps, so
-each element is labelled with a *moment*: the number of a (run, step) pair, in the order in which
-they ran. What comes after a run takes the moments of its operands, and what comes before it those
-of its readers. Moments only place a picture's boxes; its arrows come from the graph.
+A node that was made inside a step knows its step from its scope. A value outside the steps, such as
+a head's output, may hold all of them, so each element is labelled with a *moment*: the number of a
+(run, step) pair, in the order in which they ran. What comes after a run takes the moments of its
+operands, and what comes before it takes those of its readers.
+
+Runs that go along one sequence, as stacked layers do, share *columns*. The first of them is the
+sequence's *leader*. Moments and columns only place a picture's boxes; arrows come from the graph.
 """
 
 from __future__ import annotations
@@ -49,7 +52,8 @@ class Timeline:
         self.number = {moment: number for number, moment in enumerate(self.moments)}
         self.columns: list[Column] = list(self.moments)  # of each moment
         self.after_runs: set[Node] = set()  # the steps' nodes, and all that is made of them
-        self._speaker = np.array([*range(len(self.moments)), NONE])  # one moment for each column
+        # For each moment, the first one in its column. The extra entry maps NONE, or -1, to itself.
+        self._representative = np.array([*range(len(self.moments)), NONE])
         self.starts = {node for loop in self.loops for node in loop.initial.values()}
         self._beside = {  # the rest of a marked step, around its cells
             node: self.number[loop, step]
@@ -63,10 +67,10 @@ class Timeline:
         first_marked: dict[object, Loop] = {}
         for loop in self.loops:
             if loop.marks:  # the runs of one marked loop share its columns
-                self._move(loop, first_marked.setdefault(loop.marks, loop), 0, 1)
-        self._trace()
+                self._lay_along(loop, first_marked.setdefault(loop.marks, loop), 0, 1)
+        self._label_nodes()
         if self._align_partners():
-            self._trace()
+            self._label_nodes()
 
     @property
     def sequences(self) -> dict[Loop, list[int]]:
@@ -80,23 +84,22 @@ class Timeline:
         return self.columns[self.number[loop, step]]
 
     def when(self, node: Node) -> Labels:
-        """The moments of a node's elements. All those of one column are given as the same."""
-        return self._spoken(self._labels.get(node, NONE))
+        """The moments of a node's elements. Each column is represented by its first moment."""
+        return self._by_column(self._labels.get(node, NONE))
 
     def step_around(self, node: Node) -> tuple[Loop, int] | None:
         """The one step that all of a node belongs to, if any."""
         labels = self._labels.get(node, NONE)
         return self.moments[labels] if isinstance(labels, int) and labels != NONE else None
 
-    def _spoken(self, labels: Labels) -> Labels:
-        labels = self._speaker[labels]
+    def _by_column(self, labels: Labels) -> Labels:
+        labels = self._representative[labels]
         return compact(labels) if labels.ndim else int(labels)
 
-    def _trace(self) -> None:
-        beside, deciding = (
-            self._beside,
-            {},
-        )  # once its first two steps are known, a run can be aligned
+    def _label_nodes(self) -> None:
+        """Give every node its moments, and align the runs on the way."""
+        # A run can be aligned once its first two steps have labels. This has their last nodes.
+        deciding = {}
         for loop in self.sequences:
             *_, second = list(loop.steps.values())[:2]
             deciding[next(x for x in [*second[::-1], self.nodes[-1]] if x in self.readers)] = loop
@@ -106,22 +109,23 @@ class Timeline:
                 self.after_runs.add(node)
             if node in self.place:
                 self._labels[node] = self.number[self.place[node]]
-            elif node in beside:
-                self._labels[node] = beside[node]
+            elif node in self._beside:
+                self._labels[node] = self._beside[node]
             else:
-                self._labels[node] = self._outside(node)
+                self._labels[node] = self._label_outside(node)
             if node in deciding:
                 self._align(deciding[node])
 
-        for node in reversed(self.nodes):  # attention on the last state belongs to the next step
+        # Work between two steps that only the later one reads, such as attention, belongs to it.
+        for node in reversed(self.nodes):
             read = self._read.get(node)
-            if node in self.after_runs and node not in beside and isinstance(read, int):
+            if node in self.after_runs and node not in self._beside and isinstance(read, int):
                 theirs = {tuple(distinct(self.when(each))) for each in self.readers[node]}
-                if theirs == {(self._spoken(read),)} and read > np.max(self._labels[node]):
+                if theirs == {(self._by_column(read),)} and read > np.max(self._labels[node]):
                     self._labels[node] = read
 
-    def _outside(self, node: Node) -> Labels:
-        """The moments of a node that is in no step. What mixes the steps has none."""
+    def _label_outside(self, node: Node) -> Labels:
+        """The moments of a node that is in no step. A node that mixes the steps has none."""
         made, read = self._from_operands(node), self._read.get(node, NONE)
         if made is None:
             return NONE
@@ -139,6 +143,7 @@ class Timeline:
         return compact(np.where(first == NONE, second, first))
 
     def _keeps_steps(self, node: Node) -> bool:
+        """Whether an operation keeps the elements of different steps apart."""
         return all(
             len(carried(self.when(operand), kept_axes(node, position), node.value.ndim)) == 1
             for position, operand in enumerate(node.inputs)
@@ -166,14 +171,14 @@ class Timeline:
         return None if others else first
 
     def _align(self, loop: Loop) -> None:
-        """A run shares an earlier one's sequence if its steps read their way along that."""
+        """Lay a run along an earlier sequence, if its steps read that one's positions in turn."""
         steps = list(loop.steps)[:2]
         reads = [self._reads(loop, step) for step in steps]
         for leader in sorted(reads[0], key=self._began, reverse=True):
             positions = [each[leader] for each in reads if leader in each]
             if len(set(positions)) == len(steps) and leader is not loop:
                 stride = (positions[-1] - positions[0]) // (steps[-1] - steps[0] or 1) or 1
-                self._move(loop, leader, positions[0] - stride * steps[0], stride)
+                self._lay_along(loop, leader, positions[0] - stride * steps[0], stride)
                 return
 
     def _follows(self, loop: Loop) -> set[Loop]:
@@ -182,7 +187,7 @@ class Timeline:
         return {self.columns[moment][0] for moments in starts for moment in moments}
 
     def _reads(self, loop: Loop, step: int) -> dict[Loop, int]:
-        """The last position that a step reads in each sequence, or whose input it reads too."""
+        """For each sequence, the last position whose output or whose input this step reads."""
 
         def as_read(node: Node) -> Labels:
             return as_read(operands(node)[0]) if is_copy(node) else self._read.get(node, NONE)
@@ -199,9 +204,11 @@ class Timeline:
         return found
 
     def _align_partners(self) -> bool:
-        """Runs also share a sequence if their outputs are joined step by step."""
+        """Align the runs whose outputs are joined step by step, and return whether any moved."""
         pairs: dict[tuple[Loop, Loop], set[tuple[int, int]]] = defaultdict(set)
-        for node in self.nodes if len(self.sequences) > 1 else ():
+        if len(self.sequences) < 2:
+            return False
+        for node in self.nodes:
             for moments in self._pairs_in(node):
                 columns = [self.columns[moment] for moment in moments]
                 (first, here), (second, there) = sorted(columns, key=lambda x: self._began(x[0]))
@@ -214,7 +221,7 @@ class Timeline:
                 strides = {(b[1] - a[1]) / (b[0] - a[0]) for a, b in itertools.pairwise(found)}
                 if strides in ({1}, {-1}) and first not in self._follows(second):
                     stride, is_changed = int(strides.pop()), True
-                    self._move(second, first, found[0][1] - stride * found[0][0], stride)
+                    self._lay_along(second, first, found[0][1] - stride * found[0][0], stride)
         return is_changed
 
     def _pairs_in(self, node: Node) -> list[tuple[int, int]]:
@@ -231,19 +238,19 @@ class Timeline:
     def _began(self, loop: Loop) -> int:
         return self.number[loop, next(iter(loop.steps))]
 
-    def _move(self, loop: Loop, leader: Loop, start: int, stride: int) -> None:
-        """Lay the sequence that a run began along another."""
-        speakers: dict[Column, int] = {}
+    def _lay_along(self, loop: Loop, leader: Loop, start: int, stride: int) -> None:
+        """Move position p of the sequence that `loop` leads to `start + stride * p` of another."""
+        representatives: dict[Column, int] = {}
         for moment, (owner, position) in enumerate(self.columns):
             if owner is loop:
                 self.columns[moment] = leader, start + stride * position
-            self._speaker[moment] = speakers.setdefault(self.columns[moment], moment)
+            self._representative[moment] = representatives.setdefault(self.columns[moment], moment)
 
 
 def _shown(recording: Recording) -> list[Node]:
     """The graph's nodes in order, without those that serve only padding or indexing.
 
-    Each leaf comes just before its first reader: when it was made is no part of the computation.
+    Each leaf comes just before its first reader, since it does not matter when a leaf was made.
     """
     needed, wanted = {}, {recording.root}
     for node in reversed(recording.order):

@@ -1,4 +1,4 @@
-"""Which operations of a marked loop do the same in different steps. They are each other's twins."""
+"""Matching the operations of a marked loop with their *twins*, which do the same in other steps."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from ..autograd.core import Effect, Node
 from .elements import has_effect, operation
 from .loops import Loop, Reading, Use, modules_of
 
-Role = tuple[int, int]  # a hash of a node's formula, and how many of its step have had that so far
+# A hash of a node's formula, and the node's number among those with that formula in its step.
+Role = tuple[int, int]
 Uses = dict[Node, list[Use]]  # those within the loop, by operand
 
 
@@ -43,13 +44,17 @@ class Twins:
             self._alike[loop.step_of[node], formula].append(node)
 
     def of(self, node: Node, step: int) -> Node | None:
-        """Nodes of one formula pair off in order, but only if both steps have as many."""
+        """A node's twin in a step. Like nodes pair off in order, if both steps have as many."""
         formula, number = self.role_of[node]
         here, there = self._alike[self.loop.step_of[node], formula], self._alike[step, formula]
         return there[number - 1] if len(here) == len(there) else None
 
     def of_use(self, use: Use, step: int) -> list[Use]:
-        """The same use; or, if NumPy did the joining, that part wherever the result is used."""
+        """The twin of a use, in another step.
+
+        If the use is in a concatenation that NumPy did in that step, the graph has only the joined
+        array. The twins are then the uses of the matching part of that array.
+        """
         reader, position = use.reader, use.position
         if twin := self.of(reader, step):
             return [Use(twin, position)]

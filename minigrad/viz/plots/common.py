@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 MISSING = "0.6"  # the grey of padding and NaN
 
 
-def some(names: Sequence[str]) -> Sequence[str]:
+def require_names(names: Sequence[str]) -> Sequence[str]:
     if not names:
         raise ValueError(
             "This run has nothing to plot. Name a tensor in the step with .named(...)."
@@ -34,7 +34,8 @@ def units_by_step(run: RunArrays, array: np.ndarray, row: int) -> np.ndarray:
         rows = next(each.shape[axis] for each in run.values.values() if each.ndim > axis)
     if not (isinstance(row, int | np.integer) and -rows <= row < rows):
         raise ValueError(f"row picks one of the batch's {rows} sequence(s), from 0; got {row!r}.")
-    axis = min(axis, values.ndim - 1)  # a loss may have one number for each row, or one in all
+    # A step's loss has fewer axes than a state: one number for each row, or just one number.
+    axis = min(axis, values.ndim - 1)
     if axis and values.shape[axis] == rows:
         values = values.take(row, axis)
         if run.real is not None:
@@ -43,7 +44,7 @@ def units_by_step(run: RunArrays, array: np.ndarray, row: int) -> np.ndarray:
 
 
 def value_colours(values: np.ndarray) -> dict[str, Any]:
-    """Values within [0, 1] get that scale; others one centred on 0."""
+    """Colours that span [0, 1] if the values lie within it, and are else centred on 0."""
     finite = values[np.isfinite(values)]
     top = max(1.0, np.abs(finite).max(initial=0))
     is_gate = top == 1 and finite.min(initial=0) >= 0
@@ -52,14 +53,15 @@ def value_colours(values: np.ndarray) -> dict[str, Any]:
 
 
 def figure_of(ax: Axes) -> Figure:
-    figure: Any = ax.figure.figure  # the first may be a subfigure
+    """The figure for a plot to return, set up so that a notebook shows it only once."""
+    figure: Any = ax.figure.figure  # `ax.figure` may be a subfigure.
     if "inline" in pyplot().get_backend():
         figure._repr_mimebundle_ = partial(_close, figure)
     return figure
 
 
 def _close(figure: Figure, **_: object) -> None:
-    """A notebook shows a cell's value and then every open figure: close one that it is showing."""
+    """Close a figure that is a notebook cell's value, or it is shown again as an open figure."""
     pyplot().close(figure)
 
 

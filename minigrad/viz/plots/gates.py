@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ...runs.arrays import RunArrays
-from .common import figure_of, pyplot, some, units_by_step, value_colours
+from .common import figure_of, pyplot, require_names, units_by_step, value_colours
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 def gates(run: RunArrays, names: Sequence[str], row: int, ax: Axes | None) -> Figure:
     """One heat map for each name."""
-    others = [name for name in run.values if name not in run.state_names]
-    names = some(names or others or list(run.values))
+    not_states = [name for name in run.values if name not in run.state_names]
+    names = require_names(names or not_states or list(run.values))
     if ax is not None and len(names) > 1:
         raise ValueError(
             f"One axis holds one heat map, and there are {len(names)}: {list(names)}. "
@@ -24,7 +24,7 @@ def gates(run: RunArrays, names: Sequence[str], row: int, ax: Axes | None) -> Fi
         )
     maps = [units_by_step(run, run.values[name], row) for name in names]
     # Only the graph can tell a step that is missing from one whose values are NaN.
-    present = [run._outline.steps_of(run._outline.tensors[name]) for name in names]
+    present = [run._loop.steps_of(run._loop.tensors[name]) for name in names]
     spans = [(steps.min(), steps.max()) for steps in present]
     if ax is not None:
         axes = [ax]

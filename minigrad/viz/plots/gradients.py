@@ -1,4 +1,4 @@
-"""Gradients against time: those of a run's tensors, and each step's share of a weight's."""
+"""Plots against time: the gradients of a run's tensors, and the contributions to a weight's."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 from ...autograd.tensor import Tensor
 from ...runs.arrays import RunArrays
 from ...runs.recording import norm, norms
-from .common import figure_of, pyplot, some
+from .common import figure_of, pyplot, require_names
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,7 +28,7 @@ _OURS: WeakSet[Line2D] = WeakSet()  # the lines drawn here, as against the user'
 def gradients(run: RunArrays, names: Sequence[str], ax: Axes | None, label: str | None) -> Figure:
     """Gradient norms against time. Norms with no place on a log axis are marks on its edges."""
     states = [name for name in run.state_names if name in run.grads]
-    names = some(names or states or list(run.grads))
+    names = require_names(names or states or list(run.grads))
     curves = [norms(run.grads[name])[run.steps] for name in names]
     if ax is None:
         ax = pyplot().subplots(figsize=(7, 4), layout="constrained")[1]
@@ -58,21 +58,17 @@ def gradients(run: RunArrays, names: Sequence[str], ax: Axes | None, label: str 
 
 
 def contributions(run: RunArrays, parameter: Tensor, ax: Axes | None) -> Figure:
-    """A bar for each step's share. Shares that can have no bar are marks."""
+    """A bar for each step's contribution. One that is 0, infinite or NaN gets a mark instead."""
     steps = np.array(run.steps)
-    shares = run.contributions(parameter)
+    by_step = run.contributions(parameter)
     is_signed = parameter.size <= FEW
     name = parameter.name or "weight"
     if is_signed:
         elements = [f"{name}{list(index)}" for index in np.ndindex(parameter.shape)]
-        bars = dict(
-            zip(
-                elements if parameter.size > 1 else [name],
-                shares[steps].reshape(len(steps), -1).T.astype(float),
-            )
-        )
+        by_element = by_step[steps].reshape(len(steps), -1).T.astype(float)
+        bars = dict(zip(elements if parameter.size > 1 else [name], by_element))
     else:
-        bars = {name: norms(shares)[steps]}
+        bars = {name: norms(by_step)[steps]}
     if ax is None:
         ax = pyplot().subplots(figsize=(7, 4), layout="constrained")[1]
     earlier_lines = len(ax.lines)
@@ -83,7 +79,7 @@ def contributions(run: RunArrays, parameter: Tensor, ax: Axes | None) -> Figure:
         drawable = np.isfinite(heights) & (heights != 0)
         ax.bar(x[drawable], heights[drawable], width, color=colour, linewidth=0, snap=False)
         with np.errstate(all="ignore"):
-            total = heights.sum() if is_signed else norm(shares.sum(0))
+            total = heights.sum() if is_signed else norm(by_step.sum(0))
         meaning = "sum" if is_signed else "norm of the sum"
         ax.plot([], [], "s", color=colour, label=f"{title}: {meaning} {total:.4g}")
         _mark_edges(
@@ -100,7 +96,7 @@ def contributions(run: RunArrays, parameter: Tensor, ax: Axes | None) -> Figure:
 
 
 def _fit_scale(ax: Axes, heights: np.ndarray, is_signed: bool) -> None:
-    """A linear axis, unless some bars would then be too short to see."""
+    """Make the axis logarithmic if some bars would be too short to see on a linear one."""
     shown = heights[np.isfinite(heights) & (heights != 0)]
     powers = np.log10(np.abs(shown))
     if not powers.size or np.ptp(powers) <= 2:
@@ -146,7 +142,10 @@ def _mark_edges(ax: Axes, x: np.ndarray, y: np.ndarray, title: str, colour: str)
 
 
 def _legend(ax: Axes, **place: Any) -> None:
-    """Names go in afterwards: Matplotlib drops those that start with _, and reads $ as maths."""
+    """Add a legend that shows the user's names as typed.
+
+    Matplotlib drops labels that start with _, and reads $ as maths, so the text is set afterwards.
+    """
     lines = [each for each in ax.lines if each in _OURS or str(each.get_label())[:1] != "_"]
     legend = ax.legend(lines, [""] * len(lines), frameon=False, **place)
     for line, entry in zip(lines, legend.get_texts()):

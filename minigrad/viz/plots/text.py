@@ -45,7 +45,7 @@ def coloured_text(
     shades = pyplot().matplotlib.colors.ListedColormap(pale).with_extremes(bad=MISSING)
     scale = pyplot().cm.ScalarMappable(colours["norm"], shades)
     fills = scale.to_rgba(np.ma.masked_invalid(numbers))
-    notes = ["grey: padding, infinite or NaN"] * (not np.isfinite(numbers).all())
+    notes = [] if np.isfinite(numbers).all() else ["grey: padding, infinite or NaN"]
     if unit is None and (numbers == 0).any():
         fills[numbers == 0] = 1
         notes.append("white: exactly 0")
