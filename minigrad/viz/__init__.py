@@ -1,10 +1,14 @@
 """Pictures, equations and plots of a recorded graph, which `runs` has read. They know no cell.
 
+Start with drawing.py, which has `draw` and calls on the folders in turn.
+
 terms       the one language of formulas, with its printers
-formulas    from a graph to lines in that language, with one name for each tensor
-equations   `equations`: those lines, and the chain rule on them
-diagram     what a picture says; `layout` places it, one of the `views` joins the two, and
-            `render` paints it. Start with drawing.py
+formulas    turns a graph into lines in that language, with one name for each tensor
+equations   `equations`: those lines, and the chain rule applied to them
+diagram     what a picture says: its boxes, its arrows and their text
+layout      where the boxes and arrows go
+views       one function for each view, which joins `diagram` and `layout`
+render      paints a diagram with Graphviz, and saves it
 page        a picture as an HTML file that steps through the equations
 plots       `history`, whose runs can plot themselves with Matplotlib
 """

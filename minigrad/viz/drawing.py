@@ -42,26 +42,42 @@ def draw(
 ) -> Picture:
     """A picture of how `tensor` was computed, with its gradients if it is a scalar.
 
-    `view` is "steps" (the network unrolled through time), "ops" (every operation), "folded"
-    (each recurrent layer once) or "cell" (one step as a circuit). "auto" is steps if the graph has
-    time steps, and else ops. A cell or a layer in place of `tensor` is drawn as its circuit.
-    `steps` lists the steps to show, such as `range(4)` or `[0, 1, -1]`; by default the middle of a
-    long sequence is left out. `labels` has a string for each step, or is a dict of such lists by
-    run name. `scale=(low, high)` fixes the range of the colours. `show` names tensors, such as
-    gates, that get boxes of their own. `numbers=False` leaves symbols and arrows alone, as in a
-    textbook. No `.grad` changes.
+    Write it to a file with `.save("graph.png")`. No `.grad` changes. A cell in place of `tensor` is
+    drawn as its circuit, with no data, and so is the first cell of a layer.
+
+    view       "steps" is the network unrolled through time, and "folded" has each layer once.
+               "cell" is one step as a circuit, for up to four different cells. "ops" has every
+               operation. "auto" is "steps" if the graph has time steps, and else "ops".
+    steps      The steps to show, such as `range(4)`, `[0, 1, -1]` or a slice. They count from 0,
+               and negative ones from the end of each sequence. By default the middle of a long
+               sequence is left out, except where a value or a gradient first stops being finite.
+    gradients  False shows the forward pass alone.
+    labels     A string for each step, shown at its input. With several sequences, such as an
+               encoder's and a decoder's, a dict of such lists by run name.
+    title      Replaces the heading.
+    scale      (low, high): the gradient norms at the ends of the logarithmic colour bar.
+    show       The names of tensors, such as gates, that get boxes of their own.
+    numbers    False leaves only symbols and arrows, as in a textbook.
+
+    Unless `steps=slice(None)`, three more things are shortened: a graph of over 50 operations that
+    has no steps, a step with over 20 boxes, and a layer that makes over four runs, which becomes
+    one box for each call. `help(mg.history)` says what a run is.
+
+    Arrows follow operations and not numbers, so a weight of 0 still has its arrow. Indexing,
+    reshaping, stacking and padding get no boxes. A run inside another run's step is drawn as part
+    of that step. An operation that mixes the steps of a sequence, such as `cumsum`, is one box.
     """
-    is_cell = isinstance(tensor, Cell | Recurrent)
-    options = Options(steps, labels, title, scale, _names(show), bool(numbers))
-    options = _checked("cell" if is_cell and view == "auto" else view, options)
+    if isinstance(tensor, Cell | Recurrent) and view == "auto":
+        view = "cell"
+    options = _checked(view, Options(steps, labels, title, scale, _names(show), bool(numbers)))
     if isinstance(tensor, Cell | Recurrent):
-        if view not in ("auto", "cell"):
+        if view != "cell":
             raise ValueError(f"The {view} view needs data. Run the model, and draw its loss.")
         sample = sample_of(tensor if isinstance(tensor, Cell) else tensor.cells[0])
         return _picture(sample.timeline.recording, "cell", options, gradients, sample)
     was_collecting = gc.isenabled()
     try:
-        gc.disable()  # or Python would search a long graph for cycles again and again
+        gc.disable()  # Otherwise Python would search a long graph for cycles again and again.
         return _picture(Recording(tensor, "draw", gradients and numbers), view, options, gradients)
     finally:
         if was_collecting:
@@ -81,7 +97,7 @@ def _picture(
 
 
 def _names(show: str | Iterable[str]) -> tuple[str, ...]:
-    """A string is one name, and not a name for each letter."""
+    """The names in `show`. A string is one name, and not a name for each of its letters."""
     names = tuple(show) if isinstance(show, Iterable) and not isinstance(show, str) else (show,)
     if not all(isinstance(name, str) for name in names):
         raise TypeError(f'show= takes names, as in show=["f", "i"]; got {type(show).__name__}.')

@@ -59,7 +59,7 @@ def _position(point: Point) -> str:
 
 
 def _identity(element: Box | Arrow) -> dict[str, str]:
-    """In the SVG, all that belongs to the wire out of the box n3 has the class wire_n3."""
+    """An element's id and classes in the SVG. Each part of the wire from box n3 has wire_n3."""
     classes = " ".join(f"wire_{name}" for name in element.wires)
     return {"id": element.id} | ({"class": classes} if classes else {})
 

@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 
 FORMATS = ("svg", "png", "pdf", "html", "dot")
 
-# Matplotlib's other fonts would do harm: one has a box for every character, some the wrong glyphs.
+# Fontconfig settings that take only DejaVu Sans from Matplotlib's fonts. The others would do harm:
+# one has a box for every character, and some have the wrong glyphs.
 FONTS = """<fontconfig>
   {system}
   <dir>{folder}</dir>
@@ -41,7 +42,20 @@ FONTS = """<fontconfig>
 
 
 class Picture:
-    """What `mg.draw` gives. It shows itself in Jupyter; `digraph` may be changed before saving."""
+    """The picture that `mg.draw` returns. Write it with `save`; a notebook shows it directly.
+
+    `digraph` is its `graphviz.Digraph`, which may be changed before saving:
+
+        picture.digraph.attr(dpi="200", bgcolor="transparent")  # for a slide
+        picture.save("slide.png")
+
+    On another background, the heading and the arrows' labels keep a white ground. Circuits and
+    pictures with time steps fix every position (`layout=nop2`), so a node that you add needs a
+    `pos`.
+
+    Rendering uses the Graphviz inside pygraphviz, or else the `dot` program on PATH, whose layouts
+    differ a little. With neither, only .dot can be saved, and the ops view has no frames.
+    """
 
     def __init__(
         self,
@@ -57,9 +71,17 @@ class Picture:
         return f'<Picture, {self.digraph.name} view: write it to a file with .save("graph.png")>'
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write an .svg, .png, .pdf, .html or .dot file. If that fails, `path` is left as it was.
+        """Write the picture in the format of the suffix. If that fails, `path` is left as it was.
 
-        An .html file is a page that steps through the forward pass and then the backward one.
+        .svg        Text stays text, in the viewer's fonts.
+        .png, .pdf  Text is in the system's fonts, and in Matplotlib's DejaVu Sans if that is
+                    installed. It warns if no font has some character (with pygraphviz only), or if
+                    a PNG had to shrink to 32,767 pixels a side.
+        .html       One offline page that steps through the forward and the backward pass. In a
+                    notebook, show it with `IPython.display.IFrame`, and click it to give it keys.
+        .dot        `digraph.source` as it is. Graphviz's own SVG of it sets subscripts badly.
+
+        On Windows it raises PermissionError while another program holds the file open.
         """
         content, log = self._render(format_of(path))
         write_atomically(path, content)
@@ -82,14 +104,14 @@ class Picture:
         return self._render("svg")[0].decode()
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        """Notebooks prefer the <img>, which fits its cell and shares no ids or styles with them."""
+        """Offer an <img>, which fits its cell and keeps the SVG's ids and styles to itself."""
         image = self._repr_svg_()
         address = f"data:image/svg+xml;base64,{base64.b64encode(image.encode()).decode()}"
         tag = f'<img src="{address}" alt="computation graph" style="max-width: 100%">'
         return {"text/html": tag, "image/svg+xml": image}
 
     def _render(self, format: str) -> tuple[bytes, str]:
-        """A file's content, and what Graphviz had to say."""
+        """A file's content, and Graphviz's messages."""
         if format == "dot":
             return self.digraph.source.encode(), ""
         if format == "html":

@@ -45,7 +45,7 @@ def sized(markup: Markup, size: int, colour: str | None = None) -> Markup:
 
 
 def table(lines: Iterable[Markup], padding: int = 1) -> Markup:
-    """Lines as table rows: after a line break, Graphviz lets subscripts run into the next line."""
+    """Stack lines as table rows, since after a line break subscripts run into the next line."""
     rows = "".join(f"<TR><TD>{line}</TD></TR>" for line in lines)
     return f'<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="{padding}">{rows}</TABLE>'
 
@@ -62,27 +62,27 @@ def _plate(markup: Markup, padding: int) -> Markup:
 
 
 def for_any_background(source: str) -> str:
-    """DOT with the arrows' labels on plates, if its background has been changed."""
+    """Give the arrows' labels a white ground, if the DOT source sets a background."""
     if "bgcolor=" not in source:
         return source
     return re.sub(r"( -> .* \[label=<)(.*?>)>", lambda m: f"{m[1]}{_plate(m[2], 1)}>", source)
 
 
 class Scale:
-    """A log scale of colour that spans whole powers of ten around some labels' norms, or
-    else the `ends` given."""
+    """A log scale of colour between `ends`, or else between the powers of ten around the norms."""
 
     def __init__(self, labels: Iterable[Label], ends: tuple[float, float] | None = None) -> None:
         norms = [label.norm for label in labels if label.norm is not None]
         self.special = [name for name in SPECIAL if name in map(norm_text, norms)]
         self.powers = [math.log10(size) for size in norms if 0 < size < math.inf]
-        low = math.floor(min(self.powers, default=0))
-        high = max(math.ceil(max(self.powers, default=0)), low + 1)
-        self.low: float
-        self.high: float
-        self.low, self.high = (math.log10(ends[0]), math.log10(ends[1])) if ends else (low, high)
+        if ends:
+            self.low, self.high = math.log10(ends[0]), math.log10(ends[1])
+        else:
+            self.low = math.floor(min(self.powers, default=0))
+            self.high = max(math.ceil(max(self.powers, default=0)), self.low + 1)
 
     def fraction(self, size: float) -> float:
+        """Where a norm lies on the scale, from 0 to 1."""
         if not 0 < size < math.inf:
             return 0.0 if size == 0 else 1.0
         return min(max((math.log10(size) - self.low) / (self.high - self.low), 0), 1)

@@ -1,8 +1,8 @@
 """Making Graphviz's SVG read the same in every browser.
 
-Graphviz places each run of a line by itself, so runs collide or gape in any other font, and it
-lowers subscripts with `baseline-shift`, which Firefox ignores. Here a line becomes one centred
-<text>, whose runs the browser sets one after the other.
+A line of text is made of *runs*, each in one style. Graphviz gives every run its own position, so
+in any other font they overlap or leave gaps. It also lowers subscripts with `baseline-shift`, which
+Firefox ignores. Here each line becomes one centred <text>, whose runs the browser sets in turn.
 """
 
 import re
@@ -37,7 +37,8 @@ def _joined(line: re.Match[str]) -> str:
         del look["x"], look["y"], look["text-anchor"]
         look = {"font-weight": "normal", "font-style": "normal", "fill": "black"} | look
         look["font-size"] = f"{0.8 * size if shift else size:g}"
-        look["dy"], depth = f"{shift * size - depth:g}", shift * size
+        look["dy"] = f"{shift * size - depth:g}"  # It counts from the baseline of the run before.
+        depth = shift * size
         content += _element("tspan", look, words)
     middle = (float(first["x"]) + float(end["x"])) / 2
     return _element("text", first | {"x": f"{middle:.2f}", "text-anchor": "middle"}, content)

@@ -15,7 +15,7 @@ NO_GRAPHVIZ = 69  # an exit status that no crash gives; on Windows, abort() give
 
 
 def without_a_font(characters: set[str], library: str) -> list[str]:
-    """Those that Pango, which sets Graphviz's text, would draw as boxes."""
+    """The characters that Pango, which sets Graphviz's text, would draw as boxes."""
     pango = ctypes.CDLL(library)
 
     def new(function: str, *arguments: object) -> ctypes.c_void_p:
@@ -46,7 +46,7 @@ def with_pygraphviz(sources: list[str], format: str) -> list[bytes]:
 
 
 def with_dot(dot: str, source: str, format: str) -> bytes:
-    # A nicety of the ops view, with which Debian's Graphviz 2.42 puts results below their operands.
+    # With this setting, Graphviz 2.42 puts results below their operands. It is not essential.
     source = source.replace("TBbalance=min", "")
     done = subprocess.run([dot, f"-T{format}"], input=source.encode(), stdout=subprocess.PIPE)
     if done.returncode:
