@@ -13,13 +13,16 @@ GAP = "⋯"
 def abridge(
     items: Iterable[T], most: int, kept: int | None = None, gap: T | None = None
 ) -> list[T]:
-    """All of up to `most` items. Of more, half of `kept` from each end, with `gap` between them.
+    """Return all the items if there are at most `most`, and else both ends with `gap` between them.
 
-    By default `kept` is `most`. If it is 1, only the last item stays.
+    Each end has half of `kept` items, and `kept` is `most` by default. If it is 1, only the last
+    item stays.
     """
     items = list(items)
     if len(items) <= most:
         return items
     kept = most if kept is None else kept
-    first, last = kept // 2, 1 if kept == 1 else kept // 2
-    return [*items[:first], *([] if gap is None else [gap]), *items[len(items) - last :]]
+    at_start = kept // 2
+    at_end = 1 if kept == 1 else at_start
+    middle = [] if gap is None else [gap]
+    return [*items[:at_start], *middle, *items[len(items) - at_end :]]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,12 +21,14 @@ from .choices import Tokens, count
 from .labels import ArrowLabel, Label, Markup, is_small, numbers_text, shape_text, text, width
 from .outline import End, Outline, Pair, Slot, is_cut
 
-MOST_WEIGHTS = 24  # whose numbers are written out
+MOST_WEIGHTS = 24  # At most this many weights have their numbers written out.
 LONGEST_FORMULA, LONGEST_LOSS = 19, 30  # in ems
 
 
 class Captions:
-    def __init__(self, outline: Outline, tokens: Tokens, numbers: bool = True) -> None:
+    """The labels of an outline's slots and links."""
+
+    def __init__(self, outline: Outline, tokens: Tokens, numbers: bool) -> None:
         self.numbers = numbers  # without them, a box has only its symbol
         self.outline, self.stages, self.timeline = outline, outline.stages, outline.timeline
         self.recording, loops = self.stages.recording, self.timeline.loops
@@ -35,8 +37,8 @@ class Captions:
         weights = (x for x in self.stages.weights if not x.inputs and x in self.variables.of)
         self.symbols = {node: NOTATION.name(self.variables.of[node], None) for node in weights}
         shown: dict[Variable, set[int]] = defaultdict(set)
-        for variable, step in map(self._computed, outline.slots if numbers else ()):
-            if variable:
+        for variable, step in map(self._computed, outline.slots):
+            if variable and numbers:
                 shown[variable].update(variable.steps if step is None else [step])
         self.formulas = BoxFormulas(self.variables, dict(shown))
         self.tokens = {
@@ -47,9 +49,9 @@ class Captions:
         }
 
     def _input_under(self, box: Slot) -> Slot:
-        """The input that a step reads, or else the step itself."""
+        """The slot of the input that a step reads, or else the step's own slot."""
         found = [box]
-        for each in found:
+        for each in found:  # The list grows, until it has all that leads to the box in its step.
             sources = (a.slot for a, b in self.outline.links if b.slot is each)
             found += [x for x in sources if x.moments == box.moments and x not in found]
         fed = {target.slot for _, target in self.outline.links}
@@ -67,17 +69,17 @@ class Captions:
     def _labels(self, box: Slot) -> list[Label]:
         cell = box.row.cell
         if cell and box.is_start:
-            return [self._start(cell.loop, name) for name in cell.states]
-        if box.stages and box.stages[0] in self.outline.heaps:
+            return [self._start_label(cell.loop, name) for name in cell.states]
+        if box.stages and box.stages[0] in self.outline.left_out:
             return [Label(GAP, [f"{len(box.stages):,} more"], kind="gap")]
         if box.is_gap and (cell or self._is_repeated(box)):
             return [Label(GAP, [count(len(box.steps), "step")] if cell else [], kind="gap")]
         if cell:
-            states = [self._state(cell.loop, name, box) for name in cell.states]
-            return states + [self._gate(series, box) for series in cell.gates.values()]
+            states = [self._state_label(cell.loop, name, box) for name in cell.states]
+            return states + [self._gate_label(series, box) for series in cell.gates.values()]
         if is_cut(box):
             return [Label("✂ cut", ["detached: no", "gradient passes"], kind="cut")]
-        return [self._stage(box)]
+        return [self._stage_label(box)]
 
     def _weight_labels(self, weights: Iterable[Node], most: int) -> list[Label]:
         """Each weight's symbol; in a small model, with its value if that is one number."""
@@ -97,18 +99,21 @@ class Captions:
         links, is_folded = [self.outline.links[pair] for pair in pairs], self.outline.is_folded
         weights = self._weight_labels((x for link in links for x in link.weights), 4)
         if is_folded and any(link.is_initial for link in links):
-            is_input = any(link.is_input for link in links)
-            weights = [Label("init"), *(weights or [Label("input")] * is_input)]
+            if not weights and any(link.is_input for link in links):
+                weights = [Label("input")]
+            weights = [Label("init"), *weights]
         label = ArrowLabel(weights)
         cell, lanes = pairs[0][0].slot.row.cell, sorted({source.lane for source, _ in pairs})
         if cell and lanes != [0]:  # an arrow out of a frame carries its top state by default
-            label.states = ", ".join(self._in_run(cell.loop, cell.states[x], None) for x in lanes)
+            label.states = ", ".join(
+                self._state_symbol(cell.loop, cell.states[x], None) for x in lanes
+            )
         if is_folded:
             label.delay = _delay_text({x for link in links for x in link.delays if x is not None})
         return label
 
     def along_row(self, pair: Pair) -> ArrowLabel:
-        """The label of a link that runs in its state's own lane. The top one has room above."""
+        """The label of a link along a state's own lane. Only the top lane has room to wrap it."""
         source, target = pair
         may_wrap = source.lane == target.lane == 0 or source.slot is target.slot
         return replace(self.arrow([pair]), states="", may_wrap=may_wrap)
@@ -134,12 +139,12 @@ class Captions:
         is_frozen = weights and not any(weight.requires_grad for weight in weights)
         if is_frozen:
             return f"{cell.loop.name}, frozen"
-        return (
-            None if self.timeline.loops == [cell.loop] and cell.loop.is_marked else cell.loop.name
-        )
+        if self.timeline.loops == [cell.loop] and cell.loop.is_marked:
+            return None  # A lone hand-written loop is only called "loop", which says nothing.
+        return cell.loop.name
 
-    def returning(self, source: End, target: End) -> np.ndarray | None:
-        """The gradient that a state gets back along this arrow, unless that is none or 0."""
+    def gradient_along(self, source: End, target: End) -> np.ndarray | None:
+        """The gradient that a state gets back along an arrow, or None if it gets nothing."""
         cell, other = source.slot.row.cell, target.slot.row.cell
         if not (cell and other and self.recording.has_gradients) or self.outline.is_folded:
             return None
@@ -172,20 +177,17 @@ class Captions:
         return [weight for weight in dict.fromkeys(uses[-1]) if weight in everywhere]
 
     def _is_repeated(self, box: Slot) -> bool:
+        """Whether a slot's stage occurs at several steps."""
         has_many = len(box.row.slots) > 1 or len(box.stages) > 1
         return has_many or (np.ndim(box.stages[0].when) > 0 and box.moments != [NONE])
 
-    def _in_run(self, loop: Loop, name: str, step: int | str | None) -> Markup:
-        """A state's symbol. A step that lacks the state still has its number."""
-        return NOTATION.name(
-            self.variables.in_runs[loop, name], step if step is None else str(step)
-        )
+    def _state_symbol(self, loop: Loop, name: str, step: int | str | None) -> Markup:
+        """A state's symbol. The step is passed as text, so it shows even if it lacks the state."""
+        variable = self.variables.in_runs[loop, name]
+        return NOTATION.name(variable, None if step is None else str(step))
 
-    def _symbol(self, node: Node, step: int | str | None) -> Markup:
-        return NOTATION.name(self.variables.of[node], step)
-
-    def _start(self, loop: Loop, name: str) -> Label:
-        title, node = self._in_run(loop, name, "init"), loop.initial.get(name)
+    def _start_label(self, loop: Loop, name: str) -> Label:
+        title, node = self._state_symbol(loop, name, "init"), loop.initial.get(name)
         if node is None:
             starts = self.stages.lag_starts.get(loop)
             return Label(title, [count(len(starts), "tensor") if starts else "not read"])
@@ -196,48 +198,46 @@ class Captions:
         shown = gradient if self.recording.shows_gradient(node) else None
         return Label(title, given, shown, value=node.value, is_name=True)
 
-    def _state(self, loop: Loop, name: str, box: Slot) -> Label:
-        recording, folded = self.recording, self.outline.is_folded
-        title = self._in_run(loop, name, "t" if folded else box.steps[0])
-        steps = [step for step in box.steps if step in loop.states[name]]
+    def _state_label(self, loop: Loop, name: str, box: Slot) -> Label:
+        title = self._state_symbol(loop, name, "t" if self.outline.is_folded else box.steps[0])
+        gradient_at = partial(self.recording.state_gradient, loop, name)
+        label = self._series_label(title, loop.states[name], box, gradient_at)
+        if label.gradient and not self.outline.is_folded:
+            label.parts = self._gradient_parts(loop, name, box.steps[0])
+        return label
+
+    def _gate_label(self, series: Series, box: Slot) -> Label:
+        variable = self.variables.of[next(iter(series.values()))]
+        title = NOTATION.name(variable, "t" if self.outline.is_folded else box.steps[0])
+        return self._series_label(title, series, box, lambda t: self.recording.gradient(series[t]))
+
+    def _series_label(
+        self, title: Markup, series: Series, box: Slot, gradient_at: Callable[[int], np.ndarray]
+    ) -> Label:
+        """The label of a state or a gate: at one step, or in the folded view over all of them."""
+        steps = [step for step in box.steps if step in series]
         if not steps:
             return Label(title, ["not used"])
-        node = loop.states[name][steps[0]]
+        node = series[steps[0]]
 
         def gradient() -> np.ndarray:
-            return _joined([recording.state_gradient(loop, name, step) for step in steps])
+            return _joined([gradient_at(step) for step in steps])
 
-        shown = gradient if recording.shows_gradient(node) else None
-        if folded:
+        shown = gradient if self.recording.shows_gradient(node) else None
+        if self.outline.is_folded:
             return Label(title, [shape_text(node.value.shape)], shown)
-        parts = self._parts(loop, name, steps[0]) if shown else []
-        return Label(title, [], shown, value=node.value, parts=parts, is_name=True)
+        return Label(title, [], shown, value=node.value, is_name=True)
 
-    def _gate(self, series: Series, box: Slot) -> Label:
-        recording, folded = self.recording, self.outline.is_folded
-        title = self._symbol(next(iter(series.values())), "t" if folded else box.steps[0])
-        nodes = [series[step] for step in box.steps if step in series]
-        if not nodes:
-            return Label(title, ["not used"])
-
-        def gradient() -> np.ndarray:
-            return _joined([recording.gradient(node) for node in nodes])
-
-        shown = gradient if recording.shows_gradient(nodes[0]) else None
-        if folded:
-            return Label(title, [shape_text(nodes[0].value.shape)], shown)
-        return Label(title, [], shown, value=nodes[0].value, is_name=True)
-
-    def _parts(self, loop: Loop, name: str, step: int) -> list[tuple[str, np.ndarray]]:
+    def _gradient_parts(self, loop: Loop, name: str, step: int) -> tuple[np.ndarray, np.ndarray]:
+        """A state's gradient in two parts: from its own step, and from later steps."""
         total = self.recording.state_gradient(loop, name, step)
         future = self.recording.future_gradient(loop, name, step)
         with np.errstate(all="ignore"):
             is_rounding = np.abs(total - future) <= 8 * np.finfo(total.dtype).eps * np.abs(future)
-            here = np.where(is_rounding, 0, total - future)
-        return [("from this step", here), ("from later steps", future)]
+            return np.where(is_rounding, 0, total - future), future
 
-    def descending(self, source: End) -> np.ndarray | None:
-        """What comes down to a small state, if one arrow alone takes it out of its row."""
+    def gradient_from_above(self, source: End) -> np.ndarray | None:
+        """The gradient that a small state gets from its own step, if one arrow brings all of it."""
         box, cell = source.slot, source.slot.row.cell
         onward = [b for a, b in self.outline.links if a == source and b.slot.row is not box.row]
         if not cell or box.is_gap or len(box.steps) != 1 or len(onward) != 1:
@@ -247,7 +247,7 @@ class Captions:
             return None
         rest = [x for x in cell.loop.cell(step) if state in x.inputs and not is_copy(x)]
         is_alone = not rest and onward[0].slot.moments in (box.moments, [NONE])
-        _, gradient = self._parts(cell.loop, cell.states[source.lane], step)[0]
+        gradient, _ = self._gradient_parts(cell.loop, cell.states[source.lane], step)
         return gradient if is_alone and gradient.any() else None
 
     def _step(self, slot: Slot) -> int | None:
@@ -262,7 +262,7 @@ class Captions:
 
     def _computed(self, slot: Slot) -> tuple[Variable | None, int | None]:
         """The variable and the step of the formula in a slot, if it has one."""
-        is_left_out = not slot.stages or slot.stages[0] in self.outline.heaps
+        is_left_out = not slot.stages or slot.stages[0] in self.outline.left_out
         if is_left_out or (slot.is_gap and self._is_repeated(slot)):
             return None, None
         stage, step = slot.stages[-1], self._step(slot)
@@ -272,7 +272,7 @@ class Captions:
         is_part = not variable.is_timed and np.ndim(stage.when)  # Its formula is for all of it.
         return (None, None) if is_part or step not in (None, *variable.steps) else (variable, step)
 
-    def _stage(self, box: Slot) -> Label:
+    def _stage_label(self, box: Slot) -> Label:
         recording, stage, step = self.recording, box.stages[-1], self._step(box)
         node, variable = stage.result, self.variables.of[stage.result]
         is_root, is_input = node is recording.root, not node.inputs
@@ -289,22 +289,23 @@ class Captions:
             details += [f"{title} = {formula}" if is_loss else formula] if formula else []
         title = "loss" if is_loss else title
 
-        value: Any = self._part(
-            stage, node.value, np.intersect1d(stage.when, box.moments)[:1].tolist()
-        )
+        first_moment = np.intersect1d(stage.when, box.moments)[:1].tolist()
+        value: Any = self._at_moments(stage, node.value, first_moment)
         if folded and is_repeated:
             details, value = [*details, shape_text(value.shape)], None
 
         def gradient() -> np.ndarray:
-            parts = [self._part(s, recording.gradient(s.result), box.moments) for s in box.stages]
+            parts = [
+                self._at_moments(s, recording.gradient(s.result), box.moments) for s in box.stages
+            ]
             return _joined(parts)
 
         shown = recording.shows_gradient(node) and not is_root and not is_input
         kind = "input" if is_input else "value"
         return Label(title, details, gradient if shown else None, kind, value, is_name=True)
 
-    def _part(self, stage: Stage, array: np.ndarray, moments: list[int]) -> np.ndarray:
-        """The elements that belong to some moments, without the time axis if that leaves one."""
+    def _at_moments(self, stage: Stage, array: np.ndarray, moments: list[int]) -> np.ndarray:
+        """The elements that belong to some moments. For a single step, the time axis is dropped."""
         if isinstance(stage.when, int):
             return array
         chosen = np.isin(stage.when, moments)
@@ -316,7 +317,7 @@ class Captions:
 
 
 def _delay_text(delays: set[int]) -> Markup:
-    """Which steps an arrow of the folded view brings to step t, unless that is t alone."""
+    """The steps, such as t − 1, that a folded arrow comes from; nothing if that is just t."""
     if delays <= {0}:
         return ""
     steps = [f"t {'−' if x > 0 else '+'} {abs(x)}" if x else "t" for x in sorted(delays, key=abs)]

@@ -1,8 +1,8 @@
 """Which of a run's states share a frame in the steps view.
 
-States that are computed from each other, as an LSTM's h and c are, do. Stacked cells in one step
-do not, and nor does an output that is only fed back. A gate that is shown stands in the frame of
-the first state that is computed from it.
+States share a frame if they are computed from each other, as an LSTM's h and c are. Cells that are
+stacked within one step get a frame each, and so does an output that is only fed back. A gate that
+is shown stands in the frame of the first state that is computed from it.
 """
 
 from __future__ import annotations
@@ -18,6 +18,8 @@ from ..formulas.stages import Stages
 
 @dataclass(eq=False)
 class Cell:
+    """The states and gates that share one frame."""
+
     loop: Loop
     states: list[str]
     remembers: bool  # whether it reads any state of an earlier step
@@ -39,22 +41,24 @@ def _has_one_unit(loop: Loop) -> bool:
 
 
 def cells_of(loop: Loop, gates: Container[Node]) -> list[Cell]:
+    """Group a run's states into cells: those that can reach each other through what they read."""
     reads: dict[str, set[str]] = {name: set() for name in loop.states}
     remembering = set()
     for step in list(loop.steps)[-3:]:
         for name, found in _direct_reads(loop, step).items():
             reads[name] |= {other for other, _ in found}
-            remembering |= {name for _, is_earlier in found if is_earlier}
+            if any(is_earlier for _, is_earlier in found):
+                remembering.add(name)
     reach = {name: {name} | reads[name] if name in remembering else {name} for name in reads}
-    for middle in remembering:  # each state comes to reach all that those it reaches do
+    for middle in remembering:  # This is Warshall's algorithm for the transitive closure.
         for name in remembering:
             if middle in reach[name]:
                 reach[name] |= reach[middle]
-    groups = {
-        tuple(other for other in reads if other in reach[name] and name in reach[other]): None
-        for name in reads
-    }
-    cells = [Cell(loop, list(group), group[0] in remembering) for group in groups]
+    cells: list[Cell] = []
+    for name in reads:
+        group = [other for other in reads if other in reach[name] and name in reach[other]]
+        if name == group[0]:
+            cells.append(Cell(loop, group, name in remembering))
     for name, series in loop.named().items() if gates else ():
         step, gate = next(iter(series.items()))
         if gate in gates:

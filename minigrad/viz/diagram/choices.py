@@ -16,7 +16,7 @@ from .abridging import GAP, abridge
 from .labels import Markup, text
 
 MAX_BOXES = 1000
-MOST_RUNS = 4  # of one layer
+MOST_RUNS = 4  # A layer that makes more runs than this is not unrolled.
 MARK_IT = "If this is a loop, put its body under <B>with mg.timestep(t):</B> to see its steps."
 
 Steps = Iterable[int] | slice | None
@@ -49,12 +49,12 @@ def check_size(boxes: int, has_time: bool) -> None:
 
 def shown_runs(recording: Recording, steps: Steps) -> list[Loop]:
     """The runs to unroll. A layer that makes many, as one for each sentence, is a box each time."""
-    families: dict[object, list[Loop]] = defaultdict(list)
-    for loop in recording.loops:
-        if not loop.is_nested:
-            families[loop.pieces[0].name, loop.call and loop.call.module].append(loop)
+    outermost = [loop for loop in recording.loops if not loop.is_nested]
     if is_all(steps):
-        return [loop for loop in recording.loops if not loop.is_nested]
+        return outermost
+    families: dict[object, list[Loop]] = defaultdict(list)
+    for loop in outermost:
+        families[loop.pieces[0].name, loop.call and loop.call.module].append(loop)
     has_few = any(len(family) <= MOST_RUNS for family in families.values())
     ends = 0 if has_few else 2  # a picture needs some run to unroll
     kept = {loop for family in families.values() for loop in abridge(family, MOST_RUNS, ends)}
@@ -62,8 +62,11 @@ def shown_runs(recording: Recording, steps: Steps) -> list[Loop]:
 
 
 def shown_steps(timeline: Timeline, steps: Steps, room: int) -> dict[Loop, set[int]]:
-    """The positions to draw along each sequence. By default, all if they fit in `room`; else both
-    ends, and where a value or a gradient first stops being finite."""
+    """The positions to draw along each sequence.
+
+    By default, all are drawn if there are at most `room`. Otherwise both ends are, and so are the
+    steps at which a value or a gradient first stops being finite.
+    """
     sequences = timeline.sequences
     if steps is None:
         shown = {leader: set(abridge(positions, room)) for leader, positions in sequences.items()}
@@ -77,7 +80,7 @@ def shown_steps(timeline: Timeline, steps: Steps, room: int) -> dict[Loop, set[i
     if isinstance(steps, slice):
         shown = {leader: set(range(each[-1] + 1)[steps]) for leader, each in sequences.items()}
     elif isinstance(steps, Iterable) and not isinstance(steps, str):
-        wanted = [_checked(step, known, max(known)) for step in steps]
+        wanted = [_checked(step, known) for step in steps]
         shown = {
             x: {_from_start(step, each[-1]) for step in wanted} for x, each in sequences.items()
         }
@@ -100,10 +103,10 @@ def _from_start(step: int, last: int) -> int:
     return step + last + 1 if step < 0 else step
 
 
-def _checked(step: object, known: set[int], last: int) -> int:
+def _checked(step: object, known: set[int]) -> int:
     if not isinstance(step, SupportsIndex):
         raise TypeError(f"steps= holds integers; got {step!r}.")
-    number = operator.index(step)
+    number, last = operator.index(step), max(known)
     if _from_start(number, last) not in known:
         raise ValueError(f"There is no step {number}: the steps are {min(known)} to {last}.")
     return number
@@ -119,6 +122,7 @@ def check_names(show: Iterable[str], known: Iterable[str | None]) -> None:
 
 
 def tokens(timeline: Timeline, labels: StepLabels) -> Tokens:
+    """The text that `labels` gives to each step of each run."""
     if labels is None:
         return {}
     runs = {loop.name: loop for loop in reversed(timeline.loops)}
@@ -155,7 +159,7 @@ def count(number: int, noun: str) -> str:
 
 
 def padding_notes(loops: Sequence[Loop]) -> list[Markup]:
-    """A line for each run's mask and resets. It names the run, unless all runs have the like."""
+    """A line on each run's padding and resets. It names the run, unless it holds for all runs."""
     notes: dict[Loop, list[str]] = {loop: [] for loop in loops}
     for loop in loops:
         if loop.real and (lengths := loop.lengths).size and lengths.min() < len(loop.steps):
@@ -184,7 +188,8 @@ def titles(loops: Sequence[Loop], verb: str, title: str | None) -> list[str]:
             what = f"{prefix + ': ' if prefix else ''}{call.name}({call.settings})"
         counts[what][call or loop] = len(loop.steps)  # a layer's runs are all in one call
     lines = []
-    for what, (*others, last) in ((what, each.values()) for what, each in counts.items()):
+    for what, by_call in counts.items():
+        *others, last = by_call.values()
         steps = " + ".join([*map(str, others), count(last, "step")])
         lines.append(f"{what} {verb} over {steps}")
     return abridge(lines, 4, 2, GAP)

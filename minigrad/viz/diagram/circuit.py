@@ -31,13 +31,16 @@ from ..terms.terms import (
     find_batch,
 )
 from .labels import Markup
-from .parts import Part
+from .parts import Kind, Part
 
 HOLE = "•"  # in an operation, stands for what an arrow brings
-LAST_STEPS, MOST_OPERATIONS = 12, 3000  # that a circuit is read from
+# A circuit is read from a run's last steps, up to these limits.
+LAST_STEPS, MOST_OPERATIONS = 12, 3000
 
 
 class Circuit:
+    """The parts of one run's step, which are made from the terms of its equations."""
+
     def __init__(self, variables: Variables, loop: Loop) -> None:
         self.lines = _lines_of_step(variables, loop)
         self.parts: list[Part] = []  # each after its sources
@@ -58,7 +61,7 @@ class Circuit:
 
     @property
     def form(self) -> tuple[object, ...]:
-        """What is equal for circuits that differ only in their layer, and in what they read."""
+        """A key that is equal for circuits that differ only in their layer and their inputs."""
         return tuple(
             (x.kind, x.kind in ("gate", "operation") and x.text, *map(self.parts.index, x.sources))
             for x in self.parts
@@ -66,7 +69,11 @@ class Circuit:
 
     def _add_line(self, variable: Variable, is_result: bool) -> None:
         term, name = self._line.term, NOTATION.name(variable)
-        part = self._wired(term) if self._varies(term) else self._add("gate", _text(term), [])
+        part = (
+            self._part_for(term)
+            if self._varies(term)
+            else self._add("gate", NOTATION.alone(term), [])
+        )
         self.part_of[variable, variable.symbol.step] = part
         if is_result:
             after = Part("after", name, [part], state=self._states.get(variable))
@@ -75,47 +82,48 @@ class Circuit:
         elif part in self.line_of and not part.name:
             part.name = name
 
-    def _add(self, kind: str, text: Markup, sources: list[Term]) -> Part:
-        wired = list(dict.fromkeys(map(self._wired, sources)))
-        part = Part("gate" if kind == "gate" else "operation", text, wired)
+    def _add(self, kind: Kind, text: Markup, sources: list[Term]) -> Part:
+        wired = list(dict.fromkeys(map(self._part_for, sources)))
+        part = Part(kind, text, wired)
         self.parts.append(part)
         self.line_of[part] = self._line
         return part
 
     def _varies(self, term: Term) -> bool:
-        """Whether it is more than weights and constants."""
+        """Whether a term has more in it than weights and constants."""
         made_here = {line.variable for line in self.lines}
-        fixed = (x.kind in ("weight", "data") or x in made_here for x in term.variables)
-        return any(x.is_timed or not is_fixed for x, is_fixed in zip(term.variables, fixed))
+        return any(
+            x.is_timed or not (x.kind in ("weight", "data") or x in made_here)
+            for x in term.variables
+        )
 
-    def _wired(self, term: Term) -> Part:
-        """The part that gives a term."""
+    def _part_for(self, term: Term) -> Part:
+        """The part that computes a term. It is added, with its sources, if it is not there yet."""
         if isinstance(term, Symbol):
             return self.part_of.get((term.variable, term.step)) or self._given(term)
         if isinstance(term, Block) or (isinstance(term, Join) and len(term.parts) == 1):
-            return self._wired(term.parts[0])
+            return self._part_for(term.parts[0])
         if term not in self._shared:
             self._shared[term] = self._gate(term) or self._operation(term)
         return self._shared[term]
 
     def _given(self, symbol: Symbol) -> Part:
+        """Add a part for what the step is given: an earlier state, or an input."""
         variable = symbol.variable
         if any(not index.is_time for index in symbol.step.indices):  # a stack of steps
-            text = _text(replace(symbol, subscripts=(symbol.step, *variable.symbol.axes)))
+            text = NOTATION.alone(replace(symbol, subscripts=(symbol.step, *variable.symbol.axes)))
         else:
-            text = NOTATION.name(
-                variable, NOTATION.counting.subscript(symbol.step, {TIME: "t"}, True)
-            )
+            step = NOTATION.counting.subscript(symbol.step, {TIME: "t"}, True)
+            text = NOTATION.name(variable, step)
         state = self._states.get(variable.of or variable)
         part = Part("before" if state else "input", text, state=state)
-        self.parts.insert(
-            sum(not each.sources and each not in self.line_of for each in self.parts), part
-        )
+        given_so_far = sum(not each.sources and each not in self.line_of for each in self.parts)
+        self.parts.insert(given_so_far, part)
         self.part_of[variable, symbol.step] = part
         return part
 
     def _gate(self, term: Term) -> Part | None:
-        """A layer of weights, with its activation if it has one."""
+        """Add a part for a term that is a layer of weights, with its activation if it has one."""
         argument = term.parts[0] if is_activation(term) else term
         varying = list(filter(self._varies, summands(argument)))
         weighted = [self._weighted(each) for each in varying]
@@ -125,7 +133,7 @@ class Circuit:
         return self._add("gate", "linear" if argument is term else _sign(term), sources)
 
     def _weighted(self, term: Term) -> list[Term]:
-        """What a weight multiplies in a term, if it is no more than that."""
+        """What the weights multiply, if the term is just such a product, and else nothing."""
         if isinstance(term, Join | Block):
             own = [self._weighted(part) for part in term.parts if self._varies(part)]
             return [each for terms in own for each in terms] if all(own) else []
@@ -142,7 +150,7 @@ class Circuit:
         return (joined or varying) if factors[factor] == 1 else []
 
     def _operation(self, term: Term) -> Part:
-        """What does not vary, such as the 1 of 1 − z, is written in the node."""
+        """Add a part for any other term. Constants, such as the 1 of 1 − z, are written in it."""
         if isinstance(term, Add):  # All that weights add goes into one box.
             dense = [x for x in term.parts if not self._varies(x) or self._weighted(x)]
             if len(dense) > 1 and any(map(self._varies, dense)):
@@ -157,14 +165,13 @@ class Circuit:
         else:
             parts = term.parts
         sources = [each for each in parts if self._varies(each)]
-        text = (
-            _sign(term) if parts == term.parts == tuple(sources) or isinstance(term, Call) else ""
-        )
-        return self._add("operation", text or _text(_with_holes(term, sources)), sources)
+        is_all_wired = parts == term.parts == tuple(sources)
+        text = _sign(term) if is_all_wired or isinstance(term, Call) else ""
+        return self._add("operation", text or NOTATION.alone(_with_holes(term, sources)), sources)
 
 
 def _lines_of_step(variables: Variables, loop: Loop) -> list[Line]:
-    """Those that its states need; for a cell or a scan, also those of its other results."""
+    """The lines that a run's states need; for a cell or a scan, those of its other results too."""
     last = set(list(loop.steps)[-LAST_STEPS:])
     own = [x for x in variables.all if not variables.is_given(x) and x.piece.node in loop.step_of]
     own = [each for each in own if each.is_timed and each.kind != "initial"]
@@ -190,12 +197,8 @@ def _unsigned(term: Term) -> Term:
     return next(iter(factors)) if coefficient == -1 and [*factors.values()] == [1] else term
 
 
-def _text(term: Term) -> Markup:
-    return NOTATION.alone(term)
-
-
 def _with_holes(term: Term, sources: list[Term]) -> Term:
-    """With a dot for each source that has no name, and the others' names without their steps."""
+    """A term as its node shows it: a dot for each nameless source, and names without steps."""
     if term not in sources:
         return replace(term, parts=tuple(_with_holes(part, sources) for part in term.parts))
     if isinstance(term, Symbol) and term.variable.name:

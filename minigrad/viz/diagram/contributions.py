@@ -1,17 +1,15 @@
-"""Each box's share of each weight's gradient."""
+"""The contribution that each slot of the steps view makes to each weight's gradient."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import TypeVar
 
 import numpy as np
 
 from ...autograd.core import Gradients, Node, pull_back, sweep
 from ...runs.elements import NONE
-from ...runs.recording import Recording
 from ..equations.derivation import Derivation
 from ..equations.wording import as_written
 from ..formulas.boxes import NOTATION
@@ -20,57 +18,49 @@ from ..terms.terms import Name, Reduce, Unwritable, Variable
 from .labels import Markup
 from .outline import Outline, Slot
 
-HEADING = -2  # in the table of shares, the column of the weights' names
-MOST_STEPS = 60  # of a model whose table has formulas, for which all its steps are derived
+MOST_STEPS = 60  # Formulas need every step to be derived, so a longer model's table has none.
 
-AnyBox = TypeVar("AnyBox", bound=Hashable)
-Shares = dict[Markup, dict[AnyBox, np.ndarray]]  # by the weight's symbol, then by the box
+Contributions = dict[Markup, dict[Slot, np.ndarray]]  # by the weight's symbol, then by the slot
 
 
 @np.errstate(all="ignore")
-def contributions_of(
-    recording: Recording,
-    weights: dict[Node, list[Node]],
-    symbols: dict[Node, Markup],
-    parts: Callable[[Node], Iterable[tuple[AnyBox, np.ndarray | bool]]],
-) -> Shares[AnyBox]:
-    """`weights` also has what is made of them alone. `parts` gives the boxes that stand for an
-    operation, each with a mask of its elements."""
+def contributions_in(outline: Outline, symbols: dict[Node, Markup]) -> Contributions:
+    """Send the gradient of each use of a weight back to the weight, one slot at a time."""
+    recording = outline.timeline.recording
+    weights = outline.stages.weights  # with what is made of them alone, such as their transposes
     users = [x for x in recording.order if x not in weights and weights.keys() & x.inputs]
     recording.focus_on(users)
-    seeds: dict[AnyBox, Gradients] = defaultdict(dict)
+    seeds: dict[Slot, Gradients] = defaultdict(dict)
     for user in filter(recording.shows_gradient, users):
-        for box, mask in parts(user):
-            pull_back(user, np.where(mask, recording.gradient(user), 0), weights, seeds[box])
+        for slot, mask in _slots_of(outline, user):
+            pull_back(user, np.where(mask, recording.gradient(user), 0), weights, seeds[slot])
     leaves = [node for node in weights if not node.inputs and node in symbols]
-    shares: Shares[AnyBox] = {symbols[leaf]: {} for leaf in leaves}
-    for box, each in seeds.items():
-        for leaf, share in sweep(list(weights), each, set(leaves), wanted=weights).items():
-            shares[symbols[leaf]][box] = shares[symbols[leaf]].get(box, 0) + share
-    return {symbol: by_box for symbol, by_box in shares.items() if by_box}
+    found: Contributions = {symbols[leaf]: {} for leaf in leaves}
+    for slot, seed in seeds.items():
+        for leaf, contribution in sweep(list(weights), seed, set(leaves), wanted=weights).items():
+            by_slot = found[symbols[leaf]]
+            by_slot[slot] = by_slot.get(slot, 0) + contribution
+    return {symbol: by_slot for symbol, by_slot in found.items() if by_slot}
 
 
-def contributions_in(outline: Outline, symbols: dict[Node, Markup]) -> Shares[Slot]:
+def _slots_of(outline: Outline, user: Node) -> Iterator[tuple[Slot, np.ndarray]]:
+    """The slots that stand for an operation, each with a mask of its elements that go there."""
     timeline = outline.timeline
-
-    def parts(user: Node) -> Iterable[tuple[Slot, np.ndarray | bool]]:
-        node, when = user, timeline.when(user)
-        while node in timeline.readers and node not in outline.slots_of:  # on to the next box
-            readers = timeline.readers[node]
-            node = next((x for x in readers if x in outline.stages.in_cell), readers[0])
-        left = np.ones(np.shape(when), bool)
-        *others, last = outline.slots_of.get(node) or outline.slots[-1:]
-        for box in others:
-            mask = np.isin(when, box.moments)
-            left &= ~mask
-            yield box, mask
-        yield last, left
-
-    return contributions_of(timeline.recording, outline.stages.weights, symbols, parts)
+    node, when = user, timeline.when(user)
+    while node in timeline.readers and node not in outline.slots_of:  # Go on to the next box.
+        readers = timeline.readers[node]
+        node = next((x for x in readers if x in outline.stages.in_cell), readers[0])
+    remaining = np.ones(np.shape(when), bool)
+    *others, last = outline.slots_of.get(node) or outline.slots[-1:]
+    for slot in others:
+        mask = np.isin(when, slot.moments)
+        remaining &= ~mask
+        yield slot, mask
+    yield last, remaining
 
 
 class ContributionFormulas:
-    """How a step's contribution to a single number's gradient comes about, such as δu₁ h₀."""
+    """The formula, such as δu₁ h₀, of a step's contribution to a scalar weight's gradient."""
 
     def __init__(self, outline: Outline) -> None:
         self.timeline, self._derivation = outline.timeline, None
@@ -106,9 +96,7 @@ class ContributionFormulas:
 
         loops = [x for x in derivation.forward if x.is_recurrent]
         forward = [x for loop in loops for x in loop.lines if is_in_cell(x.variable)]
-        forward = [
-            line for line in forward if line.variable.piece or line.variable.name != Name("L")
-        ]
+        forward = [x for x in forward if x.variable.piece or x.variable.name != Name("L")]
         backward = [
             line
             for line in derivation.lines

@@ -21,7 +21,7 @@ Markup = str  # part of a Graphviz HTML label. Users' text enters only through `
 TITLE_SIZE, DETAIL_SIZE, ARROW_TEXT_SIZE = 15, 10, 12  # of fonts, in points
 
 
-text = MarkupStyle().word  # Text that Graphviz shows as typed.
+text = MarkupStyle().word  # Escapes a string, so that Graphviz shows it as typed.
 
 
 def shape_text(shape: Sequence[int]) -> str:
@@ -30,21 +30,25 @@ def shape_text(shape: Sequence[int]) -> str:
 
 
 def number_text(number: float) -> str:
-    """Three decimals, as in an exercise; none that are not needed; and enough for a tiny number."""
+    """A number to three decimals, as in an exercise. A tiny or huge one has three digits."""
     if not math.isfinite(number):
         return str(number).replace("nan", "NaN").replace("-", "−")
-    short = f"{number + 0:.3g}"
+    short = f"{number + 0:.3g}"  # Adding 0 turns -0.0 into 0.0.
     if 0.01 <= abs(number) < 1000 and not math.isclose(float(short), number, rel_tol=1e-7):
         short = f"{number:.3f}"
     return re.sub("^-", "−", short)
 
 
 def numbers_text(array: np.ndarray) -> str:
-    """All the numbers of a small array. A semicolon parts a matrix's rows."""
+    """All the numbers of a small array. Semicolons part the rows, which lie along the last axis."""
     rows = np.atleast_2d(array.squeeze())
-    if array.dtype.kind == "f" and np.abs(rows).max() >= 0.01:  # beside it, tiny ones are rounded
-        rows = np.where(np.abs(rows) < 0.01, np.clip(rows, -1, 1).astype(np.float64).round(3), rows)
-    show = number_text if array.dtype.kind == "f" else lambda each: str(int(each))
+    rows = rows.reshape(-1, rows.shape[-1])
+    is_float = array.dtype.kind == "f"
+    if is_float and np.abs(rows).max() >= 0.01:
+        # Beside larger numbers, tiny ones get three decimals too. Clipping avoids an overflow.
+        rounded = np.clip(rows, -1, 1).astype(np.float64).round(3)
+        rows = np.where(np.abs(rows) < 0.01, rounded, rows)
+    show = number_text if is_float else lambda each: str(int(each))
     listed = "; ".join(", ".join(map(show, row)) for row in rows.tolist())
     return listed if array.size == 1 else f"[{listed}]"
 
@@ -57,9 +61,9 @@ def summary(value: np.ndarray) -> str:
     return shape_text(value.shape) + flaw
 
 
-def amount(array: np.ndarray) -> str:
-    """A small array's numbers, or else its norm."""
-    return numbers_text(array) if is_small(array) else f"norm {norm_text(norm(array))}"
+def sum_text(terms: Sequence[str]) -> str:
+    """Terms with plus signs between them, or a minus sign before a negative one."""
+    return " + ".join(terms).replace("+ −", "− ")
 
 
 def norm_text(size: float) -> str:
@@ -95,8 +99,8 @@ class Label:
     gradient: Callable[[], np.ndarray] | None = None
     kind: str = "value"  # or a key of the looks in render/style.py
     value: np.ndarray | None = None
-    parts: Sequence[tuple[str, np.ndarray]] = ()  # of the gradient, by where they come from
-    is_name: bool = False  # the title is, so a single number can follow it
+    parts: Sequence[np.ndarray] = ()  # of a state's gradient: from this step, and from later ones
+    is_name: bool = False  # whether the title is a symbol, which " = 0.5" may follow
     font_size: int = TITLE_SIZE  # of the title
     gradient_symbol: Markup = "δ"  # a weight's is ∂L/∂W
 
@@ -128,27 +132,22 @@ class Label:
         lines = list(self.details)
         if self.value is not None and self.heading == self.title:
             lines.append(summary(self.value))
-        if self.gradient and self.norm is not None:
-            gradient = self.gradient()
-            if not is_small(gradient) or self.value is None:
-                return [*lines, f"‖{self.gradient_symbol}‖ {norm_text(self.norm)}"]
-            total, terms = (
-                numbers_text(gradient),
-                [numbers_text(x) for _, x in self.parts if x.any()],
-            )
-            if len(terms) < 2:
-                sign = "" if self.gradient_symbol == "δ" else " ="
-                lines.append(f"{self.gradient_symbol}{sign} {total}")
-            elif gradient.size == 1:
-                lines.append(
-                    f"{self.gradient_symbol} {' + '.join(terms).replace('+ −', '− ')} = {total}"
-                )
-            else:  # the other part stands on its arrow
-                lines += [
-                    f"{self.gradient_symbol} {self.parts[0][0]} {terms[0]}",
-                    f"{self.gradient_symbol} in all {total}",
-                ]
+        if self.gradient:
+            lines += self._gradient_lines(self.gradient())
         return lines
+
+    def _gradient_lines(self, gradient: np.ndarray) -> list[Markup]:
+        symbol = self.gradient_symbol
+        if not is_small(gradient) or self.value is None:
+            return [f"‖{symbol}‖ {norm_text(norm(gradient))}"]
+        total = numbers_text(gradient)
+        terms = [numbers_text(part) for part in self.parts if part.any()]
+        if len(terms) < 2:
+            return [f"δ {total}" if symbol == "δ" else f"{symbol} = {total}"]
+        if gradient.size == 1:
+            return [f"{symbol} {sum_text(terms)} = {total}"]
+        # The part that comes from later steps is written on its arrow.
+        return [f"{symbol} from this step {terms[0]}", f"{symbol} in all {total}"]
 
 
 @dataclass(eq=False)
@@ -163,9 +162,10 @@ class ArrowLabel:
 
     @property
     def lines(self) -> list[Markup]:
-        """All but the delay."""
+        """The lines of text, without the delay."""
         if self.gradient is not None:
-            return [amount(self.gradient).removeprefix("norm ")]
+            gradient = self.gradient
+            return [numbers_text(gradient) if is_small(gradient) else norm_text(norm(gradient))]
         words = [weight.heading for weight in self.weights]
         line = " · ".join(filter(None, [self.states, ", ".join(words)]))
         if self.may_wrap and len(words) > 1 and width(line, ARROW_TEXT_SIZE) > 60:

@@ -23,7 +23,8 @@ from .abridging import abridge
 from .choices import Steps, check_size, is_all, shown_steps, spans
 from .diagram import Place, Value
 
-MOST_OPERATIONS, KEPT_OPERATIONS = 50, 14  # without steps: to show all, and to show of more
+# If a graph without steps has more operations than the first number, only the second are shown.
+MOST_OPERATIONS, KEPT_OPERATIONS = 50, 14
 
 Edge = tuple[Value, Value]
 
@@ -34,7 +35,7 @@ class Operations:
     def __init__(self, timeline: Timeline, steps: Steps) -> None:
         self.recording = recording = timeline.recording
         self.timeline, self.loops, self.nodes = timeline, timeline.loops, timeline.nodes
-        self.home = _homes(timeline).get
+        self.home = _homes(timeline).get  # gives the step in whose frame a node stands, if any
         shown = shown_steps(timeline, steps, 3 if len(timeline.sequences) == 1 else 1)
         self.gaps: dict[Place, list[int]] = {}  # each step that is left out, with its neighbours
         for loop in self.loops:
@@ -42,12 +43,8 @@ class Operations:
             kept = {step for step, (leader, at) in columns.items() if at in shown[leader]}
             for span in spans(sorted(loop.steps), kept):
                 self.gaps |= {(loop, step): span for step in span if step not in kept}
-        self.starts = {
-            node: name
-            for loop in self.loops
-            for name in loop.initial
-            for node in (loop.initial[name], *loop.readings[name, INITIAL].copies)
-        }
+        first_read = [loop.readings[name, INITIAL] for loop in self.loops for name in loop.initial]
+        self.starts = timeline.starts.union(*(reading.copies for reading in first_read))
         self.states = {
             node: (loop, name, step)
             for loop in self.loops
@@ -58,7 +55,7 @@ class Operations:
         self.calls: dict[object, list[Node]] = {}  # the nodes of each composite function
         self.memories: set[Node] = set()  # the stacks that a step reads whole, as attention does
         for node in self.nodes:
-            if key := self._call(node):
+            if key := self._call_key(node):
                 self.calls.setdefault(key, []).append(node)
             for each in node.inputs:
                 if each.inputs and not self.home(each) and self.home(node):
@@ -75,7 +72,7 @@ class Operations:
                 self.makers[node] = moved(node, self._maker)
                 continue
             self.makers[node] = number
-            is_drawn_where_read = not node.inputs or _is_initial_carry(node, self.starts)
+            is_drawn_where_read = not node.inputs or self._is_initial_carry(node)
             if node is recording.root or not is_drawn_where_read:
                 self._add(node)
         recording.focus_on(box.node for box in self.ids if box.node)
@@ -83,25 +80,27 @@ class Operations:
     def _middle(self) -> set[Node]:
         """The operations to leave out of a large graph that has no steps."""
         boxed = dict.fromkeys(
-            self._result(x) for x in self.nodes if x.inputs and not self._is_hidden(x)
+            self._call_result(x) for x in self.nodes if x.inputs and not self._is_hidden(x)
         )
         return boxed.keys() - abridge(boxed, MOST_OPERATIONS, KEPT_OPERATIONS)
 
     # What each node is
 
-    def _call(self, node: Node) -> object:
+    def _call_key(self, node: Node) -> object:
+        """A key for the call of a composite function, such as `softmax`, that a node is part of."""
         function = node.scope.function
         if function and not function.is_padding and node.inputs:
             return function, self.home(node)
         return None
 
-    def _result(self, node: Node) -> Node:
-        return self.calls[key][-1] if (key := self._call(node)) else node
+    def _call_result(self, node: Node) -> Node:
+        """The node whose box stands for this one: a composite function has one, for its result."""
+        return self.calls[key][-1] if (key := self._call_key(node)) else node
 
     def _is_hidden(self, node: Node) -> bool:
         if node.name or node in self.states or node in self.starts or node is self.recording.root:
             return False
-        is_plain_move = is_move(node) and node not in self.memories and not self._call(node)
+        is_plain_move = is_move(node) and node not in self.memories and not self._call_key(node)
         return is_plain_move and not self._is_step_input(node)
 
     def _is_step_input(self, node: Node) -> bool:
@@ -112,8 +111,11 @@ class Operations:
         is_step = any(type(part) is int and part == place[1] for part in node.params["key"])
         return is_step and node.inputs[0] not in self.starts
 
+    def _is_initial_carry(self, node: Node) -> bool:
+        return node in self.starts and operation(node) is ops.CARRY
+
     def has_formula(self, node: Node) -> bool:
-        is_given = self._is_step_input(node) or _is_initial_carry(node, self.starts)
+        is_given = self._is_step_input(node) or self._is_initial_carry(node)
         return bool(node.inputs) and not is_given and node not in self.memories
 
     def _maker(self, node: Node) -> Labels:
@@ -126,18 +128,17 @@ class Operations:
         """Numbers are written into formulas, and a step shows only its own part of the input."""
         if source.inputs:
             return True
-        is_left_out = self.home(reader) in self.gaps or self._result(reader) in self.left_out
+        is_left_out = self.home(reader) in self.gaps or self._call_result(reader) in self.left_out
         if is_left_out or self._is_step_input(reader):
             return False
-        return source in self.starts or not (
-            source in self.recording.constants or is_number(source)
-        )
+        is_constant = source in self.recording.constants or is_number(source)
+        return source in self.starts or not is_constant
 
     # Boxes and edges
 
     def _box(self, node: Node, place: Place) -> Value:
         """The box of a node as seen from a place. Each step has its own copy of what it reads."""
-        shown: Node | None = self._result(node)
+        shown: Node | None = self._call_result(node)
         if place and place in self.gaps:
             shown, place = None, (place[0], self.gaps[place][0])
         elif shown in self.left_out:
@@ -165,21 +166,22 @@ class Operations:
         )
 
     def _join(self, source: Node, box: Value) -> None:
+        """Add the edges from a source to a box, by way of the step's own copy if it has one."""
         home, place = self.home(source), box.place
         is_from_this_run = source in self.starts or bool(home and place and home[0] is place[0])
         first = self._box(source, place if is_from_this_run or not source.inputs else home)
         edges = [(first, box)]
-        if _is_initial_carry(source, self.starts):
+        if self._is_initial_carry(source):
             for each in self._sources(self.makers[source.inputs[0]]):
                 if each.inputs or each.name or each.primitive is ops.detach:
-                    edges.append(
-                        (self._box(each, self.home(each) if each.inputs else place), first)
-                    )
+                    its_place = self.home(each) if each.inputs else place
+                    edges.append((self._box(each, its_place), first))
         elif source.inputs:
             edges.append((self._box(source, home), first))
         elif (earlier := self.recording.came_from(source)) and earlier in self.makers:
-            makers = self._sources(self.makers[earlier])  # of several, it used some unknown ones
-            edges += [(self._box(x, self.home(x)), first) for x in makers if len(makers) == 1]
+            makers = self._sources(self.makers[earlier])
+            if len(makers) == 1:  # If there are several, the graph does not say which were used.
+                edges.append((self._box(makers[0], self.home(makers[0])), first))
         self.edges |= {(a, b): None for a, b in edges if a != b}
 
     # For laying out
@@ -196,6 +198,7 @@ class Operations:
         return box.node in self.starts
 
     def is_hand_over(self, edge: Edge) -> bool:
+        """Whether an edge goes from one step of a run to another."""
         start, end = edge[0].place, edge[1].place
         return bool(start and end and start != end and start[0] is end[0])
 
@@ -227,7 +230,3 @@ def _homes(timeline: Timeline) -> dict[Node, tuple[Loop, int]]:
         if len(places) == 1 and (at := places.pop()) and not loose[node]:
             repeated[node] = at
     return repeated | timeline.place
-
-
-def _is_initial_carry(node: Node, starts: dict[Node, str]) -> bool:
-    return node in starts and node.primitive is ops.CARRY and bool(node.inputs)

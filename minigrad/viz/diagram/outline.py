@@ -1,8 +1,9 @@
 """What the steps and folded views show, as slots in rows and columns, and the links between them.
 
-A column is a step, or a gap that stands for several. A row is one cell, or one stage, across the
-columns. A slot holds one box, or a frame with one for each state. The folded view has each row as
-one slot.
+A *column* is a step, or a gap that stands for several. A *row* is one cell or one stage, across the
+columns; a *stage* is a value outside the cells that gets a box, such as an input or a head's
+output. A *slot* is where a row meets a column. It holds one box, or a frame with a *lane* for each
+state. The folded view has each row as one slot.
 """
 
 from __future__ import annotations
@@ -29,13 +30,14 @@ from .choices import check_size, spans
 from .diagram import Value
 from .wiring import Strand, Wiring
 
-MOST_STAGES, KEPT_STAGES = 20, 6  # at one step: to show all, and to show of more
+# If one step has more stages than the first number, only the second are shown.
+MOST_STAGES, KEPT_STAGES = 20, 6
 
 
 @dataclass(eq=False)
 class Row:
     cell: Cell | None = None
-    is_run: bool = False  # of steps, rather than of stages
+    is_run: bool = False  # whether it holds the steps of a run, rather than stages
     slots: dict[int, Slot] = field(default_factory=dict)  # by the column asked for
     level: int = 0  # from the bottom of the page
 
@@ -91,23 +93,24 @@ class Outline:
         self,
         variables: Variables,
         shown: dict[Loop, set[int]],
-        gates: Container[Node] = (),
-        keeps_all: bool = False,
+        gates: Container[Node],
+        keeps_all: bool,
     ) -> None:
         self.variables, self.stages, self.timeline = variables, variables.stages, variables.timeline
-        self.columns: list[list[Column]] = []  # the positions in each; none beside a sequence
+        self.columns: list[list[Column]] = []  # the positions that each stands for
         self.gaps: set[int] = set()
         self.slots: list[Slot] = []
         self.links: dict[Pair, Link] = {}
         self.slots_of: dict[Node, list[Slot]] = {}  # for the states and the stages' results
-        self.heaps = {} if keeps_all else self._heaps()
+        self.left_out = {} if keeps_all else self._stages_left_out()
         self.is_folded = False
         self._rows: dict[object, Row] = {}
         self._ends: dict[End, int] = {}  # their numbers, for the wiring
         for leader, positions in self.timeline.sequences.items():
             self.columns += [[], []]  # for a cut, and for the initial states
             for span in spans(positions, shown[leader]):
-                self.gaps |= set() if span[0] in shown[leader] else {len(self.columns)}
+                if span[0] not in shown[leader]:
+                    self.gaps.add(len(self.columns))
                 self.columns.append([(leader, position) for position in span])
             self.columns += [[], []]  # the same, for runs from right to left
         numbers = {each: number for number, column in enumerate(self.columns) for each in column}
@@ -122,19 +125,21 @@ class Outline:
                 self._find_lanes(cell)
         self._connect()
 
-    def _heaps(self) -> dict[Stage, Stage]:
-        """The stages that are left out where very many belong to one step, or to none. Each has
-        the first of them, whose slot they all share."""
+    def _stages_left_out(self) -> dict[Stage, Stage]:
+        """The stages that are left out because very many belong to one step, or to none.
+
+        Each is mapped to the first of its group, whose slot they all share.
+        """
         by_moment: dict[int, list[Stage]] = defaultdict(list)
         for node in self.timeline.nodes:
             if (stage := self.stages.of.get(node)) and isinstance(stage.when, int):
                 by_moment[stage.when].append(stage)
-        heaps: dict[Stage, Stage] = {}
+        left_out: dict[Stage, Stage] = {}
         for stages in by_moment.values():
             kept = set(abridge(stages, MOST_STAGES, KEPT_STAGES))
-            if left_out := [stage for stage in stages if stage not in kept]:
-                heaps |= dict.fromkeys(left_out, left_out[0])
-        return heaps
+            if group := [stage for stage in stages if stage not in kept]:
+                left_out |= dict.fromkeys(group, group[0])
+        return left_out
 
     def values(self, end: End) -> list[Value]:
         """What one box of a slot shows. A gap's one box stands for all of a cell's states."""
@@ -143,9 +148,9 @@ class Outline:
             values, moments = [], set(slot.moments)
             for stage in slot.stages:
                 places = [self.timeline.moments[x] for x in distinct(stage.when) if x in moments]
-                values += [Value(stage.result, place) for place in places] or [
-                    Value(stage.result, None)
-                ]
+                values += [Value(stage.result, place) for place in places]
+                if not places:
+                    values.append(Value(stage.result, None))
             return values
         loop = cell.loop
         if slot.is_start:
@@ -172,7 +177,7 @@ class Outline:
     def _number(self, slot: Slot, lane: int = 0) -> int:
         return self._ends.setdefault(End(slot, lane), len(self._ends))
 
-    def _state(self, cell: Cell, name: str, step: int | None) -> int:
+    def _state_end(self, cell: Cell, name: str, step: int | None) -> int:
         """The number of a state's lane after a step, or before the first."""
         loop = cell.loop
         moment = self.timeline.number[loop, next(iter(loop.steps)) if step is None else step]
@@ -182,20 +187,19 @@ class Outline:
             slot.is_start, slot.is_gap = True, False
         else:
             slot = self._slot(cell, column, cell)
-            slot.steps += [] if slot.steps[-1:] == [step] else [step]
+            if slot.steps[-1:] != [step]:
+                slot.steps.append(step)
         return self._number(slot, cell.states.index(name))
 
-    def _stage(self, stage: Stage) -> Labels:
-        """A slot in each column that the stage has a part in."""
-        key: object = self.heaps.get(stage, stage)
+    def _stage_ends(self, stage: Stage) -> Labels:
+        """Give a stage a slot in each of its columns, and return each element's slot by number."""
+        key: object = self.left_out.get(stage, stage)
         node, columns = stage.result, compact(self._column_of[stage.when])
-        if isinstance(stage.when, int) and stage.when != NONE and stage not in self.heaps:
+        if isinstance(stage.when, int) and stage.when != NONE and stage not in self.left_out:
             # It shares a row with the other steps of its variable. Cuts have no variable.
             variable = self.variables.of.get(node)
-            key = (
-                variable.name if variable else node.value.shape,
-                self.timeline.columns[stage.when][0],
-            )
+            leader, _ = self.timeline.columns[stage.when]
+            key = variable.name if variable else node.value.shape, leader
         numbers = np.full(len(self.columns) + 1, NONE)
         wanted = distinct(columns)
         if not wanted or (node in self.timeline.after_runs and np.any(columns == NONE)):
@@ -224,12 +228,13 @@ class Outline:
                 self._lanes[start] = [(cell, name, None)]
 
     def _connect(self) -> None:
+        """Go through the graph once, making the slots and finding the links between them."""
         timeline, wiring = self.timeline, Wiring(self.stages.weights)
-        joined_input = cache(self._stage)
+        joined_input = cache(self._stage_ends)
         for node in timeline.nodes:
             given: dict[Node, list[Labels]] = {}
             for start, cell, name in self._starts_read.get(node, ()):
-                number = self._state(cell, name, None)
+                number = self._state_end(cell, name, None)
                 given.setdefault(start, []).append(number)
                 wiring.join(wiring.strands.get(start, []), number)
             for leaf in filter(self.stages.joined.__contains__, given):
@@ -238,15 +243,15 @@ class Outline:
             if original and original in wiring.strands and not node.inputs:
                 wiring.strands[node] = wiring.strands[original]
                 continue
-            makers = [self._state(*lane) for lane in self._lanes.get(node, ())]
+            makers = [self._state_end(*lane) for lane in self._lanes.get(node, ())]
             if stage := self.stages.of.get(node):
-                makers = [self._stage(stage)]
+                makers = [self._stage_ends(stage)]
                 if earlier := timeline.recording.came_from(node):
                     wiring.join_if_whole(earlier, makers[0])
             wiring.visit(node, makers, given)
             if not makers and len(self._started.get(node, ())) == 1:  # it is that initial state
                 ((cell, name),) = self._started[node]
-                wiring.strands[node] = [Strand(self._state(cell, name, None))]
+                wiring.strands[node] = [Strand(self._state_end(cell, name, None))]
         ends = list(self._ends)
         for node in self._lanes.keys() | self.stages.of.keys():
             for strand in wiring.strands.get(node, ()):
@@ -311,10 +316,13 @@ class Outline:
             link.weights |= old.weights
             link.is_initial |= old.is_initial
             link.is_input |= old.is_input
-            link.delays |= old.delays if is_repeated or ends[0].slot is ends[1].slot else set()
+            if is_repeated or ends[0].slot is ends[1].slot:
+                link.delays |= old.delays
         self.slots_of = {node: [whole[each[0]]] for node, each in self.slots_of.items() if each}
-        self.slots, self.is_folded = list(dict.fromkeys(whole[slot] for slot in self.slots)), True
+        self.slots = list(dict.fromkeys(whole[slot] for slot in self.slots))
+        self.is_folded = True
 
 
 def is_cut(slot: Slot) -> bool:
+    """Whether a slot shows a detached tensor."""
     return bool(slot.stages) and slot.stages[0].result.primitive is ops.detach

@@ -39,7 +39,7 @@ class Titles:
         self.formulas = BoxFormulas(self.variables, dict(shown), numbers)
 
     def _variable(self, node: Node) -> tuple[Variable, int | None]:
-        """A nameless value gets a number, unless it is short enough to be written out."""
+        """A node's variable and step. A nameless one is numbered, unless it is written out."""
         variables = self.variables
         if node not in variables.places and not self._is_short(node):
             number, before = self._numbered + 1, len(variables.all)
@@ -98,10 +98,12 @@ class Titles:
                 return Label(GAP, [count(len(operations.gaps[box.place]), "step")], kind="gap")
             return Label(GAP, [count(len(operations.left_out), "operation")], kind="gap")
         is_computed = node in self.computed and operations.home(node) == box.place
-        title, kind = self.formula(node) if is_computed else self.symbol(node), "value"
+        title = self.formula(node) if is_computed else self.symbol(node)
+        kind = "value"
         variable = self.variables.of.get(node)
         if node.primitive is ops.detach and not node.inputs:
-            title, kind = "✂ cut" if title == "data" else f"✂ {title}", "cut"
+            title = "✂ cut" if title == "data" else f"✂ {title}"
+            kind = "cut"
         elif not is_computed and not operations.is_handed_in(box) and not node.requires_grad:
             kind = "input"
         elif node not in operations.starts and not node.inputs and operations.loops:

@@ -28,7 +28,7 @@ from ...runs.elements import (
 
 
 class Strand(NamedTuple):
-    """One of the boxes behind each element of a value."""
+    """For each element of a value, one box that it comes from. A value may have several strands."""
 
     makers: Labels  # the boxes' numbers
     weights: tuple[Node, ...] = ()  # those that have multiplied it on the way
@@ -44,7 +44,10 @@ class Wiring:
         self.arrows: dict[tuple[int, int], dict[Node, None]] = defaultdict(dict)
 
     def visit(self, node: Node, boxes: list[Labels], given: dict[Node, list[Labels]]) -> None:
-        """`boxes` are a node's own, if any; `given`, those that stand for some operands."""
+        """Note where a node comes from, and add the arrows into its own `boxes`, if it has any.
+
+        `given` has boxes that stand in for some of its operands.
+        """
         incoming = [
             [*map(Strand, given[each])] if each in given else self.strands.get(each, [])
             for each in operands(node)
@@ -65,11 +68,15 @@ class Wiring:
                     self.arrows[pair] |= dict.fromkeys(weights)
 
     def join_if_whole(self, source: Node, makers: Labels) -> None:
-        """Add the arrows from a value of which some unknown part was used, if all are alike."""
+        """Add the arrows from a value of which an unknown part was used, if every part has the
+        same.
+        """
         strands = self.strands.get(source, [])
-        self.join(strands if all(type(each.makers) is int for each in strands) else [], makers)
+        if all(type(each.makers) is int for each in strands):
+            self.join(strands, makers)
 
     def _through(self, node: Node, incoming: list[list[Strand]]) -> list[Strand]:
+        """The strands of an operation's result, given those of each operand."""
         weights = self._multipliers(node)
         strands = [strand for each in incoming for strand in each]
         is_plain = all(type(strand.makers) is int for strand in strands)

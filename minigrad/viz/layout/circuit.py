@@ -39,12 +39,11 @@ def add_circuit(diagram: Diagram, parts: list[Part], equations: list[Markup]) ->
 
 def _route(plan: Floorplan) -> tuple[Board, Paths]:
     """The states' lines are laid first, then the wires of junctions, then the shortest."""
-    straight = {pair for line in plan.lines for pair in itertools.pairwise(line)}
 
     def urgency(pair: tuple[Part, Part]) -> tuple[bool, bool, int]:
         a, b = pair
         distance = abs(plan.column[a] - plan.column[b]) + abs(plan.row[a] - plan.row[b])
-        return pair not in straight, "junction" not in (a.kind, b.kind), distance
+        return pair not in plan.straight, "junction" not in (a.kind, b.kind), distance
 
     pairs = sorted(((x, part) for part in plan.parts for x in plan.sources[part]), key=urgency)
     rows = [plan.row[part] for part in plan.parts if part.kind != "input"]
@@ -67,7 +66,12 @@ def _size(part: Part) -> Size:
     if part.kind == "junction":
         return DOT, DOT
     is_round = _label(part).kind == "sign"
-    return HEIGHT if is_round else max(width(part.text, FONT_SIZE) + 14, 50), HEIGHT
+    wide = HEIGHT if is_round else max(width(part.text, FONT_SIZE) + 14, 50)
+    return wide, HEIGHT
+
+
+def _name_size(part: Part) -> Size:
+    return width(part.name, FONT_SIZE) + 4, NAME_HEIGHT
 
 
 class _Circuit:
@@ -97,15 +101,15 @@ class _Circuit:
         self._add_wires()
 
     def _name_offset(self, part: Part, path: list[Site]) -> Point:
-        """From a part's centre to that of its name: left of a wire that leaves up or down."""
-        (wide, high), name = _size(part), width(part.name, FONT_SIZE) + 4
+        """The offset of a part's name: above its wire, or left of one that leaves up or down."""
+        (wide, high), name = _size(part), _name_size(part)[X]
         dx, dy = path[1][X] - path[0][X], path[1][Y] - path[0][Y]
         if dy:
             return -name / 2 - 2, dy * (high / 2 + NAME_HEIGHT / 2 + 2)
         return dx * (wide / 2 + name / 2 + 2), NAME_HEIGHT / 2 + 3
 
     def _reaches(self) -> list[dict[int, list[float]]]:
-        """For each axis, how far what is on each line of the grid reaches back and forth."""
+        """For each axis and each line of the grid, the room that it needs on either side."""
         reach: list[dict[int, list[float]]] = [defaultdict(lambda: [0, 0]) for _ in (X, Y)]
 
         def cover(site: Site, axis: int, offset: float, half: float) -> None:
@@ -122,8 +126,7 @@ class _Circuit:
                 inwards = {("before", X): 1, ("after", X): -1, ("input", Y): 1}
                 cover(site, axis, inwards.get((part.kind, axis), 0) * OUTSIDE, half + CLEARANCE)
                 if part in self.names:
-                    name = width(part.name, FONT_SIZE) + 4, NAME_HEIGHT
-                    cover(site, axis, self.names[part][axis], name[axis] / 2 + 4)
+                    cover(site, axis, self.names[part][axis], _name_size(part)[axis] / 2 + 4)
         return reach
 
     def _point(self, site: Site) -> Point:
@@ -150,14 +153,13 @@ class _Circuit:
         self.diagram.frames.append(Frame(name, inside, centre, size, kind="circuit"))
 
     def _add_wires(self) -> None:
-        straight = {pair for line in self.plan.lines for pair in itertools.pairwise(line)}
         onward: dict[tuple[Part, Site], set[Site]] = defaultdict(set)
         for (source, target), path in self.paths.items():
             corners = [self._point(site) for site in _corners(path)]
             corners[0] = _on_border(source, corners[0], corners[1])
             corners[-1] = _on_border(target, corners[-1], corners[-2])
             arrow = self.diagram.connect(self.ids[source], self.ids[target])
-            arrow.kind = "state line" if (source, target) in straight else "wire"
+            arrow.kind = "state line" if (source, target) in self.plan.straight else "wire"
             arrow.wires = self.wires[source]
             if target.kind == "junction":
                 arrow.curve = rounded(corners, bend=0.1)
@@ -173,8 +175,7 @@ class _Circuit:
         for part, (dx, dy) in self.names.items():
             x, y = self._point(self.sites[part])
             label = Label(part.name, kind="name", font_size=FONT_SIZE - 1)
-            size = width(part.name, FONT_SIZE) + 4, NAME_HEIGHT
-            name = f"name{len(boxes)}"
+            name, size = f"name{len(boxes)}", _name_size(part)
             boxes.append(Box(name, label, (x + dx, y + dy), size, (), self.wires[part]))
 
 
@@ -200,7 +201,7 @@ def _on_border(part: Part, centre: Point, towards: Point) -> Point:
 
 
 def _add_equations(diagram: Diagram, equations: list[Markup], room: float, top: float) -> None:
-    """In as many columns as fit, to be read down each column. They may overhang the circuit."""
+    """Add the equations in as many columns as fit. They may be a little wider than the circuit."""
     if not equations:
         return
     for rows in range(min(2, len(equations)), len(equations) + 1):

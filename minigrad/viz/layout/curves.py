@@ -26,5 +26,5 @@ def rounded(corners: list[Point], bend: float = BEND) -> list[Point]:
 
 def _towards(a: Point, b: Point, distance: float) -> Point:
     """The point at a distance from `a` on the way to `b`, or else halfway there."""
-    share = distance / max(math.dist(a, b), 2 * distance)
-    return a[0] + (b[0] - a[0]) * share, a[1] + (b[1] - a[1]) * share
+    fraction = distance / max(math.dist(a, b), 2 * distance)
+    return a[0] + (b[0] - a[0]) * fraction, a[1] + (b[1] - a[1]) * fraction

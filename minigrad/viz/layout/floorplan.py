@@ -1,6 +1,6 @@
 """The row and the column of each part of a circuit.
 
-From the top down there are: a straight line for each state that passes no gate on its way through
+From the top down there are: a straight line for each state that passes no gate on its path through
 the step; the operations; the row of gates; the other states; and the inputs. From left to right,
 each part stands over the operand that comes last, or else in a new column.
 """
@@ -13,7 +13,7 @@ from collections import defaultdict
 from ..diagram.parts import Part
 
 MOST_SOURCES = 3  # a part has four sides, and its result needs one
-GATES = 1  # their row
+GATES = 1  # the row of the gates
 
 
 class Floorplan:
@@ -22,6 +22,7 @@ class Floorplan:
         self.sources = {part: list(dict.fromkeys(part.sources)) for part in parts}
         self.lines = self._find_lines()
         self.on_line = {part for line in self.lines for part in line}
+        self.straight = {pair for line in self.lines for pair in itertools.pairwise(line)}
         self._add_junctions()
         self.row = self._rows()
         self.column: dict[Part, int] = {}
@@ -33,28 +34,33 @@ class Floorplan:
         self.column |= {part: last for part in parts if part.kind == "after"}
 
     def _find_lines(self) -> list[list[Part]]:
-        """The states' ways that pass no gate; or, if there is none, the one that passes fewest."""
+        """The states' paths that pass no gate; or, if there is none, the one that passes fewest."""
         lines: list[list[Part]] = []
         ends = [part for part in self.parts if part.kind == "after" and part.state is not None]
-        while ways := [way for end in ends if (way := self._way(end, {*itertools.chain(*lines)}))]:
-            best = min(ways, key=_cost)
-            if lines and _cost(best)[0]:
-                break
+        while True:
+            taken = set(itertools.chain(*lines))
+            paths = [self._path_to(end, taken) for end in ends]
+            best = min(filter(None, paths), key=_cost, default=None)
+            if not best or (lines and any(part.kind == "gate" for part in best)):
+                return lines
             lines.append(best)
-        return lines
 
-    def _way(self, end: Part, taken: set[Part]) -> list[Part]:
+    def _path_to(self, end: Part, taken: set[Part]) -> list[Part]:
+        """The cheapest path of a state through the step that avoids `taken`, or an empty list."""
         best: dict[Part, list[Part]] = {}
         for part in (part for part in self.parts if part not in taken):
             if part.kind == "before" and part.state == end.state:
                 best[part] = [part]
-            elif ways := [best[each] for each in part.sources if each in best]:
-                best[part] = [*min(ways, key=_cost), part]
+            elif paths := [best[each] for each in part.sources if each in best]:
+                best[part] = [*min(paths, key=_cost), part]
         return best.get(end, [])
 
     def _add_junctions(self) -> None:
-        """What most gates read, such as h and x, reaches them on one wire. So do the sources for
-        which a part has no side left."""
+        """Merge wires at junctions.
+
+        What most gates read, such as h and x, reaches them on one wire. So do the sources for which
+        a part has no side left.
+        """
         gates = [part for part in self.parts if part.kind == "gate" and part not in self.on_line]
 
         def readers(group: list[Part]) -> list[Part]:
@@ -100,9 +106,8 @@ class Floorplan:
         for end in sorted(ends, key=lambda part: part.state is None):
             own = [row[start] for start in starts if start.state == end.state]
             taken = {row[each] for each in ends if each in row}
-            row[end] = next(
-                x for x in itertools.chain(own, itertools.count(0, -1)) if x not in taken
-            )
+            candidates = itertools.chain(own, itertools.count(0, -1))
+            row[end] = next(x for x in candidates if x not in taken)
         rows = {"gate": GATES, "junction": 0, "input": min(0, *row.values()) - 1}
         return row | {part: rows[part.kind] for part in rest if part.kind in rows}
 
@@ -133,5 +138,5 @@ class Floorplan:
         return column if is_clear and not is_gate_under else new
 
 
-def _cost(way: list[Part]) -> tuple[int, int]:
-    return sum(part.kind == "gate" for part in way), len(way)
+def _cost(path: list[Part]) -> tuple[int, int]:
+    return sum(part.kind == "gate" for part in path), len(path)

@@ -35,6 +35,8 @@ class Tip:
 
 
 class Detour(NamedTuple):
+    """A vertical track beside a column, by which an arrow passes the boxes in its way."""
+
     column: float
     side: int
     track: int
@@ -46,7 +48,7 @@ class Bundle:
 
     sources: list[Slot]
     tips: dict[Slot, Tip]  # for each target
-    exit_offset: float | None = None  # if given, the grid chooses neither this nor the tips'
+    exit_offset: float | None = None  # If given, the tips' offsets are taken as given too.
     detour: Detour | None = None  # if they cannot rise straight to the channel under the targets
     exit_track: int = 0  # counted from the bottom of the channel above the sources
     entry_track: int = 0  # counted from the top of the channel under the targets
@@ -74,6 +76,11 @@ class Bypass:
     def side(self) -> int:
         """The side by which it leaves. Within a column that is the left: loops are on the right."""
         return RIGHT if self.target.position > self.source.position else LEFT
+
+    @property
+    def entry_side(self) -> int:
+        """The side of the target at which it arrives."""
+        return self.side if self.source.position == self.target.position else -self.side
 
 
 class Tracks(list[list[tuple[float, float]]]):
@@ -105,7 +112,11 @@ class Grid:
         least_widths: dict[float, float],
         below_box: float = BELOW_BOX,
     ) -> None:
-        """`room` has the widths that labels need to the right of a slot, and what stands there."""
+        """`room` has an entry for each arrow along a level.
+
+        That is the slot on its left, the slot on its right or None for a loop, and the width that
+        its label needs. `least_widths` has the least width of some columns.
+        """
         self.below_box = below_box
         self.slots = {(slot.position, slot.level): slot for slot in slots}
         # By column and side: how far the tips' labels reach, and the detours beyond them.
@@ -187,7 +198,7 @@ class Grid:
         source, target, side = bypass.source, bypass.target, bypass.side
         (start_x, start_y), (end_x, end_y) = self.centre(source), self.centre(target)
         label_x = start_x + side * (self._reach(source.position, side) + bypass.label_width / 2)
-        entry_side = side if source.position == target.position else -side
+        entry_side = bypass.entry_side
         top_entry = end_x + entry_side * (ARRIVING * target.width + inset), end_y + target.above
         y = self.floors[target.level] + ABOVE_BOX
         if not bypass.detour:
@@ -220,15 +231,14 @@ class Grid:
 
     def _choose_track(self, bypass: Bypass, busy: set[tuple[Slot | None, int]]) -> None:
         source, target, side = bypass.source, bypass.target, bypass.side
-        entry_side = side if source.position == target.position else -side
-        end = self.x[target.position] + entry_side * ARRIVING * target.width
+        end = self.x[target.position] + bypass.entry_side * ARRIVING * target.width
         if not bypass.detour:
             start = self.x[source.position] + side * LEAVING * source.width
             bypass.track = self.arches[target.level].take(*sorted([start, end]))
             return
         low, high = sorted([source.position, target.position])
         is_blocked = any(low < x < high and level == target.level for x, level in self.slots)
-        if is_blocked or (target, entry_side) in busy:
+        if is_blocked or (target, bypass.entry_side) in busy:
             start = self._detour_x(bypass.detour)
             bypass.track = self.exits[target.level].take(*sorted([start, end]))
 
@@ -248,7 +258,10 @@ class Grid:
         return Detour(column, side, self.detours[column, side].take(*span))
 
     def _place_tips(self, bundles: list[Bundle]) -> None:
-        """The middle of a box is for an arrow that rises straight to it, or for its only arrow."""
+        """Choose where each arrow enters its box.
+
+        The middle of a box is for an arrow that rises straight to it, or for its only arrow.
+        """
         arriving: dict[Slot, list[Bundle]] = defaultdict(list)
         rising: dict[tuple[float, int], list[Bundle]] = defaultdict(list)  # to a column and level
         for bundle in bundles:
@@ -264,7 +277,7 @@ class Grid:
             self._spread_tips(box, group, next((each for each in group if each in straight), None))
 
     def _spread_tips(self, box: Slot, arriving: list[Bundle], middle: Bundle | None) -> None:
-        """The others enter on the side that they come from, each followed by its label."""
+        """Move each arrow but the `middle` one, and its label, to the side that it comes from."""
         for side in (LEFT, RIGHT):
             tips = [b.tips[box] for b in arriving if b is not middle and _side(b, box) == side]
             reach = middle.tips[box].label_width if middle and side == RIGHT else 0
@@ -273,9 +286,8 @@ class Grid:
                 tip.offset, tip.label_side = side * distance, side
                 reach = distance + tip.label_width
                 box.width = max(box.width, 2 * (distance + CORNER))
-            self.label_reach[box.position, side] = max(
-                self.label_reach[box.position, side], reach + 4
-            )
+            beside = box.position, side
+            self.label_reach[beside] = max(self.label_reach[beside], reach + 4)
 
     def _choose_tracks(self, bundle: Bundle) -> None:
         starts = [self._exit_x(bundle, source) for source in bundle.sources]

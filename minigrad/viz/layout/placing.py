@@ -20,7 +20,7 @@ def place(outline: Outline) -> None:
     links = {
         (a.slot, b.slot): x for (a, b), x in outline.links.items() if a.slot not in placed_later
     }
-    if outline.is_folded:  # a loop stands to the right of each cell, so no arrow may
+    if outline.is_folded:  # Each cell has its loop on its right, so no run may stand beside it.
         links = {pair: replace(link, is_input=True) for pair, link in links.items()}
     arrange([slot for slot in outline.slots if slot not in placed_later], links)
     for slot, reader in asides.items():
@@ -53,15 +53,17 @@ def _cuts_before_runs(outline: Outline) -> dict[Slot, Slot]:
         cut = cuts.setdefault(target.slot, Slot(Row(), -1, stages=source.slot.stages))
         del outline.links[source, target]
         outline.links[target._replace(slot=cut), target] = Link(is_initial=True)
-    outline.slots = [slot for slot in outline.slots if slot not in only_starts] + list(
-        cuts.values()
-    )
+    outline.slots = [slot for slot in outline.slots if slot not in only_starts]
+    outline.slots += cuts.values()
     return {cut: start for start, cut in cuts.items()}
 
 
 def _inputs_beside_readers(outline: Outline) -> dict[Slot, Slot]:
-    """Shift aside the inputs, such as targets, that would have to pass other rows on their way up
-    to the one stage of their step that reads them. Each is returned with that reader."""
+    """Move some inputs, such as targets, beside their readers, and return each with its reader.
+
+    They are those that one stage of their step reads, and that would have to pass other rows on
+    their way up to it.
+    """
     sources: dict[Row, set[Row]] = defaultdict(set)  # within a step, as are the readers
     readers: dict[Slot, set[Slot]] = defaultdict(set)
     feeding_later: set[Row] = set()
@@ -140,14 +142,14 @@ def _choose_levels(
 
 
 def _sources_first(rows: list[Row], links: Links) -> list[Row]:
-    """The rows in order of their sources. Where they feed each other, what comes from another
-    step does not count."""
+    """The rows, each after its sources. To break a cycle, links from other steps are ignored."""
     needs: dict[Row, set[Row]] = defaultdict(set)
     needs_now: dict[Row, set[Row]] = defaultdict(set)
     for (source, target), link in links.items():
         if source.row is not target.row:
             needs[target.row].add(source.row)
-            needs_now[target.row] |= set() if link.may_be_delayed else {source.row}
+            if not link.may_be_delayed:
+                needs_now[target.row].add(source.row)
     waiting, order = dict.fromkeys(rows), []
     while waiting:
         ready = (x for each in (needs, needs_now) for x in waiting if each[x].isdisjoint(waiting))

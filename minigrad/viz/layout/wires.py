@@ -15,7 +15,7 @@ from ..diagram.parts import Part
 Site = tuple[int, int]  # where two lines of the grid cross
 UP, DOWN, LEFT, RIGHT = DIRECTIONS = (0, 1), (0, -1), (-1, 0), (1, 0)
 
-# What a wire would rather avoid, in steps along the grid:
+# The costs of what a wire should avoid, where one step along the grid costs 1:
 BEND, CROSSING = 4, 6
 BEND_AT_PART = 3  # which may block one of the part's four sides
 SIDE_OF_GATE = 5  # a gate reads from below if it can
@@ -27,7 +27,7 @@ class Blocked(Exception):
 
 class Board:
     def __init__(self, sites: dict[Part, Site], lines: set[Part], low: Site, high: Site) -> None:
-        """Wires stay between the corners `low` and `high`. `lines` has the states' lines' parts."""
+        """Wires stay between the corners `low` and `high`. `lines` has the parts on state lines."""
         self.sites, self.lines, self.low, self.high = sites, lines, low, high
         self.parts = set(sites.values())
         self.beside_parts = {_step(site, way) for site in self.parts for way in DIRECTIONS}
@@ -53,7 +53,7 @@ class Board:
         return (UP,) if part.kind in ("gate", "input") else (UP, RIGHT, DOWN, LEFT)
 
     def _search(self, source: Part, target: Part) -> list[Site]:
-        """A* from all of the wire so far. A state is a site and the way in which it is left."""
+        """A* search from anywhere on the wire so far, over pairs of a site and a direction."""
         goal, wire = self.sites[target], self.paths[source]
         queue: list[tuple[int, int, int, Site, list[Site]]] = []
         order = itertools.count()

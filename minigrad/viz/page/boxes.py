@@ -11,7 +11,13 @@ from ..diagram.diagram import Diagram, Place
 from ..formulas.variables import Variables
 from ..terms.terms import Variable
 
-Key = tuple[Variable, int | None]  # None is a state before its first step, or all of a weight's
+# A variable and a step. The step is None for an initial state, and for a weight as a whole.
+Key = tuple[Variable, int | None]
+
+
+def value_of(variable: Variable) -> Variable:
+    """The variable h, for either h or δh."""
+    return variable.of if variable.kind == "gradient" and variable.of else variable
 
 
 class Boxes:
@@ -47,7 +53,7 @@ class Boxes:
             yield from ((variable, step) for step in variable.steps)
 
     def of(self, variable: Variable, step: int | None) -> list[str]:
-        """Those of a variable, of its gradient, or of the weight of which it is a block."""
+        """The ids of a variable's boxes. A gradient or a block has those of what it belongs to."""
         while variable.of:
             step = None if variable.kind == "initial" else step
             variable = variable.of

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
-from ..diagram.abridging import GAP, abridge
 from ..diagram.diagram import Diagram
 from ..equations.derivation import Derivation
 from ..formulas.boxes import NOTATION
 from ..terms.terms import Line, Symbol, Variable
+from .boxes import value_of
 from .derived import Sheet, is_given_start
 from .scenes import Scene
 
 
 def circuit_scenes(diagram: Diagram, derivation: Derivation | None) -> Iterator[Scene]:
-    """Without a derivation there are the circuit's own lines, which only go forward."""
+    """A scene for each line. Without a derivation, there is only the circuit's forward pass."""
     wiring = _Wiring(diagram)
     if not derivation:
         yield Scene("Given", "")
@@ -24,7 +24,7 @@ def circuit_scenes(diagram: Diagram, derivation: Derivation | None) -> Iterator[
             yield wiring.lit(Scene("Forward", left, [f"{left} = {right}"]), line)
         return
     sheet = Sheet(derivation)
-    yield Scene("Given", "", notes=abridge(sheet.parameters, 4, gap=GAP))
+    yield sheet.opening()
     for line in (each for each in sheet.wording.lines if not is_given_start(each)):
         scene = wiring.lit(sheet.scene(line, line.steps[0] if len(line.steps) == 1 else None), line)
         own = line.variable.of
@@ -39,6 +39,8 @@ def circuit_scenes(diagram: Diagram, derivation: Derivation | None) -> Iterator[
 
 
 class _Wiring:
+    """Finds the boxes and wires of a circuit that stand for a variable."""
+
     def __init__(self, diagram: Diagram) -> None:
         self._kinds = {box.id: box.label.kind for box in diagram.boxes}
         self._makers: dict[Hashable, list[str]] = defaultdict(list)
@@ -63,9 +65,7 @@ class _Wiring:
 
     def wire(self, symbol: Symbol) -> list[str]:
         """The wire that carries a value or its gradient, and the named box at its end."""
-        variable = symbol.variable
-        own = variable.of if variable.kind == "gradient" and variable.of else variable
-        return self._wires[_identity(own), symbol.step.start]
+        return self._wires[_identity(value_of(symbol.variable)), symbol.step.start]
 
     def lit(self, scene: Scene, line: Line) -> Scene:
         makers = self.makers(line.variable) if scene.part == "Forward" else []

@@ -11,7 +11,7 @@ from functools import cache
 from ...runs.recording import norm
 from ..diagram.abridging import GAP, abridge
 from ..diagram.diagram import Diagram
-from ..diagram.labels import Markup, numbers_text, text
+from ..diagram.labels import Markup, numbers_text, sum_text, text
 from ..equations.derivation import Derivation
 from ..equations.notes import notes
 from ..equations.values import Values
@@ -20,7 +20,7 @@ from ..formulas.boxes import NOTATION
 from ..terms.algebra import summands, total
 from ..terms.indices import TIME, Subscript
 from ..terms.terms import Line, Number, Reduce, Symbol, Term, Variable
-from .boxes import Boxes
+from .boxes import Boxes, value_of
 from .scenes import (
     MOST_NUMBERS,
     MOST_STEPS,
@@ -32,7 +32,7 @@ from .scenes import (
     titled,
 )
 
-MOST_LINES = 2  # of the steps that are left out, for all to be written
+MOST_LINES = 2  # A scene for omitted steps writes up to this many lines; else the states'.
 
 
 class Sheet:
@@ -48,8 +48,11 @@ class Sheet:
         rows = (x.rows for x in self.wording.paragraphs() if x.words == "Parameters")
         self.parameters = [f"{row.left[0]} = {row.right[0]}" for row in next(rows, [])]
 
+    def opening(self) -> Scene:
+        return Scene("Given", "", notes=abridge(self.parameters, 4, gap=GAP))
+
     def scene(self, line: Line, step: int | None) -> Scene:
-        """A line at one step, or for None at any."""
+        """The scene of a line at one step, or at a general step t if `step` is None."""
         variable, wording = line.variable, copy.copy(self.wording)
         steps = line.steps if step is None else (step,)
         wording.lines = [replace(as_written(line, step), steps=steps)]
@@ -78,15 +81,14 @@ class Sheet:
         if own.piece and (place := timeline.step_around(own.piece.node)) and own.is_timed:
             return text(place[0].name)
         read = {x for line in self.forward if line.variable is own for x in line.term.variables}
-        runs = (
-            loop.name for (loop, _), x in self.derivation.variables.in_runs.items() if x in read
-        )
+        in_runs = self.derivation.variables.in_runs
+        runs = (loop.name for (loop, _), x in in_runs.items() if x in read)
         names = " and ".join(dict.fromkeys(runs))
         return text(f"from {names}") if names else ""
 
     def underlying(self, variable: Variable) -> Variable:
         """The gate f, for any of f, δf and δa_f."""
-        own = variable.of if variable.kind == "gradient" and variable.of else variable
+        own = value_of(variable)
         return self.derivation.arguments.get(own, own)
 
     def reader(self, variable: Variable) -> tuple[Line, Symbol] | None:
@@ -104,7 +106,7 @@ def is_given_start(line: Line) -> bool:
 
 
 class DerivedScenes:
-    """Without `values`, the scenes have symbols alone."""
+    """The scenes of both passes, in order. Without `values`, they have symbols alone."""
 
     def __init__(self, diagram: Diagram, derivation: Derivation, values: Values | None) -> None:
         self.derivation, self.values, self.sheet = derivation, values, Sheet(derivation)
@@ -115,19 +117,23 @@ class DerivedScenes:
         yield self._given()
         for section in (*self.derivation.forward, *self.derivation.backward):
             steps = {line: set(line.steps) for line in section.lines if not is_given_start(line)}
+            # A round is the lines that are worked out together: one step of a loop, or one line.
             if section.direction:
                 rounds = [[(x, t) for x in steps if t in steps[x]] for t in section.steps]
             else:
                 rounds = [[(line, line.steps[0])] for line in steps]
             for span, is_left_out in self._spans([[(x.variable, t) for x, t in r] for r in rounds]):
                 work = [each for number in span for each in rounds[number]]
-                yield from [self._gap(work)] if is_left_out else itertools.starmap(self._line, work)
+                if is_left_out:
+                    yield self._gap(work)
+                else:
+                    yield from itertools.starmap(self._line, work)
         for line in self.derivation.weights.lines:
             yield from self._weight(line)
 
     def _home(self, variable: Variable, step: int) -> list[str]:
         """A variable's boxes. If it has none, those of the first thing that is computed from it."""
-        own = variable.of if variable.kind == "gradient" and variable.of else variable
+        own = value_of(variable)
         if own.kind == "weight":
             return self.boxes.of(own, None)
         for _ in self.sheet.forward:  # No path is longer, unless it goes round in a circle.
@@ -146,9 +152,10 @@ class DerivedScenes:
     def _spans(
         self, rounds: Sequence[list[tuple[Variable, int]]]
     ) -> Iterator[tuple[list[int], bool]]:
-        """The rounds of some work by number: each alone, or as a span that the picture leaves out.
+        """Group the rounds' numbers into spans, and say of each whether the picture leaves it out.
 
-        Where many rounds have the same boxes, as in the folded view, the first and last are shown.
+        A round that is shown is a span by itself. Where many rounds have the same boxes, as in the
+        folded view, only the first and the last are shown.
         """
         homes = [{box for pair in each for box in self._home(*pair)} for each in rounds]
         homes = [boxes & self.boxes.gaps or boxes for boxes in homes]
@@ -162,14 +169,12 @@ class DerivedScenes:
                 yield from (([number], False) for number in span)
 
     def _given(self) -> Scene:
-        scene = Scene("Given", "", notes=abridge(self.sheet.parameters, 4, gap=GAP))
+        scene = self.sheet.opening()
         starts = [(x.variable, x.steps[0]) for x in self.sheet.forward if is_given_start(x)]
         given = sorted(self.derivation.given, key=lambda x: x.kind == "weight")
-        pairs = [
-            (x, t) for x in given if not x.of for t in abridge(x.steps, MOST_STEPS, 2)
-        ] + starts
+        pairs = [(x, t) for x in given if not x.of for t in abridge(x.steps, MOST_STEPS, 2)]
         if self.values:
-            scene.operands = listed(pairs, self.values.at, self.notation, 4)
+            scene.operands = listed(pairs + starts, self.values.at, self.notation, 4)
         return scene
 
     def _line(self, line: Line, step: int) -> Scene:
@@ -189,7 +194,7 @@ class DerivedScenes:
             scene.senders += boxes if symbol.variable.kind == "gradient" else []
 
     def _gap(self, work: list[tuple[Line, int]]) -> Scene:
-        """All that is left out: its lines, or of many the states', and what they come to."""
+        """One scene for the omitted steps: their lines, and the values that they reach."""
         last, (line, _) = dict(work), work[-1]
         states = [x for x in last if self.sheet.underlying(x.variable).kind == "state"]
         lines = list(last) if len(last) <= MOST_LINES else states or [line]
@@ -233,9 +238,9 @@ class DerivedScenes:
                 self._add_reads(scene, term, 0)
                 put_numbers(scene, own, 0, array, values.at, self.notation)
                 yield scene
-        is_one_number = not variable.shape and len(arrays) > 1
-        terms = " + ".join(map(numbers_text, arrays)) if is_one_number else ""
-        whole.worked = terms and f"= {terms}".replace("+ −", "− ")
+        is_sum_of_numbers = not variable.shape and len(arrays) > 1
+        terms = [numbers_text(array) for array in arrays] if is_sum_of_numbers else []
+        whole.worked = f"= {sum_text(terms)}" if terms else ""
         yield whole
 
     def _contributions(self, line: Line) -> Iterator[tuple[list[int], Term]]:

@@ -17,12 +17,14 @@ class Lighting:
         self.fed = {arrow.target for arrow in self.solid}  # The other boxes are given.
         self.table = {box.id for box in diagram.boxes if box.label.kind == "contribution"}
         self.dashed = {(x.source, x.target): x.id for x in diagram.arrows if x.kind == "gradient"}
-        self.cells, self.steps = (
-            {box: frame.id for frame in diagram.frames if frame.kind == kind for box in frame.boxes}
-            for kind in ("states", "step")
-        )
+        self.cells, self.steps = self._frames("states"), self._frames("step")
         self.passed: dict[int, set[str]] = defaultdict(set)  # the boxes within a scene's line
         self.computed_at, self.reached_at = self._times("Forward"), self._times("Backward")
+
+    def _frames(self, kind: str) -> dict[str, str]:
+        """For each box in a frame of this kind, the id of that frame."""
+        frames = [frame for frame in self.diagram.frames if frame.kind == kind]
+        return {box: frame.id for frame in frames for box in frame.boxes}
 
     def _times(self, part: str) -> dict[str, int]:
         """The scene that completes each box's value, or its gradient.
@@ -39,7 +41,8 @@ class Lighting:
             elif arrow.source in self.fed:
                 needs[arrow.target].append(arrow.source)
         for number, scene in own:
-            for box in (pending := [x for x in scene.writes if times[x] == number]):
+            pending = [x for x in scene.writes if times[x] == number]
+            for box in pending:  # The list grows as it is read.
                 missing = [x for x in needs[box] if x not in times]
                 times |= dict.fromkeys(missing, number)
                 pending += missing
@@ -68,7 +71,7 @@ class Lighting:
         }
 
     def _between(self, sources: set[str], targets: set[str]) -> list[Arrow]:
-        """The solid arrows from some boxes to others. One enters a frame of states as a whole."""
+        """The solid arrows between some boxes. An arrow into a frame reaches all its states."""
         ends = {self.cells.get(box, box) for box in targets}
         leaving = (arrow for arrow in self.solid if arrow.source in sources)
         return [arrow for arrow in leaving if self.cells.get(arrow.target, arrow.target) in ends]
@@ -91,7 +94,7 @@ class Lighting:
 
 
 def _number_lines(label: Label) -> dict[str, int]:
-    """The line of a box that has its value, and its gradient's first. The heading is line 0."""
+    """The lines of a box at which its value and its gradient start. The heading is line 0."""
     after_details = 1 + len(label.details)
     if label.value is None:
         return {"gradientLine": after_details}

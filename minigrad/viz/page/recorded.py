@@ -27,14 +27,12 @@ class RecordedScenes:
         self.boxes = Boxes(diagram, self.variables)
         self.arrows = [arrow for arrow in diagram.arrows if arrow.kind != "gradient"]
         position = {node: number for number, node in enumerate(timeline.recording.order)}
-        self.order = sorted(
-            (
-                x
-                for x in diagram.boxes
-                if x.values and x.label.kind not in ("contribution", "weight")
-            ),
-            key=lambda box: max(position.get(x.node, 0) for x in box.values if x.node),
-        )
+
+        def when_computed(box: Box) -> int:
+            return max(position.get(value.node, 0) for value in box.values if value.node)
+
+        boxes = [box for box in diagram.boxes if box.label.kind not in ("contribution", "weight")]
+        self.order = sorted((box for box in boxes if box.values), key=when_computed)
         self.shown = {box: self._shown_in(box) for box in self.order}
         # Gates have no boxes, so their lines are needed at the steps of the states that read them.
         steps: dict[Variable, set[int]] = defaultdict(set)
@@ -65,9 +63,8 @@ class RecordedScenes:
             if weight.piece.node.requires_grad:
                 name = NOTATION.name(replace(weight, kind="gradient", of=weight))
                 result = outcome(self.timeline.recording.gradient(weight.piece.node))
-                yield Scene(
-                    "Backward", name, [name], "", result, writes=self.boxes.of(weight, None)
-                )
+                boxes = self.boxes.of(weight, None)
+                yield Scene("Backward", name, [name], result=result, writes=boxes)
 
     def _shown_in(self, box: Box) -> tuple[Variable, int] | None:
         """What a box shows, if it needs a formula. Of several steps, the last one is taken."""
@@ -104,7 +101,7 @@ class RecordedScenes:
         return scene
 
     def _gates_of(self, line: Line, step: int) -> dict[Variable, Line]:
-        """The lines of what a line reads within its step and no box shows, each after its own."""
+        """The lines of the gates that a line reads and no box shows, each after those it reads."""
         found: dict[Variable, Line] = {}
         for read in (x.variable for x in line.term.symbols() if x.steps_at(step) == [step]):
             if not self.boxes.of(read, step) and (own := self.formulas.line(read, step)):

@@ -21,7 +21,7 @@ from ..terms.terms import Add, Line, OneHot, Reduce, Symbol, Variable
 MOST_NUMBERS = 12  # in each array of a line that can be checked by hand
 MOST_STEPS, MOST_OPERANDS = 8, 14  # that a scene lists
 
-Numbers = Callable[[Variable, int], np.ndarray | None]  # a variable's at a step, if they are known
+Numbers = Callable[[Variable, int], np.ndarray | None]  # gives a value at a step, if it is known
 
 
 @dataclass
@@ -77,37 +77,36 @@ def put_numbers(
         for t in abridge(symbol.steps_at(step), MOST_STEPS, 2)
     ]
     arrays = [numbers(*pair) for pair in read]
-    # A formula is for one sequence, and takes an id for its one-hot vector.
+    # Numbers cannot be put in for a batch, since a formula is for one sequence. Nor can they for a
+    # token's id, which a formula writes as a one-hot vector.
     has_batch = any(variable.batch_axis is not None for variable, _ in read)
     has_ids = any(isinstance(term, OneHot) for term in line.term.walk())
     is_checkable = all(x is not None and x.size <= MOST_NUMBERS for x in [result, *arrays])
     most = MOST_NUMBERS if is_checkable and not has_batch else 4
     scene.operands, scene.result = listed(read, numbers, notation, most), outcome(result, most)
-    if (
-        read
-        and not has_batch
-        and not has_ids
-        and all(x is not None and is_small(x) for x in arrays)
-    ):
+    are_small = all(x is not None and is_small(x) for x in arrays)
+    if read and are_small and not has_batch and not has_ids:
         worked = f"= {_WithNumbers(numbers).sides(line, step)[1]}"
-        scene.result = _as_it_lies(scene.result, line.variable)
+        scene.result = _oriented(scene.result, line.variable)
         scene.worked = worked if worked != scene.result else ""
 
 
-def _as_it_lies(numbers: Markup, variable: Variable) -> Markup:
+def _oriented(numbers: Markup, variable: Variable) -> Markup:
     """Within a formula, semicolons part the numbers of a column, so that ᵀ keeps its meaning."""
     is_column = len(variable.shape) == 1 and not variable.is_row
     return numbers.replace(",", ";") if is_column and "[" in numbers else numbers
 
 
 class _WithTimes(symbols.Markup):
-    """Numbers cannot stand side by side, as symbols do."""
+    """Writes × between factors, since numbers cannot stand side by side as symbols do."""
 
     def beside(self, parts: list[str]) -> str:
         return " × ".join(parts)
 
 
 class _WithNumbers(Notation):
+    """Writes a formula with each symbol's numbers in its place."""
+
     def __init__(self, numbers: Numbers) -> None:
         super().__init__(_WithTimes())
         self.numbers = numbers
@@ -116,7 +115,7 @@ class _WithNumbers(Notation):
         array = None if term.step.strides else self.numbers(term.variable, term.step.start)
         if array is None:
             return NOTATION._symbol(term, frame)
-        written = _as_it_lies(numbers_text(array), term.variable)
+        written = _oriented(numbers_text(array), term.variable)
         written = self._element(written, term.axes, term.variable.shape, frame)
         return written, SUM if written.startswith("−") else ATOM
 

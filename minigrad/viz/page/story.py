@@ -20,7 +20,11 @@ from .scenes import Scene
 def story(
     diagram: Diagram, timeline: Timeline, sample: Sample | None, gradients: bool, numbers: bool
 ) -> list[Scene]:
-    """Those of the derivation, if there is one whose numbers are the run's own."""
+    """The scenes of a picture.
+
+    They follow the derivation, if there is one that can be evaluated on this graph's numbers.
+    Otherwise there is a scene for each box.
+    """
     root, derivation, values = timeline.recording.root, None, None
     if root.value.size == 1 and root.value.dtype.kind == "f" and root.inputs:
         with suppress(Unwritable):

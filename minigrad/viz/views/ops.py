@@ -34,9 +34,8 @@ MARGIN = 10  # between a frame's side and its boxes
 
 def ops_view(timeline: Timeline, options: Options) -> Diagram:
     words, operations = tokens(timeline, options.labels), Operations(timeline, options.steps)
-    diagram = Diagram(
-        "ops", titles(operations.loops, "unrolled", options.title), scale=options.scale
-    )
+    heading = titles(operations.loops, "unrolled", options.title)
+    diagram = Diagram("ops", heading, scale=options.scale)
     labels, titled = {}, Titles(operations, options.numbers)
     for value, name in operations.ids.items():
         label = replace(titled.label(value), font_size=TITLE_SIZE)
@@ -70,9 +69,8 @@ def _notes(operations: Operations, labels: dict[Value, Label]) -> list[Markup]:
         parts.append("dashed arrows go from one step to another")
     if any(label.kind == "weight" and box.place for box, label in labels.items()):
         parts.append("each step shows the weights that it uses")
-        parts[-1] += (
-            ", with their gradient over all steps" if operations.recording.has_gradients else ""
-        )
+        if operations.recording.has_gradients:
+            parts[-1] += ", with their gradient over all steps"
     return [*filter(None, [" · ".join(parts)]), *padding_notes(operations.loops)]
 
 
@@ -178,16 +176,19 @@ class _Blocks:
         return [(x + dx, y + dy) for dx, dy in points]
 
     def _curve(self, edge: Edge) -> tuple[list[Point], Point]:
+        """An arrow's curve and tip. Between blocks, the grid's route joins Graphviz's two ends."""
+
+        def within(block: Slot, tail: str, head: str) -> list[Point]:
+            return self._on_page(block, self.layouts[block].curves[tail, head])
+
         source, target = edge
         start, end = self.block_of[source], self.block_of[target]
         if start is end:
-            tip, *curve = self._on_page(
-                end, self.layouts[end].curves[self.ids[source], self.ids[target]]
-            )
+            tip, *curve = within(end, self.ids[source], self.ids[target])
             return curve, tip
         exit_, entrance = self._doors(edge)
-        leaving = self._on_page(start, self.layouts[start].curves[self.ids[source], exit_])
-        tip, *entering = self._on_page(end, self.layouts[end].curves[entrance, self.ids[target]])
+        leaving = within(start, self.ids[source], exit_)
+        tip, *entering = within(end, entrance, self.ids[target])
         corners = self.grid.route(self.bundles[exit_, entrance], start, end)
         between = rounded([leaving[-1], *corners[1:-1], entering[0]])
         return leaving + between[1:-1] + entering, tip
@@ -205,9 +206,8 @@ class _Blocks:
                 left = x - block.width / 2 + MARGIN
                 at = left + _heading_width(heading) / 2, y + block.above - 13
                 boxes = [self.ids[each] for each in members]
-                diagram.frames.append(
-                    Frame(f"step{number}", boxes, (x, y), size, heading, at, "step")
-                )
+                frame = Frame(f"step{number}", boxes, (x, y), size, heading, at, "step")
+                diagram.frames.append(frame)
 
 
 def _heading_width(heading: Markup) -> float:
@@ -223,12 +223,9 @@ def _sort_into_blocks(operations: Operations) -> dict[Value, Slot]:
     for loop in operations.loops:
         row = Row(is_run=True)
         for step in (step for step in loop.steps if (loop, step) in places):
-            column = min(
-                numbers[timeline.column(loop, t)] for t in operations.gaps.get((loop, step), [step])
-            )
-            blocks[loop, step] = row.slots[column] = Slot(
-                row, column, is_gap=(loop, step) in operations.gaps
-            )
+            gap = operations.gaps.get((loop, step))
+            column = min(numbers[timeline.column(loop, t)] for t in gap or [step])
+            blocks[loop, step] = row.slots[column] = Slot(row, column, is_gap=bool(gap))
     runs_before = operations.runs_before()
     for each in operations.ids:
         if not each.place and runs_before[each] not in blocks:

@@ -23,12 +23,12 @@ from .table import ContributionTable
 
 MARGIN, HEADER = 5, 17  # in a cell's frame: around each box, and the height of the run's name
 LOOP = 30  # how far a loop of the folded view sticks out
-LONGEST_LAG = 24  # that the folded view is sure to find
+LONGEST_LAG = 24  # The folded view is sure to find arrows that reach back up to this many steps.
 
 
 def steps_view(timeline: Timeline, options: Options, folded: bool) -> Diagram:
     most_steps = 7 if len(timeline.sequences) == 1 else 5
-    if folded:  # it learns an arrow's lag from two steps that the arrow joins
+    if folded:  # An arrow's lag is read off the unrolled steps, so both its ends must be shown.
         lag = min(max(map(longest_lag, timeline.loops)), LONGEST_LAG)
         most_steps = max(most_steps, 2 * lag + 2)
     words, stages = tokens(timeline, options.labels), Stages(timeline, options.show)
@@ -47,7 +47,7 @@ def steps_view(timeline: Timeline, options: Options, folded: bool) -> Diagram:
     figure = _Figure(diagram, captions, table.widths)
     diagram.boxes += table.boxes(figure.grid.x)
     diagram.notes = _notes(diagram, captions, table) if options.numbers else []
-    if outline.heaps:
+    if outline.left_out:
         diagram.notes.append(f"Some boxes are left out. {MARK_IT}")
     return diagram
 
@@ -86,9 +86,8 @@ class _Figure:
         self.lane_height = max([43 if captions.numbers else 30, *heights])
         self._measure()
 
-        level_pairs: list[
-            Pair
-        ] = []  # between neighbours, or from a box of the folded view to itself
+        # A level link joins two neighbours, or a box of the folded view to itself.
+        level_pairs: list[Pair] = []
         rising: list[Pair] = []
         others: dict[tuple[Slot, Slot], list[Pair]] = defaultdict(list)
         for source, target in self.outline.links:
@@ -98,7 +97,7 @@ class _Figure:
                 level_pairs.append((source, target))
             else:
                 others[source.slot, target.slot].append((source, target))
-        self.returning = {pair: captions.returning(*pair) for pair in level_pairs}
+        self.returning = {pair: captions.gradient_along(*pair) for pair in level_pairs}
         bundles = self._bundles(rising)
         bypasses = {self._bypass(pairs): pairs for pairs in others.values()}
         room = [self._room(pair) for pair in level_pairs]
@@ -107,7 +106,10 @@ class _Figure:
         for number, slot in enumerate(slots):
             self._add_slot(slot, f"n{number}")
         for pair in level_pairs:
-            (self._add_loop if pair[0].slot is pair[1].slot else self._add_sideways)(pair)
+            if pair[0].slot is pair[1].slot:
+                self._add_loop(pair)
+            else:
+                self._add_sideways(pair)
         for bundle, pairs in bundles.items():
             self._add_bundle(bundle, pairs)
         for bypass, pairs in bypasses.items():
@@ -143,6 +145,7 @@ class _Figure:
         return first.level == second.level and not any(between)
 
     def _room(self, pair: Pair) -> tuple[Slot, Slot | None, float]:
+        """The slots on either side of a level link, and the width that it needs between them."""
         left, right = _left_to_right(pair)
         number = ArrowLabel(gradient=self.returning[pair])
         needed = max(self.captions.along_row(pair).width, number.width - 6, 26)
@@ -167,7 +170,7 @@ class _Figure:
     def _bypass(self, pairs: list[Pair]) -> Bypass:
         source, target = pairs[0]
         is_skip = source.slot.row is target.slot.row and len(pairs) == 1
-        gradient = self.captions.returning(source, target) if is_skip else None
+        gradient = self.captions.gradient_along(source, target) if is_skip else None
         self.returning[source, target] = gradient
         width = max(self.captions.arrow(pairs).width, ArrowLabel(gradient=gradient).width)
         return Bypass(source.slot, target.slot, width, has_gradient=gradient is not None)
@@ -243,7 +246,7 @@ class _Figure:
                 self._add_arrow(pair, corners, label, (x + tip.label_side * tip.label_width / 2, y))
                 label = ArrowLabel()  # the arrows into one tip share the first one's label
                 if len(corners) == 2 and len(bundle.sources) == 1:
-                    gradient = self.captions.descending(pair[0])
+                    gradient = self.captions.gradient_from_above(pair[0])
                     beside = [(x - 12, corner[1]) for corner in corners]
                     at = x - 17 - ArrowLabel(gradient=gradient).width / 2, y
                     self._add_gradient(pair, beside, gradient, at)

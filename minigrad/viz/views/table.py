@@ -8,12 +8,13 @@ import numpy as np
 
 from ..diagram.abridging import abridge
 from ..diagram.captions import MOST_WEIGHTS, Captions
-from ..diagram.contributions import HEADING, ContributionFormulas, contributions_in
+from ..diagram.contributions import ContributionFormulas, contributions_in
 from ..diagram.diagram import Box, Value
 from ..diagram.labels import Label, Markup, is_small, numbers_text, width
 from ..diagram.outline import End, Slot
 
 FONT_SIZE, ROW_HEIGHT = 12, 21
+HEADING = -2  # the column that has each weight's name and total
 
 
 class ContributionTable:
@@ -28,25 +29,26 @@ class ContributionTable:
         self.weights = {symbol: node for node, symbol in captions.symbols.items()}
         if outline.stages.are_small and captions.recording.has_gradients and not outline.is_folded:
             formulas = ContributionFormulas(outline)
-            shares = contributions_in(outline, captions.symbols)
-            small = [x for x, by_slot in shares.items() if is_small(next(iter(by_slot.values())))]
+            contributions = contributions_in(outline, captions.symbols)
+            small = [symbol for symbol in contributions if is_small(self.weights[symbol].value)]
             listed = abridge(small, MOST_WEIGHTS)
             for weight in listed:
-                self._add(weight, shares[weight], formulas)
+                self._add(weight, contributions[weight], formulas)
             self.notes = formulas.notes() if listed else []
-            if 0 < len(listed) < len(shares):
-                self.notes.append(f"the table has {len(listed)} of the {len(shares)} weights")
-        self.ids = {key: f"share{number}" for number, key in enumerate(self.entries)}
+            if 0 < len(listed) < len(contributions):
+                self.notes.append(
+                    f"the table has {len(listed)} of the {len(contributions)} weights"
+                )
 
     def _add(
-        self, weight: Markup, shares: dict[Slot, np.ndarray], formulas: ContributionFormulas
+        self, weight: Markup, contributions: dict[Slot, np.ndarray], formulas: ContributionFormulas
     ) -> None:
-        total = numbers_text(np.sum([*shares.values()], 0))
+        total = numbers_text(np.sum([*contributions.values()], 0))
         self.entries[weight, HEADING] = f"∂L/∂{weight} = {total} ="
         self.values[weight, HEADING] = [Value(self.weights[weight], None)]
-        for number, column in enumerate(sorted({slot.column for slot in shares})):
-            slots = [slot for slot in shares if slot.column == column]
-            entry = numbers_text(np.sum([shares[slot] for slot in slots], 0))
+        for number, column in enumerate(sorted({slot.column for slot in contributions})):
+            slots = [slot for slot in contributions if slot.column == column]
+            entry = numbers_text(np.sum([contributions[slot] for slot in slots], 0))
             if formula := len(slots) == 1 and formulas.of(weight, slots[0]):
                 entry = f"({formula} = {entry})"
             entry = f"+ {entry}".replace("+ −", "− ") if number else entry
@@ -58,7 +60,7 @@ class ContributionTable:
     def boxes(self, column_x: dict[float, float]) -> list[Box]:
         """A row for each weight under the grid, with its total to the left of the first column."""
         boxes, y = [], -25
-        for (weight, column), entry in self.entries.items():
+        for number, ((weight, column), entry) in enumerate(self.entries.items()):
             wide = width(entry, FONT_SIZE)
             if column == HEADING:
                 first = min(self.widths)
@@ -66,6 +68,6 @@ class ContributionTable:
             else:
                 x = column_x[column]
             label = Label(entry, kind="contribution", font_size=FONT_SIZE)
-            key = weight, column
-            boxes.append(Box(self.ids[key], label, (x, y), (wide + 8, 20), self.values[key]))
+            values = self.values[weight, column]
+            boxes.append(Box(f"share{number}", label, (x, y), (wide + 8, 20), values))
         return boxes
