@@ -57,7 +57,9 @@ class Draw(random.Random):
                 return [some], [], {"axis": axis, "keepdims": keepdims}
             case "cumsum" | "cumprod" | "argsort":
                 return [some], [], {"axis": axis}
-            case "solve" | "inverse" | "slogdet":  # The functions that apply these check the shapes.
+            case (
+                "solve" | "inverse" | "slogdet"
+            ):  # The functions that apply these check the shapes.
                 return [(*x, 3, 3), (*x, 3, 2)][: 1 + (name == "solve")], [], {}
             case "matmul":
                 a, b = (*self.part_of(x), 2, 3), (*self.part_of(x), *self.slip([3, 4]))
@@ -93,6 +95,7 @@ def zeros(shape):
 
 def cases(name, dtypes):
     draw, rng = Draw(name), np.random.default_rng(0)
+    dtypes = dtypes[:2] if name in ("solve", "inverse") else dtypes  # They only ever get floats.
     for _ in range(150):
         shapes, indices, params = draw.case(name)
         values = [np.asarray(rng.uniform(0, 4, shape), draw.choice(dtypes)) for shape in shapes]
@@ -134,7 +137,7 @@ def test_nothing_is_mixed_along_a_kept_axis(name, rng):
                 assert x.shape[axis] in (1, before.shape[place])
                 if x.shape[axis] > 1 and x.dtype == dtype:
                     other = x.copy()
-                    np.moveaxis(other, axis, 0)[1] = rng.uniform(-4, 4)
+                    np.moveaxis(other, axis, 0)[1] = rng.uniform(-4, 4, other.take(1, axis).shape)
                     operands = [*arrays[:number], other, *arrays[number + 1 :]]
                     after = primitive.forward(*operands, **params)
                     assert_identical(np.delete(after, 1, place), np.delete(before, 1, place))

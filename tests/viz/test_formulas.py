@@ -154,3 +154,22 @@ def test_a_deep_step_is_drawn_and_derived():
             return h
 
     assert mg.draw(Deep()).digraph.source.count(">tanh<") == 120
+
+
+def test_lags_that_start_from_different_tensors_have_different_symbols():
+    w, v = (mg.tensor(0.5, requires_grad=True, name=name) for name in "wv")
+    states = [mg.tensor(1.0), mg.tensor(2.0)]
+    for t, x in enumerate([1.0, -1.0, 0.5]):
+        with mg.timestep(t):
+            states.append(mg.tanh(w * states[-1] + v * states[-2] + x).named("h"))
+    source = plain(mg.draw(states[-1] ** 2).digraph.source)
+    assert "h_{−1}" in source and "h_{−2}" in source and "h_{init}" not in source
+
+
+def test_a_formula_that_doubles_with_each_operation_is_cut_short():
+    z = nn.RNN(2, 5)(mg.randn(3, 2, 2))[0]
+    for _ in range(30):
+        z = z + mg.tanh(z)
+    assert (
+        len(mg.draw(z.sum()).digraph.source) < 20_000 and len(str(mg.equations(z.sum()))) < 20_000
+    )

@@ -40,7 +40,7 @@ class Captions:
         for variable, step in map(self._computed, outline.slots):
             if variable and numbers:
                 shown[variable].update(variable.steps if step is None else [step])
-        self.formulas = BoxFormulas(self.variables, dict(shown))
+        self.formulas = BoxFormulas(self.variables, dict(shown), is_folded=outline.is_folded)
         self.tokens = {
             self._input_under(box): tokens[box.row.cell.loop, box.steps[0]]
             for box in outline.slots

@@ -13,7 +13,7 @@ from ..formulas.pieces import Piece, pieces_along, time_axis
 from ..formulas.stages import Stages
 from ..formulas.variables import Variables
 from ..terms.terms import Name, Variable
-from .abridging import GAP
+from .abridging import GAP, abridge
 from .choices import count
 from .diagram import Value
 from .labels import Label, Markup, width
@@ -78,9 +78,11 @@ class Titles:
         """What formulas call a node as a whole."""
         if node in self.variables.places or not self.variables.is_data(node):
             return self.formulas.whole(node)
-        if read := sorted(self.variables.as_data.get(node, ()), key=lambda each: each[1]):
-            variable, step = read[0]
-            return NOTATION.name(variable, None if read[1:] else step)
+        if read := self.variables.as_data.get(node):
+            # Its parts may be several variables, such as the targets of different sequences.
+            own = [each for each in self.variables.all if any(each is x for x, _ in read)]
+            step = None if len(read) > 1 else next(iter(read))[1]
+            return ", ".join(abridge([NOTATION.name(each, step) for each in own], 3, gap=GAP))
         return NOTATION.style.word(node.name) if node.name else "data"
 
     def formula(self, node: Node) -> Markup:

@@ -54,6 +54,8 @@ class Derivation:
         self.given = [variable for variable in used if variable not in defined]
         lengths = {max(section.steps) + 1 for section in self.forward if section.is_recurrent}
         self.length = lengths.pop() if len(lengths) == 1 else None  # T, if there is just one
+        marks = [min(loop.steps) if loop.is_marked else 0 for loop in timeline.loops]
+        self.counts_from_one = set(marks) == {1}  # as in `for t in range(1, T + 1)`
 
     def _is_target(self, variable: Variable) -> bool:
         """The weights, the states, and the inputs that require a gradient have a line for it."""

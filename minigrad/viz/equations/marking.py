@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
@@ -17,6 +17,8 @@ from ..terms.notation import Notation
 from ..terms.terms import Line, Symbol, Term
 from .values import Values
 from .wording import as_written
+
+DRIFTS = 30  # Rounding at every operation adds up to this many times that of the data, at most.
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,11 @@ class Marking:
         if unknown or not arrays:
             problem = f"There is no {unknown[0]!r} here" if unknown else "There is nothing to check"
             raise ValueError(f"{problem}. Give arrays by these names: {', '.join(right)}.")
-        yours = {name: _as_array(name, array) for name, array in arrays.items()}
+        if "L" in arrays and right["L"].size > 1 and _is_one_number(arrays["L"]):
+            arrays = {"loss" if name == "L" else name: each for name, each in arrays.items()}
+        yours = {name: self._as_array(name, array) for name, array in arrays.items()}
+        root = program.derivation.timeline.recording.root
+        is_float32 = any(x.dtype == np.float32 for x in (root.value, *yours.values()))
         for name in filter(yours.__contains__, right):
             if yours[name].squeeze().shape != right[name].squeeze().shape:
                 return Report(False, self._wrong_shape(name, yours[name]))
@@ -60,14 +66,44 @@ class Marking:
         for line, step in program.derivation.work():
             name, at = program.key(line.variable), step if line.variable.is_timed else ...
             is_marked = name in yours and not line.is_start
-            if is_marked and not self._agree(yours[name][at], right[name][at]):
+            if not is_marked or self._agree(yours[name][at], right[name][at]):
+                continue
+            # A long recurrence magnifies rounding, and that is no slip.
+            drift = np.max(self.values.drift[name][at]) if is_float32 else 0
+            if not self._agree(yours[name][at], right[name][at], DRIFTS * drift):
                 return Report(False, self._mistake(line, step, yours))
-        return Report(True, f"All agree: {', '.join(arrays)}.")
+        return Report(True, " ".join([f"All agree: {', '.join(arrays)}.", *self._vanished(arrays)]))
 
-    def _agree(self, yours: np.ndarray, right: np.ndarray) -> bool:
+    def _vanished(self, names: Iterable[str]) -> Iterator[str]:
+        """Numbers below `atol` agree with anything as small, even with 0."""
+        for name in filter(self.program.results.__contains__, names):
+            array = np.abs(self.values.arrays[name])
+            rows = array if self.program.results[name].is_timed else [array]
+            if any(0 < np.max(each) < self.atol for each in rows):
+                yield f"At some steps {name} is below atol; pass a smaller one to mark those too."
+                return
+
+    def _as_array(self, name: str, array: Any) -> np.ndarray:
+        """Steps may come as an array, a list, or a dict by step that may have the start too."""
+        variable, right = self.program.results.get(name), self.values.arrays[name]
+        steps = list(variable.steps) if variable and variable.is_timed else []
+        if isinstance(array, Mapping):
+            shifts = (self.notation.counting.start, 0, 1) if steps else ()
+            keys = ([t + shift for t in steps] for shift in shifts)
+            others = sorted(t for t in array if t >= 0)
+            array = [array[t] for t in next((x for x in keys if array.keys() >= {*x}), others)]
+        found = _as_numbers(name, array)
+        if steps and len(steps) < len(right) and found.size == right[steps].size:
+            whole = right.astype(found.dtype)  # Only the steps that exist were given.
+            whole[steps] = found.reshape(right[steps].shape)
+            return whole
+        return found
+
+    def _agree(self, yours: np.ndarray, right: np.ndarray, slack: float = 0) -> bool:
         exists = ~np.isnan(right)  # At a step that a value lacks, anything will do.
         largest = np.abs(right[exists]).max(initial=0)
-        return bool((np.abs(yours - right)[exists] <= self.atol + self.rtol * largest).all())
+        tolerance = self.atol + self.rtol * largest + slack
+        return bool((np.abs(yours - right)[exists] <= tolerance).all())
 
     def _blocks(self, yours: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The gradient of a packed weight is marked gate by gate, as its equations are written."""
@@ -155,15 +191,18 @@ class Marking:
         return f"Yours is {factor} times the right one. Look for {cause}."
 
 
-def _as_array(name: str, array: Any) -> np.ndarray:
-    """Steps may come as a list, or as a dict by step that also has the initial state at −1."""
-    if isinstance(array, Mapping):
-        array = [array[step] for step in sorted(array) if step >= 0]
+def _is_one_number(value: Any) -> bool:
+    return isinstance(value, float) or getattr(value, "size", None) == 1
+
+
+def _as_numbers(name: str, array: Any) -> np.ndarray:
+    """An array of float64, unless the reader's own is of float32."""
     if isinstance(array, list | tuple):
         array = [each.numpy() if isinstance(each, Tensor) else each for each in array]
     try:
         if array is not None:
-            return np.array(array.numpy() if isinstance(array, Tensor) else array, float)
+            found = np.array(array.numpy() if isinstance(array, Tensor) else array)
+            return found if found.dtype == np.float32 else found.astype(float)
     except (TypeError, ValueError):
         pass
     raise ValueError(f"{name} must be an array of numbers, with one shape at all its steps.")

@@ -108,7 +108,8 @@ class Equations:
 
         The report is true if all agree. Printed, it shows the first line and step that differ.
         Two numbers agree if they differ by at most `atol`, plus `rtol` times the largest number of
-        that line and step.
+        that line and step. In float32, the rounding that a long recurrence magnifies is forgiven
+        too. Arrays through time may also be lists, or dicts by step.
         """
         return Marking(self._values, self._text.notation, atol, rtol).report(arrays)
 

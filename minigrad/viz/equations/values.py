@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,12 +27,8 @@ class Values:
                 "with lengths=, mask= or reset=. Run each sequence by itself, without its padding."
             )
         given = {program.name(each): self._given(each) for each in program.given}
-        self._scope: dict[str, Any] = {}  # all of the program's names, with their numbers
-        exec(
-            program.source().replace("\n    return {\n", "\n    return locals(), {\n"), self._scope
-        )
-        with np.errstate(all="ignore"):
-            self._scope |= self._scope["bptt"](given)[0]
+        self._given_arrays = given
+        self._scope = self._run(given)  # all of the program's names, with their numbers
         self._agree_with_the_engine()
 
         self.arrays = {key: self.array(x, self._scope[key]) for key, x in program.results.items()}
@@ -42,6 +39,25 @@ class Values:
                 array = self.arrays.setdefault(f"d{program.name(whole)}", zeros)
                 array[tuple(x.positions(block.indices) for x in block.piece.at)] = self.at(gradient)
         self.arrays |= given | {program.name(x): self._given(x) for x in program.blocks}
+
+    def _run(self, given: dict[str, np.ndarray]) -> dict[str, Any]:
+        scope: dict[str, Any] = {}
+        source = self.program.source()
+        exec(source.replace("\n    return {\n", "\n    return locals(), {\n"), scope)
+        with np.errstate(all="ignore"):
+            return scope | scope["bptt"](given)[0]
+
+    @cached_property
+    def drift(self) -> dict[str, np.ndarray]:
+        """How far each line moves if the weights and data move by the rounding of float32."""
+        random, eps = np.random.default_rng(0), np.finfo(np.float32).eps
+        moved = {
+            name: each * (1 + eps * random.normal(size=each.shape))
+            for name, each in self._given_arrays.items()
+            if each.dtype.kind == "f"
+        }
+        scope, results = self._run(self._given_arrays | moved), self.program.results
+        return {x: abs(self.array(results[x], scope[x]) - self.arrays[x]) for x in results}
 
     def at(self, variable: Variable, step: int = 0) -> np.ndarray:
         """A variable's numbers at one step, in its own shape."""

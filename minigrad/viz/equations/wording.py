@@ -49,6 +49,8 @@ class Wording:
         taken = {each.name.base for each in derivation.variables.all if each.name}
         letter = next((x for x in "nml" if x not in taken), "n")  # A GRU has a gate called n.
         counting = Counting(start, derivation.length)
+        if derivation.counts_from_one:
+            counting = Counting(0, derivation.length and derivation.length - 1, first=1)
         self.notation = Notation(style, counting, window=window, batch_letter=letter, rows=rows)
         # A cell's equations begin at a given state, and leave the loss to the reader.
         self.lines = [
@@ -65,7 +67,8 @@ class Wording:
         for loop in self.derivation.timeline.loops:
             call = None if loop.is_marked else loop.call
             runs.append(f"{call.name}({call.settings})" if call and call.settings else loop.name)
-        steps = f" over T = {self.derivation.length} steps" if self.derivation.length else ""
+        length = self.notation.counting.length
+        steps = f" over T = {length} steps" if length else ""
         return " and ".join(dict.fromkeys(runs)) + steps if runs else "A model without time steps"
 
     def paragraphs(self) -> Iterator[Paragraph]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -11,29 +12,39 @@ from ..terms.indices import TIME, Subscript
 from ..terms.notation import Notation
 from ..terms.symbols import Markup
 from ..terms.terms import Line, Reduce, Symbol, Term, Variable, find_batch
-from .inlining import inlined
+from .inlining import inlined, written_out
 from .lines import Lines, uniform_number
 from .pieces import Piece
 from .variables import Variables, note_batch
 
 MOST_OPERATIONS = 40  # behind one box; what lies beyond them is written "…"
+LONGEST = 50  # A longer term is "…" too. Else z = z + f(z) would double it again and again.
 NOTATION = Notation(Markup(), says_init=True)
 
 
 class BoxFormulas:
     def __init__(
-        self, variables: Variables, shown: dict[Variable, Iterable[int]], numbers: bool = True
+        self,
+        variables: Variables,
+        shown: dict[Variable, Iterable[int]],
+        numbers: bool = True,
+        is_folded: bool = False,
     ) -> None:
         """`shown` has the steps at which each variable has a box."""
         self.variables, self.numbers = variables, numbers
         self.lines: dict[Variable, list[Line]] = {}
+        self._nameless: dict[Variable, list[Line]] = defaultdict(list)
         for variable, steps in shown.items():
-            lines = Lines(variables, expands=False).of({variable: steps}, MOST_OPERATIONS)
-            lines = inlined(lines, keeps=lambda line: False)
+            # Unless the steps are folded, a formula names the very box that its arrow comes from.
+            writer = Lines(variables, expands=False, joins_starts=is_folded)
+            lines = writer.of({variable: steps}, MOST_OPERATIONS)
+            lines = inlined(lines, keeps=_is_too_long)
+            for line in lines:
+                if line.variable is not variable and not line.variable.name:
+                    self._nameless[line.variable].append(line)
             self.lines[variable] = [x for x in lines if x.variable is variable and not x.is_start]
-        find_batch(
-            [*batch_of_inputs(variables), *(x for lines in self.lines.values() for x in lines)]
-        )
+        every = [*self.lines.values(), *self._nameless.values()]
+        find_batch([*batch_of_inputs(variables), *(line for lines in every for line in lines)])
 
     def line(self, variable: Variable, step: int | None) -> Line | None:
         """At one step, with single given numbers put in; or for None, one that holds at all."""
@@ -41,6 +52,12 @@ class BoxFormulas:
         if step is None:
             return lines[0] if len(lines) == 1 else None
         for line in (each for each in lines if step in each.steps):
+            # What was computed in different ways at different steps can be written out for one.
+            line = replace(line, steps=(step,))
+            while not _is_too_long(line):
+                line, shorter = written_out(line, self._nameless), line
+                if line.term == shorter.term:
+                    break
             term = line.term.substituted({TIME: Subscript(step)})
             term = term.with_symbols(_number_for_data) if self.numbers else term
             return Line(variable, (step,), term)
@@ -92,9 +109,13 @@ class BoxFormulas:
         return self._written(Lines(self.variables, expands=False).whole(node, is_called=True))
 
     def _written(self, lines: list[Line]) -> str:
-        line = inlined(lines, keeps=lambda line: False)[-1]
+        line = inlined(lines, keeps=_is_too_long)[-1]
         find_batch([line])
         return replace(NOTATION, depth=4).sides(line)[1]
+
+
+def _is_too_long(line: Line) -> bool:
+    return line.term.length > LONGEST
 
 
 def _number_for_data(term: Symbol) -> Term:

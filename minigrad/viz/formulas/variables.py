@@ -268,7 +268,8 @@ class Variables:
     def _add_what_is_given(self, loop: Loop) -> None:
         """The initial states, and the inputs that have no node of their own in some steps."""
         for name, node in loop.initial.items():
-            own = self.in_runs.get((loop, name))
+            if own := self.in_runs.get((loop, name)):
+                own.has_one_start = True
             if own and own.name and node not in self.places:
                 tag = ",".join(filter(None, [own.name.tag, "init"]))
                 start = self._at_step(node, node, None, own.name._replace(tag=tag), "initial")

@@ -161,7 +161,9 @@ class _Circuit:
             arrow = self.diagram.connect(self.ids[source], self.ids[target])
             arrow.kind = "state line" if (source, target) in self.plan.straight else "wire"
             arrow.wires = self.wires[source]
-            if target.kind == "junction":
+            # Two wires that meet head on would look like one without their arrowheads.
+            ends = {self.paths[each, target][-2][X] for each in self.plan.sources[target]}
+            if target.kind == "junction" and len(ends) > 1:
                 arrow.curve = rounded(corners, bend=0.1)
             else:
                 arrow.curve, arrow.tip = with_head(corners, bend=0.1)

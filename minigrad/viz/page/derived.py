@@ -40,10 +40,7 @@ class Sheet:
 
     def __init__(self, derivation: Derivation) -> None:
         self.derivation, self.wording = derivation, Wording(derivation, NOTATION.style, False, 0)
-        starts = [line.variable for line in derivation.lines if line.is_start]
-        # A state that starts at several lags needs a symbol for each.
-        self.notation = replace(NOTATION, says_init=len(starts) == len(set(starts)))
-        self.wording.notation = self.notation
+        self.wording.notation = self.notation = NOTATION
         self.forward = [line for section in derivation.forward for line in section.lines]
         rows = (x.rows for x in self.wording.paragraphs() if x.words == "Parameters")
         self.parameters = [f"{row.left[0]} = {row.right[0]}" for row in next(rows, [])]

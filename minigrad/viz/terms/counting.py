@@ -14,11 +14,12 @@ class Counting(NamedTuple):
 
     start: int = 0  # the number of the first step
     length: int | None = None  # if given, the last steps are written from this T
+    first: int = 0  # the first step's own number, which is 1 if the user's loop counts from 1
 
     def step(self, step: int, shift: int = 0) -> str:
         """One step. `shift` is added to what is written."""
         number = step + self.start + shift
-        if self.length and step > 1 and step >= self.length - 2:
+        if self.length and step > self.first + 1 and step >= self.first + self.length - 2:
             return "T" + _signed(number - self.length)
         return str(number).replace("-", "−")
 

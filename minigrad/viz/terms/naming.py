@@ -29,7 +29,7 @@ class Naming:
         if not own or not own.name:
             return style.sign("…")
         if isinstance(step, int):
-            is_initial = self.says_init and own.kind == "state" and step not in own.pieces
+            is_initial = self.says_init and own.has_one_start and step not in own.pieces
             step = "init" if is_initial else self.counting.step(step)
         base, tag, layer = own.name
         written = style.word(base)

@@ -239,10 +239,11 @@ class Notation(Naming):
         return f"{sign} {self.write(body, inner, PRODUCT)}", PRODUCT
 
     def _range(self, index: Index, body: Term) -> str:
-        """The steps of a sum, unless they are all the steps of something in it."""
+        """The steps of a sum, unless they are all the steps of a line that it reads."""
         if any(x.variable.is_per_loss and index in x.step.indices for x in body.symbols()):
             return f"={self.window}"
-        wholes = (x.variable.pieces for x in body.symbols() if x.step == Subscript.of(index))
+        computed = (x for x in body.symbols() if x.variable.kind not in ("input", "data"))
+        wholes = (x.variable.pieces for x in computed if x.step == Subscript.of(index))
         if (
             not index.is_time
             or index == LOSS_STEP

@@ -40,6 +40,7 @@ class Variable:
     of: Variable | None = None  # for a gradient: by what. For a block of a weight: the whole
     batch_axis: int | None = None  # formulas are written for one sequence, so they hide this axis
     sums_to_one: int | None = None  # the axis along which it does, as a classifier's targets do
+    has_one_start: bool = False  # a state whose lags all start from one known tensor
     is_decided: bool = False  # data that comes from the model, by an `argmax` or a comparison
     is_row: bool | None = None  # for a matrix with one row or one column, which that is
     is_per_loss: bool = False  # a truncated gradient, which is of one step's loss alone

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from ...runs.timeline import Timeline
-from ..diagram.abridging import abridge
+from ..diagram.abridging import GAP, abridge
 from ..diagram.choices import count
 from ..diagram.circuit import HOLE, Circuit
 from ..diagram.diagram import Diagram
+from ..diagram.labels import text
 from ..formulas.stages import Stages
 from ..formulas.variables import Variables
 from ..layout.circuit import add_circuit
@@ -24,8 +25,8 @@ def cell_view(timeline: Timeline, title: str | None) -> Diagram:
     if not alike:
         raise ValueError('No step here reads a state, so there is no cell. Use view="ops".')
     shown = abridge(alike.values(), MOST_CIRCUITS)
-    what = (" or ".join(abridge(dict.fromkeys(each.values()), 3)) for each in shown)
-    titles = [f"One step of {'; below it, of '.join(what)}"]
+    names = [list(dict.fromkeys(each.values())) for each in shown]
+    titles = [f"One step of {'; below it, of '.join(first for first, *_ in names)}"]
 
     diagram = Diagram("cell", titles if title is None else title.splitlines())
     for first, *others in shown:
@@ -33,6 +34,9 @@ def cell_view(timeline: Timeline, title: str | None) -> Diagram:
         diagram.circuits += [(each, dict(zip(each.parts, ids))) for each in (first, *others)]
     if any(HOLE in part.text for circuit, _ in diagram.circuits for part in circuit.parts):
         diagram.notes.append(f"{HOLE} is what an arrow brings")
+    for first_name, *others_alike in (each for each in names if each[1:]):
+        listed = ", ".join(map(text, abridge(others_alike, 3, gap=GAP)))
+        diagram.notes.append(f"wired like {text(first_name)}: {listed}")
     if len(alike) > len(shown):
         diagram.notes.append(f"left out: {count(len(alike) - len(shown), 'other cell')}")
     return diagram

@@ -103,3 +103,48 @@ def test_wrong_shapes_names_and_data():
         equations().check(h=[[1, 2], [3]])
     with pytest.raises(ValueError, match="nothing to check"):
         equations().check()
+
+
+def scalar_loop(steps, w=0.5):
+    """The loss of h_t = tanh(w h_{t−1} + x_t) at its last step, and its states by hand."""
+    weight, h = mg.tensor(w, "float64", True, "w"), mg.tensor(0.1, "float64")
+    states = {steps[0] - 1: 0.1}
+    for t in steps:
+        with mg.timestep(t):
+            h = mg.tanh(weight * h + np.array([np.sin(t)])[0]).named("h")
+        states[t] = np.tanh(w * states[t - 1] + np.sin(t))
+    return h**2, states
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_loop_that_counts_from_one_has_no_step_0(start):
+    loss, h = scalar_loop(range(1, 5))
+    equations = mg.equations(loss, start=start)
+    assert "T = 4 steps" in str(equations) and "Forward, for t = 1, …, T\n" in str(equations)
+    assert equations.check(h=h) and equations.check(h=list(h.values())[1:])
+    assert "step 3" in str(equations.check(h=h | {3: 0.0}))
+
+
+def test_a_dict_may_count_its_steps_as_the_text_does():
+    loss, h = scalar_loop(range(4))
+    assert mg.equations(loss, start=1).check(h={t + 1: each for t, each in h.items()})
+    assert mg.equations(loss, start=1).check(h=h)
+
+
+def test_a_report_says_when_gradients_are_too_small_to_mark():
+    equations = mg.equations(scalar_loop(range(40))[0])
+    dh = np.where(abs(equations.values["dh"]) < 1e-7, 0, equations.values["dh"])
+    assert "below atol" in str(equations.check(dh=dh)) and not equations.check(dh=dh, atol=0)
+
+
+def test_rounding_that_the_recurrence_magnifies_is_no_slip():
+    rng = np.random.default_rng(0)
+    W, x = (rng.normal(size=shape).astype("float32") for shape in [(32, 32), (70, 32)])
+    W, x, h, states = W / 2, x / 10, np.zeros(32, "float32"), []
+    for each in x:
+        states.append(h := np.tanh(W @ h + each))
+    weight = mg.tensor(W, "float64", True, "W")
+    ys, _ = mg.scan(lambda x, h: (mg.tanh(weight @ h + x),) * 2, x.astype(float), np.zeros(32))
+    equations = mg.equations(ys.sum())
+    assert equations.check(h=states) and not equations.check(h=np.array(states, float))
+    assert not equations.check(h=np.array(states) * np.float32(0.99))

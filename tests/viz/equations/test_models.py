@@ -367,3 +367,11 @@ def test_a_gradient_inside_a_step_has_no_input_of_its_own():
 
     equations = mg.equations(mg.scan(step, mg.randn(T, 2), mg.ones(2))[0].sum())
     assert {"g_t = cos(w ⊙ h_{t−1}) ⊙ w", "Given: x_t."} <= set(lines(equations))
+
+
+def test_a_sum_over_some_of_the_steps_says_which():
+    cell, head, x, h, y = nn.RNNCell(2, 5), nn.Linear(5, 2), mg.randn(4, 1, 2), None, None
+    for t in range(4):
+        y = head(h := cell(y if t % 2 else x[t], h))
+    (line,) = [each for each in lines(mg.equations(y.sum())) if each.startswith("∂L/∂W_ih")]
+    assert "Σ_{t=0,2}" in line and "Σ_{t=1,3}" in line
