@@ -122,4 +122,7 @@ def is_worth_keeping(
         return False  # Otherwise a list of predictions would keep whole training graphs alive.
     if scope.modules or scope.run:
         return True
+    is_view = primitive.effect is Effect.VIEWS
+    if is_view and any(node.name and node.value.size == value.size for node in inputs):
+        return True  # `W @ x` reshapes a vector x, and the picture must still find its name.
     return any(node.inputs or isinstance(node, Version) for node in inputs)

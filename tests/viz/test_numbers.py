@@ -8,6 +8,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
+from minigrad.viz.diagram.labels import numbers_text
 from tests.viz.reading import VIEWS, Seen, lines
 
 
@@ -135,3 +136,17 @@ def test_no_weight_is_left_out_of_the_table_without_a_word(count, rows):
             h = mg.tanh(sum(w * h for w in weights))
     assert len(table(Seen(h))) == rows
     assert (f"{rows} of the {count} weights" in mg.draw(h).digraph.source) == (rows < count)
+
+
+def test_an_array_with_three_long_axes_is_written_row_by_row():
+    assert numbers_text(np.arange(8.0).reshape(2, 2, 2)) == "[0, 1; 2, 3; 4, 5; 6, 7]"
+
+
+@pytest.mark.parametrize("view", ["steps", "ops"])
+def test_a_vector_that_is_multiplied_outside_the_steps_keeps_its_name(view):
+    R, W = mg.randn(3, 7, requires_grad=True, name="R"), mg.randn(3, 3, requires_grad=True)
+    h = R @ mg.randn(7, name="image")
+    for t in range(3):
+        with mg.timestep(t):
+            h = mg.tanh(W @ h)
+    assert "image" in Seen(h.sum(), view).titles
