@@ -229,10 +229,10 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.expm1: Counterpart(ops.expm1, "x"),
     np.logaddexp: Counterpart(ops.logaddexp, "x1 x2"),
     np.floor: Counterpart(ops.floor, "x"),
-    np.remainder: Counterpart(ops.remainder, "x1 x2"),
 }
 
-# The operation for each other ufunc that minigrad has.
+# The operation for each other ufunc that minigrad has. These always give a tensor. Every ufunc
+# behind an operator of Tensor belongs here, so that `array % t` is a tensor just as `t % array` is.
 UFUNCS: dict[Any, Callable[..., Any]] = {
     **{each.forward: each for each in ops.PRIMITIVES.values() if callable(each)},
     np.matmul: ops.matmul,
