@@ -21,7 +21,12 @@ State = dict[str, Any]
 
 
 class Optimizer:
-    """The base class. A subclass names its state, and writes `update`."""
+    """The base class of optimisers. A subclass needs only `update`.
+
+    The keyword `settings`, such as `lr`, become attributes, so a schedule is an assignment to
+    `optimizer.lr`. For different rates in different parts of a model, use an optimiser for each. If
+    `update` keeps anything in `state`, list the keys in `state_keys`, so that it can be loaded.
+    """
 
     settings: tuple[str, ...] = ()
     state_keys: tuple[str, ...] = ()  # "step" is a count; the others are shaped like the parameter
@@ -49,7 +54,7 @@ class Optimizer:
 
     @property
     def state(self) -> list[State]:
-        """What has been gathered about each parameter."""
+        """A dict for each parameter, with what `update` keeps between steps, such as momentum."""
         listener().on_untraceable("uses an optimiser's state")
         return vars(self)["state"]
 
@@ -68,11 +73,18 @@ class Optimizer:
         super().__setattr__(name, _checked(name, value) if name in self.settings else value)
 
     def update(self, value: np.ndarray, grad: np.ndarray, state: State) -> np.ndarray:
-        """A parameter's next value, as a new array. May set entries of `state`, and no more."""
+        """Return a parameter's next value, as a new array.
+
+        It may set entries of the parameter's `state`, but must not write into any array. That way,
+        a step that raises an error changes nothing.
+        """
         raise NotImplementedError
 
     def step(self) -> None:
-        """Update each parameter that has a gradient and is not frozen: all of them, or none."""
+        """Update each parameter that has a gradient and is not frozen.
+
+        Either all of them change or none does: a Ctrl-C takes effect once the step is over.
+        """
         backends.door.shortcut(_announce_step, self)
 
     def _step(self) -> None:
@@ -97,12 +109,12 @@ class Optimizer:
         return np.asarray(value, param.dtype)
 
     def zero_grad(self) -> None:
-        """Set every parameter's `.grad` to None."""
+        """Set every parameter's `.grad` to None. Until then, gradients add up."""
         for param in self.params:
             param.grad = None
 
     def state_dict(self) -> dict[str, Any]:
-        """A copy of the settings, and of what has been gathered about each parameter."""
+        """A copy of the settings and of each parameter's state, which `mg.save` can store."""
         return {
             "optimizer": type(self).__name__,
             "settings": {name: getattr(self, name) for name in self.settings},
@@ -110,7 +122,11 @@ class Optimizer:
         }
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        """Continue from a `state_dict`. If anything in it does not fit, nothing changes."""
+        """Continue from a `state_dict`. If anything in it does not fit, nothing changes.
+
+        It restores settings such as `lr` too. States go by position, so the parameters must be in
+        the order in which they were when it was saved.
+        """
         if problem := self._misfit(saved):
             raise ValueError(
                 f"This state does not fit {type(self).__name__}, so nothing was loaded: {problem}."
@@ -192,6 +208,7 @@ class FormulaOptimizer(Optimizer):
         raise NotImplementedError
 
     def update(self, value: np.ndarray, grad: np.ndarray, state: State) -> np.ndarray:
+        """Return a parameter's next value by this optimiser's formula, and update `state`."""
         function, keys, options = self._formula()
         if "step" in self.state_keys:
             state["step"] = state.get("step", 0) + 1
@@ -203,7 +220,12 @@ class FormulaOptimizer(Optimizer):
 
 
 class SGD(FormulaOptimizer):
-    """Gradient descent, with momentum if asked."""
+    """Gradient descent: each step subtracts `lr` times the gradient.
+
+    With `momentum`, it follows the velocity v = momentum · v + gradient instead, and with
+    `nesterov`, gradient + momentum · v. `weight_decay` times the parameter is first added to the
+    gradient.
+    """
 
     state_keys = ("momentum_buffer",)
     momentum: float
@@ -252,7 +274,11 @@ def _momentum(
 
 
 class Adam(FormulaOptimizer):
-    """Steps of about `lr`, along a running mean of the gradient over its running magnitude."""
+    """Steps of about `lr`: a running mean of the gradient, divided by its running magnitude.
+
+    `betas` are the decay rates of the running means of the gradient and of its square, and `eps` is
+    added to the divisor. `weight_decay` times the parameter is first added to the gradient.
+    """
 
     state_keys = ("step", "exp_avg", "exp_avg_sq")
     betas: tuple[float, float]

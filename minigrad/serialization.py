@@ -33,7 +33,15 @@ TOO_LARGE = (
 def save(state: Mapping[Any, Any], path: str | os.PathLike[str]) -> None:
     """Store a dict of arrays, numbers, strings and None, nested in dicts, lists and tuples.
 
-    Tensors are stored as their values. A save that fails leaves an earlier file whole.
+    Tensors are stored as arrays, and named tuples as plain ones. Keys are strings or integers.
+    Arrays may be of any size, but all the rest must fit in 100 MB. The file is written beside
+    `path` and then renamed, so a save that fails leaves an earlier file whole.
+
+    The format is safetensors. A flat dict of arrays with string keys has no metadata, and PyTorch
+    reads it. Any other dict stores each array under its path, such as "model/weight", and has the
+    JSON `{"version": 1, "outline": ...}` in the metadata entry "minigrad". In the outline, a value
+    is `{"dict": [[key, value], ...]}`, `{"list": [...]}`, `{"tuple": [...]}`, `{"array": name}`,
+    `{"scalar": name}` for a NumPy scalar, or else itself.
     """
     import safetensors.numpy
 
@@ -99,6 +107,9 @@ def load(path: str | os.PathLike[str]) -> dict[Any, Any]:
     """Read what `save` stored, or any other safetensors file as a flat dict of arrays.
 
     NumPy has no bfloat16, so such arrays become float32, which holds their values exactly.
+
+    Loading never runs code. The format has no checksum, so changed bytes inside an array go
+    unnoticed.
     """
     import safetensors
 

@@ -3,6 +3,8 @@
 import ast
 import graphlib
 import importlib.util
+import inspect
+import pydoc
 import subprocess
 import sys
 from pathlib import Path
@@ -93,3 +95,29 @@ def test_every_exported_name_exists(module):
 
 def test_the_package_is_marked_as_typed():
     assert (PACKAGE / "py.typed").is_file()
+
+
+def public_objects():
+    """Each exported name, and each public method and property of the exported classes."""
+    for module in [mg, mg.nn, mg.nn.functional, mg.nn.init, mg.nn.utils, mg.optim]:
+        for name in module.__all__:
+            value = getattr(module, name)
+            yield f"{module.__name__}.{name}", value
+            bases = (mg.Tensor, mg.nn.Module, mg.optim.Optimizer)
+            if isinstance(value, type) and issubclass(value, bases):
+                for attribute, member in inspect.getmembers(value):
+                    is_code = inspect.isfunction(member) or isinstance(member, property)
+                    if is_code and not attribute.startswith("_"):
+                        yield f"{name}.{attribute}", member
+
+
+def test_every_public_name_has_a_docstring_of_its_own():
+    # An object without a docstring, such as a primitive, would show that of its class.
+    lacking = [
+        name
+        for name, value in public_objects()
+        if not value.__doc__ or value.__doc__ == type(value).__doc__
+    ]
+    assert lacking == []
+    assert "tanh(x)" in pydoc.render_doc(mg.tanh)
+    assert "hyperbolic tangent" in pydoc.render_doc(mg.tanh)

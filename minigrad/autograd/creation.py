@@ -50,7 +50,11 @@ def draw(
 
 
 def manual_seed(seed: int) -> None:
-    """Make initialisation, dropout, `randn`, `rand` and `multinomial` repeatable."""
+    """Make initialisation, dropout, `randn`, `rand` and `multinomial` repeatable.
+
+    NumPy's global generator is separate. A forked process draws numbers of its own, which still
+    follow from the seed.
+    """
     global _forks
     generator().bit_generator.state, _forks = np.random.PCG64(operator.index(seed)).state, 0
 
@@ -75,7 +79,10 @@ def get_rng_state() -> dict[str, Any]:
 
 
 def set_rng_state(state: dict[str, Any]) -> None:
-    """Continue from a state that `get_rng_state` gave."""
+    """Continue from a state that `get_rng_state` gave.
+
+    When resuming a run, call this last, because building a model draws random numbers.
+    """
     global _forks
     trial = np.random.PCG64()
     try:
@@ -94,7 +101,10 @@ def tensor(
     requires_grad: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """A tensor with a copy of `data`. Arrays keep their dtype; Python floats become float32."""
+    """A tensor with a copy of `data`. Arrays keep their dtype; Python floats become float32.
+
+    `name` labels it in pictures and `history`. Only float32 and float64 can require a gradient.
+    """
     return Tensor(data, dtype, requires_grad, name)
 
 
@@ -111,7 +121,10 @@ def _filled(
 
 
 def zeros(*shape: Sizes, dtype: DTypeLike | None = None, **options: Unpack[_Options]) -> Tensor:
-    """Zeros, as `zeros(2, 3)` or `zeros((2, 3))`. The options are those of `tensor`."""
+    """Zeros, as `zeros(2, 3)` or `zeros((2, 3))`, in float32 by default.
+
+    The options are `requires_grad` and `name`, as for `tensor`.
+    """
     return _filled(np.zeros, shape, dtype, options)
 
 
@@ -198,7 +211,11 @@ def _random(
 
 
 def multinomial(input: TensorLike, num_samples: int, replacement: bool = False) -> Tensor:
-    """Draw positions from a row of weights, or from each row of a matrix, in proportion to them."""
+    """Draw positions from a row of weights, or from each row of a matrix, in proportion to them.
+
+    The result has shape (num_samples,) or (rows, num_samples). The weights need not sum to 1.
+    Unless `replacement`, no position is drawn twice from a row.
+    """
     weights = input if isinstance(input, Tensor) else Tensor(input, float)
     if weights.ndim not in (1, 2):
         raise ValueError(

@@ -23,9 +23,14 @@ def grad(
     grad: ArrayLike | None = None,
     create_graph: bool = False,
 ) -> tuple[Tensor, ...]:
-    """The gradient of `output` by each of `inputs`, which may be leaves or computed tensors.
+    """A tuple with the gradient of `output` with respect to each of `inputs`.
 
-    No `.grad` changes. With `create_graph=True` the results can be differentiated in turn.
+    The inputs may be leaves or computed tensors. No `.grad` changes, and an unused leaf gets zeros.
+    `grad` is the gradient to start from, which is needed unless `output` has one element. With
+    `create_graph=True` the results can be differentiated in turn.
+
+    Inside a step or a module's `forward`, an input may be any float tensor. If it requires no
+    gradient, work that was done on it outside any step or module may count as a constant.
     """
     seed = seed_for(output, grad, "grad")
     root, tensors = output.node, _checked_inputs(inputs)
@@ -52,9 +57,10 @@ def grad(
 def jacobian(
     output: Tensor, inputs: Tensor | Iterable[Tensor], create_graph: bool = False
 ) -> tuple[Tensor, ...]:
-    """The derivative of `output` by each of `inputs`, of shape `output.shape + input.shape`.
+    """A tuple with the derivative of `output` with respect to each of `inputs`.
 
-    In all else it is like `grad`, which it takes for each element of `output`.
+    Each has the shape `output.shape + input.shape`. It costs a reverse sweep for each element of
+    `output`, and otherwise works as `grad` does.
     """
     need_floats(output, "jacobian")
     tensors = _checked_inputs(inputs)
@@ -78,6 +84,8 @@ def jvp(
     create_graph: bool = False,
 ) -> Tensor:
     """How `output` changes as the inputs move along their tangents: J v, without forming J.
+
+    Each tangent has the shape of its input, and the result has the shape of `output`.
 
     A sweep from a seed u gives Jᵀu. So v · Jᵀu is linear in u, and its gradient by u is J v.
     """

@@ -54,7 +54,10 @@ def detach(state: Tensor | np.ndarray) -> Tensor: ...
 @overload
 def detach(state: State) -> State: ...
 def detach(state: Any) -> Any:
-    """The same values, cut off from their graph. Takes a tensor, tuples and dicts, or None."""
+    """The same values, cut off from their graph.
+
+    It takes a tensor, None, or tuples, lists and dicts of them, such as a layer's state.
+    """
     if isinstance(state, dict):
         return {key: detach(member) for key, member in state.items()}
     if isinstance(state, list):

@@ -29,22 +29,26 @@ if TYPE_CHECKING:
     Same = TypeVar("Same")  # after `p -= step`, a Parameter is still one
 
 
+def _named_after(primitive: Primitive, method: Same) -> Same:
+    """Give a method its primitive's name, and its docstring without the line for the signature."""
+    function: Any = method
+    function.__name__ = primitive.name
+    function.__doc__ = vars(primitive).get("__doc__", "").partition("\n\n")[2]
+    return method
+
+
 def _unary(primitive: Primitive) -> Callable[[Any], Tensor]:
     def method(self: Tensor) -> Tensor:
         return apply(primitive, self)
 
-    method.__name__ = primitive.name
-    method.__doc__ = f"The operation `{primitive.name}` of this tensor."
-    return method
+    return _named_after(primitive, method)
 
 
 def _binary(primitive: Primitive) -> Operator:
     def method(self: Tensor, b: TensorLike) -> Tensor:
         return apply(primitive, self, b)
 
-    method.__name__ = primitive.name
-    method.__doc__ = f"The operation `{primitive.name}` of this tensor and `b`."
-    return method
+    return _named_after(primitive, method)
 
 
 def _arithmetic(
@@ -64,8 +68,13 @@ def _arithmetic(
 class Tensor(Convertible):
     """An array that remembers how it was computed. Make one with `mg.tensor`.
 
-    Its base classes are, from the first: the core's tensor; writes.py, with `.data` and `.grad`;
-    and conversions.py, with the ways into Python and NumPy.
+    Operators, indexing and broadcasting work as in NumPy. A number, an array or an integer tensor
+    takes the dtype of the float tensor that it is combined with. NumPy functions that minigrad also
+    has, such as `np.tanh(t)`, stay on the graph. Any other, and `float(t)`, raises an error if it
+    would drop a gradient; use `t.numpy()` or `t.item()` for the values alone.
+
+    The class is built in layers: core.py has the node and `backward`, writes.py adds `.data` and
+    `.grad`, and conversions.py adds the conversions to Python and NumPy.
     """
 
     __slots__ = ()
@@ -80,6 +89,7 @@ class Tensor(Convertible):
 
     @property
     def name(self) -> str | None:
+        """The label that `named` or the constructor gave this tensor, or None."""
         return self._node.name
 
     def named(self, name: str) -> Tensor:
@@ -96,7 +106,11 @@ class Tensor(Convertible):
         return (self[row] for row in range(len(self)))
 
     def backward(self, grad: ArrayLike | None = None) -> None:
-        """Add this tensor's gradient to `.grad` of every leaf that it was computed from."""
+        """Add this tensor's gradient to `.grad` of every leaf that it was computed from.
+
+        `grad` is the gradient to start from, in this tensor's shape. It may be left out if the
+        tensor has one element. The graph is kept, so `backward` can be called again.
+        """
         seed = seed_for(self, grad, "backward")
         if not self.requires_grad:
             raise RuntimeError(
@@ -178,101 +192,133 @@ class Tensor(Convertible):
     minimum = _binary(ops.minimum)
 
     def clip(self, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
+        """Limit the values to [min, max]. A value on a bound keeps its gradient."""
         return ops.clip(self, min, max)
 
     def astype(self, dtype: DTypeLike) -> Tensor:
+        """The values in another dtype, still on the graph."""
         return ops.astype(self, dtype)
 
     def copy(self) -> Tensor:
+        """The same values in a new tensor, still on the graph."""
         return ops.identity(self)
 
     def dot(self, b: TensorLike) -> Tensor:
+        """NumPy's `dot`, which is `self @ b` for vectors and matrices."""
         return ops.dot(self, b)
 
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """The sum along `axis`; by default, of everything."""
         return ops.sum(self, axis, keepdims)
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """The mean along `axis`; by default, of everything."""
         return ops.mean(self, axis, keepdims)
 
     def var(self, axis: Axes = None, *, keepdims: bool = False, ddof: int = 0) -> Tensor:
+        """The variance along `axis`. As in NumPy, it divides by `n - ddof`."""
         return ops.var(self, axis, keepdims=keepdims, ddof=ddof)
 
     def std(self, axis: Axes = None, *, keepdims: bool = False, ddof: int = 0) -> Tensor:
+        """The square root of `var`. Where that is 0, so is the gradient."""
         return ops.std(self, axis, keepdims=keepdims, ddof=ddof)
 
     def prod(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """The product along `axis`; by default, of everything."""
         return ops.prod(self, axis, keepdims)
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """The largest value along `axis`. Ties share the gradient evenly."""
         return ops.max(self, axis, keepdims)
 
     def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """The smallest value along `axis`. Ties share the gradient evenly."""
         return ops.min(self, axis, keepdims)
 
     def argmax(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        """The position of the first largest value; by default, among the flattened values."""
         return ops.argmax(self, axis, keepdims)
 
     def argmin(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        """The position of the first smallest value; by default, among the flattened values."""
         return ops.argmin(self, axis, keepdims)
 
     def argsort(self, axis: int | None = -1) -> Tensor:
+        """The positions that would sort the values along `axis`. Ties keep their order."""
         return ops.argsort(self, axis)
 
     def any(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """Whether some value along `axis` is not 0."""
         return ops.any(self, axis, keepdims)
 
     def all(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """Whether no value along `axis` is 0."""
         return ops.all(self, axis, keepdims)
 
     def cumsum(self, axis: int | None = None) -> Tensor:
+        """Running sums along `axis`; by default, along the flattened values."""
         return ops.cumsum(self, axis)
 
     def cumprod(self, axis: int | None = None) -> Tensor:
+        """Running products along `axis`; by default, along the flattened values."""
         return ops.cumprod(self, axis)
 
     def logsumexp(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """`log(sum(exp(self)))` along `axis`, without overflow."""
         return ops.logsumexp(self, axis, keepdims)
 
     def softmax(self, axis: Axes) -> Tensor:
+        """`exp(self)`, scaled to sum to 1 along `axis`."""
         return ops.softmax(self, axis)
 
     def log_softmax(self, axis: Axes) -> Tensor:
+        """The logarithm of `softmax`, accurate where that would round to 0."""
         return ops.log_softmax(self, axis)
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
+        """Another shape, as `t.reshape(2, 3)` or `t.reshape((2, 3))`. One size may be -1."""
         sizes: Any = shape[0] if len(shape) == 1 else shape
         return ops.reshape(self, sizes)
 
     def ravel(self) -> Tensor:
+        """The same values along one axis."""
         return ops.reshape(self, -1)
 
     def transpose(self, axes: Sequence[int] | None = None, *more: int) -> Tensor:
+        """Put the axes in the order of the one tuple `axes`; by default, reverse them."""
         return ops.transpose(self, axes, *more)
 
     @property
     def T(self) -> Tensor:
+        """The tensor with its axes in reverse order."""
         return ops.transpose(self)
 
     def swapaxes(self, axis1: int, axis2: int) -> Tensor:
+        """Exchange two axes."""
         return ops.swapaxes(self, axis1, axis2)
 
     def squeeze(self, axis: Axes = None) -> Tensor:
+        """Remove the given axes of size 1; by default, all of them."""
         return ops.squeeze(self, axis)
 
     def expand_dims(self, axis: int | Sequence[int]) -> Tensor:
+        """Insert axes of size 1 at these positions of the result."""
         return ops.expand_dims(self, axis)
 
     def broadcast_to(self, shape: int | Sequence[int]) -> Tensor:
+        """Repeat the values along new or size-1 axes until they have this shape."""
         return ops.broadcast_to(self, shape)
 
     def flip(self, axis: Axes = None) -> Tensor:
+        """Reverse the order along the given axes; by default, along all of them."""
         return ops.flip(self, axis)
 
     def repeat(self, repeats: Integers, axis: int | None = None) -> Tensor:
+        """Repeat each value in its place: a a b b. `repeats` is one count, or one for each."""
         return ops.repeat(self, repeats, axis)
 
     def split(self, sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
+        """Cut the tensor into `sections` equal parts, or at the positions that it lists."""
         return ops.split(self, sections, axis)
 
 
@@ -280,6 +326,7 @@ TensorLike = Tensor | NoTensor
 
 
 def _is_foreign(value: Any) -> bool:
+    """Whether `value` is no number or array, like None, so that `==` should not broadcast."""
     return not isinstance(value, int | float | list | tuple) and not hasattr(value, "__array__")
 
 

@@ -103,7 +103,11 @@ class Writable(core.Tensor):
 
     @property
     def data(self) -> np.ndarray:
-        """The values, in an array that may be written to. Writes affect later operations only."""
+        """The values, in an array that may be written to. Writes affect later operations only.
+
+        Assigning to `.data` copies the new values, and keeps the shape and dtype. For a slice,
+        transpose or reshape the array is read-only, since a write would not reach the original.
+        """
         listener().on_read(self._node)
         self._enter_in_journal()
         made_by = self._node.primitive
@@ -189,7 +193,7 @@ class Writable(core.Tensor):
 
     @property
     def requires_grad(self) -> bool:
-        """Whether gradients reach this tensor."""
+        """Whether gradients reach this tensor. It can be set on a float32 or float64 leaf."""
         if mode.tracer:
             listener().on_requires_grad(self._node)
         return self._node.requires_grad

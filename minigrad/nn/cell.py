@@ -62,7 +62,10 @@ class Cell(Module):
         self.hidden_size = checks.size("hidden_size", hidden_size)
 
     def initial_state(self: HasState[State], batch_size: int) -> State:
-        """Zeros of shape (batch, hidden_size). Override it for other values or shapes."""
+        """The state at the start of a sequence: by default, zeros of shape (batch, hidden_size).
+
+        Override it for other values, which may be learnt, or other shapes with the batch first.
+        """
         if TYPE_CHECKING:
             assert isinstance(self, Cell)
         zeros = np.zeros((batch_size, self.hidden_size), cell_dtype(self))
@@ -70,7 +73,11 @@ class Cell(Module):
         return state if len(state) > 1 else state[0]
 
     def step_output(self, x: Tensor, state: Any) -> Tensor:
-        """What a layer puts out, given a step's input and its new state: by default the first."""
+        """A layer's output, given a step's input and new state: by default, the first state.
+
+        Override it to output another tensor, with the batch on axis 0. Only layers use it: calling
+        the cell itself gives the state alone.
+        """
         return leaves(state)[0]
 
     def __call__(self: HasState[State], x: TensorLike, state: State | PlainState = None) -> State:
@@ -107,6 +114,7 @@ class Cell(Module):
         return checked_output(self, x, state), state
 
     def extra_repr(self) -> str:
+        """The input size and the hidden size."""
         return f"{self.input_size}, {self.hidden_size}"
 
 

@@ -37,19 +37,27 @@ class _ClassicCell(Cell):
         self.bias_hh = uniform((rows,), fan, dtype) if bias else None
 
     def from_input(self, x: Tensor) -> Tensor:
-        """U x + b, for all the gates."""
+        """U x + b, for all the gates side by side: (batch, gates × hidden_size)."""
         return linear(x, self.weight_ih, self.bias_ih)
 
     def from_state(self, h: Tensor) -> Tensor:
-        """W h + b, for all the gates."""
+        """W h + b, for all the gates side by side: (batch, gates × hidden_size)."""
         return linear(self.dropped(h), self.weight_hh, self.bias_hh)
 
     def dropped(self, h: Tensor) -> Tensor:
+        """`h` after recurrent dropout, whose mask is the same at every step of a sequence."""
         return self.drop(h) if self.drop.p else h
 
 
 class RNNCell(_ClassicCell):
-    """The simple recurrent cell."""
+    """The simple recurrent cell: h = nonlinearity(U x + W h + b).
+
+    U is `weight_ih`, W is `weight_hh`, and b is `bias_ih + bias_hh`. All start uniform in
+    ±1/√hidden_size. `nonlinearity` is "tanh", "relu", "sigmoid" or "identity".
+
+    `recurrent_dropout` drops from the h that W multiplies, with one mask for a whole sequence. The
+    state that is carried on is left whole.
+    """
 
     def __init__(
         self,
@@ -66,12 +74,18 @@ class RNNCell(_ClassicCell):
         self._add_weights(1, bias, dtype)
 
     def forward(self, x: Tensor, h: Tensor) -> Tensor:
+        """The next h, from `x` of (batch, input_size) and `h` of (batch, hidden_size)."""
         u = (self.from_input(x) + self.from_state(h)).named("u")
         return NONLINEARITIES[self.nonlinearity](u).named("h")
 
 
 class LSTMCell(_ClassicCell):
-    """Long short-term memory. The two forget biases start with the sum `forget_bias`."""
+    """Long short-term memory, whose state is `(h, c)`.
+
+    The parameters and `recurrent_dropout` are those of `RNNCell`, with rows for the gates i, f, g
+    and o, in that order. The forget gate's two biases start with the sum `forget_bias`, so that the
+    cell begins by remembering. None leaves them random.
+    """
 
     state_names = ("h", "c")
 
@@ -92,6 +106,7 @@ class LSTMCell(_ClassicCell):
             self.bias_hh.data[hidden_size : 2 * hidden_size] = 0
 
     def forward(self, x: Tensor, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        """The next `(h, c)`, each (batch, hidden_size), from `x` of (batch, input_size)."""
         h, c = state
         i, f, g, o = split(self.from_input(x) + self.from_state(h), 4, axis=-1)
         i = sigmoid(i).named("i")  # input gate
@@ -104,10 +119,14 @@ class LSTMCell(_ClassicCell):
 
 
 class GRUCell(_ClassicCell):
-    """The gated recurrent unit, in either of its two forms.
+    """The gated recurrent unit, with rows for the gates r, z and n, in that order.
 
-    They differ in where the reset gate acts and in which side the update gate weighs. Their
-    parameters differ too, so that the weights of one cannot be loaded into the other.
+    - `variant="pytorch"` applies the reset gate r after W, and z weighs the old state. Its
+      parameters are named as those of `RNNCell`.
+    - `variant="textbook"` applies r before W, and z weighs the candidate n. It has `weight_ih`,
+      `weight_hh` for r and z, `weight_hn` for n, and one `bias`.
+
+    So the weights of one cannot be loaded into the other. For `recurrent_dropout`, see `RNNCell`.
     """
 
     bias: Parameter | MaybeNone
@@ -133,6 +152,7 @@ class GRUCell(_ClassicCell):
             self.bias = uniform((3 * hidden_size,), hidden_size, dtype) if bias else None
 
     def forward(self, x: Tensor, h: Tensor) -> Tensor:
+        """The next h, from `x` of (batch, input_size) and `h` of (batch, hidden_size)."""
         return self._pytorch(x, h) if self.variant == "pytorch" else self._textbook(x, h)
 
     def _pytorch(self, x: Tensor, h: Tensor) -> Tensor:
@@ -153,4 +173,5 @@ class GRUCell(_ClassicCell):
         return (h + z * (n - h)).named("h")  # (1 - z) * h + z * n
 
     def extra_repr(self) -> str:
+        """The sizes and the variant."""
         return f"{super().extra_repr()}, variant={self.variant!r}"

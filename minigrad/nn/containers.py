@@ -25,10 +25,12 @@ class ModuleList(Module, Generic[Member]):
         self.extend(modules)
 
     def append(self, module: Member) -> Self:
+        """Add a module at the end, and return this list."""
         self._items.append(self._checked(module))
         return self
 
     def extend(self, modules: Iterable[Member]) -> Self:
+        """Add several modules at the end, and return this list."""
         self._items += [self._checked(module) for module in modules]
         return self
 
@@ -74,6 +76,7 @@ class Sequential(ModuleList):
         return Sequential(*modules)
 
     def forward(self, x: TensorLike) -> Tensor:
+        """Pass `x` to the first module, and each module's result to the next."""
         y: Any = x
         for module in self:
             y = module(y)

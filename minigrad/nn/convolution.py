@@ -26,6 +26,10 @@ class Conv1d(Module):
     """A linear layer on each window of `(batch, channels, length)`, or of `(channels, length)`.
 
     With `groups`, the channels are split into groups, and each output reads its own group's inputs.
+
+    `dilation` is the spacing of a window's elements. `padding` is a number of zeros for each end,
+    "same" or "valid". For a causal convolution, pad the start alone with `mg.pad`. The layer knows
+    nothing of masks, resets or earlier parts of a sequence.
     """
 
     bias: Parameter | MaybeNone
@@ -68,6 +72,7 @@ class Conv1d(Module):
 
     @composite
     def forward(self, x: TensorLike) -> Tensor:
+        """Map (batch, in_channels, length) to (batch, out_channels, number of windows)."""
         x = checks.layer_input(self, x, self.weight.dtype)
         if x.ndim not in (2, 3) or x.shape[-2] != self.in_channels:
             raise ValueError(
@@ -98,6 +103,7 @@ class Conv1d(Module):
         return y if self.bias is None else y + self.bias[:, None]
 
     def extra_repr(self) -> str:
+        """The sizes, and the options that differ from their defaults."""
         parts = [str(self.in_channels), str(self.out_channels), f"kernel_size={self.kernel_size}"]
         for name, default in DEFAULTS.items():
             if getattr(self, name) != default:

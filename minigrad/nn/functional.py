@@ -31,7 +31,7 @@ REDUCTIONS = get_args(Reduction)
 
 
 def linear(x: TensorLike, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`x @ weight.T + bias`."""
+    """`x @ weight.T + bias` as one operation, for a weight of (out, in) and a bias of (out,)."""
     if weight.ndim != 2 or (bias is not None and bias.shape != weight.shape[:1]):
         got = weight.shape, getattr(bias, "shape", None)
         raise ValueError(f"linear needs a weight (out, in) and a bias (out,); got {got}.")
@@ -69,7 +69,14 @@ def mse_loss(
     mask: TensorLike | None = None,
     reduction: Reduction = "mean",
 ) -> Tensor:
-    """The mean squared difference, over the places where `mask` is true."""
+    """The mean squared difference, over the places where `mask` is true.
+
+    `input` and `target` have one shape, and `mask` covers their leading axes: (time, batch) for an
+    input of (time, batch, features). What the mask leaves out affects neither the loss nor its
+    gradient, even if it is NaN. If it leaves out everything, the mean is 0.
+
+    `reduction` is "mean", "sum", or "none" for the loss of each element.
+    """
     input, target, keep = _kept("mse_loss", input, target, mask)
     error = input - target
     return _reduce(error * error, keep, reduction)
@@ -83,7 +90,10 @@ def l1_loss(
     mask: TensorLike | None = None,
     reduction: Reduction = "mean",
 ) -> Tensor:
-    """The mean absolute difference, over the places where `mask` is true."""
+    """The mean absolute difference, over the places where `mask` is true.
+
+    The shapes, `mask` and `reduction` are as for `mse_loss`.
+    """
     input, target, keep = _kept("l1_loss", input, target, mask)
     return _reduce(ops.abs(input - target), keep, reduction)
 
@@ -97,7 +107,10 @@ def huber_loss(
     reduction: Reduction = "mean",
     delta: float = 1.0,
 ) -> Tensor:
-    """Half the squared difference up to `delta`, and linear beyond it, where `mask` is true."""
+    """Half the squared difference up to `delta`, and linear beyond it, where `mask` is true.
+
+    The shapes, `mask` and `reduction` are as for `mse_loss`.
+    """
     if not delta > 0:
         raise ValueError(f"huber_loss needs a delta above 0; got {delta!r}.")
     input, target, keep = _kept("huber_loss", input, target, mask)
@@ -114,7 +127,10 @@ def binary_cross_entropy_with_logits(
     mask: TensorLike | None = None,
     reduction: Reduction = "mean",
 ) -> Tensor:
-    """The cross-entropy of `sigmoid(input)` and targets from 0 to 1, where `mask` is true."""
+    """The cross-entropy of `sigmoid(input)` and targets from 0 to 1, where `mask` is true.
+
+    The shapes, `mask` and `reduction` are as for `mse_loss`.
+    """
     input, target, keep = _kept("binary_cross_entropy_with_logits", input, target, mask)
     losses = target * ops.softplus(-input) + (1 - target) * ops.softplus(input)
     return _reduce(losses, keep, reduction)
@@ -131,8 +147,10 @@ def cross_entropy(
 ) -> Tensor:
     """The cross-entropy of logits, whose **last** axis is the classes, where `mask` is true.
 
-    `target` holds class ids, in the shape of the other axes, or probabilities, in the shape of
-    the logits. Ids equal to `ignore_index` count for nothing.
+    `target` holds class ids, in the shape of the other axes, or probabilities, in the shape of the
+    logits. Ids equal to `ignore_index` count for nothing.
+
+    `mask` and `reduction` are as for `mse_loss`. The mean is over the places that are kept.
     """
     return backends.door.shortcut(_cross_entropy, input, target, mask, ignore_index, reduction)
 

@@ -42,14 +42,14 @@ def _matrix_shape(tensor: Tensor, caller: str) -> tuple[int, int]:
 
 
 def constant_(tensor: Tensor, val: float) -> Tensor:
-    """One value everywhere."""
+    """Fill a tensor in place with `val`, and return it."""
     _check_fillable(tensor, "constant_")
     tensor.data = np.full(tensor.shape, float(unmasked(val)))
     return tensor
 
 
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
-    """Uniform values from `a` to `b`."""
+    """Fill a tensor in place with uniform draws from `a` to `b`, and return it."""
     _check_fillable(tensor, "uniform_")
     if not -math.inf < a <= b < math.inf:
         raise ValueError(f"uniform_ needs finite bounds with a <= b; got a={a} and b={b}.")
@@ -58,7 +58,7 @@ def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
 
 
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
-    """Normal values with this mean and standard deviation."""
+    """Fill a tensor in place with normal draws, and return it."""
     _check_fillable(tensor, "normal_")
     if not 0 <= std < math.inf:
         raise ValueError(f"normal_ needs a finite std of at least 0; got {std}.")
@@ -67,7 +67,11 @@ def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
 
 
 def orthogonal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
-    """Random orthonormal rows or columns, whichever are fewer, times `gain`."""
+    """Fill a tensor in place with a random orthogonal matrix times `gain`, and return it.
+
+    The rows or the columns are orthonormal, whichever are fewer. Axes after the first are
+    flattened.
+    """
     rows, columns = _matrix_shape(tensor, "orthogonal_")
     q, r = np.linalg.qr(generator().standard_normal((max(rows, columns), min(rows, columns))))
     q *= np.sign(np.diag(r))  # QR's choice of signs would bias the draw
@@ -76,7 +80,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
 
 
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0) -> Tensor:
-    """Uniform values with variance 2 gain² / (fan in + fan out)."""
+    """Fill a tensor in place with uniform draws of variance 2 gain² / (fan in + fan out)."""
     rows, fan_in = _matrix_shape(tensor, "xavier_uniform_")
     fan_out = rows * math.prod(tensor.shape[2:])
     bound = gain * math.sqrt(6 / (fan_in + fan_out))

@@ -25,7 +25,10 @@ def uniform(shape: tuple[int, ...], fan: int, dtype: DTypeLike | None) -> Parame
 
 
 class Linear(Module):
-    """`x @ weight.T + bias`, on the last axis."""
+    """`x @ weight.T + bias`, on the last axis.
+
+    `weight` is (out_features, in_features). It and the bias start uniform in ±1/√in_features.
+    """
 
     bias: Parameter | MaybeNone
 
@@ -43,11 +46,13 @@ class Linear(Module):
         self.bias = uniform((out_features,), in_features, dtype) if bias else None
 
     def forward(self, x: TensorLike) -> Tensor:
+        """Map (..., in_features) to (..., out_features)."""
         x = checks.layer_input(self, x, self.weight.dtype)
         checks.features(self, x, self.in_features)
         return linear(x, self.weight, self.bias)
 
     def extra_repr(self) -> str:
+        """The two sizes, and whether the bias is left out."""
         return f"{self.in_features}, {self.out_features}" + ", bias=False" * (self.bias is None)
 
 
@@ -72,6 +77,7 @@ class Embedding(Module):
         self.weight = Parameter(table, dtype=checks.float_dtype(dtype))
 
     def forward(self, ids: TensorLike) -> Tensor:
+        """Map integer ids of any shape to vectors, of shape (..., embedding_dim)."""
         ids = checks.ids(ids, self.num_embeddings, "Token id")
         rows = self.weight[ids]
         if self.padding_idx is None:
@@ -79,6 +85,7 @@ class Embedding(Module):
         return ops.where((ids == self.padding_idx)[..., None], rows.detach(), rows)
 
     def extra_repr(self) -> str:
+        """The two sizes, and any `padding_idx`."""
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
         return f"{self.num_embeddings}, {self.embedding_dim}{padding}"
 
@@ -102,12 +109,17 @@ class _Norm(Module):
         return tuple(range(-len(shape), 0))
 
     def extra_repr(self) -> str:
+        """The shape that is normalised."""
         shape = self.normalized_shape
         return str(shape[0] if len(shape) == 1 else shape)
 
 
 class LayerNorm(_Norm):
-    """Shift and scale the last axes to mean 0 and variance 1, then by a learnt weight and bias."""
+    """Normalise the last axes to mean 0 and variance 1, then apply a learnt weight and bias.
+
+    `normalized_shape` has the sizes of those axes, and `eps` is added to the variance. Without
+    `elementwise_affine`, there is no weight and no bias.
+    """
 
     bias: Parameter | MaybeNone
 
@@ -127,6 +139,7 @@ class LayerNorm(_Norm):
 
     @composite
     def forward(self, x: TensorLike) -> Tensor:
+        """Normalise `x`, whose shape ends in `normalized_shape`."""
         x = checks.layer_input(self, x, None if self.weight is None else self.weight.dtype)
         axes = self._last_axes(x)
         centred = x - x.mean(axes, keepdims=True)
@@ -139,7 +152,8 @@ class LayerNorm(_Norm):
 class RMSNorm(_Norm):
     """Scale the last axes to a mean square of 1, then by a learnt weight.
 
-    Without an `eps`, it is the spacing of the input's dtype at 1.
+    `normalized_shape` has the sizes of those axes. `eps` is added to the mean square, and by
+    default is the dtype's machine epsilon. Without `elementwise_affine`, there is no weight.
     """
 
     def __init__(
@@ -155,6 +169,7 @@ class RMSNorm(_Norm):
 
     @composite
     def forward(self, x: TensorLike) -> Tensor:
+        """Normalise `x`, whose shape ends in `normalized_shape`."""
         x = checks.layer_input(self, x, None if self.weight is None else self.weight.dtype)
         x = x if x.dtype.kind == "f" else x.astype(np.float32)
         mean_square = (x * x).mean(self._last_axes(x), keepdims=True)
@@ -164,12 +179,13 @@ class RMSNorm(_Norm):
 
 
 class Dropout(Module):
-    """In training, zero each value with probability `p` and scale up the rest."""
+    """In training, zero each value with probability `p`, and scale the rest by 1 / (1 - p)."""
 
     def __init__(self, p: float = 0.5) -> None:
         self.p = checks.probability("p", p)
 
     def forward(self, x: TensorLike) -> Tensor:
+        """`x` times a random mask in training, and `x` itself after `eval()`."""
         x = checks.layer_input(self, x)
         return x * self._mask(x) if self.training and self.p else x
 
@@ -177,13 +193,16 @@ class Dropout(Module):
         return dropout_mask(x, self.p)
 
     def extra_repr(self) -> str:
+        """The probability `p`."""
         return str(self.p)
 
 
 class LockedDropout(Dropout):
-    """Dropout for use inside a cell: all the steps of a sequence share one mask.
+    """Dropout for use inside a cell or a step: all the steps of a sequence share one mask.
 
-    Each use within the step has a mask of its own.
+    Each use within the step has a mask of its own. A mask lasts for one `mg.scan`, across resets
+    too, or for as long as a cell or a layer is called with the very state that it last returned.
+    Any other state, even `mg.detach(state)`, starts a new sequence with new masks.
     """
 
     def _mask(self, x: Tensor) -> Tensor:
@@ -201,6 +220,7 @@ class Tanh(Module):
     """`mg.tanh` as a layer."""
 
     def forward(self, x: TensorLike) -> Tensor:
+        """The hyperbolic tangent of each element."""
         return ops.tanh(checks.layer_input(self, x))
 
 
@@ -208,4 +228,5 @@ class ReLU(Module):
     """`mg.relu` as a layer."""
 
     def forward(self, x: TensorLike) -> Tensor:
+        """`max(x, 0)` for each element."""
         return ops.relu(checks.layer_input(self, x))

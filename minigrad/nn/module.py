@@ -13,7 +13,6 @@ from typing import Any, ParamSpec, Protocol, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ..autograd.arrays import to_array
 from ..autograd.core import Scope, mode
 from ..autograd.listening import listener
 from ..autograd.provenance import Call
@@ -24,13 +23,12 @@ from .buffers import (
     Buffer,
     is_derived,
     is_trainable,
-    loaded_buffers,
     noting_buffers,
     own_buffers,
     places,
     replace_buffers,
 )
-from .loading import IncompatibleKeys, lacking, misfits, warn_of_missing
+from .loading import IncompatibleKeys, load_state
 
 AnyModule = TypeVar("AnyModule", bound="Module")
 Arguments = ParamSpec("Arguments")
@@ -44,7 +42,11 @@ class _HasForward(Protocol[Arguments, Result]):
 
 
 class Parameter(Tensor):
-    """A tensor that its module trains."""
+    """A tensor that its module trains and saves. It holds a copy of `data`.
+
+    Freeze it with `p.requires_grad = False`, and set its values with `p.data = array`. To tie two
+    layers, give both the same parameter.
+    """
 
     __slots__ = ()
     _is_parameter = True
@@ -61,10 +63,13 @@ class Parameter(Tensor):
 class Module:
     """The base class of layers and models: set attributes in `__init__`, and write `forward`.
 
-    Parameters and modules are found in the attributes, inside lists, tuples and dicts too. Any
-    attribute with a plain tensor when `__init__` returns is a buffer: saved and cast, not trained.
-    minigrad's own attributes are `training` and those that start with `_mg_`. Any other name is
-    free, even `modules`, so the methods here do not look each other up on the instance.
+    Parameters and modules are found in the attributes, inside lists, tuples and dicts too. An
+    attribute that holds a plain tensor when `__init__` returns is a buffer: it is saved and cast,
+    but not trained. None, a NumPy array, or a tensor that was computed from a parameter makes no
+    buffer. The last keeps the values of that moment, so compute it in `forward` instead.
+
+    minigrad reserves only `training` and the names that start with `_mg_`. Any other name is free,
+    even `modules`, which is why the methods here do not look each other up on the instance.
     """
 
     training = True
@@ -84,6 +89,7 @@ class Module:
         """A dataclass gets its `__init__` too late to be wrapped, but that one calls this."""
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """The computation, which a subclass defines. Run it by calling the module."""
         raise NotImplementedError(f"{type(self).__name__} needs a forward method.")
 
     def __call__(
@@ -156,6 +162,7 @@ class Module:
                 yield from found_in(name, value)
 
     def _mg_qualified(self, member: str, parameter: str) -> str:
+        """The full name of a member's parameter. A recurrent layer uses PyTorch's `_l0` form."""
         return f"{member}.{parameter}"
 
     def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
@@ -177,7 +184,7 @@ class Module:
     # Changing all of it
 
     def train(self: AnyModule, mode: bool = True) -> AnyModule:
-        """Switch dropout on."""
+        """Switch dropout on in all of this module, or off if `mode` is false. Return the module."""
         modules = modules_in(self)
         for module in modules:
             if not isinstance(module.training, bool | np.bool_):
@@ -191,7 +198,7 @@ class Module:
         return self
 
     def eval(self: AnyModule) -> AnyModule:
-        """Switch dropout off."""
+        """Switch dropout off in all of this module, and return the module."""
         return type(self).train(self, False)
 
     def zero_grad(self) -> None:
@@ -200,11 +207,11 @@ class Module:
             parameter.grad = None
 
     def double(self: AnyModule) -> AnyModule:
-        """Hold float64 from now on."""
+        """Cast the parameters and buffers that hold floats to float64, and return the module."""
         return cast(self, np.float64)
 
     def float(self: AnyModule) -> AnyModule:
-        """Hold float32 from now on."""
+        """Cast the parameters and buffers that hold floats to float32, and return the module."""
         return cast(self, np.float32)
 
     def compile(self: AnyModule, backend: Backend | None = "auto") -> AnyModule:
@@ -228,7 +235,11 @@ class Module:
     # Saving and showing
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        """A copy of the values of each parameter and persistent buffer, by name."""
+        """A copy of the values of each parameter and persistent buffer, by name.
+
+        A tied parameter appears under each of its names. The dict does not hold which parameters
+        are frozen, nor the `train` or `eval` mode.
+        """
         buffers = [(name, each.value) for name, each in _saved_buffers(self).items()]
         tensors = [*every_name(self), *buffers]
         return {name: each.numpy() for name, each in tensors if isinstance(each, Tensor)}
@@ -236,8 +247,12 @@ class Module:
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
         """Take the values of a `state_dict`. If anything in it does not fit, nothing changes.
 
-        A buffer takes the shape that was saved. One that the state lacks stays, with a warning.
-        Unless `strict`, missing and unexpected names are only listed in the result.
+        Values are cast to their parameter's dtype, and a tied parameter needs only one of its
+        names. Unless `strict`, missing and unexpected names are only listed in the result.
+
+        A buffer becomes a new tensor of the saved shape, and keeps its dtype if it holds floats.
+        Its list, tuple or dict grows to hold more tensors. A buffer that requires a gradient
+        changes in place if its shape allows. One that the state lacks stays, with a warning.
         """
         if not isinstance(state, Mapping):
             raise TypeError(
@@ -246,42 +261,7 @@ class Module:
         parameters = dict(every_name(self))
         known = parameters.keys() | _saved_buffers(self)
         buffers = _saved_buffers(self, extra=[str(name) for name in state if name not in known])
-        missing = lacking(parameters, state)
-        missing_buffers = lacking({name: each.value for name, each in buffers.items()}, state)
-        unexpected = [name for name in state if name not in parameters and name not in buffers]
-        arrays = {
-            name: given.numpy() if isinstance(given, Tensor) else np.asanyarray(given)
-            for name, given in state.items()
-            if name not in unexpected
-        }
-        problems = misfits(arrays, parameters)
-        if strict:
-            problems += [f"{name} is missing" for name in missing]
-            problems += [
-                f"{x} is not one of its parameters or persistent buffers" for x in unexpected
-            ]
-        if problems:
-            raise ValueError(
-                f"This state does not fit {type(self).__name__}, so nothing was loaded: "
-                f"{'; '.join(sorted(problems))}. Build the model as it was when it was saved, "
-                "with the same containers in its buffers, and from a checkpoint pass the model's "
-                "part alone."
-            )
-        if strict and missing_buffers:
-            warn_of_missing(missing_buffers)
-        values: dict[Tensor, np.ndarray] = {
-            each: arrays[name] for name, each in parameters.items() if name in arrays
-        }
-        replacements = loaded_buffers(buffers, arrays, values)
-        values = {
-            each: np.asarray(to_array(array, each.dtype), order="C")
-            for each, array in values.items()
-        }
-        with uninterrupted():
-            for tensor, array in values.items():
-                tensor.assign(array)
-            replace_buffers(replacements)
-        return IncompatibleKeys(missing + missing_buffers, unexpected)
+        return load_state(type(self).__name__, parameters, buffers, state, strict)
 
     def extra_repr(self) -> str:
         """The arguments to show in `repr` and in pictures."""
@@ -388,6 +368,7 @@ CONTAINERS = (list, tuple, dict, deque, set, frozenset)
 
 
 def found_in(name: str, container: Any) -> Iterator[tuple[str, Parameter | Module]]:
+    """The parameters and modules in a container, however deep, each with its dotted name."""
     for key, value in container.items() if isinstance(container, dict) else enumerate(container):
         if isinstance(value, (Parameter, Module)):
             if isinstance(container, (set, frozenset)):

@@ -50,10 +50,15 @@ observed: ContextVar[list[tuple[Recurrent, Any]] | None] = ContextVar("observed"
 
 
 class Recurrent(Module, Generic[State]):
-    """A layer made of `cell_class(input_size, hidden_size, **cell_options)`.
+    """A layer made of `cell_class(input_size, hidden_size, **cell_options)`. See `forward`.
 
-    `cells` lists one cell for each layer and direction. Parameters are named as in PyTorch: the
-    cell's name for one, then `_l0`, `_l0_reverse`, `_l1` and so on.
+    - `num_layers` stacks layers, each of which reads the outputs of the one below.
+    - `bidirectional` adds to each layer a cell that starts from the end of the sequence.
+    - `dropout` acts on the outputs of each layer but the top one, with a new mask at each step.
+    - `dtype` is float32, the default, or float64. Inputs are cast to it.
+
+    `cells` lists the cells in the order layer 0, layer 0 reversed, layer 1 and so on. Parameters
+    and buffers are named as in PyTorch: the cell's name for one, then `_l0`, `_l0_reverse`, `_l1`.
     """
 
     _mg_backend: Backend | None = None  # set by `compile`
@@ -118,11 +123,21 @@ class Recurrent(Module, Generic[State]):
         """Return the last layer's output at every step, and every cell's final state.
 
         `x` is (time, batch, features), (batch, time, features) if `batch_first`, or unbatched
-        (time, features). Each member of the state is (layers × directions, batch, ...), or a
-        tuple with a tensor for each cell if their shapes differ.
+        (time, features). The outputs have the same layout, with the forward direction's features
+        first. Each member of the state is (layers × directions, batch, ...), or a tuple with a
+        tensor for each cell if their shapes differ. Pass it back in to continue a sequence.
 
-        `mask` and `reset` are booleans, shaped like `x` without its features. Where `mask` is
-        false a row holds its state and puts out 0. Where `reset` is true, a new sequence starts.
+        `mask` and `reset` are booleans, shaped like `x` without its features.
+
+        - Where `mask` is false, a row keeps its state and outputs 0, and even NaN in `x` has no
+          effect. So summarise a padded sequence by its final state, not by `outputs[-1]`.
+        - `lengths` masks each row after its own number of steps, which may be 0.
+        - Where `reset` is true, even at a masked step, a new sequence starts from the cell's
+          `initial_state`, and no gradient passes between the two. `state` starts the piece that
+          runs first, which in reverse is the last one.
+
+        A call with no real step gives the weights gradients of 0. If the cell makes NaN of an input
+        of zeros, that call is left out of pictures and `history`.
         """
         x = self._checked_input(x)
         if self._mg_backend is None:
@@ -239,6 +254,7 @@ class Recurrent(Module, Generic[State]):
         return None
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+        """Like `Module.register_buffer`. The name of a cell's buffer, with `_l0`, sets that one."""
         owner, own = self._locate(name) or (self, name)
         Module.register_buffer(owner, own, tensor, persistent)
 
@@ -259,6 +275,7 @@ class Recurrent(Module, Generic[State]):
             super().__setattr__(name, value)
 
     def extra_repr(self) -> str:
+        """The sizes, the options that differ from their defaults, and the cell options."""
         usual = {"num_layers": 1, "batch_first": False, "bidirectional": False, "dropout": 0}
         options = {key: vars(self)[key] for key in usual if vars(self)[key] != usual[key]}
         parts = [f"{key}={value!r}" for key, value in (options | self.cell_options).items()]
@@ -295,7 +312,11 @@ class _GRUOptions(_Options, total=False):
 
 
 class RNN(Recurrent[Tensor]):
-    """`Recurrent` over `RNNCell`, whose options are bias, nonlinearity and recurrent_dropout."""
+    """A layer of `RNNCell`s: `outputs, h = rnn(x)`, with `x` of (time, batch, input_size).
+
+    It takes the options of `Recurrent`, and the cell's `bias`, `nonlinearity` and
+    `recurrent_dropout`.
+    """
 
     def __init__(
         self, input_size: int, hidden_size: int, num_layers: int = 1, **options: Unpack[_RNNOptions]
@@ -304,7 +325,11 @@ class RNN(Recurrent[Tensor]):
 
 
 class LSTM(Recurrent[tuple[Tensor, Tensor]]):
-    """`Recurrent` over `LSTMCell`, whose options are bias, forget_bias and recurrent_dropout."""
+    """A layer of `LSTMCell`s: `outputs, (h, c) = lstm(x)`, with `x` of (time, batch, input_size).
+
+    It takes the options of `Recurrent`, and the cell's `bias`, `forget_bias` and
+    `recurrent_dropout`.
+    """
 
     def __init__(
         self,
@@ -317,7 +342,10 @@ class LSTM(Recurrent[tuple[Tensor, Tensor]]):
 
 
 class GRU(Recurrent[Tensor]):
-    """`Recurrent` over `GRUCell`, whose options are bias, variant and recurrent_dropout."""
+    """A layer of `GRUCell`s: `outputs, h = gru(x)`, with `x` of (time, batch, input_size).
+
+    It takes the options of `Recurrent`, and the cell's `bias`, `variant` and `recurrent_dropout`.
+    """
 
     def __init__(
         self, input_size: int, hidden_size: int, num_layers: int = 1, **options: Unpack[_GRUOptions]

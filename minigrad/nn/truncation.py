@@ -20,11 +20,16 @@ class truncated(Generic[Outputs, State]):
     """Run `model(x, state) -> (outputs, state)` over a long sequence, a window at a time.
 
     Iterating gives `(outputs, span)` for each window of `every` steps, where `span` is its slice of
-    time. The outputs' graph covers `depth` steps: the window, and the `depth - every` steps before
-    it, which run again with the current weights. So an optimiser may be stepped in the loop.
+    time. The last window may be shorter. The outputs' graph covers `depth` steps, by default
+    `every`: the window, and the `depth - every` steps before it, which run again with the current
+    weights. So an optimiser may be stepped in the loop.
 
-    `state` is the detached state after the latest window; pass it on to resume. Time is the axis
-    that the model's recurrent layers take it on, else axis 0, unless `time_axis` says otherwise.
+    `x` may be a tuple or dict, so that masks and resets are cut with it. Time is axis 0, or axis 1
+    if the model's layers are `batch_first`, unless `time_axis` says otherwise.
+
+    The attribute `state` is the detached state after the latest window; pass it as `state=` to
+    resume. With `depth > every`, the first windows after that cannot reach back before the point of
+    resuming, so their gradients differ from those of an unbroken run.
     """
 
     state: State | MaybeNone

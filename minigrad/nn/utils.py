@@ -27,7 +27,8 @@ PART = 1 << 13  # numbers; a longer sum in float32 would lose digits
 def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float) -> float:
     """Scale the gradients so that their joint norm is at most `max_norm`; return the norm before.
 
-    A NaN or infinite gradient is an error, and nothing is changed then.
+    Call it between `backward()` and `step()`. A gradient that holds NaN or infinity raises
+    FloatingPointError, and nothing is changed then.
     """
     if not max_norm > 0:
         raise ValueError(f"max_norm must be positive; got {max_norm}.")
@@ -75,7 +76,8 @@ def pad_sequence(
 ) -> tuple[Tensor, np.ndarray]:
     """Pad sequences of shape (length, ...) at the end; return the batch and the lengths.
 
-    A dtype too small for `padding_value` is widened, to int64 or to float32.
+    The batch is (time, batch, ...), or (batch, time, ...) if `batch_first`. A dtype too small for
+    `padding_value` is widened, to int64 or to float32.
     """
     tensors = [as_tensor(sequence) for sequence in sequences]
     filled = [tensor for tensor in tensors if tensor.shape != (0,)] or tensors  # [] fits any batch
@@ -116,8 +118,9 @@ def functional_call(
 ) -> Any:
     """Call a module with these tensors in place of the parameters and buffers of their names.
 
-    They may be computed, and the gradient goes on through them. `args` is a tuple, or else the one
-    argument. Meanwhile the module's parameters stand for them, so no other thread may use it.
+    The tensors may be computed, and the gradient goes on through them, as weight dropping and
+    meta-learning need. Tied parameters stay tied. `args` is a tuple, or else the one argument. The
+    module is changed for the length of the call, so no other thread may use it meanwhile.
     """
     own, given = dict(every_name(module)), dict[Parameter, str]()
     buffers = {name: each for name, each in every_buffer(module) if each.value is not GONE}

@@ -41,11 +41,16 @@ def scan(
 ) -> tuple[Outputs, State]:
     """Run `y, state = step(x, state)` along axis 0 of `xs`; return the stacked `y` and last state.
 
-    `xs`, `y` and `state` are each a tensor, or tuples and dicts of them. With a `mask` of
-    (time, batch) booleans, a row holds its state and puts out 0 where that is false; `lengths`
-    masks each row after its own number of steps. `reverse` runs from the end; outputs keep the
-    order of the inputs. `state_names` and `name` label pictures and `history`.
-    With a `backend` ("auto", "numpy" or "native") the loop runs compiled.
+    `xs`, `y` and `state` are each a tensor, or tuples and dicts of them, and must keep their shapes
+    from step to step.
+
+    - `mask` holds (time, batch) booleans. Where it is false, a row keeps its state and outputs 0.
+      Inputs must then be (time, batch, ...), and states and outputs (batch, ...).
+    - `lengths` masks each row after its own number of steps.
+    - `reverse` starts from the end. The outputs stay in the order of the inputs.
+    - `state_names` and `name` are labels for pictures and `history`. A dict's keys name its states.
+    - `backend` ("auto", "numpy" or "native") runs the loop compiled. So does `mg.compile` on a
+      function around the scan, but `module.compile()` does not.
     """
     return run_steps(step, xs, state, Plan(name, state_names, reverse, backend, lengths, mask))
 

@@ -41,7 +41,10 @@ def silu(x: Array) -> Array:
 
 @composite
 def gelu(x: Array, approximate: Literal["none", "tanh"] = "none") -> Array:
-    """`x` times the chance that a standard normal draw is below it."""
+    """`x * Φ(x)`, where Φ is the distribution function of the standard normal.
+
+    `approximate="tanh"` uses the usual approximation of Φ, which is faster on large arrays.
+    """
     if approximate not in ("none", "tanh"):
         raise ValueError(f"approximate must be 'none' or 'tanh'; got {approximate!r}.")
     return _gated(x, _normal_cdf if approximate == "none" else _approximate_cdf)

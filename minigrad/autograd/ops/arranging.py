@@ -113,21 +113,24 @@ def _below(x: Value, k: int) -> np.ndarray:
 
 @composite
 def tril(x: Array, k: int = 0) -> Array:
-    """Zero the values above diagonal `k`, which counts upwards from the main one."""
+    """Zero the values above diagonal `k` of the last two axes, counted up from the main one."""
     kept = tensor_or_array(x)
     return where(_below(kept, k), kept, np.zeros((), kept.dtype))
 
 
 @composite
 def triu(x: Array, k: int = 0) -> Array:
-    """Zero the values below diagonal `k`."""
+    """Zero the values below diagonal `k` of the last two axes, counted up from the main one."""
     kept = tensor_or_array(x)
     return where(_below(kept, k - 1), np.zeros((), kept.dtype), kept)
 
 
 @composite
 def roll(x: Array, shift: Integers, axis: Integers | None = None) -> Array:
-    """Move values `shift` places on, around the end; by default, along the flattened values."""
+    """Shift the values by `shift` places, wrapping around at the end.
+
+    Without an `axis`, it shifts the flattened values and then restores the shape.
+    """
     if axis is None:
         return reshape(roll(reshape(x, -1), shift, 0), shape_of(x))
     if plain_array(shift).dtype.kind not in "iu":

@@ -42,7 +42,11 @@ def einsum(subscripts: str, *operands: NoTensor) -> np.ndarray: ...  # type: ign
 def einsum(subscripts: str, *operands: TensorLike) -> Tensor: ...
 @composite
 def einsum(subscripts: str, *operands: Value) -> Value:
-    """A sum of products, as in NumPy: "bij,bj->bi" is a matrix times a vector for each b."""
+    """A sum of products, as in NumPy: "bij,bj->bi" is a matrix times a vector for each b.
+
+    Repeated letters, `...` and an implicit output work, and axes of size 1 are broadcast. It
+    multiplies two operands at a time, starting with the pair whose product is smallest.
+    """
     values = _of_one_dtype(operands)
     inputs, output = _parse(subscripts, [each.shape for each in values])
     sizes = _sizes(subscripts, inputs, [each.shape for each in values])
@@ -209,7 +213,10 @@ def dot(a: Tensor, b: TensorLike) -> Tensor: ...
 @overload
 def dot(a: NoTensor, b: Tensor) -> Tensor: ...
 def dot(a: Value, b: Value) -> Value:
-    """NumPy's `dot`. Unlike `a @ b`, it takes scalars, and of two stacks multiplies every pair."""
+    """NumPy's `dot`, which is `a @ b` for vectors and matrices.
+
+    Unlike `@`, it takes scalars, and multiplies each matrix of one stack by each of another.
+    """
     left, right = shape_of(a), shape_of(b)
     if not left or not right:
         return multiply(a, b)
@@ -244,7 +251,11 @@ def tensordot(a: Tensor, b: TensorLike, axes: int | Sequence[Integers] = 2) -> T
 def tensordot(a: NoTensor, b: Tensor, axes: int | Sequence[Integers] = 2) -> Tensor: ...
 @composite
 def tensordot(a: Value, b: Value, axes: Any = 2) -> Value:
-    """Sum the products along the last `axes` axes of `a` and the first of `b`, or two lists."""
+    """Multiply `a` and `b`, and sum over pairs of their axes.
+
+    If `axes` is a count, the last axes of `a` are paired with the first of `b`. It may also be two
+    lists, with the axes of `a` and those of `b`.
+    """
     left, right = shape_of(a), shape_of(b)
     if not isinstance(axes, Sequence) and axes < 0:
         raise ValueError(

@@ -27,6 +27,13 @@ PRIMITIVES: dict[str, Primitive] = {OVERWRITTEN.name: OVERWRITTEN}  # every buil
 
 
 class _Function(Primitive):
+    """A built-in primitive that users call like a function."""
+
+    def document(self, arguments: str, doc: str) -> None:
+        """`help` prints no signature for a callable object, so the docstring begins with it."""
+        if doc:
+            self.__doc__ = f"{self.name}({arguments})\n\n{doc}"
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A model may hold one, as in `self.activation = mg.tanh`, and be copied or pickled."""
         return _named, (self.name,)
@@ -66,13 +73,21 @@ def builtin(name: str, forward: Callable[..., Any], *rules: Rule | None, **facts
     return PRIMITIVES[name]
 
 
-def unary(name: str, forward: Callable[..., Any], *rule: Rule, **facts: Any) -> Unary:
+def unary(
+    name: str, forward: Callable[..., Any], *rule: Rule, doc: str = "", **facts: Any
+) -> Unary:
+    """Declare an elementwise primitive of one operand. `doc` is what `help` says of it."""
     PRIMITIVES[name] = primitive = Unary(name, forward, rule, **ELEMENTWISE, **facts)
+    primitive.document("x", doc)
     return primitive
 
 
-def binary(name: str, forward: Callable[..., Any], *rules: Rule, **facts: Any) -> Binary:
+def binary(
+    name: str, forward: Callable[..., Any], *rules: Rule, doc: str = "", **facts: Any
+) -> Binary:
+    """Declare an elementwise primitive of two operands. `doc` is what `help` says of it."""
     PRIMITIVES[name] = primitive = Binary(name, forward, rules, **ELEMENTWISE, **facts)
+    primitive.document("a, b", doc)
     return primitive
 
 

@@ -93,20 +93,25 @@ def _second_wins_rule(g: Value, y: Value, a: Value, b: Value) -> Value:
 # Each declaration has a name, the forward function, a rule for each operand, and other fields.
 # fmt: off
 add = binary("add", np.add, lambda g, y, a, b: g, lambda g, y, a, b: g,
-             symbol="+", binding=1, c="{0} + {1}", c_integer="{0} + {1}")
+             symbol="+", binding=1, c="{0} + {1}", c_integer="{0} + {1}",
+             doc="`a + b`, with broadcasting.")
 subtract = binary("subtract", np.subtract, lambda g, y, a, b: g, lambda g, y, a, b: -g,
-                  symbol="−", binding=1, c="{0} - {1}", c_integer="{0} - {1}")
+                  symbol="−", binding=1, c="{0} - {1}", c_integer="{0} - {1}",
+                  doc="`a - b`, with broadcasting.")
 multiply = binary("multiply", np.multiply, lambda g, y, a, b: g * b, lambda g, y, a, b: g * a,
-                  symbol="⊙", binding=2, c="{0} * {1}", c_integer="{0} * {1}")
+                  symbol="⊙", binding=2, c="{0} * {1}", c_integer="{0} * {1}",
+                  doc="`a * b`, element by element, with broadcasting.")
 divide = binary("divide", np.divide, lambda g, y, a, b: g / b, lambda g, y, a, b: g * (-y / b),
-                symbol="/", binding=2, c="{0} / {1}")
+                symbol="/", binding=2, c="{0} / {1}", doc="`a / b`, with broadcasting.")
 power: Binary = binary("power", _power, _base_rule, _exponent_rule,
                symbol="^", binding=3, c="v_power({0}, {1}, m)",
-               c_integer="integer_power({0}, {1}, fault)")
+               c_integer="integer_power({0}, {1}, fault)", doc="`a ** b`, with broadcasting.")
 maximum = binary("maximum", np.maximum, _first_wins_rule, _second_wins_rule,
-                 symbol="max", c="v_maximum({0}, {1})", c_integer="MAX({0}, {1})")
+                 symbol="max", c="v_maximum({0}, {1})", c_integer="MAX({0}, {1})",
+                 doc="The larger of each pair. In a tie, each gets half of the gradient.")
 minimum = binary("minimum", np.minimum, _first_wins_rule, _second_wins_rule,
-                 symbol="min", c="v_minimum({0}, {1})", c_integer="MIN({0}, {1})")
+                 symbol="min", c="v_minimum({0}, {1})", c_integer="MIN({0}, {1})",
+                 doc="The smaller of each pair. In a tie, each gets half of the gradient.")
 remainder = binary("remainder", np.remainder,
                    lambda g, y, a, b: g, lambda g, y, a, b: g * ((y - a) / b),
                    symbol="mod", c="v_remainder({0}, {1}, m)",
@@ -115,27 +120,39 @@ logaddexp = binary("logaddexp", np.logaddexp,
                    _logaddexp_rule, lambda g, y, a, b: _logaddexp_rule(g, y, b, a),
                    needs_floats=True,
                    c="v_maximum({0}, {1}) + "
-                     "v_softplus(PICK({0} == {1}, splat(0), -v_abs({0} - {1})))")
+                     "v_softplus(PICK({0} == {1}, splat(0), -v_abs({0} - {1})))",
+                doc="`log(exp(a) + exp(b))` without overflow. If both are -inf, the gradient is 0.")
 
-negative = unary("negative", np.negative, lambda g, y, x: -g, c="-({0})", c_integer="-{0}")
-abs = unary("abs", np.abs, lambda g, y, x: g * sign(x), c="v_abs({0})", c_integer="MAX({0}, -{0})")
+negative = unary("negative", np.negative, lambda g, y, x: -g, c="-({0})", c_integer="-{0}",
+                 doc="`-x`.")
+abs = unary("abs", np.abs, lambda g, y, x: g * sign(x), c="v_abs({0})", c_integer="MAX({0}, -{0})",
+            doc="The absolute value. Its slope at 0 is 0.")
 relu = unary("relu", lambda x: np.maximum(x, 0), lambda g, y, x: where(y > 0, g, 0),
-             python="np.maximum({0}, 0)", c="v_maximum({0}, splat(0))", c_integer="MAX({0}, 0)")
-exp = unary("exp", np.exp, lambda g, y, x: g * y, needs_floats=True, c="v_exp({0})")
+             python="np.maximum({0}, 0)", c="v_maximum({0}, splat(0))", c_integer="MAX({0}, 0)",
+             doc="`max(x, 0)`. Its slope at 0 is 0.")
+exp = unary("exp", np.exp, lambda g, y, x: g * y, needs_floats=True, c="v_exp({0})",
+            doc="e to the power `x`.")
 expm1 = unary("expm1", np.expm1, lambda g, y, x: g * exp(x),
-              needs_floats=True, c="LIBM(expm1, {0})")
-log = unary("log", np.log, lambda g, y, x: g / x, needs_floats=True, c="v_log({0})")
+              needs_floats=True, c="LIBM(expm1, {0})", doc="`exp(x) - 1`, accurate near 0.")
+log = unary("log", np.log, lambda g, y, x: g / x, needs_floats=True, c="v_log({0})",
+            doc="The natural logarithm.")
 log1p = unary("log1p", np.log1p, lambda g, y, x: g / (1 + x),
-              needs_floats=True, c="v_log1p({0})")
-sqrt = unary("sqrt", np.sqrt, lambda g, y, x: g / (2 * y), needs_floats=True, c="v_sqrt({0})")
-sin = unary("sin", np.sin, lambda g, y, x: g * cos(x), needs_floats=True, c="WAVE(sin, {0}, 0)")
+              needs_floats=True, c="v_log1p({0})", doc="`log(1 + x)`, accurate near 0.")
+sqrt = unary("sqrt", np.sqrt, lambda g, y, x: g / (2 * y), needs_floats=True, c="v_sqrt({0})",
+             doc="The square root.")
+sin = unary("sin", np.sin, lambda g, y, x: g * cos(x), needs_floats=True, c="WAVE(sin, {0}, 0)",
+            doc="The sine of an angle in radians.")
 cos: Unary = unary("cos", np.cos, lambda g, y, x: g * -sin(x),
-                   needs_floats=True, c="WAVE(cos, {0}, 0.5)")
-tanh = unary("tanh", np.tanh, lambda g, y, x: g * (1 - y * y), needs_floats=True, c="v_tanh({0})")
+                   needs_floats=True, c="WAVE(cos, {0}, 0.5)",
+                   doc="The cosine of an angle in radians.")
+tanh = unary("tanh", np.tanh, lambda g, y, x: g * (1 - y * y), needs_floats=True, c="v_tanh({0})",
+             doc="The hyperbolic tangent, which lies between -1 and 1.")
 sigmoid = unary("sigmoid", _sigmoid, lambda g, y, x: g * (y * (1 - y)),
-                needs_floats=True, symbol="σ", python="1 / (1 + np.exp(-{0}))", c="v_sigmoid({0})")
+                needs_floats=True, symbol="σ", python="1 / (1 + np.exp(-{0}))", c="v_sigmoid({0})",
+                doc="`1 / (1 + exp(-x))`, which lies between 0 and 1.")
 softplus = unary("softplus", _softplus, lambda g, y, x: g * sigmoid(x),
-                 needs_floats=True, python="np.logaddexp(0, {0})", c="v_softplus({0})")
+                 needs_floats=True, python="np.logaddexp(0, {0})", c="v_softplus({0})",
+                 doc="`log(1 + exp(x))`, without overflow.")
 erfc = unary("erfc", _erfc, lambda g, y, x: g * (-2 / math.sqrt(math.pi) * exp(-x * x)),
              needs_floats=True, python='np.vectorize(__import__("math").erfc)({0})',
              c="LIBM(erfc, {0})")
@@ -149,12 +166,27 @@ WHERE = builtin("where", np.where, None,
 
 def _comparison(name: str, forward: np.ufunc, symbol: str, operator: str) -> Binary:
     test = f"{{0}} {operator} {{1}}"
-    return binary(name, forward, symbol=symbol, binding=0, c=f"TRUTH({test})", c_integer=test)
+    doc = f"`a {operator} b` for each pair of elements, as booleans."
+    return binary(
+        name, forward, symbol=symbol, binding=0, c=f"TRUTH({test})", c_integer=test, doc=doc
+    )
 
 
 # These have no rule: their results are piecewise constant.
-sign: Unary = unary("sign", np.sign, c="v_sign({0})", c_integer="({0} > 0) - ({0} < 0)")
-floor = unary("floor", np.floor, c="LIBM(floor, {0})", c_integer="{0}")
+sign: Unary = unary(
+    "sign",
+    np.sign,
+    c="v_sign({0})",
+    c_integer="({0} > 0) - ({0} < 0)",
+    doc="-1, 0 or 1, by the sign of `x`. It has no gradient.",
+)
+floor = unary(
+    "floor",
+    np.floor,
+    c="LIBM(floor, {0})",
+    c_integer="{0}",
+    doc="The value rounded down. It has no gradient.",
+)
 floor_divide = binary(
     "floor_divide",
     np.floor_divide,
@@ -182,7 +214,13 @@ invert = unary("invert", np.invert, c="1 - {0}", c_integer="~{0}")
 
 # These change no value. CARRY marks where `scan` hands a state to the next step.
 identity = unary("identity", unchanged, unchanged, effect=Effect.COPIES)
-detach = unary("detach", unchanged, effect=Effect.COPIES, detaches=True)
+detach = unary(
+    "detach",
+    unchanged,
+    effect=Effect.COPIES,
+    detaches=True,
+    doc="The same values, cut off from their graph.",
+)
 CARRY = builtin("carry", unchanged, unchanged, **ELEMENTWISE, effect=Effect.COPIES)
 
 # The sweep casts every gradient to its operand's dtype, which leaves nothing for this rule to do.

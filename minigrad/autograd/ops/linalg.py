@@ -82,7 +82,12 @@ def solve(a: Tensor, b: TensorLike) -> Tensor: ...
 def solve(a: NoTensor, b: Tensor) -> Tensor: ...
 @composite
 def solve(a: Value, b: Value) -> Value:
-    """The `x` for which `a @ x` is `b`. As in NumPy, `b` is a vector only if it has one axis."""
+    """The `x` for which `a @ x` is `b`, where `a` is a square matrix or a stack of them.
+
+    As in NumPy, `b` is a vector only if it has one axis. A singular matrix raises an error, but one
+    that only rounding keeps from being singular gives huge numbers. There is no C for this
+    operation, so a compiled step that uses it runs on NumPy.
+    """
     a, b = _square(a, "solve"), tensor_or_array(b)
     if isinstance(a, Tensor) != isinstance(b, Tensor):
         a, b = promoted_tensors(SOLVE, (a, b))  # Record an array before it is reshaped.
@@ -107,7 +112,11 @@ class SlogdetResult(NamedTuple):
 
 @composite
 def slogdet(a: TensorLike) -> SlogdetResult:
-    """The sign of the determinant, and the logarithm of its magnitude: 0 and -inf if singular."""
+    """The sign of the determinant, and the logarithm of its magnitude: 0 and -inf if singular.
+
+    `a` is a square matrix or a stack of them. The sign has no gradient, and at a singular matrix
+    the gradient of the logarithm raises an error. A compiled step that uses this runs on NumPy.
+    """
     both = apply(SLOGDET, to_floats(_square(a, "slogdet")))
     return SlogdetResult(detach(both[..., 0]), both[..., 1])
 
@@ -135,7 +144,10 @@ def diag(x: Array, k: int = 0) -> Array:
 
 @composite
 def trace(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    """The sum along a diagonal. As in NumPy, it is that of the *first* two axes by default."""
+    """The sum along a diagonal. As in NumPy, it is that of the *first* two axes by default.
+
+    For a batch of matrices, pass `axis1=-2, axis2=-1`.
+    """
     given: Value = tensor_or_array(x)
     pair: tuple[int, ...] = axes_of(given, (axis1, axis2))
     if pair != (given.ndim - 2, given.ndim - 1):

@@ -114,7 +114,11 @@ def argmin(x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
 
 
 def argsort(x: Array, axis: int | None = -1) -> Array:
-    """The positions that would sort `x` along `axis`. Equal values keep their order."""
+    """The positions that would sort `x` along `axis`. Equal values keep their order.
+
+    To sort with a gradient, pass them to `take_along_axis`. A compiled step that uses `argsort`
+    runs on NumPy.
+    """
     if axis is None:
         return apply(ARGSORT, reshape(x, -1), axis=0)
     return apply(ARGSORT, x, axis=axis_of(x, axis))
