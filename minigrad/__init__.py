@@ -1,4 +1,9 @@
-"""minigrad: write a cell as its equations, and see every gradient through time."""
+"""minigrad: write a cell as its equations, and see every gradient through time.
+
+This file only gathers the public names. To learn how autograd works, start with autograd/core.py.
+Then read recurrence/unrolling.py for the loop through time, and nn/cells.py for the RNN, LSTM and
+GRU. The folders tracing, runs, viz and compiler build on those to draw a model and to speed it up.
+"""
 
 import importlib.util as _importlib
 import typing as _typing
@@ -45,11 +50,12 @@ from .serialization import load as load, save as save
 from .viz import Picture as Picture, draw as draw, history as history
 from .viz.equations.sheet import Equations as Equations, equations as equations
 
-# The compiler is the top layer: all but speed is left if its folder is taken out.
+# Nothing depends on the compiler. If its folder is removed, minigrad still works, only slower.
 if _typing.TYPE_CHECKING or _importlib.find_spec(".compiler", __name__):
     from . import compiler as compiler
 
-# A type checker cannot read a computed list. It takes `x as x` and `*` above to mean public.
+# A type checker cannot read a computed `__all__`, so this one is hidden from it. It knows the
+# public names by the `import x as x` and `import *` above.
 if not _typing.TYPE_CHECKING:
     __all__ = [name for name in ("compiler", "nn", "optim") if name in globals()]
     __all__ += [name for name, value in dict(globals()).items() if callable(value)]

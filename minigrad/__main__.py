@@ -84,6 +84,8 @@ def _parser() -> argparse.ArgumentParser:
         add("--variant", choices=("pytorch", "textbook"), help="the GRU's form (default: pytorch)")
         _add_number(add, "--input-size", 1, 100_000, 3, "features of the input")
         _add_number(add, "--hidden-size", 1, 4096, 8, "units in each layer")
+
+    add = draw.add_argument
     add(
         "-o", "--output", metavar="FILE", help=".png, .svg, .pdf, .html or .dot (default: CELL.png)"
     )
@@ -157,6 +159,7 @@ def _loss(args: argparse.Namespace) -> mg.Tensor:
 
 def _draw(args: argparse.Namespace) -> str:
     path = f"{args.cell}.png" if args.output is None else args.output
+    # Both of these raise an error for a bad path, which is better done before the slow work.
     format_of(path)
     checked_target(path)
     with warnings.catch_warnings(record=True) as caught:

@@ -1,4 +1,8 @@
-"""The one door to the compiler. Nothing else in minigrad imports it, so it can be taken out."""
+"""The only route from the library to the compiler, which can therefore be removed.
+
+The library calls the methods of `door`. Importing `minigrad.compiler` replaces that object with one
+that compiles.
+"""
 
 from __future__ import annotations
 
@@ -27,11 +31,14 @@ def compile(function: Function, backend: Backend | None = "auto") -> Function: .
 @overload
 def compile(*, backend: Backend | None) -> Callable[[Function], Function]: ...
 def compile(function: Any = None, backend: Backend | None = "auto") -> Any:
-    """A function that does just what this one does, faster. Use it as a decorator too.
+    """Return a function that does just what this one does, faster. It also works as a decorator.
 
-    It may call modules, scan, draw random numbers, and train. Its arguments and results are
-    tensors, arrays, settings, and tuples, lists or dicts of them. What cannot be compiled runs as
-    written under "auto", with one warning. "native" and "numpy" raise `CompileError` for it.
+    The function may call modules, scan, draw random numbers, and train. Its arguments and results
+    are tensors, arrays, settings, and tuples, lists or dicts of them.
+
+    The backend "native" generates C, "numpy" needs no C compiler, and "auto" is native where it can
+    be. Under "auto", what cannot be compiled runs as written, with one warning; the other two raise
+    `CompileError` for it. None returns the function as it is.
     """
     if function is None:
         return functools.partial(compile, backend=backend)
@@ -45,11 +52,12 @@ def compile(function: Any = None, backend: Backend | None = "auto") -> Any:
 
 
 class Door:
-    """What the library asks of a compiler, and what happens without one."""
+    """The calls that the library makes to the compiler. This base class stands for no compiler."""
 
     is_open = False
 
     def function(self, function: Callable[..., Any], backend: Backend) -> Callable[..., Any]:
+        """The compiled form of a function, for `mg.compile`."""
         raise NotImplementedError
 
     def scan(self, *args: Any) -> Any:
@@ -61,7 +69,7 @@ class Door:
         raise NotImplementedError
 
     def shortcut(self, function: Callable[..., Any], *args: Any) -> Any:
-        """`function(*args)` for a loss, `Linear` or an optimiser: compiled, if that pays."""
+        """`function(*args)` for a loss, `Linear` or an optimiser, compiled if that is faster."""
         return function(*args)
 
 
@@ -76,6 +84,7 @@ inherited = _Inherited()
 
 
 def check_backend(backend: Backend | None) -> None:
+    """Raise an error unless `backend` is None or the name of a backend that can be used."""
     if backend is not None and backend not in BACKENDS:
         raise ValueError(f"backend must be one of {BACKENDS}, or None; got {backend!r}.")
     if backend is not None and not door.is_open:

@@ -33,7 +33,7 @@ def printable(text: str) -> str:
 
 
 def checked_target(path: str | os.PathLike[str]) -> Path:
-    """The file that `path` names, through any link, if there is a place for one."""
+    """The file that `path` names, after following links. Raises if it cannot be a file."""
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: create the folder {target.parent} first.")
@@ -55,7 +55,11 @@ def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
 
 
 def _try_to_write(target: Path, content: bytes) -> bool:
-    """False if another writer removed the partial file, just before its lock or just after."""
+    """Write a partial file and rename it. Return False if that has to be tried again.
+
+    Another writer may take the partial file for an abandoned one and remove it, in the moment
+    before it is locked or after it is closed.
+    """
     partial = target.with_name(PARTIAL.format(secrets.token_hex(8)))
     try:
         with open(partial, "xb") as file:
@@ -80,7 +84,10 @@ def _try_to_write(target: Path, content: bytes) -> bool:
 
 
 def _remove_if_abandoned(partial: Path) -> None:
-    """Remove what a killed writer left. A live one holds a lock, or on Windows the open file."""
+    """Remove a partial file that a killed process left behind.
+
+    A live writer's file is safe: it is locked, or on Windows it is open and so cannot be removed.
+    """
     with suppress(OSError):
         if sys.platform != "win32":
             with open(partial, "rb") as file:

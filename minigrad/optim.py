@@ -136,6 +136,7 @@ class Optimizer:
         vars(self).update(settings, state=states)  # one call, which Ctrl-C cannot split
 
     def _misfit(self, saved: Any) -> str | None:
+        """Why `saved` cannot be loaded into this optimiser, or None if it can."""
         if problem := _wrong_keys("it", saved, ("optimizer", "settings", "state")):
             return problem
         if saved["optimizer"] != type(self).__name__:
@@ -161,6 +162,7 @@ class Optimizer:
 
 
 def _announce_step(optimizer: Optimizer) -> None:
+    """Take a step through the listener, so that a tracer can record it as one event."""
     listener().on_training("step", Optimizer._step, optimizer)
 
 
@@ -178,7 +180,7 @@ def _copied(state: State, param: Tensor) -> State:
 
 
 def _checked(name: str, value: Any) -> Any:
-    """A setting in plain Python numbers: a NumPy float64 would change float32 arithmetic."""
+    """A valid setting, as Python numbers. A NumPy float64 would widen float32 arithmetic."""
     if name == "betas":
         if len(value) != 2 or not all(0 <= beta < 1 for beta in value):
             raise ValueError(f"betas must be two numbers in [0, 1); got {value}.")
@@ -191,20 +193,24 @@ def _checked(name: str, value: Any) -> Any:
 class Formula(NamedTuple):
     """An update as arithmetic alone, which works on arrays and can be compiled."""
 
-    # function(value, grad, *buffers, *numbers) gives the next value, and then the next buffers.
+    # function(*options, value, grad, *buffers, *numbers) returns (next value, *next buffers).
     function: Callable[..., Any]
     buffers: tuple[str, ...]  # their keys in the state; each starts as zeros
-    options: tuple[bool, ...]  # the function's first arguments, before `value`
+    options: tuple[bool, ...]  # flags that choose among the function's branches
 
 
 class FormulaOptimizer(Optimizer):
-    """The built-in optimisers. Each splits its update into a formula and this step's numbers."""
+    """The base class of the built-in optimisers.
+
+    Each splits its update into a fixed formula and the numbers that may change from step to step,
+    such as the learning rate. So one compiled formula serves a whole run.
+    """
 
     def _formula(self) -> Formula:
         raise NotImplementedError
 
     def _numbers(self, step: int) -> tuple[float, ...]:
-        """`step` counts from 1, if the optimiser counts at all."""
+        """The formula's last arguments. `step` counts from 1, if the optimiser keeps a count."""
         raise NotImplementedError
 
     def update(self, value: np.ndarray, grad: np.ndarray, state: State) -> np.ndarray:
@@ -304,7 +310,8 @@ class Adam(FormulaOptimizer):
     def _numbers(self, step: int) -> tuple[float, ...]:
         beta1, beta2 = self.betas
         # Both means start at 0, so early on they are too small by the factors 1 - beta**step.
-        rate, root = self.lr / (1 - beta1**step), math.sqrt(1 - beta2**step)
+        rate = self.lr / (1 - beta1**step)
+        root = math.sqrt(1 - beta2**step)
         return beta1, 1 - beta1, beta2, 1 - beta2, rate, root, self.eps, *self._decay()
 
 

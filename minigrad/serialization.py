@@ -23,7 +23,7 @@ SEQUENCES = {"list": list, "tuple": tuple}
 PLAIN = {type(None), bool, int, float, str}  # what JSON holds as it is
 
 MAX_HEADER = 100_000_000  # bytes; safetensors' limit for the outline and the list of arrays
-MAX_ARRAYS = MAX_HEADER // 50  # each takes more than 50 of them
+MAX_ARRAYS = MAX_HEADER // 50  # since each array takes more than 50 bytes of the header
 TOO_LARGE = (
     "Cannot save this dict: apart from the contents of arrays, a file holds at most "
     f"{MAX_HEADER // 10**6} MB. Make each long list one array, as in np.array(losses)."
@@ -168,6 +168,7 @@ def _bfloat16_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def _restore(outline: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """The reverse of `_outline`. Each array that is used is removed from `arrays`."""
     if not isinstance(outline, dict):
         return outline
     ((kind, content),) = outline.items()

@@ -1,7 +1,8 @@
 """Tensors with reverse-mode differentiation.
 
-core.py is the whole idea. Read it first, with ops/elementwise.py for some primitives. The other
-files make it a library, each with one concern, and tensor.py puts them together.
+core.py is the whole idea. Read it first, and then ops/elementwise.py for some primitives and their
+derivatives. The other files make it a library, each with one concern, and tensor.py puts them
+together as `mg.Tensor`.
 """
 
 from . import ops

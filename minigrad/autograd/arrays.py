@@ -12,9 +12,11 @@ from numpy.typing import DTypeLike
 from .core import DISCRETE
 
 FLOAT32, FLOAT64 = GRADIENT_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
-WORTH_SHARING = 256  # elements; a smaller array takes about as much memory as its node does
+# An array with fewer elements takes about as much memory as its node, so its copies are not shared.
+WORTH_SHARING = 256
 
-# The latest copy of each large array, by where the array lies in memory, while a graph holds it.
+# The latest copy of each large array, keyed by the array's address and layout. An entry lasts for
+# as long as some graph holds the copy.
 _copies: weakref.WeakValueDictionary[Any, np.ndarray] = weakref.WeakValueDictionary()
 
 
@@ -22,25 +24,25 @@ class StandIn:
     """What a tracer passes to a function in place of an array; see tracing/arrays.py."""
 
     __slots__ = ()
-    array: Any  # the real one
+    array: Any  # the real array
 
     def converted(self, dtype: DTypeLike | None) -> np.ndarray:
-        """`to_array` of it."""
+        """What `to_array` returns for this stand-in."""
         raise NotImplementedError
 
 
 def plain_array(data: Any) -> np.ndarray:
-    """`np.asarray(data)`, but for masked arrays, of which that would read the hidden values."""
+    """`np.asarray(data)`, except that a masked array which hides values is refused."""
     return np.asarray(data if type(data) is np.ndarray else unmasked(data))
 
 
 def integer(number: Any) -> int:
-    """`operator.index(number)`, which would read a masked integer's hidden value too."""
+    """`operator.index(number)`, except that a masked integer is refused."""
     return number if type(number) is int else operator.index(unmasked(number))
 
 
 def unmasked(data: Any) -> Any:
-    """`data` itself, unless a mask hides some of it."""
+    """Return `data`, or raise an error if it is a masked array that hides some values."""
     if _hides_values(data):
         raise ValueError(
             "This masked array hides some of its values, and a tensor has no mask, so they would "
@@ -72,6 +74,7 @@ def to_array(data: Any, dtype: DTypeLike | None = None) -> np.ndarray:
             f"of dtype {array.dtype}."
         )
     if dtype is None:
+        # The first element tells a list of Python floats from a list of float64 arrays.
         while isinstance(data, list | tuple) and data:
             data = data[0]
         from_python = array.dtype == FLOAT64 and not hasattr(data, "dtype")
@@ -97,12 +100,16 @@ def shared_copy(data: Any, dtype: DTypeLike | None = None) -> np.ndarray:
 
 
 def _have_same_bits(a: np.ndarray, b: np.ndarray) -> bool:
-    """Compared as floats, NaN would differ from itself, and -0 would equal 0."""
+    """Compare bit by bit. As floats, NaN would differ from itself, and -0 would equal 0."""
     bits = f"u{min(a.itemsize, 8)}"
     return a.itemsize <= 8 and bool((a.view(bits) == b.view(bits)).all())
 
 
 def to_floats(data: Any) -> Any:
-    """Integers and booleans as float64. NumPy would take small ones to float16, or wrap around."""
+    """Cast integers and booleans to float64, and leave floats as they are.
+
+    Left to itself, NumPy would compute `exp` of small integers in float16, and let negation wrap
+    around.
+    """
     data = data if hasattr(data, "dtype") else plain_array(data)
     return data.astype(FLOAT64) if data.dtype.kind in DISCRETE else data

@@ -22,26 +22,36 @@ MAX_ELEMENTS = 1 << 18  # Seeds go in groups, so that a group's largest value st
 
 
 def placeholder(shape: Shape, dtype: np.dtype) -> Tensor:
-    """A seed whose uses are recorded. A sweep is linear in its seed, so the values are moot."""
+    """A seed whose uses are recorded. A sweep is linear in its seed, so any values will do."""
     return Tensor.of(Node(np.ones(shape, dtype), requires_grad=True))
 
 
 def unit_arrays(like: Value) -> np.ndarray:
-    """For each element, an array of zeros with a 1 in its place. All are views of one line."""
+    """The one-hot arrays of this shape, stacked: the identity matrix, as (size, *shape).
+
+    To save memory, they are overlapping windows on a single row of zeros with a 1 in the middle.
+    """
     line = np.eye(1, 2 * like.size, like.size, like.dtype)[0]
     windows = np.lib.stride_tricks.sliding_window_view(line, like.size)
     return windows[:0:-1].reshape(like.size, *like.shape)
 
 
 def has_opaque_rules(nodes: Iterable[Node]) -> bool:
-    """Whether a compiled loop or a user's primitive is among them. Those take one seed at once."""
+    """Whether a node comes from a compiled loop or from a user's primitive.
+
+    Their rules cannot be given an axis of seeds, so they have to take one seed at a time.
+    """
     return any(node.inputs and node.primitive and not node.primitive.shape_rule for node in nodes)
 
 
 def for_each_seed(
     pull: Callable[[Value], Sequence[Value]], seeds: np.ndarray, one_by_one: bool, as_tensors: bool
 ) -> list[Value]:
-    """Each result of `pull(seed)`, stacked over the seeds. Given a tensor, `pull` must record."""
+    """Call `pull(seed)` for each seed, and stack each of its results over the seeds.
+
+    Unless `one_by_one`, `pull` is called only once, on a placeholder tensor. It must then record
+    its operations, which are replayed on whole groups of seeds.
+    """
     wrap = Tensor if as_tensors else np.asarray
     if one_by_one and len(seeds):
         return [ops.stack(column) for column in zip(*(pull(wrap(seed)) for seed in seeds))]
@@ -59,15 +69,18 @@ def for_each_seed(
 
     def replay(group: np.ndarray) -> list[Value]:
         stacks = {seed.node: wrap(group)}
-        for node in filter(lambda node: node.inputs, order):
+        for node in order:
+            if not node.inputs:
+                continue
             operands = [stacks[x] if x in varying else fixed(x) for x in node.inputs]
             stacks[node] = _batched(node, operands, len(group))
             for x in node.inputs:
-                if last_user.get(x) is node:
+                if last_user.get(x) is node:  # Free each value as soon as it is no longer needed.
                     stacks.pop(x, None)
         return [stacks[x] if x in varying else _repeated(fixed(x), len(group)) for x in results]
 
-    count = MAX_ELEMENTS // max(node.value.size or 1 for node in varying) or 1
+    largest = max(node.value.size or 1 for node in varying)
+    count = max(MAX_ELEMENTS // largest, 1)  # of the seeds in a group
     groups = [replay(seeds[start : start + count]) for start in range(0, len(seeds) or 1, count)]
     return [ops.concatenate(column) for column in zip(*groups)]
 

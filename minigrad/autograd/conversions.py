@@ -33,14 +33,16 @@ NO_FLOAT = (
 
 
 class Convertible(Writable):
+    """The part of `Tensor` that converts it to Python's and NumPy's types."""
+
     __slots__ = ()
 
     def numpy(self) -> np.ndarray:
-        """A copy of the values."""
+        """A copy of the values, as a NumPy array."""
         return np.array(self._read(), order="C")
 
     def item(self) -> Any:
-        """The only value, as a Python number."""
+        """The value of a tensor of one element, as a Python number. It has no gradient."""
         node = self.node
         value = node.value
         if value.size != 1:
@@ -57,7 +59,10 @@ class Convertible(Writable):
         return bool(self.item())
 
     def _has_gradient_to_lose(self) -> bool:
-        """There is none under `no_grad`, nor in a loss whose `backward` has run."""
+        """Whether converting this tensor would silently cut a gradient's path.
+
+        It would not under `no_grad`, nor for a loss whose `backward` has already run.
+        """
         node = self.node
         return mode.recording and node.requires_grad and node is not self._differentiated
 
@@ -65,7 +70,7 @@ class Convertible(Writable):
         if self._has_gradient_to_lose():
             raise TypeError(NO_FLOAT)
         if self.dtype in GRADIENT_DTYPES:
-            return self.item()  # A tracer can follow this very float to the caller.
+            return self.item()  # A tracer recognises this float object, so do not convert it.
         return float(self.item())
 
     def __int__(self) -> int:
@@ -104,7 +109,7 @@ class Convertible(Writable):
         return np.array(self._read(), dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-        """`array * t` and `np.tanh(t)` stay on the graph."""
+        """NumPy calls this for `array * t` and `np.tanh(t)`, so that they stay on the graph."""
         if method == "__call__" and ufunc in FUNCTIONS:
             return _call(ufunc, ufunc, args, kwargs)
         if method == "__call__" and not kwargs and ufunc in UFUNCS:
@@ -112,18 +117,20 @@ class Convertible(Writable):
         return _on_copies(getattr(ufunc, method), args, kwargs, ufunc in WITHOUT_GRADIENT)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        """So do `np.dot(array, t)` and the other functions that minigrad has."""
+        """NumPy calls this for `np.dot(array, t)` and its other functions that are no ufuncs."""
 
-        def own_code(*args: Any, **kwargs: Any) -> Any:  # `function` would ask the tensors again
+        def numpy_code(*args: Any, **kwargs: Any) -> Any:
+            # This runs NumPy's implementation. Calling `function` could dispatch back to here.
             return np.empty(0).__array_function__(function, (np.ndarray,), args, kwargs)
 
-        return _call(function, own_code, args, kwargs)
+        return _call(function, numpy_code, args, kwargs)
 
 
-def _call(function: Any, own_code: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Run minigrad's counterpart of a NumPy function if a graph is at stake, and else NumPy's code.
+def _call(function: Any, numpy_code: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run minigrad's counterpart of a NumPy function if a graph is needed, and else NumPy's code.
 
-    One is at stake inside a time step even without a gradient: `history` and pictures read it.
+    A graph is needed for a gradient. Inside a time step it is needed even without one, because
+    `history` and pictures read it.
     """
     counterpart, has_no_gradient = FUNCTIONS.get(function), function in WITHOUT_GRADIENT
     tensors = list(_tensors([*args, *kwargs.values()]))
@@ -137,7 +144,7 @@ def _call(function: Any, own_code: Any, args: Any, kwargs: dict[str, Any]) -> An
                     f"np.{function.__name__} cannot take {error} and keep a tensor on the graph. "
                     f"{error.cure}, or pass t.numpy() for the values alone."
                 ) from None
-    return _on_copies(own_code, args, kwargs, has_no_gradient)
+    return _on_copies(numpy_code, args, kwargs, has_no_gradient)
 
 
 def _tensors(value: Any) -> Iterator[Convertible]:
@@ -157,8 +164,10 @@ def _on_copies(function: Any, args: Any, kwargs: dict[str, Any], has_no_gradient
             return type(value)(map(copied, value))
         if not isinstance(value, Convertible):
             return value
-        copies.append((value, value.numpy() if has_no_gradient else value.__array__()))
-        return copies[-1][1]
+        # `__array__` raises an error if the copy would drop a gradient.
+        copy = value.numpy() if has_no_gradient else value.__array__()
+        copies.append((value, copy))
+        return copy
 
     result = function(*copied(args), **{name: copied(value) for name, value in kwargs.items()})
     if any(copy.tobytes() != tensor.node.value.tobytes() for tensor, copy in copies):

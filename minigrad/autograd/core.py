@@ -37,8 +37,8 @@ class Effect(Enum):
     """What a primitive does with its operands' values. Pictures draw only those that compute."""
 
     COMPUTES = auto()
-    COPIES = auto()  # gives the values of its operand, each in its place
-    CHECKS = auto()  # the same, unless it raises an error
+    COPIES = auto()  # returns its operand's values unchanged
+    CHECKS = auto()  # returns them unchanged, or raises an error if they are invalid
     VIEWS = auto()  # slices or reshapes its first operand
     JOINS = auto()  # puts its operands side by side
     DRAWS = auto()  # gives random numbers, whose node is a leaf
@@ -88,7 +88,7 @@ class Scope(NamedTuple):
     run: Any = None  # the loop through time, if there was one
     step: int | None = None  # the position in that loop's sequence
     function: Any = None  # the call of a function of several operations, such as softmax
-    plain_operand: int | None = None  # in a guard against overflow: what formulas write instead
+    plain_operand: int | None = None  # formulas skip a guard against overflow and show this operand
 
 
 next_serial = itertools.count().__next__
@@ -109,7 +109,7 @@ class Node:
     requires_grad: Final[bool] = False
     scope: Final[Scope] = field(default=Scope())
     name: str | None = None
-    tensor: weakref.ref[Any] | None = None  # the one whose `.grad` gets this node's gradient
+    tensor: weakref.ref[Any] | None = None  # the tensor whose `.grad` gets this node's gradient
     serial: Final[int] = field(default_factory=next_serial, init=False)  # counts up with time
 
     def __repr__(self) -> str:
@@ -121,9 +121,10 @@ Gradients = dict[Node, Value]
 
 
 def topological(*roots: Node, after: int = -1) -> list[Node]:
-    """The roots and all that they were computed from, in the order in which they were made.
+    """The roots and all the nodes that they were computed from, in the order of their creation.
 
-    With `after`, it goes back no further than to the nodes made after that serial.
+    A node is always made after its operands, so sorting by serial gives a topological order. With
+    `after`, the search stops at nodes whose serial is not greater than that.
     """
     found, seen = list(dict.fromkeys(roots)), set(roots)
     for node in found:  # The list grows as it is read. Recursion would fail on a deep graph.
@@ -157,6 +158,7 @@ class Tensor:
 
     @property
     def node(self) -> Node:
+        """The node that holds this tensor's value and how it was made."""
         return self._node
 
     @property
@@ -174,7 +176,7 @@ class Tensor:
 
 
 def accumulate(gradients: Gradients) -> None:
-    """Add each node's gradient to `.grad` of its tensor, if that is still there and wants it."""
+    """Add each node's gradient to its tensor's `.grad`, if that tensor exists and requires one."""
     for node, grad in gradients.items():
         tensor = node.tensor() if node.tensor else None
         if tensor is not None and tensor._node.requires_grad:
@@ -207,8 +209,9 @@ def apply(primitive: Primitive, /, *operands: Value, **params: Any) -> Value:
     else:  # There is no tensor among them, so the result is a plain array.
         return primitive.forward(*hooks.arrays(primitive, operands), **params)
 
-    inputs, values = hooks.nodes(primitive, operands), []
-    for node in inputs:
+    inputs = hooks.nodes(primitive, operands)
+    values = []
+    for node in inputs:  # Every operation passes here, and a loop is faster than a comprehension.
         values.append(node.value)
     try:
         if mode.tracer:
@@ -221,7 +224,7 @@ def apply(primitive: Primitive, /, *operands: Value, **params: Any) -> Value:
 
 
 def record(primitive: Primitive, inputs: tuple[Node, ...], params: Params, value: Any) -> Node:
-    """The node for an operation that has given `value`."""
+    """Make the node for an operation's result. It joins the graph if a gradient can pass it."""
     if mode.recording and primitive.differentiable and value.dtype.kind not in DISCRETE:
         for node in inputs:
             if node.requires_grad:
@@ -246,8 +249,10 @@ def sweep(
     recorded and can be differentiated.
     """
     wanted = wanted or reaching(targets, order)
-    totals, found = dict(seeds), {}
-    for node in reversed(order):  # So a node comes after all its users, and its total is complete.
+    totals = dict(seeds)  # the sum of the contributions that each node has received so far
+    found = {}
+    # In reverse order, a node is visited after all its users, so its total is complete by then.
+    for node in reversed(order):
         grad = totals.pop(node, None)
         if grad is not None:
             if grad.shape != node.value.shape or grad.dtype is not node.value.dtype:
@@ -256,7 +261,8 @@ def sweep(
                 found[node] = grad
             if node.inputs:
                 pull_back(node, grad, wanted, totals, create_graph)
-    for node in totals.keys() & targets:  # These are left if `order` is only the end of a graph.
+    # If `order` is only the later part of a graph, some targets lie before it and were not visited.
+    for node in totals.keys() & targets:
         found[node] = unbroadcast(totals[node], node)
     return found
 
@@ -293,7 +299,11 @@ def pull_back(
 
 
 def add_contribution(totals: Gradients, node: Node, contribution: Value) -> None:
-    """A node that was used several times, as a weight is through time, gets a sum over its uses."""
+    """Add a contribution to the gradient of `node`.
+
+    A node that was used several times gets the sum over its uses. For a weight that every step of a
+    loop uses, that is the sum over time of BPTT.
+    """
     total = totals.get(node)
     if total is None:
         totals[node] = contribution
@@ -308,7 +318,11 @@ def add_contribution(totals: Gradients, node: Node, contribution: Value) -> None
 
 
 def unbroadcast(grad: Value, node: Node) -> Value:
-    """Give a gradient its node's shape and dtype. A value that was repeated gets the sum."""
+    """Give a gradient its node's shape and dtype.
+
+    Broadcasting uses a value several times, so the gradient is summed over the axes that
+    broadcasting added in front, and over those that it stretched from size 1.
+    """
     if isinstance(grad, Deferred):
         grad = grad.evaluate()
     value = node.value
@@ -334,6 +348,7 @@ class Deferred:
         raise NotImplementedError
 
     def evaluate(self) -> Value:
+        """Compute the gradient."""
         raise NotImplementedError
 
 
@@ -345,8 +360,8 @@ def _as_nodes(primitive: Primitive, operands: Sequence[Value]) -> tuple[Node, ..
 class Hooks:
     """The steps that the library refines. tensor.py replaces every default on import."""
 
-    # The operands of an operation on arrays alone, and the nodes for those of any other. The
-    # library also promotes their dtypes, and notices writes through `.data`.
+    # `arrays` prepares the operands if none is a tensor, and otherwise `nodes` gives a node for
+    # each. The library's versions also promote dtypes, and notice writes through `.data`.
     arrays: Callable[[Primitive, Sequence[Value]], Sequence[Value]] = lambda _, operands: operands
     nodes: Callable[[Primitive, Sequence[Value]], tuple[Node, ...]] = _as_nodes
     # The node for a result that requires no gradient. The library keeps its past for pictures.

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 Sizes = int | Sequence[int]
 
 _generator = np.random.default_rng()
-_forks = 0  # of this process, since its generator was last seeded
+_forks = 0  # how often this process has forked since its generator was last seeded
 
 
 def generator() -> np.random.Generator:
@@ -56,7 +56,8 @@ def manual_seed(seed: int) -> None:
     follow from the seed.
     """
     global _forks
-    generator().bit_generator.state, _forks = np.random.PCG64(operator.index(seed)).state, 0
+    generator().bit_generator.state = np.random.PCG64(operator.index(seed)).state
+    _forks = 0
 
 
 def _count_fork() -> None:
@@ -84,7 +85,7 @@ def set_rng_state(state: dict[str, Any]) -> None:
     When resuming a run, call this last, because building a model draws random numbers.
     """
     global _forks
-    trial = np.random.PCG64()
+    trial = np.random.PCG64()  # A bad state is tried on this, and leaves the real one as it was.
     try:
         trial.state = state  # type: ignore[assignment]
         forks = operator.index(state.get("forks", 0))  # Earlier releases did not store the count.
@@ -92,7 +93,8 @@ def set_rng_state(state: dict[str, Any]) -> None:
             raise ValueError(f"its count of forks is {forks}")
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"set_rng_state takes a result of mg.get_rng_state(): {error}") from error
-    generator().bit_generator.state, _forks = trial.state, forks
+    generator().bit_generator.state = trial.state
+    _forks = forks
 
 
 def tensor(
@@ -224,7 +226,7 @@ def multinomial(input: TensorLike, num_samples: int, replacement: bool = False) 
         )
     if operator.index(num_samples) < 1:
         raise ValueError(f"num_samples must be at least 1; got {num_samples}.")
-    distinct = 1 if replacement else int(num_samples)
+    distinct = 1 if replacement else int(num_samples)  # how many positions must differ
     count = int(num_samples) if distinct == 1 else weights.shape[-1]
     bits = draw(_uniform_bits, (*weights.shape[:-1], count))
     return apply(MULTINOMIAL, weights, bits, distinct=distinct)
@@ -247,9 +249,11 @@ def too_few_weights(distinct: int) -> ValueError:
 
 
 def _multinomial(weights: np.ndarray, bits: np.ndarray, distinct: int) -> np.ndarray:
-    """Positions, from uniform numbers: one for each sample, or for each weight if `distinct`.
+    """Turn uniform random numbers into drawn positions.
 
-    The compiler's loop.h has the same arithmetic in C.
+    If `distinct` is 1, `bits` has a number for each sample, which is looked up in the cumulative
+    weights. Otherwise it has one for each weight. The compiler's loop.h has the same arithmetic in
+    C.
     """
     weights, uniform = np.asarray(weights, float), bits.view(np.float64)
     peaks = np.maximum.reduce(weights, -1, keepdims=True, initial=0)
@@ -259,7 +263,8 @@ def _multinomial(weights: np.ndarray, bits: np.ndarray, distinct: int) -> np.nda
     if 0 in largest or (distinct > 1 and (np.count_nonzero(weights, -1) < distinct).any()):
         raise too_few_weights(distinct)
 
-    if distinct > 1:  # The largest of the log-weights plus Gumbel noise are such a sample.
+    if distinct > 1:
+        # The k largest of the log-weights plus Gumbel noise are a sample without replacement.
         with np.errstate(divide="ignore"):
             scores = np.log(weights) - np.log(-np.log(uniform))
         return np.argsort(-scores, -1, "stable")[..., :distinct].astype(np.int64)

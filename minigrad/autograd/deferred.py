@@ -1,7 +1,9 @@
 """Contributions to a gradient that wait to be added up, because that is cheaper in bulk.
 
 A loop sends a contribution to its input and to each weight at every step. Computed one by one, each
-would cost as much as the whole input or weight. No result depends on this file, rounding aside.
+would cost as much as the whole input or weight. So a rule may return a `Term` that only describes
+its contribution: see `Patch` in ops/indexing.py and `Product` in ops/products.py. This changes only
+the speed and the rounding, so a first reading can skip it.
 """
 
 from __future__ import annotations

@@ -39,6 +39,7 @@ def grad(
     order = _graph_since(root, origins)
     _need_graph(order, origins)
 
+    # A tensor that has been written to has several nodes, whose gradients are added together.
     sums: dict[Lineage | Node, Value] = dict.fromkeys(map(owner, origins))
     targets = {x for x in order if owner(x) in sums and (x.requires_grad or x in origins)}
     as_tensors = create_graph or is_traced
@@ -109,9 +110,10 @@ def jvp(
 
 
 def _checked_inputs(inputs: Tensor | Iterable[Tensor]) -> list[Tensor]:
-    """Steps and modules record all their work, so there an input need not require a gradient.
+    """The inputs as a list of float tensors, each of which must require a gradient.
 
-    A step can then differentiate by its state whether it is being trained or not.
+    Inside a step or a module they need not, because all operations are recorded there anyway. So a
+    step can differentiate by its state whether it is being trained or not.
     """
     tensors = [inputs] if isinstance(inputs, Tensor) else list(inputs)
     records_all = mode.scope.step is not None or bool(mode.scope.modules)
@@ -131,14 +133,19 @@ def _checked_inputs(inputs: Tensor | Iterable[Tensor]) -> list[Tensor]:
 
 
 def _graph_since(root: Node, origins: list[Node]) -> list[Node]:
-    """What came before the inputs cannot depend on them. In a loop, that is most of the graph."""
+    """The nodes behind `root` that were made since the earliest input, in order.
+
+    Earlier nodes cannot depend on the inputs, and in a loop they are most of the graph.
+    """
     return topological(root, after=min(map(first_serial, origins), default=root.serial) - 1)
 
 
 def _need_graph(order: list[Node], origins: list[Node]) -> None:
-    root, are_trained = order[-1], all(node.requires_grad for node in origins)
-    is_cut = (isinstance(x, PassiveNode) and x.is_cut and x not in origins for x in order)
-    if not are_trained and any(is_cut):
+    """Raise an error if some of the graph between the inputs and the output was not kept."""
+    root = order[-1]
+    are_trained = all(node.requires_grad for node in origins)
+    cuts = (isinstance(x, PassiveNode) and x.is_cut and x not in origins for x in order)
+    if not are_trained and any(cuts):
         raise RuntimeError(
             "grad() needs the whole graph, and this one was cut, since nothing in it requires a "
             "gradient. Run the model under no_grad, and take the gradient under enable_grad."
@@ -151,7 +158,11 @@ def _need_graph(order: list[Node], origins: list[Node]) -> None:
 
 
 def _result(position: int, origin: Node, total: Value, order: list[Node]) -> Tensor:
-    """What `grad` gives for one input. Zeros by mistake would pass for a vanished gradient."""
+    """What `grad` returns for one input, whose `total` is None if no gradient reached it.
+
+    Only an unused leaf gets zeros. Other cases raise an error, since zeros that come from a mistake
+    would look like a vanished gradient.
+    """
     lineage = origin.lineage if isinstance(origin, Version) and origin.requires_grad else None
     if lineage and was_frozen_in(order, lineage, total is not None):
         raise ValueError(

@@ -1,4 +1,9 @@
-"""What a tracer must hear of beside operations. With no tracer, nothing here has any effect."""
+"""The events, other than operations, of which the library tells a tracer.
+
+A tracer records what a function does so that it can be compiled. `apply` shows it each operation,
+but it must also know when Python reads a value or changes a weight. Without a tracer, `listener()`
+gives an object that ignores all of this, so a first reading can skip every such call.
+"""
 
 from __future__ import annotations
 
@@ -48,7 +53,7 @@ class Listener:
         """Something happens that a trace cannot hold. `what` completes "It ..."."""
 
     def on_unrepeatable(self) -> None:
-        """The library does something rare for these values, so the trace serves no other call."""
+        """These values take a rare path through the library, so the trace must not be reused."""
 
     def on_arrays(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call a function that works on plain values, outside the graph, and has no effect.
@@ -67,5 +72,5 @@ _NO_ONE = Listener()
 
 
 def listener() -> Listener:
-    """The tracer of this thread, if there is one that listens."""
+    """This thread's tracer, or else a listener that ignores every event."""
     return mode.tracer if isinstance(mode.tracer, Listener) else _NO_ONE

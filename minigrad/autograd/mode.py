@@ -1,4 +1,4 @@
-"""Turning the record off with `no_grad`, and on again with `enable_grad`."""
+"""Turning the recording of the graph off with `no_grad`, and on again with `enable_grad`."""
 
 from __future__ import annotations
 
@@ -32,7 +32,9 @@ class _Recording(Setting):
                 return function(*args, **kwargs)
 
         def generator(*args: Any, **kwargs: Any) -> Any:
-            resume, sent = setting()(function(*args, **kwargs).send), None
+            # The setting holds only while the generator runs, and not between its yields.
+            resume = setting()(function(*args, **kwargs).send)
+            sent = None
             try:
                 while True:
                     sent = yield resume(sent)
@@ -50,6 +52,9 @@ class no_grad(_Recording):
 
 
 class enable_grad(_Recording):
-    """Record the graph even under `no_grad`, as a step must that takes a gradient of its own."""
+    """Record the graph even under `no_grad`, as `with enable_grad():` or `@enable_grad()`.
+
+    A step that takes a gradient of its own needs this to work during evaluation.
+    """
 
     records = True

@@ -1,4 +1,4 @@
-"""States, inputs and outputs are a tensor, or tuples and dicts of them. These treat all alike."""
+"""Functions for nested values: a state, input or output may be tuples and dicts of tensors."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ State = TypeVar("State", bound=tuple[Any, ...] | list[Any] | dict[Any, Any] | No
 
 
 def leaves(value: Any) -> list[Any]:
-    """The members, however deep; a lone value as a list of one; nothing for None."""
+    """A flat list of what is inside nested tuples and dicts. None is left out."""
     if isinstance(value, (tuple, dict)):
         found: list[Any] = []
         for member in value.values() if isinstance(value, dict) else value:

@@ -12,7 +12,7 @@ import numpy as np
 from . import ops
 from .arrays import to_array
 from .core import Tensor, Value, hooks
-from .ops.shapes import axes_of, shape_of
+from .ops.shapes import axes_of, shape_of, size_of
 from .provenance import composite
 from .writes import Accumulator
 
@@ -72,10 +72,6 @@ def _zeros_like(like: Value, **options: Any) -> Value:
 
 def _ones_like(like: Value, **options: Any) -> Value:
     return _full_like(like, 1, **options)
-
-
-def _size(x: Value, axis: Any = None) -> int:
-    return math.prod(x.shape[each] for each in axes_of(x, axis))
 
 
 @composite
@@ -212,13 +208,13 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.tile: Counterpart(ops.tile, "A", "reps"),
     np.shape: Counterpart(shape_of, "a"),
     np.ndim: Counterpart(lambda x: x.ndim, "a"),
-    np.size: Counterpart(_size, "a", "axis"),
+    np.size: Counterpart(size_of, "a", "axis"),
     np.any: Counterpart(ops.any, "a", "axis [out] keepdims"),
     np.all: Counterpart(ops.all, "a", "axis [out] keepdims"),
     np.isclose: Counterpart(isclose, "a b", "rtol atol [equal_nan]"),
     np.isposinf: Counterpart(lambda x: x == math.inf, "x"),
     np.isneginf: Counterpart(lambda x: x == -math.inf, "x"),
-    # These are ufuncs. Listed here and not in UFUNCS, they give an array if no graph is needed.
+    # The rest are ufuncs. Unlike those in UFUNCS, they give an array if no graph is needed.
     np.isnan: Counterpart(ops.isnan, "x"),
     np.isfinite: Counterpart(isfinite, "x"),
     np.isinf: Counterpart(isinf, "x"),

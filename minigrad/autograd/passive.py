@@ -23,13 +23,16 @@ NODE_BYTES = 500  # the size of a node itself, without its value
 @dataclass(eq=False, repr=False, slots=True)
 class PassiveNode(Node):
     is_unrecorded: Final[bool] = False  # it would require a gradient, had its graph been recorded
-    budget_used: Final[float] = 0.0  # the fraction that the costliest chain ending here has used
+    budget_used: Final[float] = 0.0  # how much of the limits its costliest chain has used, up to 1
     is_cut: Final[bool] = False  # it let go of its inputs because the budget ran out
     came_from: Final[tuple[int, ...]] = ()  # if it kept no inputs, the serials of some ancestors
 
 
 class PartOfWeight(PassiveNode):
-    """A slice of a parameter, taken under `no_grad`. `row *= 0` raises, as it would be lost."""
+    """A slice of a parameter, taken under `no_grad`.
+
+    `row *= 0` on it raises an error, because the write would not reach the parameter.
+    """
 
     __slots__ = ()
 
@@ -48,7 +51,7 @@ def passive_node(
         (source,) = inputs
         while source.inputs and source.primitive and source.primitive.effect is Effect.COPIES:
             (source,) = source.inputs
-        # Formulas can say what was detached, and a serial keeps no graph alive.
+        # Formulas need to know what was detached. Its serial says so, and keeps no graph alive.
         return Node(value, primitive, (), {"source": source.serial}, False, scope)
     budget_used, is_unrecorded = 0.0, False
     for node in inputs:

@@ -38,8 +38,9 @@ def promoted_nodes(primitive: Primitive, operands: Sequence[Value]) -> tuple[Nod
 
     nodes, common = [], _common_dtype(primitive, operands)
     for position, operand in enumerate(operands):
-        is_index = not primitive.promotes or (primitive.rules and not primitive.rules[position])
-        dtype = None if is_index else common
+        # An operand without a rule is an index or a condition, and keeps its own dtype.
+        keeps_dtype = not primitive.promotes or (primitive.rules and not primitive.rules[position])
+        dtype = None if keeps_dtype else common
         if not isinstance(operand, Writable):
             nodes.append(Node(shared_copy(operand, dtype)))
         elif dtype is None or operand.dtype.kind == "f":

@@ -1,4 +1,4 @@
-"""The calls and runs that a node's `Scope` holds. Pictures read them, and no number does."""
+"""The calls and runs that a node's `Scope` holds. They serve pictures, and change no result."""
 
 from __future__ import annotations
 
@@ -29,7 +29,11 @@ class Call:
 
     @property
     def module(self) -> int | None:
-        """Which module was called. Its own `id` would not do: a later one may get the same."""
+        """A number that identifies the module, or None for a function.
+
+        It is the `id` of the weak reference. The module's own `id` could be reused after it is
+        freed.
+        """
         return None if self.reference is None else id(self.reference)
 
 
@@ -37,24 +41,25 @@ class Call:
 class Run:
     """Some steps along a sequence: a `scan`, one call of a cell, or one block under `timestep`.
 
-    Those that go on from each other are joined only when someone looks; see runs/joining.py.
+    A run may continue an earlier one. Those are joined only for pictures and `history`, in
+    runs/joining.py.
     """
 
     name: str
-    outer: Scope  # where the loop itself stands
+    outer: Scope  # the scope of the code around the loop
     state_names: tuple[str, ...] = ()  # empty under `timestep`
     reverse: bool = False
-    mask: np.ndarray | None = None  # (time, batch): False where a row sits the step out
+    mask: np.ndarray | None = None  # (time, batch): False where a row skips the step
     restarts: np.ndarray | None = None  # the same shape: True where a row starts afresh
-    cell: weakref.ref[Any] | None = None  # if a later call of this cell may go on from it
-    is_call: bool = False  # of a cell by itself
+    cell: weakref.ref[Any] | None = None  # set if a later call of this cell may continue the run
+    is_call: bool = False  # whether this is a single call of a cell, outside any scan
     input_layout: Any = 0  # arranged like `xs`, with each tensor's number in its place
     # For each step, the serials of the states that it made, and then of its inputs.
     serials: dict[int, list[int]] = field(default_factory=dict)
 
 
 def places(scope: Scope) -> list[tuple[Run, int | None]]:
-    """A scope's run and step, after those of each run around that one."""
+    """The (run, step) of each loop around a scope, from the outermost to its own."""
     return [*places(scope.run.outer), (scope.run, scope.step)] if scope.run else []
 
 

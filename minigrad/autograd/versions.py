@@ -1,4 +1,8 @@
-"""A leaf that is trained has one node for each value that it has had. These are its versions."""
+"""A leaf that is trained has one node for each value that it has had. These are its versions.
+
+Counting them catches a common mistake: a recurrent state that is carried past an optimiser's step
+without `detach`, so that the next gradient reaches weights that are out of date.
+"""
 
 from __future__ import annotations
 
@@ -13,10 +17,11 @@ from .core import Node
 class Lineage:
     """What all the versions of one tensor share."""
 
-    first_serial: int  # that of the node from which the first version was made
+    first_serial: int  # the serial of the node from which the first version was made
     updates: int = 0  # how often training has changed it
     oldest_usable: int = 0  # versions with fewer `updates` are from before an optimiser's step
-    differentiated: bool = False  # since the last update; if so, the next write counts as an update
+    # Whether a gradient has reached it since the last update. If so, the next write counts as one.
+    differentiated: bool = False
     frozen: range = range(0)  # the serials of the nodes made while it was last frozen
 
 
@@ -39,7 +44,10 @@ def first_serial(node: Node) -> int:
 
 
 def refuse_stale(reached: Iterable[Node]) -> None:
-    """Raise if a gradient has reached an outdated version. If not, set each `differentiated`."""
+    """Raise an error if a gradient has reached an outdated version of a tensor.
+
+    Otherwise, mark each tensor that it reached as `differentiated`.
+    """
     updates: dict[Lineage, int] = {}
     for node in reached:
         if isinstance(node, Version):

@@ -18,7 +18,8 @@ from .shape_rules import ELEMENTWISE
 from .undo import journal
 from .versions import Lineage, Version
 
-MaybeNone = Any  # in `X | MaybeNone`, a type checker checks uses of X and asks for no test of None
+# For `X | MaybeNone`, a type checker checks each use as an X, but demands no test for None first.
+MaybeNone = Any
 
 # Stands between a computed tensor's node and the values that were written over it.
 OVERWRITTEN = Primitive(
@@ -42,7 +43,9 @@ class Accumulator(Node):
 
 
 def _of_the_value(name: str) -> Any:
-    return property(attrgetter(f"_node.value.{name}"), doc=f"The array's `{name}`.")
+    return property(
+        attrgetter(f"_node.value.{name}"), doc=f"The `{name}` of the values, as in NumPy."
+    )
 
 
 class Writable(core.Tensor):
@@ -147,7 +150,10 @@ class Writable(core.Tensor):
         self._grad = None
 
     def assign(self, value: np.ndarray, *, update: bool = False) -> None:
-        """Hold `value` itself, which must never change again. `update` marks a training step."""
+        """Internal: take `value` as the new values, without a copy or a check.
+
+        The array must never change afterwards. `update` marks the write as a training step.
+        """
         if mode.tracer:
             listener().on_read(self._node)
         if journal.entries is not None:
@@ -155,6 +161,7 @@ class Writable(core.Tensor):
         self._hold(value, update)
 
     def _hold(self, value: np.ndarray, update: bool) -> None:
+        """Give this tensor a new node for `value`, of the same kind as its present one."""
         old = self._node
         if isinstance(old, Version):
             if update or old.lineage.differentiated:
@@ -174,18 +181,17 @@ class Writable(core.Tensor):
             self._buffer = None
 
     def _enter_in_journal(self) -> None:
-        """A weight may be about to change. If `all_or_nothing` is running, tell it the way back."""
+        """Before a weight changes, tell a running `all_or_nothing` how to restore it."""
         if journal.entries is None or id(self) in journal.entries:
             return
-        old = self.node  # This has any write from before the call.
+        old = self.node  # Reading `node` takes in any earlier write through `.data`.
         if not isinstance(old, Version):
             return
         counts = dict(vars(old.lineage))
 
         def set_back() -> None:
-            self._hold(
-                old.value, update=False
-            )  # This also refills an array that `.data` has handed out.
+            # `_hold` also refills an array that `.data` has handed out.
+            self._hold(old.value, update=False)
             self._node = old
             vars(old.lineage).update(counts)
 
@@ -237,7 +243,10 @@ class Writable(core.Tensor):
         return array.astype(dtype, order="C", casting="same_kind")
 
     def _in_place(self, result: Any) -> Any:
-        """The outcome of `self += ...` and its kin, given that of `self + ...`."""
+        """Finish `self += x` or another augmented assignment, given the result of `self + x`.
+
+        Most tensors are simply replaced by the result. Parameters and accumulators change in place.
+        """
         if isinstance(self._node, PartOfWeight):
             raise ValueError(LOST_WRITE)
         is_on_graph = mode.scope.step is not None or result._node.requires_grad
@@ -257,7 +266,7 @@ class Writable(core.Tensor):
 
 
 class _ViewData(np.ndarray):
-    """The `.data` of a slice: a read-only array that says why."""
+    """The `.data` of a slice: a read-only array, whose error on a write explains what to do."""
 
     @classmethod
     def of(cls, value: np.ndarray) -> _ViewData:

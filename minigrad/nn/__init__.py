@@ -1,4 +1,8 @@
-"""Layers, cells and losses."""
+"""Layers, cells and losses.
+
+Start with cells.py, which has the RNN, LSTM and GRU as their equations. recurrent.py makes a layer
+of any cell, module.py is the base class of all layers, and functional.py has the losses.
+"""
 
 import typing as _typing
 

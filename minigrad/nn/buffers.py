@@ -50,7 +50,11 @@ def replace_buffers(replacements: list[tuple[Buffer, Tensor]]) -> None:
 
 
 def _replaced(old: Any, changes: list[Change], copies: dict[object, Any]) -> Any:
-    """A copy with these changes. A shared container stays shared if its changes are the same."""
+    """A copy of the nested container `old`, with a new tensor at each of the changed paths.
+
+    `copies` remembers the results, so that a container that was shared stays shared if its changes
+    are the same.
+    """
     below: dict[Any, list[Change]] = {}
     for keys, tensor in changes:
         if not keys:
@@ -71,10 +75,11 @@ def _replaced(old: Any, changes: list[Change], copies: dict[object, Any]) -> Any
 
 
 def places(path: Path, value: Any, extra: Sequence[list[str]] = ()) -> Iterator[tuple[Path, Any]]:
-    """A value, or else all that is inside its lists, tuples and dicts, each with its path.
+    """Each value inside nested lists, tuples and dicts, with its path; or else `value` itself.
 
-    `extra` has the keys that lead from here to saved tensors for which there is no place yet.
-    Those that the value can make room for get a place that holds None.
+    When a state is loaded, `extra` has the keys that lead from here to saved tensors for which
+    there is no place yet. If the container can grow to hold one, its path is given with the value
+    None.
     """
     below: dict[str, list[list[str]]] = {}
     for key, *rest in filter(None, extra):
@@ -95,7 +100,7 @@ def places(path: Path, value: Any, extra: Sequence[list[str]] = ()) -> Iterator[
 
 
 def own_buffers(module: Any, extra: list[str]) -> Iterator[tuple[str, Buffer]]:
-    """The buffers in a module's own attributes, by name, with room for the `extra` names."""
+    """The buffers in a module's own attributes, by name. For `extra`, see `places`."""
     derived = {*map(id, module._mg_derived)}
     for name, persistent in module._mg_buffers.items():
         keys = [each.split(".")[1:] for each in extra if each.startswith(f"{name}.")]
@@ -162,7 +167,11 @@ def loaded_buffers(
 
 
 def _dtype(buffer: Buffer, saved: np.ndarray) -> np.dtype | None:
-    """That of the floats that a buffer holds; or, for saved floats, of its module's last cast."""
+    """The dtype in which to load `saved`, or None to keep its own.
+
+    A buffer that holds floats keeps its dtype. In any other, saved floats take the dtype to which
+    the module was last cast, if it ever was.
+    """
     if buffer.float_dtype is None and saved.dtype.kind == "f":
         return vars(buffer.module).get("_mg_dtype")
     return buffer.float_dtype

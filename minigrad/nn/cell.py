@@ -23,7 +23,8 @@ from . import checks
 from .module import Module, Parameter, parameters_in
 
 State = TypeVar("State", covariant=True)
-PlainState = NoTensor | tuple[TensorLike, ...] | dict[str, Any] | None  # in place of a State
+# What a caller may pass in place of a cell's own type of state.
+PlainState = NoTensor | tuple[TensorLike, ...] | dict[str, Any] | None
 
 
 class HasState(Protocol[State]):
@@ -33,7 +34,7 @@ class HasState(Protocol[State]):
 
 
 class _SetByInit:
-    """Stands in for an attribute until `Cell.__init__` sets it."""
+    """Raises a helpful error if an attribute is read before `Cell.__init__` has set it."""
 
     def __get__(self, cell: Cell | None, kind: type) -> int:
         if cell is None:
@@ -119,7 +120,7 @@ class Cell(Module):
 
 
 def _call(cell: Cell, x: Tensor, state: Any) -> Any:
-    """A call is a run of one step, unless it is part of a scan's or another cell's step."""
+    """Run one step of a cell. Outside any scan or other cell, label it as a run for pictures."""
     scope = mode.scope
 
     def step(x: Tensor, state: Any) -> Any:
@@ -132,12 +133,13 @@ def _call(cell: Cell, x: Tensor, state: Any) -> Any:
 
 
 def run_name(owner: Module, cell: Cell) -> str:
+    """The label of a run in pictures: the owner's attribute name, or else one such as "LSTM"."""
     return owner._mg_name or type(cell).__name__.removesuffix("Cell") or "Cell"
 
 
 def cell_dtype(cell: Cell) -> np.dtype:
     """The dtype of a cell's parameters; without any, the one that it was last cast to."""
-    for own in vars(cell).values():  # the usual case, without a search
+    for own in vars(cell).values():  # Usually it has a parameter of its own, so try those first.
         if type(own) is Parameter and own.dtype.kind == "f":
             return own.dtype
     return next((p.dtype for p in parameters_in(cell) if p.dtype.kind == "f"), cell._mg_dtype)
@@ -180,6 +182,7 @@ def _rule_for_forward(cell: str, *names: str) -> str:
 
 
 def checked_output(cell: Cell, x: Tensor, state: Any) -> Tensor:
+    """What a cell's `step_output` returns, if it is one tensor with the batch on axis 0."""
     output = cell.step_output(x, state)
     if not isinstance(output, Tensor | np.ndarray) or output.shape[:1] != x.shape[:1]:
         raise ValueError(
@@ -190,7 +193,10 @@ def checked_output(cell: Cell, x: Tensor, state: Any) -> Tensor:
 
 
 def output_size(cell: Cell, dtype: np.dtype) -> int:
-    """The features that a cell puts out. A trial call finds them, and then is undone."""
+    """The number of features that a cell outputs, found by a trial call of `step_output`.
+
+    The trial records no graph, and leaves the random generator as it was.
+    """
     x, state = Tensor(np.ones((1, cell.input_size), dtype)), starting_state(cell, 1, dtype)
     generator = get_rng_state()
     with no_grad(), np.errstate(all="ignore"):

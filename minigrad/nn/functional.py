@@ -163,6 +163,7 @@ def _cross_entropy(input: Any, target: Any, mask: Any, ignore_index: int, reduct
         if keep is not None:
             logits, weights = (_zeroed(keep[..., None], each) for each in (logits, weights))
         logs = ops.log_softmax(logits, -1)
+        # A class with probability 0 adds nothing, even if its logit is -inf.
         logs = guard(ops.WHERE, (weights == 0) & (logs == -np.inf), 0, logs, plain=2)
         return _reduce(-(weights * logs).sum(-1), keep, reduction)
     if not logits.ndim or ids.shape != logits.shape[:-1]:
@@ -171,14 +172,16 @@ def _cross_entropy(input: Any, target: Any, mask: Any, ignore_index: int, reduct
             f"need targets of shape {logits.shape[:-1]}; got {ids.shape}."
         )
     keep = ids != ignore_index if keep is None else keep & (ids != ignore_index)
+    # Ids that are left out become 0, so that they pass the check and can be used as an index.
     ids = checks.ids(ids * keep, logits.shape[-1], "Class id")
     return _reduce(_negative_log_likelihood(logits, ids, keep), keep, reduction)
 
 
 def _negative_log_likelihood(logits: Tensor, ids: Tensor, keep: Tensor) -> Tensor:
     """-log p of each class id."""
-    lowered = ops.reductions.below_peak(_zeroed(keep[..., None], logits), -1)
-    return ops.log(ops.exp(lowered).sum(-1)) - lowered[(*np.indices(ids.shape, sparse=True), ids)]
+    shifted = ops.reductions.below_peak(_zeroed(keep[..., None], logits), -1)
+    log_total = ops.log(ops.exp(shifted).sum(-1))
+    return log_total - shifted[(*np.indices(ids.shape, sparse=True), ids)]
 
 
 def _zeroed(keep: Tensor, values: Tensor) -> Tensor:
@@ -192,7 +195,7 @@ def _floats(value: Any) -> Tensor:
 
 
 def _kept(loss: str, input: Any, target: Any, mask: Any) -> tuple[Tensor, Tensor, Tensor | None]:
-    """The operands, zeroed where they are masked, and the mask."""
+    """A loss's input and target, with zeros where they are masked, and the mask as booleans."""
     like = target.dtype if isinstance(target, Tensor) and target.dtype.kind == "f" else None
     input = _floats(input if isinstance(input, Tensor) else as_tensor(input, like))
     target = target if isinstance(target, Tensor) else as_tensor(target, input.dtype)
@@ -227,8 +230,10 @@ def _reduce(losses: Tensor, keep: Tensor | None, reduction: Reduction) -> Tensor
     checks.choice("reduction", reduction, REDUCTIONS)
     if keep is not None:
         losses = ops.where(keep, losses, 0)
-    if reduction != "mean":
-        return losses.sum() if reduction == "sum" else losses
+    if reduction == "none":
+        return losses
+    if reduction == "sum":
+        return losses.sum()
     return losses.mean() if keep is None else losses.sum() / keep.sum().maximum(1)
 
 

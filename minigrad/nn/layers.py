@@ -53,11 +53,12 @@ class Linear(Module):
 
     def extra_repr(self) -> str:
         """The two sizes, and whether the bias is left out."""
-        return f"{self.in_features}, {self.out_features}" + ", bias=False" * (self.bias is None)
+        bias = ", bias=False" if self.bias is None else ""
+        return f"{self.in_features}, {self.out_features}{bias}"
 
 
 class Embedding(Module):
-    """A vector for each token id. That of `padding_idx` starts at 0 and is not trained."""
+    """A learnt vector for each token id. That of `padding_idx` starts at 0 and is not trained."""
 
     def __init__(
         self,
@@ -71,7 +72,8 @@ class Embedding(Module):
         self.embedding_dim = checks.size("embedding_dim", embedding_dim)
         table = generator().standard_normal((num_embeddings, embedding_dim))
         if padding_idx is not None:
-            padding_idx += num_embeddings * (-num_embeddings <= padding_idx < 0)
+            if -num_embeddings <= padding_idx < 0:  # A negative id counts from the end.
+                padding_idx += num_embeddings
             table[checks.ids(padding_idx, num_embeddings, "Padding id").item()] = 0
         self.padding_idx = padding_idx
         self.weight = Parameter(table, dtype=checks.float_dtype(dtype))

@@ -75,8 +75,9 @@ class Module:
     training = True
     _mg_dtype: np.dtype = np.dtype(np.float32)
     _mg_name: str | None = None  # this module's name in the one that holds it
-    _mg_buffers: dict[str, bool] = {}  # noqa: RUF012  # Each name tells whether it is persistent.
-    _mg_derived: tuple[Tensor, ...] = ()  # what `__init__` computed from weights, beside buffers
+    _mg_buffers: dict[str, bool] = {}  # noqa: RUF012  # {attribute: whether it is saved}
+    # Tensors that sit in a buffer's container but were computed from weights, so are no buffers.
+    _mg_derived: tuple[Tensor, ...] = ()
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -86,7 +87,7 @@ class Module:
 
     @noting_buffers
     def __post_init__(self, *fields: Any) -> None:
-        """A dataclass gets its `__init__` too late to be wrapped, but that one calls this."""
+        """Note the buffers of a dataclass, whose `__init__` is made too late to be wrapped."""
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """The computation, which a subclass defines. Run it by calling the module."""
@@ -151,6 +152,7 @@ class Module:
     # Finding what a module holds
 
     def _mg_members(self) -> Iterator[tuple[str, Parameter | Module]]:
+        """The parameters and modules that this module holds directly, with their names."""
         if mode.tracer:
             listener().on_members(self)
         for name, value in vars(self).items():
@@ -363,7 +365,8 @@ def _saved_buffers(module: Module, extra: Sequence[str] = ()) -> dict[str, Buffe
     return dict(buffers)
 
 
-_SETTINGS = {bool, int, float, str, type(None)}  # most attributes, and quick to pass over
+# Most attributes have one of these types, so the search for members tests for them first.
+_SETTINGS = {bool, int, float, str, type(None)}
 CONTAINERS = (list, tuple, dict, deque, set, frozenset)
 
 

@@ -45,7 +45,7 @@ State = TypeVar("State")
 QUALIFIED = re.compile(r"(.+)_l(0|[1-9][0-9]*)(_reverse)?")  # a parameter's name in a layer
 CELL_OPTIONS = ("bias", "nonlinearity", "forget_bias", "variant", "recurrent_dropout")
 
-# While this holds a list, each layer that runs adds itself and its input's shape to it.
+# `truncated` puts a list here, to which each layer that runs adds itself and its input's shape.
 observed: ContextVar[list[tuple[Recurrent, Any]] | None] = ContextVar("observed", default=None)
 
 
@@ -62,7 +62,8 @@ class Recurrent(Module, Generic[State]):
     """
 
     _mg_backend: Backend | None = None  # set by `compile`
-    _mg_buffers = {"cell_options": False}  # noqa: RUF012  # The cells save what they keep of it.
+    # A tensor among the cell options is not saved here, since a cell that keeps it saves it.
+    _mg_buffers = {"cell_options": False}  # noqa: RUF012
 
     def __init__(
         self,
@@ -142,11 +143,13 @@ class Recurrent(Module, Generic[State]):
         x = self._checked_input(x)
         if self._mg_backend is None:
             return Recurrent._run(self, x, state, lengths, mask, reset)
-        # A compiled function takes each number in a list for a setting, and an array for data.
+        # Pass lists as arrays. The compiler would take each number in a list for a fixed setting,
+        # and compile again whenever one changed.
         arrays = [plain_array(a) if type(a) in (list, tuple) else a for a in (lengths, mask, reset)]
         return backends.door.layer(Recurrent._run, self._mg_backend, self, x, state, *arrays)
 
     def _run(self, x: Tensor, state: Any, lengths: Any, mask: Any, reset: Any) -> Any:
+        """Run the layers under the sequence's dropout masks, which the final state carries on."""
         mask, reset = self._by_time("mask", mask, x), self._by_time("reset", reset, x)
         own_masks, since = masks.continued(self, state) or masks.Masks(), next_serial()
         outputs, final = own_masks.step(self._run_layers, x, state, lengths, mask, reset)
@@ -160,14 +163,18 @@ class Recurrent(Module, Generic[State]):
         axes = "(batch, time)" if self.batch_first else "(time, batch)"
         axes = axes if x.ndim == 3 else "(time,)"
         array = listener().on_arrays(padding.flags, name, flags, x.shape[:-1], axes)
-        return array[:, None] if x.ndim == 2 else array.T if self.batch_first else array
+        if x.ndim == 2:
+            return array[:, None]
+        return array.T if self.batch_first else array
 
     def _run_layers(self, x: Tensor, state: Any, lengths: Any, mask: Any, reset: Any) -> Any:
+        """Scan each cell along the outputs of the layer below it."""
         if (log := observed.get()) is not None:
             log.append((self, x.shape))
         batched = x.ndim == 3
         if not batched:
-            x, lengths = x[:, None], None if lengths is None else as_tensor(lengths).reshape(-1)
+            x = x[:, None]
+            lengths = None if lengths is None else as_tensor(lengths).reshape(-1)
         elif self.batch_first:
             x = x.swapaxes(0, 1)
 
@@ -179,12 +186,20 @@ class Recurrent(Module, Generic[State]):
                 x = Dropout(self.dropout)(x)
             outputs = []
             for reverse in self._directions:
-                number, name = len(finals), self._run_name(layer, reverse)
-                cell, backend = self.cells[number], self._mg_backend
-                # A second call would not go on from both ends of a bidirectional layer.
-                goes_on = None if self.bidirectional else cell
-                own = fresh[number], goes_on
-                plan = Plan(name, cell.state_names, reverse, backend, lengths, mask, reset, *own)
+                number = len(finals)
+                cell = self.cells[number]
+                plan = Plan(
+                    name=self._run_name(layer, reverse),
+                    state_names=cell.state_names,
+                    reverse=reverse,
+                    backend=self._mg_backend,
+                    lengths=lengths,
+                    mask=mask,
+                    reset=reset,
+                    fresh=fresh[number],
+                    # A later call cannot continue the runs of a bidirectional layer.
+                    cell=None if self.bidirectional else cell,
+                )
                 step = MethodType(Cell._step, cell)  # even if the cell has a `_step` of its own
                 output, final = run_steps(step, x, starts[number], plan)
                 outputs.append(output)

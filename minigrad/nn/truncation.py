@@ -78,13 +78,15 @@ class truncated(Generic[Outputs, State]):
             raise StopIteration
         if self.state is not self._last_state:  # The caller has set `state`, so start from there.
             self._cut, self._state_at_cut = start, detach(self.state)  # type: ignore[arg-type]
-        cut, next_cut = self._cut, max(self._cut, stop - (self.depth - self.every))
+        # The graph runs from `cut` to `stop`. The next window's graph will begin at `next_cut`.
+        cut = self._cut
+        next_cut = max(cut, stop - (self.depth - self.every))
         outputs, final = self._run(cut, stop, self._state_at_cut)
         self.state = self._last_state = detach(final)
         if next_cut == stop:
             self._state_at_cut = self.state
         elif cut < next_cut and stop < self._steps:
-            with no_grad():
+            with no_grad():  # The model returns only its last state, so run again up to the cut.
                 self._state_at_cut = detach(self._run(cut, next_cut, self._state_at_cut)[1])
         self._position, self._cut = stop, next_cut
         if cut < start:

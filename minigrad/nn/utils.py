@@ -20,8 +20,8 @@ from .module import Module, Parameter, every_buffer, every_name
 
 __all__ = ["clip_grad_norm_", "functional_call", "pad_sequence"]
 
-ORDINARY = 1e20  # between this and its inverse, float32 is far from overflow and underflow
-PART = 1 << 13  # numbers; a longer sum in float32 would lose digits
+ORDINARY = 1e20  # Between this and its inverse, float32 is far from overflow and underflow.
+PART = 1 << 13  # Squares are summed in parts of this size, as a longer float32 sum loses digits.
 
 
 def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float) -> float:
@@ -90,6 +90,7 @@ def pad_sequence(
     joined = ops.concatenate(filled)
     joined = as_tensor(joined, _dtype_that_holds(padding_value, joined.dtype))
     padding = np.full((1, *joined.shape[1:]), padding_value, joined.dtype)
+    # Gather the batch from the joined sequences. Padded places all read one extra row at the end.
     steps = np.arange(lengths.max())[:, None]
     rows = np.where(steps < lengths, lengths.cumsum() - lengths + steps, len(joined))
     return ops.concatenate([joined, padding])[rows.T if batch_first else rows], lengths
@@ -122,7 +123,8 @@ def functional_call(
     meta-learning need. Tied parameters stay tied. `args` is a tuple, or else the one argument. The
     module is changed for the length of the call, so no other thread may use it meanwhile.
     """
-    own, given = dict(every_name(module)), dict[Parameter, str]()
+    own = dict(every_name(module))
+    given: dict[Parameter, str] = {}  # the first name under which each parameter was given
     buffers = {name: each for name, each in every_buffer(module) if each.value is not GONE}
     nodes, replacements = {}, _given_buffers(buffers, parameters)
     for name, value in parameters.items():
@@ -130,11 +132,15 @@ def functional_call(
             continue
         if name not in own:
             raise ValueError(f"{type(module).__name__} has no {name!r}; it has {[*own, *buffers]}.")
-        if parameters[given.setdefault(own[name], name)] is not value:
-            raise ValueError(f"{name} is tied to {given[own[name]]}. Give only one of them.")
-        nodes[own[name]] = node = as_tensor(value, own[name].dtype).node
-        if node.value.shape != own[name].node.value.shape:
-            raise ValueError(f"{name} has shape {own[name].shape}; got {node.value.shape}.")
+        parameter = own[name]
+        first_name = given.setdefault(parameter, name)
+        if parameters[first_name] is not value:
+            raise ValueError(f"{name} is tied to {first_name}. Give only one of them.")
+        nodes[parameter] = node = as_tensor(value, parameter.dtype).node
+        if node.value.shape != parameter.node.value.shape:
+            raise ValueError(f"{name} has shape {parameter.shape}; got {node.value.shape}.")
+
+    # For the length of the call, each parameter is a handle on the given tensor's node.
     with ExitStack() as settings:
         for parameter, node in nodes.items():
             settings.enter_context(Setting(parameter, "_buffer", None))

@@ -27,12 +27,16 @@ class Mask(Node):
 
 
 class Masks:
-    """The masks of one sequence. A dropout's nth call within a step gets the same one each step."""
+    """The dropout masks of one sequence.
+
+    If a dropout is called several times within a step, its nth call gets the same mask at every
+    step.
+    """
 
     def __init__(self) -> None:
         self._by_use: dict[Hashable, Any] = {}
         self._use_counts: dict[Hashable, int] = {}  # how often each user has asked in this step
-        self._tracer = weakref.ref(listener())  # that of the code in which the sequence began
+        self._tracer = weakref.ref(listener())  # the tracer under which the sequence began
 
     def locked(self, user: Hashable, make: Callable[[], Result]) -> Result:
         """The mask for this use by `user`. Only the first step calls `make`."""
@@ -69,12 +73,15 @@ current = _Current()
 
 
 def inner_masks(user: Hashable) -> Masks:
-    """Masks for a sequence that starts here. Inside another one, they last as long as that."""
+    """The masks for a sequence that starts here.
+
+    A sequence within a step of another gets the same masks at each step of the outer one.
+    """
     return Masks() if current.masks is None else current.masks.locked(user, Masks)
 
 
 def continued(maker: object, state: Any) -> Masks | None:
-    """The masks under which this cell or layer made this state, if it did."""
+    """The masks that `state` carries if this cell or layer returned it, and otherwise None."""
     for member in leaves(tuple(state) if isinstance(state, list) else state):
         if isinstance(member, Tensor) and member._masks and id(maker) in member._masks:
             return member._masks[id(maker)]
@@ -82,11 +89,15 @@ def continued(maker: object, state: Any) -> Masks | None:
 
 
 def carries_masks(tensor: Tensor) -> bool:
+    """Whether this tensor is a state that hands drawn masks on to the next call."""
     return tensor._masks is not None and any(each.are_drawn() for each in tensor._masks.values())
 
 
 def hand_on(maker: object, state: Any, masks: Masks, since: int) -> None:
-    """Attach the masks to the state's tensors made after the serial `since`, for `continued`."""
+    """Attach the masks to a state, so that `continued` finds them at the next call.
+
+    Only tensors made after the serial `since` get them, as older ones are not this call's own.
+    """
     for member in leaves(state):
         if isinstance(member, Tensor) and member.node.serial > since:
             member._masks = (member._masks or {}) | {id(maker): masks}

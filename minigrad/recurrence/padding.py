@@ -73,10 +73,11 @@ def _checked_lengths(lengths: Any, steps: int, rows: int) -> np.ndarray:
 def skip_padding(
     body: Body, inputs: Tensors, initial: Tensors, mask: np.ndarray, reverse: bool
 ) -> tuple[Body, Tensors]:
-    """A step, and inputs for it, under which masked rows keep their state and output zeros.
+    """Wrap a step and its inputs, so that masked rows keep their state and output zeros.
 
-    The step still computes on those rows, and 0 × NaN is NaN, so it needs harmless values there.
-    Zeros would not do for a step that takes a log. It gets the row's first real step again.
+    The step still computes on the masked rows, and their results are discarded. But a gradient of 0
+    times NaN is NaN, so those rows need harmless values. Zeros would not do for a step that takes a
+    log, so they get the input of the row's first real step, and the initial state.
     """
     on_arrays, real = listener().on_arrays, Tensor(mask[:, :, None])
     places = on_arrays(_first_real_steps, mask, reverse)
@@ -105,7 +106,10 @@ def skip_padding(
 
 
 def _first_real_steps(mask: np.ndarray, reverse: bool) -> np.ndarray:
-    """A step and a row for each row: its own first real step, or another row's if it has none."""
+    """For each row, the (step, row) to copy harmless values from, as an array of (2, batch).
+
+    That is the row's own first real step, or another row's if it has none.
+    """
     is_used = mask.sum(0) > 0
     rows = np.where(is_used, np.arange(len(is_used)), is_used.argmax() if is_used.size else 0)
     steps = len(mask) - 1 - mask[::-1, rows].argmax(0) if reverse else mask[:, rows].argmax(0)
@@ -123,11 +127,12 @@ def has_any(flags: np.ndarray) -> bool:
 def no_steps(
     outputs: Tensors, final: Tensors, initial: Tensors, before: Node
 ) -> tuple[Tensors, Tensors]:
-    """The results of a scan with no real step, which ran on zeros and made all after `before`.
+    """The results of a scan in which every step is masked.
 
-    Whatever the loss, the gradient that enters its steps is 0, so one sweep tells whether they make
-    NaN of that. If so, the results are made afresh: zeros and the initial state, with a gradient of
-    0 by all that the steps used.
+    The scan has run on zeros, and made all its nodes after the node `before`. Whatever the loss,
+    the gradient that enters its steps is 0, so one trial sweep shows whether they would turn that
+    into NaN. If not, its results stand. Otherwise they are replaced by zeros and the initial state,
+    linked to all that the steps used so that those get a gradient of 0.
     """
     results = [x.node for x in outputs + final if x.node.requires_grad]
     made = [node for node in topological(*results, after=before.serial) if node.inputs]
@@ -149,8 +154,11 @@ def no_steps(
 
 
 def restarts(reset: np.ndarray, mask: np.ndarray | None, reverse: bool) -> np.ndarray:
-    """(time + 1, batch): the real steps before which a row starts afresh, and then the rows that
-    do so after their last.
+    """Where each row must take a fresh state, as booleans of (time + 1, batch).
+
+    Entry t is true if the row restarts just before step t. A reset on a masked step takes effect at
+    the next real one. The extra last entry is true if no real step follows such a reset, so that
+    the final state is a fresh one.
 
     A reverse run meets each sequence at its end, which is one step before the next one's start.
     """
@@ -159,8 +167,9 @@ def restarts(reset: np.ndarray, mask: np.ndarray | None, reverse: bool) -> np.nd
         begins = np.concatenate([np.zeros_like(reset[:1]), reset[:0:-1]])
         found = restarts(begins, real[::-1], reverse=False)
         return np.concatenate([found[-2::-1], found[-1:]])
-    sequence = reset.cumsum(0)  # the number of the one that each step is in
-    latest = np.maximum.accumulate(np.where(real, sequence, 0), 0)  # of the latest real step
+    sequence = reset.cumsum(0)  # the number of the sequence that each step is in
+    # That number at the latest real step so far. A row restarts wherever it goes up.
+    latest = np.maximum.accumulate(np.where(real, sequence, 0), 0)
     ends = np.concatenate([np.zeros_like(latest[:1]), latest, sequence[-1:]])
     return ends[1:] > ends[:-1]
 
@@ -168,7 +177,7 @@ def restarts(reset: np.ndarray, mask: np.ndarray | None, reverse: bool) -> np.nd
 def start_afresh(
     body: Body, inputs: Tensors, fresh: Tensors, restarts: np.ndarray
 ) -> tuple[Body, Tensors]:
-    """A step, and inputs for it, under which a row takes its state from `fresh` at a restart."""
+    """Wrap a step and its inputs, so that a row takes its state from `fresh` at a restart."""
 
     def restarting_body(x: Tensors, state: Tensors) -> tuple[Tensors, Tensors]:
         *x, goes_on = x

@@ -56,7 +56,7 @@ def scan(
 
 
 class Plan(NamedTuple):
-    """How to run a scan. The last three are for layers."""
+    """How to run a scan: the arguments of `scan`, and three more that only layers use."""
 
     name: str
     state_names: Sequence[str] | None
@@ -70,8 +70,10 @@ class Plan(NamedTuple):
 
 
 def run_steps(step: Callable[[Any, Any], Any], xs: Any, state: Any, plan: Plan) -> Any:
+    """Check a scan's arguments, add its masks and resets to the step, and run the loop."""
     check_backend(plan.backend)
-    backend, reverse = plan.backend or backends.inherited.backend, bool(plan.reverse)
+    backend = plan.backend or backends.inherited.backend
+    reverse = bool(plan.reverse)
     on_arrays = listener().on_arrays
     dtype = _float_dtype(leaves(xs) + leaves(state))
     xs, state = with_tensors(xs, "xs", dtype), with_tensors(state, "state", dtype)
@@ -82,10 +84,17 @@ def run_steps(step: Callable[[Any, Any], Any], xs: Any, state: Any, plan: Plan) 
     if plan.reset is not None:
         both = on_arrays(padding.restarts, plan.reset, mask, reverse)
         restarts, ends_afresh = both[:-1], both[-1]
-    flat, names = _FlatStep(step, xs, state), names_for(state, plan.state_names)
-    cell, layout = None if plan.cell is None else weakref.ref(plan.cell), flat.xs.numbered
-    flags = [x.array if isinstance(x, StandIn) else x for x in (mask, restarts)]
-    run = Run(plan.name, mode.scope, names, reverse, flags[0], flags[1], cell, input_layout=layout)
+    flat = _FlatStep(step, xs, state)
+    run = Run(
+        plan.name,
+        outer=mode.scope,
+        state_names=names_for(state, plan.state_names),
+        reverse=reverse,
+        mask=_real_array(mask),
+        restarts=_real_array(restarts),
+        cell=None if plan.cell is None else weakref.ref(plan.cell),
+        input_layout=flat.xs.numbered,
+    )
 
     body: Body = flat
     if restarts is not None:
@@ -93,12 +102,14 @@ def run_steps(step: Callable[[Any, Any], Any], xs: Any, state: Any, plan: Plan) 
     if mask is not None:
         body, inputs = padding.skip_padding(body, inputs, initial, mask, reverse)
     is_all_padding = mask is not None and not on_arrays(padding.has_any, mask)
-    start = Node(np.zeros(())) if is_all_padding else None  # The scan's nodes come after this.
+    # With no real step, `no_steps` has to find the scan's nodes: those made after this marker.
+    start = Node(np.zeros(())) if is_all_padding else None
     with np.errstate(all="ignore") if start else nullcontext():
         if backend is None or listener().unrolls_loops:
             outputs, final = unroll(body, inputs, initial, run, all_steps(inputs, run))
         else:
-            # Named tuples may have methods, so they are part of what the step can reach.
+            # The compiler checks all the code that the step can reach. That includes the
+            # structures of the inputs and the state, since named tuples may have methods.
             reach = step, flat.xs.numbered, flat.state.numbered
             outputs, final = backends.door.scan(reach, body, inputs, initial, run, backend)
         if start:
@@ -108,6 +119,11 @@ def run_steps(step: Callable[[Any, Any], Any], xs: Any, state: Any, plan: Plan) 
         goes_on = Tensor(~ends_afresh)
         final = [padding.padding(goes_on, *pair) for pair in zip(final, leaves(plan.fresh))]
     return flat.results(outputs, final)
+
+
+def _real_array(array: Any) -> Any:
+    """The array itself, even if a tracer has put a stand-in in its place."""
+    return array.array if isinstance(array, StandIn) else array
 
 
 class _FlatStep:

@@ -17,14 +17,14 @@ from ..autograd.tensor import Tensor, as_tensor
 
 
 class Structure:
-    """How the members of a state are arranged, and their shapes. It holds none of them."""
+    """How the tensors of a state are nested, and their shapes, without the tensors themselves."""
 
     def __init__(self, like: Any) -> None:
         self.shapes = shapes(like)
         self.numbered = rebuild(like, itertools.count())  # with each member's number in its place
 
     def flatten(self, value: Any, rule: str) -> list[Tensor]:
-        """The members of `value`, which is `checked` against this structure."""
+        """The tensors of `value` as a list. If its structure differs, the error quotes `rule`."""
         members = leaves(checked(value, self.shapes, rule))
         return [x if isinstance(x, Tensor) else as_tensor(x) for x in members]
 
@@ -33,7 +33,7 @@ class Structure:
 
 
 def checked(value: Any, expected: Any, rule: str) -> Any:
-    """`value`, if its `shapes` are the `expected` ones, as the `rule` says in words."""
+    """Return `value` if its `shapes` are the `expected` ones; otherwise the error quotes `rule`."""
     if shapes(value) != expected:
         raise ValueError(f"{rule}: expected shapes {expected}; got {shapes(value)}.")
     return value if isinstance(value, Tensor) else _in_order(value, expected)
@@ -64,7 +64,7 @@ def with_tensors(value: Any, what: str, dtype: np.dtype | None = None) -> Any:
 
 
 def members_by_name(state: Any, names: Sequence[str], rule: str) -> list[Any]:
-    """A member for each name, from a cell's state: a dict by the names, a tuple, or one alone."""
+    """A cell's state as a list in the order of `names`, from a dict, a tuple or one tensor."""
     if isinstance(state, dict):
         members = [state[name] for name in names] if state.keys() == set(names) else []
     elif len(names) == 1:

@@ -11,9 +11,10 @@ from ..autograd.setting import Setting
 
 
 def timestep(t: int) -> AbstractContextManager[object]:
-    """Mark the body of a hand-written loop as step `t`, for pictures and `history`.
+    """Mark the body of a hand-written loop as step `t`, as in `with mg.timestep(t):`.
 
-    `t` may count up or down. Where it repeats or turns round, a new run starts.
+    It serves pictures and `history`. `t` may count up or down. Where it repeats or changes
+    direction, a new run starts.
     """
     t, outer = operator.index(t), mode.scope
     if t < 0:

@@ -32,7 +32,8 @@ def take_steps(
     outputs: list[Tensors] = []
     scope, was_collecting = mode.scope, gc.isenabled()
     try:
-        gc.disable()  # A graph has no cycles, yet Python would search it for some as it grows.
+        gc.disable()  # A graph has no cycles, so the collector would only waste time searching it.
+        # The compiler may run a sequence in pieces. Only the first piece marks the initial state.
         if all_steps(xs, run)[0] in steps[:1]:
             mode.scope = Scope(run.outer.modules, run)
             state = _hand_over(state, run.state_names)
@@ -41,7 +42,7 @@ def take_steps(
             inputs = [apply(INDEX, x, key=(t,)) for x in xs]
             ys, state = body(inputs, state)
             outputs.append(ys)
-            if mode.recording:
+            if mode.recording:  # Note this step's states and inputs, for pictures and `history`.
                 made = [_made(each.node, run).serial for each in state]
                 run.serials[t] = made + [x.node.serial for x in inputs]
             state = _hand_over(state, run.state_names)
@@ -53,21 +54,25 @@ def take_steps(
 
 
 def stacked(outputs: list[Tensors], run: Run) -> Tensors:
-    """Each of a step's outputs through time, in the order of the inputs."""
+    """Stack each of the step's outputs along time, in the order of the inputs."""
     in_order = outputs[::-1] if run.reverse else outputs
     with Setting(mode, "scope", run.outer):
         return [stack(column) for column in zip(*in_order)]
 
 
 def one_step(step: Callable[[Tensor, Any], Any], x: Tensor, state: Any, run: Run) -> Any:
-    """Call `step` as a run of one step. Each state that it takes or gives has a node to itself."""
+    """Call `step` as a run of one step, as a cell does when it is called by itself.
+
+    Each state that goes in or comes out gets a node of its own, so that it has its own gradient.
+    """
     scope = mode.scope
     try:
         mode.scope = Scope(scope.modules, run)
         state = rebuild(state, _hand_over(leaves(state), run.state_names))
         mode.scope = Scope(scope.modules, run, 0)
-        x, made = identity(x), list[Tensor]()
+        x = identity(x)
         state = step(x, state)
+        made: Tensors = []
         for each in map(as_tensor, leaves(state)):
             is_own = each.node.scope.step == 0 and each.node.scope.run is run
             is_shared = any(each is other for other in (x, *made))
@@ -85,10 +90,13 @@ def all_steps(xs: Tensors, run: Run) -> range:
 
 
 def _made(state: Node, run: Run) -> Node:
-    """With a mask, a state is `where(is_real, new, old)`, and the step made only `new`."""
+    """The node that the step made. Under a mask, it is `new` in `where(is_real, new, old)`."""
     return state.inputs[1] if run.mask is not None and state.inputs else state
 
 
 def _hand_over(state: Tensors, names: Iterable[str]) -> Tensors:
-    """A node for each state alone: through it, `jacobian` can vary c while h stays fixed."""
+    """Pass each state to the next step through a node of its own.
+
+    In an LSTM, h is computed from c. The extra nodes let a Jacobian vary c while h stays fixed.
+    """
     return [apply(CARRY, each, state=name) for each, name in zip(state, names)]

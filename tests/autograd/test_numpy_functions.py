@@ -29,7 +29,7 @@ CALLS = [
     "hstack([x, X])", "hstack([x[0], x[1, 0], 2])", "column_stack([x[:, 0], x])",
     "take_along_axis(x, np.array([[2], [0]]), 1)", "pad(x, 1, 'constant', constant_values=2)",
     "tril(x, k=1)", "triu(x)", "roll(x, 1, 1)", "repeat(x, 2, 0)", "tile(x, reps=2)", "expm1(x)",
-    "logaddexp(X[0], x)", "remainder(X[::-1] + 0.1, x)", "full_like(x, x[0])",
+    "logaddexp(X[0], x)", "full_like(x, x[0])",
     "linalg.solve(x[:, :2], X)", "linalg.slogdet(x[:, 1:]).logabsdet", "diag(x, k=1)",
     "trace(x, 1)", "tensordot(x, X, axes=(0, 0))",
 ]
@@ -214,3 +214,19 @@ def test_each_hint_is_for_a_name_that_is_missing():
 def test_a_missing_name_says_what_to_use(prefix, name, message):
     with pytest.raises(AttributeError, match=message):
         getattr(OWNERS[prefix], name)
+
+
+@pytest.mark.parametrize("backend", [None, "numpy"])
+@pytest.mark.parametrize(
+    ("operation", "expected"),
+    [
+        (lambda array, t: array % t, [1, 1]),
+        (lambda array, t: array // t, [2, -3]),
+        (lambda array, t: array & t, [3, 2]),
+        (lambda array, t: array | t, [7, -5]),
+    ],
+)
+def test_an_operator_on_an_array_and_a_tensor_gives_a_tensor(operation, expected, backend):
+    result = mg.compile(operation, backend)(np.array([7, -5]), mg.tensor([3, 2]))
+    assert isinstance(result, mg.Tensor)
+    assert result.numpy().tolist() == expected

@@ -1,6 +1,7 @@
 """The operations. Each primitive is declared once, with its rules, in the file for its kind.
 
-What a file lists in `__all__` is public. The primitives behind those functions are in capitals.
+Start with elementwise.py, then products.py and reductions.py. What a file lists in `__all__` is
+public. A name in capitals, such as MATMUL, is the primitive behind the function of that name.
 """
 
 from .activations import *

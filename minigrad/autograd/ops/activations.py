@@ -18,7 +18,10 @@ LIMIT = 1000  # beyond it each gate is exactly 0 or 1, and powers of x may overf
 
 
 def _gated(x: Value, gate: Callable[[Value], Value]) -> Value:
-    """`x * gate(x)` for a gate that rises from 0 to 1. Far from 0 it is relu, never ∞ · 0."""
+    """`x * gate(x)`, for a gate that rises from 0 to 1.
+
+    Far from 0 this equals relu, which is used there so that -∞ gives 0 and not -∞ · 0 = NaN.
+    """
     x = to_floats(x)
     is_far = abs(detach(x)) >= LIMIT
     near = guard(WHERE, is_far, 0, x, plain=2)

@@ -18,8 +18,8 @@ from .shapes import Integers, axis_of, broadcast_to, concatenate, expand_dims, r
 
 __all__ = ["pad", "repeat", "roll", "take_along_axis", "tile", "tril", "triu"]
 
-# `tile` concatenates up to this many copies, which C and equations can do. It broadcasts more,
-# because that is faster.
+# `tile` makes up to this many copies by concatenation, which the C backend and the equations
+# support. For more copies it broadcasts, because that is faster.
 FEW_COPIES = 8
 
 

@@ -75,7 +75,7 @@ def einsum(subscripts: str, *operands: Value) -> Value:
 
 
 def _of_one_dtype(operands: Sequence[Value]) -> list[Value]:
-    """Cast them all first, so that the order of the products cannot matter."""
+    """The operands in one dtype, so that the order of the products cannot change the result's."""
     if not operands:
         raise TypeError('einsum takes subscripts and then operands, as in einsum("ij,j->i", W, x).')
     if any(isinstance(each, Tensor) for each in operands):
@@ -271,6 +271,5 @@ def tensordot(a: Value, b: Value, axes: Any = 2) -> Value:
     first, second = string.ascii_uppercase[: len(left)], [*string.ascii_lowercase[: len(right)]]
     for own, other in zip(of_a, of_b):
         second[other] = first[own]
-    return einsum(
-        f"{first},{''.join(second)}", a, b
-    )  # It keeps the single letters, capitals first.
+    # The implicit output has the letters that occur once, sorted, so the capitals of `a` go first.
+    return einsum(f"{first},{''.join(second)}", a, b)

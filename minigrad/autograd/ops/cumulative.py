@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 import operator
 
 import numpy as np
@@ -14,7 +13,17 @@ from ..shape_rules import Shape, ShapeInfo
 from .declaring import Array, builtin
 from .indexing import along
 from .reductions import sum
-from .shapes import Axes, axes_of, axis_of, concatenate, reshape, shape_of, split, transpose
+from .shapes import (
+    Axes,
+    axes_of,
+    axis_of,
+    concatenate,
+    reshape,
+    shape_of,
+    size_of,
+    split,
+    transpose,
+)
 
 __all__ = ["cumprod", "prod"]
 
@@ -67,7 +76,8 @@ def prod(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
     axes: tuple[int, ...] = axes_of(x, axis)
     others: list[int] = [each for each in range(len(shape)) if each not in axes]
     sizes: list[int] = [shape[each] for each in others]
-    count = math.prod(shape[each] for each in axes)
+    count = size_of(x, axes)
+    # Merge the reduced axes into one last axis, and take the last of its running products.
     if others != list(range(len(others))):
         x = transpose(x, [*others, *sorted(axes)])
     lines = reshape(x, [*sizes, count])

@@ -1,4 +1,4 @@
-"""Indexing, and its adjoint: adding values into the places that an index picks."""
+"""Indexing, and its derivative `scatter`, which adds values into the places that an index picks."""
 
 from __future__ import annotations
 
@@ -36,8 +36,11 @@ class Flag(Enum):
 
 
 class Patch(Term):
-    """A gradient that is zero outside one index. Many of them are added into one buffer;
-    writing out the zeros for each `x[t]` of a loop would cost T²."""
+    """A gradient that is zero outside one index.
+
+    Many patches are added into one buffer. Writing out the zeros for each `x[t]` of a loop of T
+    steps would take time in proportion to T².
+    """
 
     __slots__ = ("arrays", "key", "size", "values", "whole_shape")
 
@@ -111,6 +114,7 @@ class Picking(NamedTuple):
 
 
 def picking(shape: Shape, key: Key, arrays: Sequence[Shape]) -> Picking:
+    """Work out what an index does to an operand of this shape, given its arrays' shapes."""
     parts: list[Any] = []
     result: list[tuple[int | None, Any]] = []  # (the operand's axis or None, size) for each axis
     picks: list[tuple[int, int]] = []  # (place in the key, in `result`) for integers, arrays, flags

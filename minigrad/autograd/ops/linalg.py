@@ -51,7 +51,8 @@ SOLVE = builtin(
     needs_floats=True,
     shape_rule=lambda a, b: ShapeInfo(b, [_stacks(a), _stacks(b) | {len(b) - 1: len(b) - 1}]),
 )
-# The rule of SLOGDET needs the inverse. A rule cannot make the identity matrix to solve for it.
+# The rule of SLOGDET needs the inverse. It cannot use SOLVE on an identity matrix, because a rule
+# must not build an array from a shape, whose sizes may be unknown when it is compiled.
 INVERSE = builtin(
     "inverse",
     lambda a: _unless_singular(np.linalg.inv, a),
@@ -104,7 +105,7 @@ def solve(a: Value, b: Value) -> Value:
 
 
 class SlogdetResult(NamedTuple):
-    """The determinant is `sign * exp(logabsdet)`. Both are arrays if the matrix is one."""
+    """The determinant is `sign * exp(logabsdet)`. For a NumPy array, both are arrays."""
 
     sign: Tensor
     logabsdet: Tensor

@@ -22,7 +22,10 @@ __all__ = ["matmul"]
 
 
 class Product(Term):
-    """The gradient `a.T @ b` of a weight. A sum of these is one product of stacked rows."""
+    """The gradient `a.T @ b` of a weight, not yet computed.
+
+    The sum of these over all the steps equals one product, of all the `a` and all the `b` stacked.
+    """
 
     __slots__ = ("a", "b", "size")
 
@@ -61,10 +64,12 @@ def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _left_rule(g: Value, y: Value, a: Value, b: Value) -> Value:
+    """For y = a @ b, the gradient of `a` is g @ b.T."""
     return apply(MATMUL, g, b.T if b.ndim == 2 else swapaxes(b, -1, -2))
 
 
 def _right_rule(g: Value, y: Value, a: Value, b: Value) -> Value:
+    """For y = a @ b, the gradient of `b` is a.T @ g. For a single matrix it is deferred."""
     return Product(a, g) if b.ndim == 2 else apply(MATMUL, swapaxes(a, -1, -2), g)
 
 
@@ -83,7 +88,7 @@ def _affine(x: np.ndarray, w: np.ndarray, b: np.ndarray | None = None) -> np.nda
     product = _product(x, w.T)
     if b is None:
         return product
-    return np.add(product, b, product if product.dtype == b.dtype else None)
+    return np.add(product, b, out=product if product.dtype == b.dtype else None)
 
 
 def _affine_shape(x: Shape, w: Shape, *bias: Shape) -> ShapeInfo:

@@ -22,6 +22,7 @@ from .shapes import (
     flip,
     reshape,
     shape_of,
+    size_of,
     squeeze,
 )
 
@@ -120,7 +121,7 @@ def argsort(x: Array, axis: int | None = -1) -> Array:
     runs on NumPy.
     """
     if axis is None:
-        return apply(ARGSORT, reshape(x, -1), axis=0)
+        x, axis = reshape(x, -1), 0
     return apply(ARGSORT, x, axis=axis_of(x, axis))
 
 
@@ -143,21 +144,17 @@ def all(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
     return sum(x == 0, axis, keepdims) == 0
 
 
-def _count(x: Value, axis: Axes) -> int:
-    return math.prod(shape_of(x)[each] for each in axes_of(x, axis))
-
-
 @composite
 def mean(x: Array, axis: Axes = None, keepdims: bool = False) -> Array:
     """The mean along `axis`; by default, of everything."""
-    return sum(x, axis, keepdims) / _count(x, axis)
+    return sum(x, axis, keepdims) / size_of(x, axis)
 
 
 @composite
 def var(x: Array, axis: Axes = None, *, keepdims: bool = False, ddof: int = 0) -> Array:
     """The variance. As in NumPy, it divides by `n - ddof`, and `ddof` is 0 unless given."""
     deviation = subtract(x, mean(x, axis, keepdims=True))
-    return sum(deviation * deviation, axis, keepdims) / (_count(x, axis) - ddof)
+    return sum(deviation * deviation, axis, keepdims) / (size_of(x, axis) - ddof)
 
 
 def _root(x: Value) -> Value:

@@ -15,7 +15,7 @@ from ..arrays import integer
 from ..core import Effect, Primitive, Value, apply
 from ..shape_rules import RESULT, Shape, ShapeInfo, broadcast
 from .declaring import Array, NoTensor, Tensor, TensorLike, builtin, unchanged
-from .indexing import ALL, INDEX, Key, along
+from .indexing import ALL, INDEX, REVERSED, Key, along
 
 # fmt: off
 __all__ = [
@@ -33,6 +33,11 @@ def shape_of(x: Value) -> tuple[int, ...]:
         return x.shape
     except AttributeError:
         return np.shape(x)
+
+
+def size_of(x: Value, axis: Axes = None) -> int:
+    """The number of elements along these axes; by default, along all of them."""
+    return math.prod(shape_of(x)[each] for each in axes_of(x, axis))
 
 
 def as_shape(shape: Any) -> tuple[int, ...]:
@@ -124,7 +129,7 @@ def _stack(*parts: Value, axis: int) -> np.ndarray:
 
 
 def _stack_rule(g: Value, y: Value, *parts: Value, axis: int) -> list[Value]:
-    before = (slice(None),) * axis
+    before = (ALL,) * axis
     return [g[(*before, position)] for position in range(len(parts))]
 
 
@@ -209,7 +214,7 @@ def expand_dims(x: Array, axis: int | Sequence[int]) -> Array:
 def flip(x: Array, axis: Axes = None) -> Array:
     """Reverse the order along the given axes; by default, along all of them."""
     axes = axes_of(x, axis)
-    key = [slice(None, None, -1) if each in axes else ALL for each in axes_of(x, None)]
+    key = [REVERSED if each in axes else ALL for each in axes_of(x, None)]
     return apply(INDEX, x, key=tuple(key))
 
 
@@ -218,7 +223,7 @@ def concatenate(tensors: Iterable[NoTensor], axis: int = 0) -> np.ndarray: ...  
 @overload
 def concatenate(tensors: Iterable[TensorLike], axis: int = 0) -> Tensor: ...
 def concatenate(tensors: Iterable[Value], axis: int = 0) -> Value:
-    """Join tensors along an axis that they have."""
+    """Join tensors along an existing axis. Their other axes must match."""
     parts = _parts(tensors, "concatenate")
     return apply(CONCATENATE, *parts, axis=axis_of(parts[0], axis))
 
