@@ -21,7 +21,12 @@ State = dict[str, Any]
 
 
 class Optimizer:
-    """The base class. A subclass names its state, and writes `update`."""
+    """The base class of optimisers. A subclass needs only `update`.
+
+    The keyword `settings`, such as `lr`, become attributes, so a schedule is an assignment to
+    `optimizer.lr`. For different rates in different parts of a model, use an optimiser for each. If
+    `update` keeps anything in `state`, list the keys in `state_keys`, so that it can be loaded.
+    """
 
     settings: tuple[str, ...] = ()
     state_keys: tuple[str, ...] = ()  # "step" is a count; the others are shaped like the parameter
@@ -49,7 +54,7 @@ class Optimizer:
 
     @property
     def state(self) -> list[State]:
-        """What has been gathered about each parameter."""
+        """A dict for each parameter, with what `update` keeps between steps, such as momentum."""
         listener().on_untraceable("uses an optimiser's state")
         return vars(self)["state"]
 
@@ -68,11 +73,18 @@ class Optimizer:
         super().__setattr__(name, _checked(name, value) if name in self.settings else value)
 
     def update(self, value: np.ndarray, grad: np.ndarray, state: State) -> np.ndarray:
-        """A parameter's next value, as a new array. May set entries of `state`, and no more."""
+        """Return a parameter's next value, as a new array.
+
+        It may set entries of the parameter's `state`, but must not write into any array. That way,
+        a step that raises an error changes nothing.
+        """
         raise NotImplementedError
 
     def step(self) -> None:
-        """Update each parameter that has a gradient and is not frozen: all of them, or none."""
+        """Update each parameter that has a gradient and is not frozen.
+
+        Either all of them change or none does: a Ctrl-C takes effect once the step is over.
+        """
         backends.door.shortcut(_announce_step, self)
 
     def _step(self) -> None:
@@ -97,12 +109,12 @@ class Optimizer:
         return np.asarray(value, param.dtype)
 
     def zero_grad(self) -> None:
-        """Set every parameter's `.grad` to None."""
+        """Set every parameter's `.grad` to None. Until then, gradients add up."""
         for param in self.params:
             param.grad = None
 
     def state_dict(self) -> dict[str, Any]:
-        """A copy of the settings, and of what has been gathered about each parameter."""
+        """A copy of the settings and of each parameter's state, which `mg.save` can store."""
         return {
             "optimizer": type(self).__name__,
             "settings": {name: getattr(self, name) for name in self.settings},
@@ -110,7 +122,11 @@ class Optimizer:
         }
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        """Continue from a `state_dict`. If anything in it does not fit, nothing changes."""
+        """Continue from a `state_dict`. If anything in it does not fit, nothing changes.
+
+        It restores settings such as `lr` too. States go by position, so the parameters must be in
+        the order in which they were when it was saved.
+        """
         if problem := self._misfit(saved):
             raise ValueError(
                 f"This state does not fit {type(self).__name__}, so nothing was loaded: {problem}."
@@ -120,6 +136,7 @@ class Optimizer:
         vars(self).update(settings, state=states)  # one call, which Ctrl-C cannot split
 
     def _misfit(self, saved: Any) -> str | None:
+        """Why `saved` cannot be loaded into this optimiser, or None if it can."""
         if problem := _wrong_keys("it", saved, ("optimizer", "settings", "state")):
             return problem
         if saved["optimizer"] != type(self).__name__:
@@ -145,6 +162,7 @@ class Optimizer:
 
 
 def _announce_step(optimizer: Optimizer) -> None:
+    """Take a step through the listener, so that a tracer can record it as one event."""
     listener().on_training("step", Optimizer._step, optimizer)
 
 
@@ -162,7 +180,7 @@ def _copied(state: State, param: Tensor) -> State:
 
 
 def _checked(name: str, value: Any) -> Any:
-    """A setting in plain Python numbers: a NumPy float64 would change float32 arithmetic."""
+    """A valid setting, as Python numbers. A NumPy float64 would widen float32 arithmetic."""
     if name == "betas":
         if len(value) != 2 or not all(0 <= beta < 1 for beta in value):
             raise ValueError(f"betas must be two numbers in [0, 1); got {value}.")
@@ -175,23 +193,28 @@ def _checked(name: str, value: Any) -> Any:
 class Formula(NamedTuple):
     """An update as arithmetic alone, which works on arrays and can be compiled."""
 
-    # function(value, grad, *buffers, *numbers) gives the next value, and then the next buffers.
+    # function(*options, value, grad, *buffers, *numbers) returns (next value, *next buffers).
     function: Callable[..., Any]
     buffers: tuple[str, ...]  # their keys in the state; each starts as zeros
-    options: tuple[bool, ...]  # the function's first arguments, before `value`
+    options: tuple[bool, ...]  # flags that choose among the function's branches
 
 
 class FormulaOptimizer(Optimizer):
-    """The built-in optimisers. Each splits its update into a formula and this step's numbers."""
+    """The base class of the built-in optimisers.
+
+    Each splits its update into a fixed formula and the numbers that may change from step to step,
+    such as the learning rate. So one compiled formula serves a whole run.
+    """
 
     def _formula(self) -> Formula:
         raise NotImplementedError
 
     def _numbers(self, step: int) -> tuple[float, ...]:
-        """`step` counts from 1, if the optimiser counts at all."""
+        """The formula's last arguments. `step` counts from 1, if the optimiser keeps a count."""
         raise NotImplementedError
 
     def update(self, value: np.ndarray, grad: np.ndarray, state: State) -> np.ndarray:
+        """Return a parameter's next value by this optimiser's formula, and update `state`."""
         function, keys, options = self._formula()
         if "step" in self.state_keys:
             state["step"] = state.get("step", 0) + 1
@@ -203,7 +226,12 @@ class FormulaOptimizer(Optimizer):
 
 
 class SGD(FormulaOptimizer):
-    """Gradient descent, with momentum if asked."""
+    """Gradient descent: each step subtracts `lr` times the gradient.
+
+    With `momentum`, it follows the velocity v = momentum · v + gradient instead, and with
+    `nesterov`, gradient + momentum · v. `weight_decay` times the parameter is first added to the
+    gradient.
+    """
 
     state_keys = ("momentum_buffer",)
     momentum: float
@@ -252,7 +280,11 @@ def _momentum(
 
 
 class Adam(FormulaOptimizer):
-    """Steps of about `lr`, along a running mean of the gradient over its running magnitude."""
+    """Steps of about `lr`: a running mean of the gradient, divided by its running magnitude.
+
+    `betas` are the decay rates of the running means of the gradient and of its square, and `eps` is
+    added to the divisor. `weight_decay` times the parameter is first added to the gradient.
+    """
 
     state_keys = ("step", "exp_avg", "exp_avg_sq")
     betas: tuple[float, float]
@@ -278,7 +310,8 @@ class Adam(FormulaOptimizer):
     def _numbers(self, step: int) -> tuple[float, ...]:
         beta1, beta2 = self.betas
         # Both means start at 0, so early on they are too small by the factors 1 - beta**step.
-        rate, root = self.lr / (1 - beta1**step), math.sqrt(1 - beta2**step)
+        rate = self.lr / (1 - beta1**step)
+        root = math.sqrt(1 - beta2**step)
         return beta1, 1 - beta1, beta2, 1 - beta2, rate, root, self.eps, *self._decay()
 
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 Sizes = int | Sequence[int]
 
 _generator = np.random.default_rng()
-_forks = 0  # of this process, since its generator was last seeded
+_forks = 0  # how often this process has forked since its generator was last seeded
 
 
 def generator() -> np.random.Generator:
@@ -50,9 +50,14 @@ def draw(
 
 
 def manual_seed(seed: int) -> None:
-    """Make initialisation, dropout, `randn`, `rand` and `multinomial` repeatable."""
+    """Make initialisation, dropout, `randn`, `rand` and `multinomial` repeatable.
+
+    NumPy's global generator is separate. A forked process draws numbers of its own, which still
+    follow from the seed.
+    """
     global _forks
-    generator().bit_generator.state, _forks = np.random.PCG64(operator.index(seed)).state, 0
+    generator().bit_generator.state = np.random.PCG64(operator.index(seed)).state
+    _forks = 0
 
 
 def _count_fork() -> None:
@@ -75,9 +80,12 @@ def get_rng_state() -> dict[str, Any]:
 
 
 def set_rng_state(state: dict[str, Any]) -> None:
-    """Continue from a state that `get_rng_state` gave."""
+    """Continue from a state that `get_rng_state` gave.
+
+    When resuming a run, call this last, because building a model draws random numbers.
+    """
     global _forks
-    trial = np.random.PCG64()
+    trial = np.random.PCG64()  # A bad state is tried on this, and leaves the real one as it was.
     try:
         trial.state = state  # type: ignore[assignment]
         forks = operator.index(state.get("forks", 0))  # Earlier releases did not store the count.
@@ -85,7 +93,8 @@ def set_rng_state(state: dict[str, Any]) -> None:
             raise ValueError(f"its count of forks is {forks}")
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"set_rng_state takes a result of mg.get_rng_state(): {error}") from error
-    generator().bit_generator.state, _forks = trial.state, forks
+    generator().bit_generator.state = trial.state
+    _forks = forks
 
 
 def tensor(
@@ -94,7 +103,10 @@ def tensor(
     requires_grad: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """A tensor with a copy of `data`. Arrays keep their dtype; Python floats become float32."""
+    """A tensor with a copy of `data`. Arrays keep their dtype; Python floats become float32.
+
+    `name` labels it in pictures and `history`. Only float32 and float64 can require a gradient.
+    """
     return Tensor(data, dtype, requires_grad, name)
 
 
@@ -111,7 +123,10 @@ def _filled(
 
 
 def zeros(*shape: Sizes, dtype: DTypeLike | None = None, **options: Unpack[_Options]) -> Tensor:
-    """Zeros, as `zeros(2, 3)` or `zeros((2, 3))`. The options are those of `tensor`."""
+    """Zeros, as `zeros(2, 3)` or `zeros((2, 3))`, in float32 by default.
+
+    The options are `requires_grad` and `name`, as for `tensor`.
+    """
     return _filled(np.zeros, shape, dtype, options)
 
 
@@ -198,7 +213,11 @@ def _random(
 
 
 def multinomial(input: TensorLike, num_samples: int, replacement: bool = False) -> Tensor:
-    """Draw positions from a row of weights, or from each row of a matrix, in proportion to them."""
+    """Draw positions from a row of weights, or from each row of a matrix, in proportion to them.
+
+    The result has shape (num_samples,) or (rows, num_samples). The weights need not sum to 1.
+    Unless `replacement`, no position is drawn twice from a row.
+    """
     weights = input if isinstance(input, Tensor) else Tensor(input, float)
     if weights.ndim not in (1, 2):
         raise ValueError(
@@ -207,7 +226,7 @@ def multinomial(input: TensorLike, num_samples: int, replacement: bool = False) 
         )
     if operator.index(num_samples) < 1:
         raise ValueError(f"num_samples must be at least 1; got {num_samples}.")
-    distinct = 1 if replacement else int(num_samples)
+    distinct = 1 if replacement else int(num_samples)  # how many positions must differ
     count = int(num_samples) if distinct == 1 else weights.shape[-1]
     bits = draw(_uniform_bits, (*weights.shape[:-1], count))
     return apply(MULTINOMIAL, weights, bits, distinct=distinct)
@@ -230,9 +249,11 @@ def too_few_weights(distinct: int) -> ValueError:
 
 
 def _multinomial(weights: np.ndarray, bits: np.ndarray, distinct: int) -> np.ndarray:
-    """Positions, from uniform numbers: one for each sample, or for each weight if `distinct`.
+    """Turn uniform random numbers into drawn positions.
 
-    The compiler's loop.h has the same arithmetic in C.
+    If `distinct` is 1, `bits` has a number for each sample, which is looked up in the cumulative
+    weights. Otherwise it has one for each weight. The compiler's loop.h has the same arithmetic in
+    C.
     """
     weights, uniform = np.asarray(weights, float), bits.view(np.float64)
     peaks = np.maximum.reduce(weights, -1, keepdims=True, initial=0)
@@ -242,7 +263,8 @@ def _multinomial(weights: np.ndarray, bits: np.ndarray, distinct: int) -> np.nda
     if 0 in largest or (distinct > 1 and (np.count_nonzero(weights, -1) < distinct).any()):
         raise too_few_weights(distinct)
 
-    if distinct > 1:  # The largest of the log-weights plus Gumbel noise are such a sample.
+    if distinct > 1:
+        # The k largest of the log-weights plus Gumbel noise are a sample without replacement.
         with np.errstate(divide="ignore"):
             scores = np.log(weights) - np.log(-np.log(uniform))
         return np.argsort(-scores, -1, "stable")[..., :distinct].astype(np.int64)

@@ -45,19 +45,25 @@ State = TypeVar("State")
 QUALIFIED = re.compile(r"(.+)_l(0|[1-9][0-9]*)(_reverse)?")  # a parameter's name in a layer
 CELL_OPTIONS = ("bias", "nonlinearity", "forget_bias", "variant", "recurrent_dropout")
 
-# While this holds a list, each layer that runs adds itself and its input's shape to it.
+# `truncated` puts a list here, to which each layer that runs adds itself and its input's shape.
 observed: ContextVar[list[tuple[Recurrent, Any]] | None] = ContextVar("observed", default=None)
 
 
 class Recurrent(Module, Generic[State]):
-    """A layer made of `cell_class(input_size, hidden_size, **cell_options)`.
+    """A layer made of `cell_class(input_size, hidden_size, **cell_options)`. See `forward`.
 
-    `cells` lists one cell for each layer and direction. Parameters are named as in PyTorch: the
-    cell's name for one, then `_l0`, `_l0_reverse`, `_l1` and so on.
+    - `num_layers` stacks layers, each of which reads the outputs of the one below.
+    - `bidirectional` adds to each layer a cell that starts from the end of the sequence.
+    - `dropout` acts on the outputs of each layer but the top one, with a new mask at each step.
+    - `dtype` is float32, the default, or float64. Inputs are cast to it.
+
+    `cells` lists the cells in the order layer 0, layer 0 reversed, layer 1 and so on. Parameters
+    and buffers are named as in PyTorch: the cell's name for one, then `_l0`, `_l0_reverse`, `_l1`.
     """
 
     _mg_backend: Backend | None = None  # set by `compile`
-    _mg_buffers = {"cell_options": False}  # noqa: RUF012  # The cells save what they keep of it.
+    # A tensor among the cell options is not saved here, since a cell that keeps it saves it.
+    _mg_buffers = {"cell_options": False}  # noqa: RUF012
 
     def __init__(
         self,
@@ -118,20 +124,32 @@ class Recurrent(Module, Generic[State]):
         """Return the last layer's output at every step, and every cell's final state.
 
         `x` is (time, batch, features), (batch, time, features) if `batch_first`, or unbatched
-        (time, features). Each member of the state is (layers × directions, batch, ...), or a
-        tuple with a tensor for each cell if their shapes differ.
+        (time, features). The outputs have the same layout, with the forward direction's features
+        first. Each member of the state is (layers × directions, batch, ...), or a tuple with a
+        tensor for each cell if their shapes differ. Pass it back in to continue a sequence.
 
-        `mask` and `reset` are booleans, shaped like `x` without its features. Where `mask` is
-        false a row holds its state and puts out 0. Where `reset` is true, a new sequence starts.
+        `mask` and `reset` are booleans, shaped like `x` without its features.
+
+        - Where `mask` is false, a row keeps its state and outputs 0, and even NaN in `x` has no
+          effect. So summarise a padded sequence by its final state, not by `outputs[-1]`.
+        - `lengths` masks each row after its own number of steps, which may be 0.
+        - Where `reset` is true, even at a masked step, a new sequence starts from the cell's
+          `initial_state`, and no gradient passes between the two. `state` starts the piece that
+          runs first, which in reverse is the last one.
+
+        A call with no real step gives the weights gradients of 0. If the cell makes NaN of an input
+        of zeros, that call is left out of pictures and `history`.
         """
         x = self._checked_input(x)
         if self._mg_backend is None:
             return Recurrent._run(self, x, state, lengths, mask, reset)
-        # A compiled function takes each number in a list for a setting, and an array for data.
+        # Pass lists as arrays. The compiler would take each number in a list for a fixed setting,
+        # and compile again whenever one changed.
         arrays = [plain_array(a) if type(a) in (list, tuple) else a for a in (lengths, mask, reset)]
         return backends.door.layer(Recurrent._run, self._mg_backend, self, x, state, *arrays)
 
     def _run(self, x: Tensor, state: Any, lengths: Any, mask: Any, reset: Any) -> Any:
+        """Run the layers under the sequence's dropout masks, which the final state carries on."""
         mask, reset = self._by_time("mask", mask, x), self._by_time("reset", reset, x)
         own_masks, since = masks.continued(self, state) or masks.Masks(), next_serial()
         outputs, final = own_masks.step(self._run_layers, x, state, lengths, mask, reset)
@@ -145,14 +163,18 @@ class Recurrent(Module, Generic[State]):
         axes = "(batch, time)" if self.batch_first else "(time, batch)"
         axes = axes if x.ndim == 3 else "(time,)"
         array = listener().on_arrays(padding.flags, name, flags, x.shape[:-1], axes)
-        return array[:, None] if x.ndim == 2 else array.T if self.batch_first else array
+        if x.ndim == 2:
+            return array[:, None]
+        return array.T if self.batch_first else array
 
     def _run_layers(self, x: Tensor, state: Any, lengths: Any, mask: Any, reset: Any) -> Any:
+        """Scan each cell along the outputs of the layer below it."""
         if (log := observed.get()) is not None:
             log.append((self, x.shape))
         batched = x.ndim == 3
         if not batched:
-            x, lengths = x[:, None], None if lengths is None else as_tensor(lengths).reshape(-1)
+            x = x[:, None]
+            lengths = None if lengths is None else as_tensor(lengths).reshape(-1)
         elif self.batch_first:
             x = x.swapaxes(0, 1)
 
@@ -164,12 +186,20 @@ class Recurrent(Module, Generic[State]):
                 x = Dropout(self.dropout)(x)
             outputs = []
             for reverse in self._directions:
-                number, name = len(finals), self._run_name(layer, reverse)
-                cell, backend = self.cells[number], self._mg_backend
-                # A second call would not go on from both ends of a bidirectional layer.
-                goes_on = None if self.bidirectional else cell
-                own = fresh[number], goes_on
-                plan = Plan(name, cell.state_names, reverse, backend, lengths, mask, reset, *own)
+                number = len(finals)
+                cell = self.cells[number]
+                plan = Plan(
+                    name=self._run_name(layer, reverse),
+                    state_names=cell.state_names,
+                    reverse=reverse,
+                    backend=self._mg_backend,
+                    lengths=lengths,
+                    mask=mask,
+                    reset=reset,
+                    fresh=fresh[number],
+                    # A later call cannot continue the runs of a bidirectional layer.
+                    cell=None if self.bidirectional else cell,
+                )
                 step = MethodType(Cell._step, cell)  # even if the cell has a `_step` of its own
                 output, final = run_steps(step, x, starts[number], plan)
                 outputs.append(output)
@@ -239,6 +269,7 @@ class Recurrent(Module, Generic[State]):
         return None
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+        """Like `Module.register_buffer`. The name of a cell's buffer, with `_l0`, sets that one."""
         owner, own = self._locate(name) or (self, name)
         Module.register_buffer(owner, own, tensor, persistent)
 
@@ -259,6 +290,7 @@ class Recurrent(Module, Generic[State]):
             super().__setattr__(name, value)
 
     def extra_repr(self) -> str:
+        """The sizes, the options that differ from their defaults, and the cell options."""
         usual = {"num_layers": 1, "batch_first": False, "bidirectional": False, "dropout": 0}
         options = {key: vars(self)[key] for key in usual if vars(self)[key] != usual[key]}
         parts = [f"{key}={value!r}" for key, value in (options | self.cell_options).items()]
@@ -295,7 +327,11 @@ class _GRUOptions(_Options, total=False):
 
 
 class RNN(Recurrent[Tensor]):
-    """`Recurrent` over `RNNCell`, whose options are bias, nonlinearity and recurrent_dropout."""
+    """A layer of `RNNCell`s: `outputs, h = rnn(x)`, with `x` of (time, batch, input_size).
+
+    It takes the options of `Recurrent`, and the cell's `bias`, `nonlinearity` and
+    `recurrent_dropout`.
+    """
 
     def __init__(
         self, input_size: int, hidden_size: int, num_layers: int = 1, **options: Unpack[_RNNOptions]
@@ -304,7 +340,11 @@ class RNN(Recurrent[Tensor]):
 
 
 class LSTM(Recurrent[tuple[Tensor, Tensor]]):
-    """`Recurrent` over `LSTMCell`, whose options are bias, forget_bias and recurrent_dropout."""
+    """A layer of `LSTMCell`s: `outputs, (h, c) = lstm(x)`, with `x` of (time, batch, input_size).
+
+    It takes the options of `Recurrent`, and the cell's `bias`, `forget_bias` and
+    `recurrent_dropout`.
+    """
 
     def __init__(
         self,
@@ -317,7 +357,10 @@ class LSTM(Recurrent[tuple[Tensor, Tensor]]):
 
 
 class GRU(Recurrent[Tensor]):
-    """`Recurrent` over `GRUCell`, whose options are bias, variant and recurrent_dropout."""
+    """A layer of `GRUCell`s: `outputs, h = gru(x)`, with `x` of (time, batch, input_size).
+
+    It takes the options of `Recurrent`, and the cell's `bias`, `variant` and `recurrent_dropout`.
+    """
 
     def __init__(
         self, input_size: int, hidden_size: int, num_layers: int = 1, **options: Unpack[_GRUOptions]

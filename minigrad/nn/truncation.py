@@ -20,11 +20,16 @@ class truncated(Generic[Outputs, State]):
     """Run `model(x, state) -> (outputs, state)` over a long sequence, a window at a time.
 
     Iterating gives `(outputs, span)` for each window of `every` steps, where `span` is its slice of
-    time. The outputs' graph covers `depth` steps: the window, and the `depth - every` steps before
-    it, which run again with the current weights. So an optimiser may be stepped in the loop.
+    time. The last window may be shorter. The outputs' graph covers `depth` steps, by default
+    `every`: the window, and the `depth - every` steps before it, which run again with the current
+    weights. So an optimiser may be stepped in the loop.
 
-    `state` is the detached state after the latest window; pass it on to resume. Time is the axis
-    that the model's recurrent layers take it on, else axis 0, unless `time_axis` says otherwise.
+    `x` may be a tuple or dict, so that masks and resets are cut with it. Time is axis 0, or axis 1
+    if the model's layers are `batch_first`, unless `time_axis` says otherwise.
+
+    The attribute `state` is the detached state after the latest window; pass it as `state=` to
+    resume. With `depth > every`, the first windows after that cannot reach back before the point of
+    resuming, so their gradients differ from those of an unbroken run.
     """
 
     state: State | MaybeNone
@@ -73,13 +78,15 @@ class truncated(Generic[Outputs, State]):
             raise StopIteration
         if self.state is not self._last_state:  # The caller has set `state`, so start from there.
             self._cut, self._state_at_cut = start, detach(self.state)  # type: ignore[arg-type]
-        cut, next_cut = self._cut, max(self._cut, stop - (self.depth - self.every))
+        # The graph runs from `cut` to `stop`. The next window's graph will begin at `next_cut`.
+        cut = self._cut
+        next_cut = max(cut, stop - (self.depth - self.every))
         outputs, final = self._run(cut, stop, self._state_at_cut)
         self.state = self._last_state = detach(final)
         if next_cut == stop:
             self._state_at_cut = self.state
         elif cut < next_cut and stop < self._steps:
-            with no_grad():
+            with no_grad():  # The model returns only its last state, so run again up to the cut.
                 self._state_at_cut = detach(self._run(cut, next_cut, self._state_at_cut)[1])
         self._position, self._cut = stop, next_cut
         if cut < start:

@@ -18,7 +18,10 @@ LIMIT = 1000  # beyond it each gate is exactly 0 or 1, and powers of x may overf
 
 
 def _gated(x: Value, gate: Callable[[Value], Value]) -> Value:
-    """`x * gate(x)` for a gate that rises from 0 to 1. Far from 0 it is relu, never ∞ · 0."""
+    """`x * gate(x)`, for a gate that rises from 0 to 1.
+
+    Far from 0 this equals relu, which is used there so that -∞ gives 0 and not -∞ · 0 = NaN.
+    """
     x = to_floats(x)
     is_far = abs(detach(x)) >= LIMIT
     near = guard(WHERE, is_far, 0, x, plain=2)
@@ -41,7 +44,10 @@ def silu(x: Array) -> Array:
 
 @composite
 def gelu(x: Array, approximate: Literal["none", "tanh"] = "none") -> Array:
-    """`x` times the chance that a standard normal draw is below it."""
+    """`x * Φ(x)`, where Φ is the distribution function of the standard normal.
+
+    `approximate="tanh"` uses the usual approximation of Φ, which is faster on large arrays.
+    """
     if approximate not in ("none", "tanh"):
         raise ValueError(f"approximate must be 'none' or 'tanh'; got {approximate!r}.")
     return _gated(x, _normal_cdf if approximate == "none" else _approximate_cdf)

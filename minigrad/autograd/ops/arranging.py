@@ -18,8 +18,8 @@ from .shapes import Integers, axis_of, broadcast_to, concatenate, expand_dims, r
 
 __all__ = ["pad", "repeat", "roll", "take_along_axis", "tile", "tril", "triu"]
 
-# `tile` concatenates up to this many copies, which C and equations can do. It broadcasts more,
-# because that is faster.
+# `tile` makes up to this many copies by concatenation, which the C backend and the equations
+# support. For more copies it broadcasts, because that is faster.
 FEW_COPIES = 8
 
 
@@ -113,21 +113,24 @@ def _below(x: Value, k: int) -> np.ndarray:
 
 @composite
 def tril(x: Array, k: int = 0) -> Array:
-    """Zero the values above diagonal `k`, which counts upwards from the main one."""
+    """Zero the values above diagonal `k` of the last two axes, counted up from the main one."""
     kept = tensor_or_array(x)
     return where(_below(kept, k), kept, np.zeros((), kept.dtype))
 
 
 @composite
 def triu(x: Array, k: int = 0) -> Array:
-    """Zero the values below diagonal `k`."""
+    """Zero the values below diagonal `k` of the last two axes, counted up from the main one."""
     kept = tensor_or_array(x)
     return where(_below(kept, k - 1), np.zeros((), kept.dtype), kept)
 
 
 @composite
 def roll(x: Array, shift: Integers, axis: Integers | None = None) -> Array:
-    """Move values `shift` places on, around the end; by default, along the flattened values."""
+    """Shift the values by `shift` places, wrapping around at the end.
+
+    Without an `axis`, it shifts the flattened values and then restores the shape.
+    """
     if axis is None:
         return reshape(roll(reshape(x, -1), shift, 0), shape_of(x))
     if plain_array(shift).dtype.kind not in "iu":
