@@ -39,6 +39,9 @@ def compile(function: Any = None, backend: Backend | None = "auto") -> Any:
     The backend "native" generates C, "numpy" needs no C compiler, and "auto" is native where it can
     be. Under "auto", what cannot be compiled runs as written, with one warning; the other two raise
     `CompileError` for it. None returns the function as it is.
+
+    Pass what changes at every call as an array or a tensor. `help(mg.compiler.compiled.Compiled)`
+    has all the rules, and `help(mg.compiler.Program)` the differences in rounding.
     """
     if function is None:
         return functools.partial(compile, backend=backend)

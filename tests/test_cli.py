@@ -31,9 +31,9 @@ def test_the_options_reach_the_picture(tmp_path):
     picture = source(*words.split(), "--show", "11", "-1", "--loss", "all")
     for expected in ["GRU(5, 7", "textbook", "over 30 steps", "h<SUB>11<", "h<SUB>29<", "9×7"]:
         assert expected in picture
-    assert picture.count(">Linear<") == 2
+    assert picture.count(">Linear</FONT>") == 2
     assert source() == source() != source("--seed", "1")
-    assert "∇" in source() and "∇" not in source("--no-gradients")
+    assert "δ" in source() and "δ" not in source("--no-gradients")
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_equations_in_each_format(capsys):
     assert r"W_{hn}\, (r_{t} \odot h_{t-1})" in printed(
         "gru", "--variant", "textbook", "--format", "latex"
     )
-    assert "np.zeros((5, 3))" in printed("rnn", "--hidden-size", "5", "--format", "code")
+    assert "W_hh[5:10]" in printed("lstm", "--hidden-size", "5", "--format", "code")
 
 
 def test_the_circuit_and_the_page(tmp_path):

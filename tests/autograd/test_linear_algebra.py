@@ -56,7 +56,9 @@ def test_they_can_all_be_drawn(rng):
     results = {name.split()[0]: function(x) for name, function in COMPOSED.items()} | more
     del results["argmin"]  # Outside a step, a picture ends at a decision.
     source = str(mg.draw(sum(each.sum() for each in results.values()), view="ops").digraph)
-    assert [name for name in results if name not in source] == []
+    written_out = {"tensordot", "l1_loss", "huber_loss"}  # as the sums that they are
+    assert [name for name in results.keys() - written_out if name not in source] == []
+    assert "abs(" in source
 
 
 @pytest.mark.parametrize("name", ["leaky_relu", "elu", "l1_loss", "huber_loss"])

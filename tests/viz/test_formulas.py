@@ -74,7 +74,7 @@ def test_each_formula_that_is_printed_in_full_gives_the_value_of_its_box(seed, v
     for variables, variable, step, formula in printed:
         assert formula in source
         text = plain(formula)
-        if not text or re.search(r"cumsum|(?<![\w−+])…", text):
+        if not text or re.search(r"cumsum|(?<![\w−+,])…", text):
             continue
         for t in variable.steps if step is None else [step]:
             letters = {"n": 1} | ({"t": t} if variable.is_timed else {})

@@ -133,9 +133,9 @@ def test_a_small_weight_has_a_signed_bar_for_each_element():
     assert [round(bar.get_center()[0]) for bar in ax.containers[1]] == [0, 1, 2, 3]
     assert [each.get_text() for each in ax.get_legend().get_texts()] == [
         "$w^$[0]: sum -0.5",
-        "a step's share of $w^$[0] is 0",
+        "contribution to $w^$[0] is 0",
         "$w^$[1]: sum 32",
-        "a step's share of $w^$[1] is 0",
+        "contribution to $w^$[1] is 0",
     ]
     ax.figure.savefig(io.BytesIO())
 

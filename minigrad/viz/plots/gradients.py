@@ -83,9 +83,9 @@ def contributions(run: RunArrays, parameter: Tensor, ax: Axes | None) -> Figure:
         meaning = "sum" if is_signed else "norm of the sum"
         ax.plot([], [], "s", color=colour, label=f"{title}: {meaning} {total:.4g}")
         _mark_edges(
-            ax, x, heights, "share" if len(bars) == 1 else f"a step's share of {title}", colour
+            ax, x, heights, "contribution" if len(bars) == 1 else f"contribution to {title}", colour
         )
-    ax.set(xlabel="step", ylabel=f"{'share' if is_signed else 'norm of the share'} of the gradient")
+    ax.set(xlabel="step", ylabel="contribution" if is_signed else "norm of the contribution")
     ax.set(xlim=(steps[0] - 0.6, steps[-1] + 0.6), axisbelow=True)
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     ax.grid(True, axis="y", alpha=0.3)

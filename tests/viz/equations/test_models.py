@@ -374,4 +374,4 @@ def test_a_sum_over_some_of_the_steps_says_which():
     for t in range(4):
         y = head(h := cell(y if t % 2 else x[t], h))
     (line,) = [each for each in lines(mg.equations(y.sum())) if each.startswith("∂L/∂W_ih")]
-    assert "Σ_{t=0,2}" in line and "Σ_{t=1,3}" in line
+    assert line.endswith("Σ_{t=0,2} δw_{1,t} x_tᵀ")
