@@ -190,7 +190,7 @@ def _moments(timeline: Timeline, failure: Failure) -> list[int]:
 
 def _range_text(value: np.ndarray) -> str:
     low, high = (f"{each:.4g}" for each in (value.min(), value.max()))
-    return low if low == high else f"[{low}, {high}]"
+    return low if low == high else f"from {low} to {high}"
 
 
 def _operands_text(node: Node) -> str:

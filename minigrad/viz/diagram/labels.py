@@ -43,12 +43,15 @@ def numbers_text(array: np.ndarray) -> str:
     """All the numbers of a small array. Semicolons part the rows, which lie along the last axis."""
     rows = np.atleast_2d(array.squeeze())
     rows = rows.reshape(-1, rows.shape[-1])
-    is_float = array.dtype.kind == "f"
-    if is_float and np.abs(rows).max() >= 0.01:
-        # Beside larger numbers, tiny ones get three decimals too. Clipping avoids an overflow.
-        rounded = np.clip(rows, -1, 1).astype(np.float64).round(3)
-        rows = np.where(np.abs(rows) < 0.01, rounded, rows)
-    show = number_text if is_float else lambda each: str(int(each))
+    has_large = np.abs(rows).max() >= 0.01
+
+    def show(number: float) -> str:
+        if array.dtype.kind != "f":
+            return str(int(number))
+        if has_large and 0 < abs(number) < 0.01:  # Beside large numbers, it has three decimals too.
+            return f"{round(number, 3) + 0:.3f}".replace("-", "−")
+        return number_text(number)
+
     listed = "; ".join(", ".join(map(show, row)) for row in rows.tolist())
     return listed if array.size == 1 else f"[{listed}]"
 
