@@ -9,6 +9,10 @@ import subprocess
 import tempfile
 import tracemalloc
 
+# OpenBLAS's idle threads spin on the cores that other workers need. It reads this when NumPy is
+# imported. The better known settings would also keep minigrad's own loops to one thread.
+os.environ.setdefault("GOTO_NUM_THREADS", "1")
+
 import numpy as np
 import pytest
 from hypothesis import settings
@@ -31,6 +35,13 @@ def pytest_configure(config):
         patch.setenv("XDG_CACHE_HOME", folder)
         config.add_cleanup(patch.undo)
         config.add_cleanup(functools.partial(shutil.rmtree, folder, ignore_errors=True))
+
+
+def pytest_collection_finish():
+    """Spare the cycle collector from searching the modules and the cases again and again."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")
