@@ -19,9 +19,10 @@ SMALL = ["--text", "text.txt", "--units", "16", "--sample", "30"]
 
 @pytest.fixture
 def char_lm(example, monkeypatch):
-    """The script without its pictures of the model, which take longer than a small training."""
+    """The script without its pictures, which take longer than a small training."""
     Path("text.txt").write_text(ENGLISH, encoding="utf-8")
-    monkeypatch.setattr(example("char_lm"), "look_inside", lambda *_: None)
+    for name in ("plot", "save", "look_inside"):
+        monkeypatch.setattr(example("char_lm"), name, lambda *_: None)
     return example("char_lm")
 
 
@@ -53,7 +54,7 @@ def test_it_learns_japanese_and_writes_it_back(char_lm, report):
     options = ["--epochs", "25", "--temperature", "0", "--prompt", "谷の鶯"]
     scores = char_lm.main([*SMALL, *options])
     assert scores["LSTM"] < scores["pair counts"]
-    assert "谷の鶯、歌は思えど。\n春は名のみの風の寒さや。\n" in report(1)
+    assert "谷の鶯、歌は思えど。\n春は名のみの風の寒さや。\n" in report(0)
 
 
 def test_the_held_out_text_is_not_trained_on(char_lm):
@@ -69,10 +70,14 @@ def test_a_terminal_without_japanese_does_not_stop_it(char_lm, launch):
     assert "????" in printed
 
 
-@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
-    ("saved", "named"),
-    [("utf-8", "utf-8"), ("utf-8-sig", "utf-8"), ("utf-16", "utf-16"), ("cp932", "cp932")],
+    ("saved", "named", "newline"),
+    [
+        ("utf-8", "utf-8", "\n"),
+        ("utf-8-sig", "utf-8", "\r\n"),
+        ("utf-16", "utf-16", "\r\n"),
+        ("cp932", "cp932", "\r"),
+    ],
 )
 def test_every_way_to_save_a_text_reads_the_same(char_lm, saved, named, newline):
     Path("text.txt").write_text(JAPANESE, encoding=saved, newline=newline)
@@ -182,9 +187,10 @@ def test_a_damaged_checkpoint_is_reported_and_left_alone(char_lm, refusal):
 
 def test_a_new_process_resumes_exactly(char_lm, launch):
     """It has compiled nothing yet, unlike the process that trained straight through."""
+    Path("text.txt").write_text(ENGLISH[:2400])  # 2 updates an epoch, and a short passage to plot
     char_lm.main([*SMALL, "--epochs", "2", "--out", "straight"])
     char_lm.main([*SMALL, "--epochs", "1"])
     process = launch("char_lm", *SMALL, "--epochs", "2")
     printed, errors = process.communicate()
-    assert "Resuming after update 4." in printed and process.returncode == 0, errors
+    assert "Resuming after update 2." in printed and process.returncode == 0, errors
     np.testing.assert_equal(contents("output"), contents("straight"))

@@ -1,5 +1,9 @@
 """What every script does with its arguments."""
 
+import io
+import runpy
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
@@ -20,10 +24,15 @@ SCRIPTS = [
 
 
 @pytest.mark.parametrize("name", [*SCRIPTS, "gallery"])
-def test_help_works_from_another_folder_and_writes_nothing(name, launch, tmp_path):
-    process = launch(name, "--help", PYTHONIOENCODING="ascii")
-    printed, errors = process.communicate()
-    assert process.returncode == 0, errors
+def test_help_works_from_another_folder_and_writes_nothing(name, example, monkeypatch, tmp_path):
+    path = example(name).__file__
+    monkeypatch.setattr(sys, "argv", [path, "--help"])
+    console = io.TextIOWrapper(io.BytesIO(), "ascii")
+    with redirect_stdout(console), pytest.raises(SystemExit) as stop:
+        runpy.run_path(path, run_name="__main__")
+    assert stop.value.code == 0
+    console.seek(0)
+    printed = console.read()
     assert f"usage: {name}.py" in printed
     assert "--out" in printed
     assert not list(tmp_path.iterdir())

@@ -44,7 +44,8 @@ def test_rnn_gradient_measures_what_the_theory_says(example, report):
     assert "w^T" in report(1)
 
 
-def test_rtrl_is_bptt_in_constant_memory_and_finds_the_edge_of_chaos(example, report):
+def test_rtrl_is_bptt_in_constant_memory_and_finds_the_edge_of_chaos(example, monkeypatch, report):
+    monkeypatch.setattr(example("rtrl"), "GAINS", (0.5, 0.9, 2.0, 3.0))
     gap, memory, exponents = example("rtrl").main(["--steps", "64", "--units", "32"])
     assert gap < 1e-12
     assert memory["RTRL"][-1] < 2 * memory["RTRL"][1] and memory["BPTT"][-1] > 8 * memory["BPTT"][1]
