@@ -53,27 +53,35 @@ def test_importing_loads_only_numpy():
     assert {name for name in outside if not name.startswith("_sysconfigdata")} == {"minigrad"}
 
 
-@pytest.mark.parametrize("source", SOURCES, ids=Path.as_posix)
-def test_imports_point_one_way(source):
-    own = source.parts[0].removesuffix(".py")
-    assert own in LEVEL, f"give {own} a place in LEVELS"
-    for name in imports(PACKAGE / source, ".".join(["minigrad", *source.parts[:-1]])):
-        top, part, *_ = [*name.split("."), "__init__"]
-        assert top != "torch"
-        if top == "minigrad" and part != own:
-            assert LEVEL.get(part, LEVEL["__init__"]) < LEVEL[own], f"{source} imports {name}"
+@pytest.fixture(scope="module")
+def imported():
+    """The names that each file of the package imports."""
+    return {
+        source: list(imports(PACKAGE / source, ".".join(["minigrad", *source.parts[:-1]])))
+        for source in SOURCES
+    }
+
+
+def test_imports_point_one_way(imported):
+    for source, names in imported.items():
+        own = source.parts[0].removesuffix(".py")
+        assert own in LEVEL, f"give {own} a place in LEVELS"
+        for name in names:
+            top, part, *_ = [*name.split("."), "__init__"]
+            assert top != "torch", source
+            if top == "minigrad" and part != own:
+                assert LEVEL.get(part, LEVEL["__init__"]) < LEVEL[own], f"{source} imports {name}"
 
 
 def module_name(source):
     return ".".join(["minigrad", *source.with_suffix("").parts]).removesuffix(".__init__")
 
 
-def test_imports_point_one_way_within_folders_too():
+def test_imports_point_one_way_within_folders_too(imported):
     sources = {module_name(source): source for source in SOURCES if source.stem != "__main__"}
     needs = {}
     for name, source in sources.items():
-        imported = imports(PACKAGE / source, ".".join(["minigrad", *source.parts[:-1]]))
-        needs[name] = {each if each in sources else each.rpartition(".")[0] for each in imported}
+        needs[name] = {x if x in sources else x.rpartition(".")[0] for x in imported[source]}
     # Under TYPE_CHECKING alone, the operations name the public tensor, for their annotations.
     needs["minigrad.autograd.ops.declaring"].remove("minigrad.autograd.tensor")
     order = list(graphlib.TopologicalSorter(needs).static_order())  # raises at a cycle

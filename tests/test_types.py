@@ -54,7 +54,7 @@ def errors(tmp_path_factory):
     for path in [MISTAKES, *PAGES, *EXAMPLES]:
         (folder / script_name(path)).write_text(program(path), encoding="utf-8")
     environment = os.environ | {"MYPYPATH": str(ROOT)}  # mypy.ini would split C:\... at the colon
-    command = [sys.executable, "-m", "mypy", "."]
+    command = [sys.executable, "-m", "mypy", "--cache-dir", os.devnull, "."]
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 1 and "(checked " in done.stdout, done.stdout + done.stderr
     found = defaultdict(list)

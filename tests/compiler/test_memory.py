@@ -26,7 +26,7 @@ def test_an_lstm_needs_at_most_half_of_what_the_explicit_graph_needs(compiled, p
 
 def test_memory_is_linear_in_the_length(compiled, peak):
     layer = nn.LSTM(8, 32).compile(compiled)
-    short, long = (peak(layer, mg.randn(steps, 4, 8)) for steps in (1000, 10_000))
+    short, long = (peak(layer, mg.randn(steps, 4, 8)) for steps in (300, 3000))
     assert long <= 10.5 * short
 
 

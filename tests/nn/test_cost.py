@@ -17,6 +17,12 @@ def live_nodes():
     return sum(type(each) is Node for each in gc.get_objects())
 
 
+def fill_free_lists():
+    """Python keeps up to 2,000 spare tuples of each small size, which would pass for a leak."""
+    spare = [(None,) * size for size in range(1, 21) for _ in range(2000)]
+    spare.clear()
+
+
 def calls_made(work):
     count = 0
 
@@ -60,7 +66,8 @@ def test_training_along_a_stream_holds_constant_memory(depth, on_backend, alloca
             F.mse_loss(outputs, np.zeros(outputs.shape)).backward()
             optimiser.step()
 
-    train(2000)  # fills the interpreter's free lists
+    train(50)  # whatever is set up once
+    fill_free_lists()
     nodes = live_nodes()
     few, many = allocated(lambda: train(20))[0], allocated(lambda: train(220))[0]
     assert live_nodes() == nodes
