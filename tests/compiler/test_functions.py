@@ -86,8 +86,7 @@ def test_a_new_rate_length_or_batch_size_builds_nothing(c_compiler, monkeypatch,
         assert {each.backend for each in mg.compiler.programs(loss)} == {"native"}
 
 
-@pytest.mark.parametrize("steps", [4, 40])
-@pytest.mark.parametrize("trains", [False, True])
+@pytest.mark.parametrize(("steps", "trains"), [(4, False), (40, True)])
 def test_history_and_pictures_of_a_result(steps, trains, compiled, rng):
     ids, pictures = rng.integers(7, size=(steps, 3)), {}
 

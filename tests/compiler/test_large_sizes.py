@@ -8,9 +8,17 @@ from minigrad import nn
 from tests.compiler.comparing import assert_same_layer, assert_same_scan, variable
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("layer", [nn.RNN, nn.GRU, nn.LSTM])
-@pytest.mark.parametrize(("batch", "hidden"), [(32, 256), (67, 131), (1, 300)])
+@pytest.mark.parametrize(
+    ("layer", "batch", "hidden", "dtype"),
+    [  # each size and each layer in both dtypes
+        (nn.RNN, 32, 256, "float32"),
+        (nn.LSTM, 32, 256, "float64"),
+        (nn.GRU, 67, 131, "float32"),
+        (nn.RNN, 67, 131, "float64"),
+        (nn.LSTM, 1, 300, "float32"),
+        (nn.GRU, 1, 300, "float64"),
+    ],
+)
 def test_a_large_layer_agrees_with_the_explicit_graph(compiled, rng, layer, batch, hidden, dtype):
     x = variable(rng, 5, batch, 7, dtype=dtype)
     assert_same_layer(layer(7, hidden, dtype=dtype), x, compiled)

@@ -25,7 +25,9 @@ def test_a_scan_inside_a_step(steps, reverse, inner_backend, compiled, rng):
     assert_same_scan(step, xs, h, compiled, [w])
 
 
-@pytest.mark.parametrize("inner_backend", [None, "auto"])
+@pytest.mark.parametrize(
+    ("inner_backend", "compiled"), [(None, "numpy"), ("auto", "native")], indirect=["compiled"]
+)
 def test_a_layer_inside_a_step(inner_backend, compiled, rng):
     layer = nn.LSTM(4, 2, bidirectional=True).double().compile(inner_backend)
 

@@ -22,8 +22,10 @@ class TwoProducts(nn.Cell):
         return self.gate(x).sigmoid() * self.drop(h) + mg.tanh(x @ (2 * self.w).T)
 
 
-@pytest.mark.parametrize("frozen", [None, "table", "layer"])
-@pytest.mark.parametrize("cell", [nn.GRUCell, TwoProducts])
+@pytest.mark.parametrize(
+    ("cell", "frozen"),
+    [(nn.GRUCell, None), (nn.GRUCell, "table"), (TwoProducts, None), (TwoProducts, "layer")],
+)
 def test_many_tokens_of_a_small_vocabulary(cell, frozen, compiled, rng):
     embed, ids = nn.Embedding(4, 3, dtype="float64"), rng.integers(4, size=(5, 6))
     layer = nn.Recurrent(cell, 3, 2, bidirectional=True, batch_first=cell is TwoProducts).double()

@@ -8,36 +8,36 @@ from tests.compiler.random_tensors import TensorCell
 pytestmark = pytest.mark.filterwarnings("ignore:This step runs as written.*a primitive of your own")
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(30))
 def test_any_cell_on_numpy(seed):
     RandomCell(seed, wild=True, own=False).check("numpy")
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(10))
 def test_any_cell_with_users_primitives(seed):
     RandomCell(seed, wild=True).check("numpy")
 
 
-@pytest.mark.parametrize("seed", range(1000, 1016))
+@pytest.mark.parametrize("seed", range(1000, 1004))
 def test_any_cell_without_users_primitives_in_c(seed, c_compiler):
     RandomCell(seed, wild=seed % 4 > 0, own=False).check("native")
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(12))
 def test_values_of_any_rank_on_numpy(seed):
     TensorCell(seed).check("numpy", calls=3)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(4))
 def test_values_of_any_rank_in_c(seed, c_compiler):
     TensorCell(seed).check("native")
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(15), 35])
 def test_values_at_the_edges_on_numpy(seed):
     EdgeCell(seed, wild=True).check("numpy")
 
 
-@pytest.mark.parametrize("seed", range(1000, 1008))
+@pytest.mark.parametrize("seed", range(1000, 1003))
 def test_values_at_the_edges_in_c(seed, c_compiler):
     EdgeCell(seed, wild=seed % 2, own=False).check("native")

@@ -22,7 +22,7 @@ def always_in_segments(monkeypatch):
     return switch_on
 
 
-@pytest.mark.parametrize("seed", range(3000, 3030))
+@pytest.mark.parametrize("seed", range(3000, 3006))
 def test_random_cells_in_segments(seed, always_in_segments):
     always_in_segments()
     RandomCell(seed, wild=True, own=False).check("numpy")

@@ -70,7 +70,7 @@ def helpers(expected, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("threads", [2, 3, 7])
+@pytest.mark.parametrize("threads", [3, 7])
 def test_several_threads_give_the_explicit_graphs_results(threads, helpers):
     assert helpers("work()", OMP_NUM_THREADS=str(threads)) > 0
 

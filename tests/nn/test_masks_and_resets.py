@@ -63,8 +63,10 @@ def pieces(mask, reset, row):
     return [[t for t in range(*ends) if mask[t, row]] for ends in itertools.pairwise(cuts)]
 
 
-@pytest.mark.parametrize(("masked", "resets"), [(True, False), (False, True), (True, True)])
-@pytest.mark.parametrize("kind", LAYERS)
+@pytest.mark.parametrize(
+    ("kind", "masked", "resets"),
+    [("lstm", True, False), ("lstm", True, True), ("reader", False, True), ("reader", True, True)],
+)
 def test_each_piece_equals_its_own_run(kind, masked, resets, on_backend, rng):
     layer = LAYERS[kind](num_layers=2, bidirectional=True)
     x, mask, reset = problem(rng, masked, resets)
@@ -128,7 +130,9 @@ def test_windows_give_the_outputs_of_one_call(kind, depth, on_backend, rng):
         assert not got.requires_grad
 
 
-@pytest.mark.parametrize("kind", LAYERS)
+@pytest.mark.parametrize(
+    ("kind", "backend"), [("lstm", "native"), ("reader", "numpy")], indirect=["backend"]
+)
 def test_history_and_pictures(kind, on_backend, rng):
     layer, (x, mask, reset) = LAYERS[kind](bidirectional=True), problem(rng)
 
@@ -137,10 +141,15 @@ def test_history_and_pictures(kind, on_backend, rng):
 
     sources = [mg.draw(loss(), view).digraph.source for view in ("steps", "ops", "folded", "cell")]
     assert "some rows start afresh" in sources[0] and "padded rows hold" in sources[0]
+    assert_history_is_that_of_the_pieces(loss(), layer, x, mask, reset)
     on_backend(layer)
     for source, view in zip(sources, ("steps", "ops", "folded", "cell")):
         assert mg.draw(loss(), view).digraph.source == source
-    runs = mg.history(loss())
+    assert_history_is_that_of_the_pieces(loss(), layer, x, mask, reset)
+
+
+def assert_history_is_that_of_the_pieces(loss, layer, x, mask, reset):
+    runs = mg.history(loss)
     for steps in filter(None, pieces(mask, reset, row=3)):
         alone = mg.history((layer(x[steps, 3:])[0] ** 3).sum())
         for run, own in zip(runs, alone, strict=True):

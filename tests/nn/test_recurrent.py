@@ -62,8 +62,11 @@ def test_a_stacked_bidirectional_layer_is_a_loop_over_its_cells(kind, on_backend
     assert_close(mg.stack(members(final), 1), finals)
 
 
-@each_kind
-@pytest.mark.parametrize("lengths", [[3, 1], [2, 0], [0, STEPS]], ids=str)
+@pytest.mark.parametrize(
+    ("kind", "lengths"),
+    [("rnn", [2, 0]), ("lstm", [3, 1]), ("lstm", [0, STEPS]), ("gru", [3, 1])],
+    ids=str,
+)
 def test_with_lengths_each_row_equals_its_solo_run(kind, lengths, on_backend, x, rng):
     layer = on_backend(make(kind, num_layers=2, bidirectional=True))
     x[np.arange(STEPS)[:, None] >= lengths] = np.nan

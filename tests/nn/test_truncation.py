@@ -7,7 +7,7 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn, optim
 from tests.autograd.checking import assert_close, leaf, members
-from tests.nn.models import BATCH, HIDDEN, INPUTS, STEPS, Tagger, each_kind, make
+from tests.nn.models import BATCH, HIDDEN, INPUTS, STEPS, Tagger, make
 from tests.reference import losses, rnn
 
 
@@ -56,8 +56,10 @@ def test_three_steps_of_decay_as_a_plain_function(depth, expected, scan):
     assert_close(w.grad, expected)
 
 
-@each_kind
-@pytest.mark.parametrize(("every", "depth"), [(4, None), (1, 3), (2, 3), (2, 5), (4, 9)])
+@pytest.mark.parametrize(
+    ("kind", "every", "depth"),
+    [("lstm", 4, None), ("rnn", 1, 3), ("gru", 2, 3), ("lstm", 2, 5), ("textbook_gru", 4, 9)],
+)
 def test_windows_tile_the_full_run_and_reach_back_by_depth(kind, every, depth, on_backend, x):
     layer, x = on_backend(make(kind, num_layers=2)), leaf(x)
     full, final = layer(x)

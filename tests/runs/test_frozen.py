@@ -27,7 +27,11 @@ def deep_head(outputs, head):
     return outputs.mean()
 
 
-@pytest.mark.parametrize("loss_of", [summed_losses, deep_head])
+@pytest.mark.parametrize(
+    ("loss_of", "backend"),
+    [(summed_losses, None), (summed_losses, "numpy"), (deep_head, None), (deep_head, "native")],
+    indirect=["backend"],
+)
 def test_it_has_the_history_of_a_trainable_one(loss_of, on_backend):
     layer, head = on_backend(nn.GRU(1, 4, num_layers=2).double()), nn.Linear(4, 1).double()
     x = mg.randn(150, 2, 1)

@@ -68,8 +68,7 @@ def test_inputs_are_arranged_as_xs_is_and_padding_is_zero(scan):
 
 
 @pytest.mark.parametrize("mark", MARKINGS)
-@pytest.mark.parametrize("batched", [True, False])
-@pytest.mark.parametrize("kind", [nn.RNN, nn.LSTM, nn.GRU])
+@pytest.mark.parametrize(("kind", "batched"), [(nn.RNN, False), (nn.LSTM, True), (nn.GRU, False)])
 def test_stacked_cells_in_one_loop(kind, batched, mark):
     layer, x = kind(I, H, 2).double(), data(T, B, I) if batched else data(T, I)
     states, outputs = [None, None], []

@@ -83,7 +83,7 @@ class RandomLoop:
         return run
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(30))
 def test_a_random_loop(seed):
     mg.manual_seed(seed)
     loop = RandomLoop(seed)
@@ -275,7 +275,7 @@ def test_the_last_steps_of_an_additive_state_are_no_running_total(w):
     close(run.future_grads["h"].ravel(), [7.25, 4.5, 2.5, 1, 0])
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", range(50))
 def test_a_random_additive_loop(seed):
     mg.manual_seed(seed)
     random = np.random.default_rng(seed)

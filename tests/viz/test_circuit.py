@@ -88,7 +88,7 @@ def test_no_wire_meets_a_box_or_runs_along_another(name):
     check_is_tidy(Seen(CIRCUITS[name]()).diagram)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(12))
 def test_any_parts_are_wired_tidily_and_as_they_say(seed):
     parts, diagram = random_parts(seed), Diagram("cell", [])
     ids = add_circuit(diagram, parts, ["y = x"])

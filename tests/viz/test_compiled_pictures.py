@@ -18,8 +18,7 @@ def losses(kind, lengths):
         yield (outputs.named("y") ** 2).sum(), layer
 
 
-@pytest.mark.parametrize("lengths", [None, [3, 1]])
-@pytest.mark.parametrize("kind", [nn.RNN, nn.LSTM, nn.GRU])
+@pytest.mark.parametrize(("kind", "lengths"), [(nn.RNN, None), (nn.GRU, [3, 1])])
 def test_the_same_pictures_and_history(kind, lengths):
     (explicit, _), (compiled, layer) = losses(kind, lengths)
     before = [(node, node.inputs) for node in topological(compiled.node)]

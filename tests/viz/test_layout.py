@@ -278,12 +278,8 @@ def test_nothing_collides(make, view, has_numbers, capfd):
 
     graph.draw(format="svg", prog="nop2")  # Graphviz warns of any text that does not fit its box
     assert "too small" not in capfd.readouterr().err
-
-
-@pytest.mark.parametrize("make", MODELS)
-def test_every_operation_leads_to_the_result(make):
-    graph = pygraphviz.AGraph(string=mg.draw(make(), "ops").digraph.source)
-    assert sum(not graph.out_degree(node) for node in graph.nodes()) == 1
+    if view == "ops":  # every operation leads to the result
+        assert sum(not graph.out_degree(node) for node in graph.nodes()) == 1
 
 
 def frames(graph):

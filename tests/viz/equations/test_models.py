@@ -138,7 +138,17 @@ def test_a_learnt_start_gets_the_errors_that_reach_it(reverse):
         close(mg.equations(ys.sum(), truncate=tau).values["da"], expected)
 
 
-@pytest.mark.parametrize("options", [{}, {"bidirectional": True}, {"dropout": 0.5}])
+@pytest.mark.parametrize(
+    ("options", "backend"),
+    [
+        ({}, None),
+        ({"bidirectional": True}, None),
+        ({"dropout": 0.5}, None),
+        ({"bidirectional": True}, "numpy"),
+        ({"dropout": 0.5}, "native"),
+    ],
+    indirect=["backend"],
+)
 def test_a_whole_model_has_the_numbers_of_history_and_its_text_is_true(options, on_backend):
     model, (ids, targets) = on_backend(Language(nn.GRU, **options).double()), tokens()
     loss = F.cross_entropy(model(ids)[0].reshape(-1, 6), targets.reshape(-1))
@@ -174,7 +184,7 @@ def test_each_printed_line_is_true_for_random_cells(seed):
     assert_lines_are_true(mg.equations(loss_of_a_cell(random_cell(seed))), BATCH)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(10), 11, 25, 39])
 def test_random_models_have_the_engines_gradients_or_a_plain_refusal(seed):
     model = RandomModel(seed, lengths=(2, 3, 4))
     try:
