@@ -58,16 +58,8 @@ def assert_same_pictures(loss, explicit):
         assert mg.draw(loss, view).digraph.source == mg.draw(explicit, view).digraph.source
 
 
-@pytest.mark.parametrize(
-    ("kind", "lengths", "compiled"),
-    [
-        ("lstm", None, "numpy"),
-        ("lstm", [2, STEPS], "native"),
-        ("layer norm", None, "native"),
-        ("layer norm", [2, STEPS], "numpy"),
-    ],
-    indirect=["compiled"],
-)
+@pytest.mark.parametrize("lengths", [None, [2, STEPS]])
+@pytest.mark.parametrize("kind", LAYERS)
 def test_pictures_and_history(kind, lengths, compiled, x):
     layer = LAYERS[kind]()
     loss, explicit = (loss_of(layer, x, each, lengths=lengths) for each in (compiled, None))
@@ -77,7 +69,7 @@ def test_pictures_and_history(kind, lengths, compiled, x):
     assert_close(got, expected)
 
 
-@pytest.mark.parametrize("seed", [3001, 3002, 3006, 3007, 3009, 3010, 3011, 3012])
+@pytest.mark.parametrize("seed", range(3001, 3013))
 def test_random_cells(seed):
     cell = RandomCell(seed, wild=True, own=False)
     cell.trained[:], cell.state_dtypes = True, [cell.dtype] * len(cell.states)
