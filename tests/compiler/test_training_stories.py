@@ -237,16 +237,20 @@ def test_ctrl_c_leaves_an_update_done_or_undone(is_traced_anew, compiled, rng):
 
     update = mg.compile(plain, compiled)
     update()
-    handlers = {
-        signal.SIGINT: signal.default_int_handler,
-        signal.SIGALRM: lambda *_: signal.raise_signal(signal.SIGINT),
-    }
+    due = []
+
+    def interrupt(number, frame):
+        due.clear()
+        signal.raise_signal(signal.SIGINT)
+
+    handlers = {signal.SIGINT: signal.default_int_handler, signal.SIGALRM: interrupt}
     before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
     try:
         for delay in rng.uniform(1e-5, 1e-2 if is_traced_anew else 1e-3, 150):
             with pytest.raises(KeyboardInterrupt):
+                due.append(True)
                 signal.setitimer(signal.ITIMER_REAL, delay)
-                for _ in range(1000):
+                while due:
                     (mg.compile(plain, compiled) if is_traced_anew else update)()
                 raise KeyboardInterrupt  # Python ignores one that lands in a finaliser.
             (count,) = {state["step"] for state in optimizer.state}
