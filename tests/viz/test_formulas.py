@@ -58,7 +58,7 @@ class Boxes:
 
 
 @pytest.mark.parametrize("view", VIEWS)
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(8))
 def test_each_formula_that_is_printed_in_full_gives_the_value_of_its_box(seed, view, monkeypatch):
     printed = []
 

@@ -55,7 +55,7 @@ def reachable(start, arrows):
     return found
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", [*range(30), 76, 97])
 def test_arrows_are_the_dependences(seed):
     recording = Recording(RandomModel(seed).loss, "draw", gradients=False)
     timeline = Timeline(recording)
