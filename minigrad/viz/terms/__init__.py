@@ -1,17 +1,17 @@
-"""The one language of formulas, in which pictures, pages and equations are all written.
+"""The formulas that pictures and equations are written in: how to build, derive and print them.
 
-A term is a formula for one element, with indices: Σ_j W[i, j] h[t − 1, j]. So products of any rank,
-slices, transposes and heads need no rules of their own. Start with terms.py.
+A term is a formula for one element of an array, with indices: Σ_j W[i, j] h[t − 1, j]. Products of
+any rank, slices and transposes therefore need no rules of their own. Read the files in this order:
 
 indices       an index, and a subscript such as t − 1 or 4 k + j
-terms         the kinds of term, and the variables and lines that they speak of
-algebra       the tidying that a person does while writing
-textbook      cross-entropies as textbooks have them
+terms         the kinds of term, and the variables and lines (equations) that use them
+algebra       building terms in simplified form
 derivatives   the chain rule on a term
-counting      steps and positions in words
-frames        which indices a formula leaves unwritten
-symbols       signs and numbers as text, as a picture's markup and as LaTeX
-naming        a variable's symbol, with its step and its slices
-notation      terms in matrix notation, in any of those three styles
-code          terms as NumPy, which is also how they are evaluated
+textbook      rewriting cross-entropies as textbooks write them
+symbols       signs and numbers as plain text, Graphviz markup and LaTeX
+counting      writing steps and positions, such as T − 1
+frames        choosing which indices matrix notation leaves unwritten
+naming        writing a variable's symbol, with its step and its slices
+notation      writing a whole term in matrix notation
+code          writing a term as NumPy source, which is also how it is evaluated
 """

@@ -1,4 +1,4 @@
-"""The tidying that a person does while writing. Each function takes tidy terms and gives one."""
+"""Building terms in simplified, or tidy, form. Given tidy terms, each function returns one."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from .terms import (
     Term,
 )
 
-Factors = dict[Term, Real]  # each with its power
+Factors = dict[Term, Real]  # maps each factor to its power
 
 ZERO, ONE = Number(0), Number(1)
 WINS: dict[Primitive, Primitive] = {ops.maximum: ops.greater_equal, ops.minimum: ops.less_equal}
@@ -38,7 +38,7 @@ OPPOSITES |= {second: first for first, second in OPPOSITES.items()}
 
 
 def tidy(term: Term, change: Callable[[Term], Term] = lambda term: term) -> Term:
-    """Build a term again with the functions below. `change` may replace each finished part."""
+    """Simplify a term from its leaves up. `change` may replace each part once it is simplified."""
     term = term if LOSS_STEP in term.binds else term.opened()
     parts = [tidy(part, change) for part in term.parts]
     if LOSS_STEP in term.binds:  # The sum over the steps' losses has no index in its symbols.
@@ -61,6 +61,7 @@ def tidy(term: Term, change: Callable[[Term], Term] = lambda term: term) -> Term
 
 
 def _of_equal_elements(term: Reduce | Softmax, element: Term) -> Term:
+    """The value of a reduction or a softmax whose elements are all the same."""
     count = term.binds[0].size
     if isinstance(term, Softmax):
         return Number(Fraction(1, count))
@@ -71,6 +72,7 @@ def _of_equal_elements(term: Reduce | Softmax, element: Term) -> Term:
 
 
 def factors_of(term: Term) -> tuple[Real, Factors]:
+    """Split any term into its numeric coefficient and its other factors."""
     if isinstance(term, Product):
         return term.coefficient, dict(zip(term.parts, term.powers))
     return (term.value, {}) if isinstance(term, Number) else (1, {term: 1})
@@ -99,11 +101,12 @@ def multiply(*terms: Term) -> Term:
 
 
 def ratio(number: Real) -> tuple[float, int]:
-    """A number's size, as what is written above a fraction's bar and what below."""
+    """The numerator and the denominator of a number's absolute value."""
     return abs(number).as_integer_ratio() if isinstance(number, Fraction) else (abs(number), 1)
 
 
 def _as_fraction(number: Real) -> Real:
+    """Turn a multiple of 1/8, such as 0.5, into a fraction, and leave other floats alone."""
     return Fraction(number) if (number * 8) % 1 == 0 else number
 
 
@@ -137,15 +140,16 @@ def summands(term: Term) -> tuple[Term, ...]:
 
 
 def add(*terms: Term) -> Term:
-    """Like terms are collected."""
+    """Add terms and collect the like ones, so that 2 a + a is 3 a."""
     found: dict[frozenset[tuple[Term, Real]], tuple[Real, Factors]] = {}
     for each in itertools.chain(*map(summands, terms)):
         coefficient, factors = factors_of(each)
-        earlier, factors = found.get(frozenset(factors.items()), (0, factors))
-        found[frozenset(factors.items())] = earlier + coefficient, factors
+        key = frozenset(factors.items())
+        earlier, factors = found.get(key, (0, factors))
+        found[key] = earlier + coefficient, factors
     parts = _with_joins_merged([product(*each) for each in found.values() if each[0]])
     if len(parts) == 2 and is_negative(parts[0]) and not is_negative(parts[1]):
-        parts.reverse()
+        parts.reverse()  # b − a reads better than −a + b.
     return Add(parts=tuple(parts)) if len(parts) > 1 else (parts or [ZERO])[0]
 
 
@@ -176,7 +180,7 @@ def _sums_to_one(term: Term, index: Index) -> bool:
 
 
 def factored(term: Term) -> Term:
-    """A sum in which each gradient is a factor only once, and so is what all its terms share."""
+    """Group a sum by the gradients in it and take out common factors: δh a + δh b is δh (a + b)."""
     groups: dict[Term, list[Term]] = {}
     for part in summands(term):
         factors = factors_of(part)[1]
@@ -186,6 +190,7 @@ def factored(term: Term) -> Term:
 
 
 def _common_out(term: Term) -> Term:
+    """Move the factors that all the terms of a sum share outside that sum."""
     if not isinstance(term, Add):
         return term
     coefficients, (first, *others) = zip(*map(factors_of, term.parts))
@@ -201,7 +206,7 @@ def _common_out(term: Term) -> Term:
 
 
 def expanded(term: Term) -> Term:
-    """Multiplied out. Sums with a divisor go first, so that the divisor can cancel."""
+    """Multiply a term out. Sums with a divisor go first, so that the divisor can cancel."""
     if isinstance(term, Add):
         return add(*map(expanded, term.parts))
     coefficient, factors = factors_of(term)
@@ -221,7 +226,7 @@ def has_divisor(term: Term) -> bool:
 
 
 def apply(primitive: Primitive, *parts: Term) -> Term:
-    """Any elementwise primitive."""
+    """Apply an elementwise primitive to some terms, and simplify the result if possible."""
     a, b = parts[0], parts[-1]
     if primitive in (ops.add, ops.subtract):
         return add(a, b if primitive is ops.add else negative(b))
@@ -238,15 +243,17 @@ def apply(primitive: Primitive, *parts: Term) -> Term:
     if primitive is ops.invert and isinstance(a, Apply) and a.primitive in OPPOSITES:
         return Apply(OPPOSITES[a.primitive], parts=a.parts)
     if primitive is ops.equal and isinstance(b, Apply) and b.primitive in WINS and a in b.parts:
-        return Apply(WINS[b.primitive], parts=(a, b.parts[b.parts[0] == a]))
+        other = b.parts[1] if b.parts[0] == a else b.parts[0]
+        return Apply(WINS[b.primitive], parts=(a, other))  # a = max(a, other) means a ≥ other.
     if primitive is ops.detach and all(x.variable.kind == "data" for x in a.symbols()):
         return a
     numbers = [float(part.value) for part in parts if isinstance(part, Number)]
     if numbers and primitive in (ops.bitwise_and, ops.bitwise_or, ops.invert):
         if primitive is ops.invert:
             return Number(int(not numbers[0]))
-        is_decided = bool(numbers[0]) == (primitive is ops.bitwise_or)
-        return Number(numbers[0]) if is_decided else b if isinstance(a, Number) else a
+        if bool(numbers[0]) == (primitive is ops.bitwise_or):  # "true or x", "false and x"
+            return Number(numbers[0])
+        return b if isinstance(a, Number) else a
     if len(numbers) == len(parts):
         with np.errstate(all="ignore"):
             return Number(float(primitive.forward(*map(np.asarray, numbers))))
@@ -279,7 +286,7 @@ def _log_of_reduction(term: Term) -> Term | None:
 
 
 def picked(term: Term) -> tuple[OneHot, Term] | None:
-    """For a sum that only picks one element of an array: the one-hot factor, and the array."""
+    """If a sum only picks one element of an array, return its one-hot factor and that array."""
     if isinstance(term, Reduce) and term.how == "sum":
         coefficient, factors = factors_of(term.parts[0])
         for factor, n in factors.items():
@@ -289,7 +296,7 @@ def picked(term: Term) -> tuple[OneHot, Term] | None:
 
 
 def position_in(array: Term, element: Term) -> Subscript | None:
-    """For a term that binds one index: the index at which its part is this element, if any."""
+    """Find the subscript at which the body of `array`, which binds one index, equals `element`."""
     for index in element.free - array.free:
         at = Subscript.of(index)
         if index.number >= 0 and array.parts[0].substituted({array.binds[0]: at}) == element:
@@ -312,7 +319,7 @@ def _with_softmax(factors: Factors) -> Factors:
 
 
 def join(at: Subscript, blocks: Iterable[Term]) -> Term:
-    """Blocks end to end. If the subscript stays within one of them, that one is enough."""
+    """Concatenate blocks. If the subscript stays within one block, return only that block's term."""
     blocks, start = tuple(blocks), 0
     if all(block.parts[0] == ZERO for block in blocks):
         return ZERO
@@ -342,6 +349,7 @@ def between_zeros(at: Subscript, placed: list[tuple[int, Block]], size: int) -> 
 
 
 def starts_of(joined: Term) -> list[tuple[int, Block]]:
+    """Pair each block of a `Join` with the position at which it starts."""
     blocks = [block for block in joined.parts if isinstance(block, Block)]
     return list(zip(itertools.accumulate((block.size for block in blocks), initial=0), blocks))
 

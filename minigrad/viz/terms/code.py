@@ -57,22 +57,24 @@ FUNCTIONS = {
     "softmax": "def softmax(x):\n    e = np.exp(x - x.max(-1, keepdims=True))\n"
     "    return e / e.sum(-1, keepdims=True)",
 }
-# What generated code calls its own things, and Python's that it uses.
+# No variable may take a name that the generated code defines, or a built-in that it calls.
 OWN_NAMES = "np t T bptt parameters xs state output_grads grads given name window defaultdict"
 BUILTINS = "float len locals max min range reversed sum"
 RESERVED = {*OWN_NAMES.split(), *BUILTINS.split(), *FUNCTIONS, *keyword.kwlist}
 
 
 class Code:
+    """Writes terms as NumPy. `write` calls the method named after a term's class, as `_add` is."""
+
     def __init__(self, rows: bool = False, length: int | None = None) -> None:
         self.rows, self.counting = rows, Counting(0, length)
         self.identifiers: dict[Variable, str] = {}
-        self.functions: dict[str, str] = {}  # the definitions of those that have been used
+        self.functions: dict[str, str] = {}  # the source of each function that the code calls
         self._taken = RESERVED | {name for name, each in PRIMITIVES.items() if each.python}
         self._letters = {TIME: "t"}
 
     def name(self, variable: Variable) -> str:
-        """Users' names may hold anything, so only their letters and digits get into the code."""
+        """A variable's identifier. Only the letters and digits of a user's name are kept."""
         if variable not in self.identifiers:
             if variable.kind == "gradient" and variable.of:
                 word = f"d{self.name(variable.of)}" + ("_s" if variable.is_per_loss else "")
@@ -113,7 +115,7 @@ class Code:
         return written if own >= strength else f"({written})"
 
     def _aligned(self, term: Term, order: Order, strength: int = CONDITION) -> str:
-        """With axes of size 1 for the indices that it lacks, so that NumPy can broadcast it."""
+        """Write a term with axes of size 1 for the indices that it lacks, so that it broadcasts."""
         key = [":" if index in term.free else "None" for index in order]
         key = list(itertools.dropwhile("None".__eq__, key))
         if "None" not in key:
@@ -126,13 +128,14 @@ class Code:
         return _ascii(self.counting.step(step, shift))
 
     def steps(self, steps: Sequence[int]) -> str:
-        """Some ascending steps, as something to loop over."""
+        """Write ascending steps as a `range` or a list to loop over."""
         distances = {b - a for a, b in itertools.pairwise(steps)}
         if len(distances) != 1:
             return f"[{', '.join(map(self.step, steps))}]"
-        bounds = [self.step(steps[0]), self.step(steps[-1], 1), str(distances.pop())]
-        bounds = bounds[: 2 if bounds[2] == "1" else 3]
-        return f"range({', '.join(bounds[1:] if bounds[::2] == ['0'] else bounds)})"
+        start, stop, stride = self.step(steps[0]), self.step(steps[-1], 1), distances.pop()
+        if stride != 1:
+            return f"range({start}, {stop}, {stride})"
+        return f"range({stop})" if start == "0" else f"range({start}, {stop})"
 
     def _integer(self, at: Subscript, is_step: bool = False) -> str:
         return _ascii(self.counting.subscript(at, self._letters, is_step))
@@ -190,9 +193,8 @@ class Code:
         array += f"[{', '.join(keys)}]" if keys else ""
         if found == list(order):
             return array
-        return (
-            f"{array}.T" if len(found) == 2 else f"{array}.transpose{(*map(found.index, order),)}"
-        )
+        permutation = tuple(found.index(index) for index in order)
+        return f"{array}.T" if len(found) == 2 else f"{array}.transpose{permutation}"
 
     def _slice(self, at: Subscript, index: Index, size: int) -> str:
         if at.plain(size):
@@ -203,7 +205,7 @@ class Code:
         return key if stride == 1 else f"{key}:{stride}"
 
     def _along_last(self, array: str, term: Term, size: int, order: Order) -> Written:
-        """For a term whose subscript picks from the last axis of an array that it computes."""
+        """Index the last axis of `array`, which the term computes, with the term's subscript."""
         others = _inside(term, order)
         subscripts, shape = [*map(Subscript.of, others), *term.subscripts], [x.size for x in others]
         return self._element(array, subscripts, [*shape, size], order), ATOM
@@ -304,15 +306,14 @@ class Code:
         if len(factors) == 2 and max(map(len, axes)) == 1 and axes[0] != axes[1]:
             is_first = axes[0] == list(order[:1])
             a, b = factors[::-1] if is_first == (self.rows and len(order) == 1) else factors
-            left, right = (
-                self.write(a, [*order, index], POWER),
-                self.write(b, [index, *order], POWER),
-            )
+            left = self.write(a, [*order, index], POWER)
+            right = self.write(b, [index, *order], POWER)
             return f"{left} @ {right}", PRODUCT
         letters = dict(zip([*order, index], "ijklmnopqrstuvwxyz"))
         given = ",".join("".join(letters[each] for each in [*own, index]) for own in axes)
         arrays = ", ".join(self.write(factor, [*order, index]) for factor in factors)
-        return f'np.einsum("{given}->{"".join(map(letters.__getitem__, order))}", {arrays})', ATOM
+        result = "".join(letters[each] for each in order)
+        return f'np.einsum("{given}->{result}", {arrays})', ATOM
 
 
 def _inside(term: Term, order: Order) -> list[Index]:

@@ -10,14 +10,14 @@ from .indices import Index, Subscript
 
 
 class Counting(NamedTuple):
-    """It writes with the signs − and …, and without spaces, as a subscript has it."""
+    """Writes steps and positions without spaces, as a subscript needs them: t−1."""
 
     start: int = 0  # the number of the first step
-    length: int | None = None  # if given, the last steps are written from this T
+    length: int | None = None  # if given, it is T, and the last steps are written T−1 and T−2
     first: int = 0  # the first step's own number, which is 1 if the user's loop counts from 1
 
     def step(self, step: int, shift: int = 0) -> str:
-        """One step. `shift` is added to what is written."""
+        """Write the number of one step, plus `shift`."""
         number = step + self.start + shift
         if self.length and step > self.first + 1 and step >= self.first + self.length - 2:
             return "T" + _signed(number - self.length)
@@ -26,12 +26,11 @@ class Counting(NamedTuple):
     def subscript(self, at: Subscript, letters: Mapping[Index, str], is_step: bool) -> str:
         """A step, or a position along an axis. Positions always count from 0."""
         shift = -self.start * sum(stride for index, stride in at.strides if index.is_time)
-        terms = [
-            ("+" if stride > 0 else "−")
-            + (str(abs(stride)) if abs(stride) > 1 else "")
-            + letters[x]
-            for x, stride in at.strides
-        ]
+        terms = []
+        for index, stride in at.strides:
+            sign = "+" if stride > 0 else "−"
+            factor = str(abs(stride)) if abs(stride) > 1 else ""
+            terms.append(sign + factor + letters[index])
         if terms and terms[0][0] == "+":
             constant = at.start + shift + (self.start if is_step else 0)
             return "".join(terms)[1:] + _signed(constant)
@@ -39,7 +38,7 @@ class Counting(NamedTuple):
         return first + "".join(terms)
 
     def steps(self, steps: Sequence[int]) -> str:
-        """Some steps in their order. Those at even distances are not all listed."""
+        """Write a list of steps. A long, evenly spaced list is shortened with an ellipsis."""
         distances = {b - a for a, b in itertools.pairwise(steps)}
         counting = self if distances <= {1, -1} else self._replace(length=None)
         words = [counting.step(each) for each in steps]
@@ -55,7 +54,7 @@ def _signed(number: int) -> str:
 
 
 def spaced(steps: str) -> str:
-    """The same for running text, in which a sign between two things has spaces around it."""
+    """Add the spaces that running text needs, so that 0,…,T−1 becomes 0, …, T − 1."""
     for sign in "−+":
         steps = steps.replace(f"T{sign}", f"T {sign} ").replace(f"s{sign}", f"s {sign} ")
     return steps.replace(",", ", ")

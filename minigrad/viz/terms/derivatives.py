@@ -1,7 +1,7 @@
 """The chain rule on a term.
 
-A function's derivative is its primitive's own rule. What is written here is what the notation adds:
-sums and products of many terms, and the bookkeeping of indices.
+The derivative of a function such as tanh comes from its primitive's own backward rule. This file
+adds only what terms need beyond that: sums and products of many parts, and the handling of indices.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ class Contribution(NamedTuple):
 
 
 def pull_back(line: Line, gradient: Term, wanted: Container[Variable]) -> Iterator[Contribution]:
-    """What a line sends to the wanted variables in it, given the gradient of its own."""
+    """Yield what a line adds to each wanted variable's gradient, given that of its left side."""
     own = line.variable
     indices = [Index(0, line.steps, is_time=True).fresh(), *(x.fresh() for x in own.indices)]
     fresh = dict(zip((TIME, *own.indices), map(Subscript.of, indices)))
@@ -76,7 +76,7 @@ def _pulled(
     wanted: Container[Variable],
     result: Term | None = None,
 ) -> Iterator[tuple[Symbol, Term, list[Index]]]:
-    """Each symbol in a term, with its gradient and all the indices that run at that place.
+    """Yield each symbol in a term, with its gradient and the indices that are in scope there.
 
     `g` is the term's own gradient, and `result` is its symbol, if it has one.
     """
@@ -102,6 +102,7 @@ def _pulled(
         y = result.substituted({index: Subscript.of(along)}) if result and index else y
         common = negative(total([along], multiply(g, y)))
         cancels = y in factors_of(g)[1]  # The gradient of log y is a quotient by y.
+        # The softmax's rule is y (g − Σ g y). It is multiplied out if y then cancels.
         g = add(multiply(y, g), multiply(y, common)) if cancels else multiply(y, add(g, common))
         yield from _pulled(argument, g, [*kept, along], wanted)
     else:
@@ -116,24 +117,24 @@ def _gradients(term: Term, g: Term, y: Term) -> list[Term]:
         return [g] * len(term.parts)
     if isinstance(term, Product):
         coefficient, factors = factors_of(term)
-        return [
-            multiply(
-                g, product(coefficient, factors | {factor: 0}), Number(n), power(factor, n - 1)
-            )
-            for factor, n in factors.items()
-        ]
+        gradients = []
+        for factor, n in factors.items():
+            others = product(coefficient, factors | {factor: 0})
+            gradients.append(multiply(g, others, Number(n), power(factor, n - 1)))
+        return gradients
     if isinstance(term, Apply):
-        y = term if term.primitive in (ops.maximum, ops.minimum) else y  # Then a = y is a ≥ b.
+        if term.primitive in (ops.maximum, ops.minimum):
+            y = term  # Written out, the rule's condition a = max(a, b) simplifies to a ≥ b.
         rules = range(len(term.primitive.rules))
         return [_by_rule(term.primitive, position, (g, y, *term.parts)) for position in rules]
     if not isinstance(term, Reduce):
-        return []  # It is made of integers.
+        return []  # The other kinds of term are made of integers, which have no gradient.
     if term.how == "sum":
         return [g]
     if term.how == "logsumexp":
         at = (Subscript.of(term.binds[0]),)
         return [multiply(g, Softmax(binds=term.binds, parts=term.parts, subscripts=at).closed())]
-    # Of a maximum, ties share the gradient.
+    # The elements that tie for a maximum or a minimum share its gradient equally.
     wins = truth(apply(ops.equal, term.parts[0], term.closed()))
     return [multiply(g, wins, power(total(term.binds, wins), -1))]
 
@@ -161,7 +162,7 @@ def _by_rule(primitive: Primitive, position: int, arguments: Sequence[Term]) -> 
 
 @functools.cache
 def _traced_rule(primitive: Primitive, position: int, count: int) -> tuple[list[Node], Node]:
-    """The graph that a rule makes of single numbers: its leaves, and its result."""
+    """Run a backward rule on scalars, and return the leaves and the result of its graph."""
     rule, leaves = primitive.rules[position], [Node(np.ones(())) for _ in range(count)]
     assert rule
     if primitive is ops.WHERE:
@@ -199,13 +200,13 @@ def _gathered(
 ) -> Term:
     """The gradient of an array at `targets`, given that of its element at `subscripts`.
 
-    It sums over the indices in `scope`. Those that are `kept` go on running around it.
+    It sums over the indices in `scope`. The indices in `kept` stay free in the result.
     """
-    counts = [index for each in subscripts for index in each.indices]
-    blocks = {}  # the axes of which a run of neighbouring elements is read
+    used = [index for each in subscripts for index in each.indices]
+    blocks = {}  # the axes along which a contiguous slice is read
     for subscript, target in zip(subscripts, targets):
         own = subscript.indices
-        is_alone = all(counts.count(x) == 1 and x not in kept and not x.is_time for x in own)
+        is_alone = all(used.count(x) == 1 and x not in kept and not x.is_time for x in own)
         if is_alone and subscript == Subscript.flat(own, subscript.start):
             blocks[target] = subscript
         else:

@@ -26,6 +26,8 @@ from .terms import (
 
 
 class Frame(NamedTuple):
+    """The three indices that a formula leaves unwritten, and the letters of all the others."""
+
     row: Index | None
     column: Index | None
     batch: Index | None
@@ -39,12 +41,12 @@ class Frame(NamedTuple):
         return self._replace(row=row, column=column)
 
     def around(self, term: Term) -> Frame:
-        """Without the indices that a term does not depend on."""
+        """Drop the row, column and batch indices that a term does not depend on."""
         row, column, batch = (index if index in term.free else None for index in self[:3])
         return Frame(row, column, batch, self.letters)
 
     def naming(self, indices: Iterable[Index], choices: str = "kjilm") -> Frame:
-        """With a letter for each of these indices."""
+        """Give each of these indices a letter that is not in use."""
         letters = dict(self.letters)
         for index in (each for each in indices if each != LOSS_STEP):
             letters.pop(index, None)
@@ -54,10 +56,11 @@ class Frame(NamedTuple):
 
 
 def frame_for(indices: Sequence[Index], terms: Sequence[Term], outer: Frame, rows: bool) -> Frame:
-    """For a whole array: its last axes that can be a matrix's, and letters for the others."""
+    """Choose an array's frame: the last two axes that fit are hidden, and the others get letters."""
     batch = next((x for x in indices if is_batch(x, terms)), outer.batch)
     shown = [index for index in indices if index != batch]
-    choices = [*itertools.combinations(shown[::-1], 2), *itertools.combinations(shown[::-1], 1), ()]
+    backwards = shown[::-1]
+    choices = [*itertools.combinations(backwards, 2), *itertools.combinations(backwards, 1), ()]
     axes = next(each for each in choices if all(fits(term, each) for term in terms))[::-1]
     row, column = (*axes, None, None)[:2]
     is_row = terms[0].variable.is_row if isinstance(terms[0], Symbol) else None
@@ -72,7 +75,7 @@ def in_order_of_axes(term: Term) -> list[Index]:
 
 
 def is_batch(index: Index, terms: Iterable[Term]) -> bool:
-    """Whether all that this index does is to run over the batch."""
+    """Whether these terms use the index only as the batch axis of their symbols."""
     parts = [part for term in terms for part in term.walk() if not isinstance(part, Call)]
     users = [part for part in parts if index in indices_in(part.subscripts)]
     blocks = (block for part in parts if isinstance(part, Join) for block in part.parts)

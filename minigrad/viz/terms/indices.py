@@ -10,7 +10,7 @@ import numpy as np
 
 
 class Index(NamedTuple):
-    """An index is told from others by its number. Those that a sum binds have negative ones."""
+    """An index, such as the j of Σ_j. Its number identifies it, and is negative if it is bound."""
 
     number: int
     positions: range | tuple[int, ...]  # the values that it takes
@@ -21,14 +21,14 @@ class Index(NamedTuple):
         return len(self.positions)
 
     def fresh(self) -> Index:
-        """One with the same positions that no term has yet."""
+        """Return an index with the same positions that no term uses yet."""
         return self._replace(number=next(_unused_numbers))
 
 
 _unused_numbers = itertools.count(1_000_000)
 
 TIME = Index(0, (), is_time=True)  # the t of a line; the line says which steps it takes
-LOSS_STEP = Index(-1, (), is_time=True)  # the s of a truncated gradient: whose loss it is of
+LOSS_STEP = Index(-1, (), is_time=True)  # the s of a truncated gradient: the step whose loss it is
 
 
 def indices_for(shape: Iterable[int], first: int = 1) -> tuple[Index, ...]:
@@ -48,6 +48,7 @@ class Subscript(NamedTuple):
 
     @staticmethod
     def total(start: int, strides: Iterable[tuple[Index, int]]) -> Subscript:
+        """Build a subscript, adding up the strides of an index that occurs more than once."""
         found: dict[Index, int] = {}
         for index, stride in strides:
             found[index] = found.get(index, 0) + stride
@@ -65,7 +66,7 @@ class Subscript(NamedTuple):
 
     @staticmethod
     def fitting(positions: np.ndarray, indices: Sequence[Index]) -> Subscript | None:
-        """The subscript whose `positions(indices)` these are, if there is one."""
+        """Find the subscript that takes these positions, or None if they are not evenly spaced."""
         positions = np.broadcast_to(positions, [index.size for index in indices])
         start = int(positions.flat[0])
         strides = [int(positions.take(1, axis).flat[0]) - start for axis in range(len(indices))]
@@ -77,7 +78,7 @@ class Subscript(NamedTuple):
         return [index for index, _ in self.strides]
 
     def plain(self, size: int) -> Index | None:
-        """Its index, if that alone runs over a whole axis of this size."""
+        """Return its index if it is a single index that covers a whole axis of this size."""
         if len(self.strides) == 1 and not self.start:
             index, stride = self.strides[0]
             if stride == 1 and index.positions == range(size) and not index.is_time:
@@ -110,5 +111,5 @@ def indices_in(subscripts: Iterable[Subscript]) -> list[Index]:
 
 
 def new_indices(beside: Iterable[Subscript], sizes: Iterable[int]) -> tuple[Index, ...]:
-    """Indices that differ from those in some subscripts, and are the same whenever asked for."""
+    """Return indices that `beside` does not use. Unlike `fresh`, equal calls give equal ones."""
     return indices_for(sizes, 1 + max((index.number for index in indices_in(beside)), default=0))

@@ -17,6 +17,8 @@ Written = tuple[str, int]
 
 @dataclass
 class Naming:
+    """Writes the leaves of a formula. `Notation` adds the terms that have parts."""
+
     style: Text = field(default_factory=Text)
     counting: Counting = field(default_factory=Counting)
     says_init: bool = False  # an initial state is h_init, as in pictures, rather than h_{−1}
@@ -24,7 +26,7 @@ class Naming:
     batch_letter: str = "n"  # counts the sequences of the batch
 
     def name(self, variable: Variable, step: int | str | None = "t") -> str:
-        """A variable's symbol: at a step, or for None without one."""
+        """Write a variable's symbol at a step, or without a step if `step` is None."""
         style, own = self.style, variable.of if variable.kind == "gradient" else variable
         if not own or not own.name:
             return style.sign("…")
@@ -45,7 +47,7 @@ class Naming:
         return (style.raised(delta, "(s)") if variable.is_per_loss else delta) + written
 
     def signs(self, text: str) -> str:
-        """Text that holds nothing of a user's."""
+        """Write text sign by sign. It must not hold a user's names, which need `style.word`."""
         return "".join(each if each == " " else self.style.sign(each) for each in text)
 
     def _position(self, term: Position, frame: Frame) -> Written:
@@ -84,10 +86,11 @@ class Naming:
         return array if order == frame.axes else self.style.raised(array, "T")
 
     def _key(self, subscript: Subscript, size: int, frame: Frame) -> str:
+        """Write one subscript as an index or a slice, such as k, 0:4 or a lone colon."""
+
         def at(position: Subscript) -> str:
-            return self.counting.subscript(position, frame.letters, False).replace(
-                "−", self.style.minus
-            )
+            written = self.counting.subscript(position, frame.letters, False)
+            return written.replace("−", self.style.minus)
 
         if not subscript.strides or subscript.indices[-1] not in frame.axes:
             return at(subscript)

@@ -43,11 +43,13 @@ from .terms import (
 
 @dataclass
 class Notation(Naming):
+    """Writes terms. `_written` calls the method named after a term's class, such as `_add`."""
+
     rows: bool = False  # whether vectors are rows
     depth: int = 1000  # what lies deeper within a term is written "…"
 
     def sides(self, line: Line, step: int | None = None) -> tuple[str, str]:
-        """Both sides of a line: for any step t, or else for the one given."""
+        """Write both sides of a line, at the given step or else at a general step t."""
         at = {} if step is None else {TIME: Subscript(step)}
         left, right = line.variable.symbol.substituted(at), line.term.substituted(at)
         letters = {TIME: "t"} if TIME in left.free else {}
@@ -68,6 +70,7 @@ class Notation(Naming):
         return self.write(term, frame_for(indices, [term], outer, self.rows))
 
     def write(self, term: Term, frame: Frame, strength: int = CONDITION) -> str:
+        """Write a term, in brackets if it binds less tightly than `strength`."""
         written, own = self._written(term, frame.around(term))
         return written if own >= strength else self.style.brackets(written)
 
@@ -83,7 +86,7 @@ class Notation(Naming):
         return written
 
     def _is_row(self, term: Term, frame: Frame) -> bool:
-        """Which way a vector lies. If that is not the frame's way, it is written with a ᵀ."""
+        """Whether a vector is a row. If the frame needs the opposite, it is written with a ᵀ."""
         if isinstance(term, Symbol) and term.variable.is_row is not None:
             return term.variable.is_row
         is_scaled = (
@@ -92,7 +95,8 @@ class Notation(Naming):
         is_total = isinstance(term, Reduce) and (
             term.binds[0].is_time or is_batch(term.binds[0], term.parts)
         )
-        return bool(frame.column) if is_scaled or is_total else self.rows  # Those pass the ᵀ on.
+        # A multiple or a sum of vectors leaves the ᵀ to the vector inside it: 2 xᵀ, not (2 x)ᵀ.
+        return bool(frame.column) if is_scaled or is_total else self.rows
 
     def _number(self, term: Number, frame: Frame) -> Written:
         if isinstance(term.value, Fraction) and term.value.denominator > 1:
@@ -129,9 +133,9 @@ class Notation(Naming):
         written, strength = self._factors(size, {x: n for x, n in factors.items() if n > 0}, frame)
         divisors = {x: -n for x, n in factors.items() if n < 0}
         if divisors or divisor > 1:
-            below, its = self._factors(divisor, divisors, frame)
+            below, below_strength = self._factors(divisor, divisors, frame)
             above = written if strength >= PRODUCT else self.style.brackets(written)
-            written, strength = self.style.fraction(above, below, its == ATOM), PRODUCT
+            written, strength = self.style.fraction(above, below, below_strength == ATOM), PRODUCT
         if coefficient < 0:
             written = written if strength >= PRODUCT else self.style.brackets(written)
             return self.style.minus + written, SUM
@@ -200,6 +204,7 @@ class Notation(Naming):
     # Sums along an index
 
     def _reduce(self, term: Reduce, frame: Frame) -> Written:
+        """Write a reduction as a lookup, a matrix product, a function or, failing those, a Σ."""
         (index,), (body,) = term.binds, term.parts
         if (pick := picked(term)) and isinstance(pick[1], Symbol):  # a row of a table: E[x_t]
             ids = pick[0].parts[0]
@@ -239,16 +244,13 @@ class Notation(Naming):
         return f"{sign} {self.write(body, inner, PRODUCT)}", PRODUCT
 
     def _range(self, index: Index, body: Term) -> str:
-        """The steps of a sum, unless they are all the steps of a line that it reads."""
+        """Write the range of a sum over steps. It is left out if the sum covers all the steps."""
         if any(x.variable.is_per_loss and index in x.step.indices for x in body.symbols()):
             return f"={self.window}"
         computed = (x for x in body.symbols() if x.variable.kind not in ("input", "data"))
         wholes = (x.variable.pieces for x in computed if x.step == Subscript.of(index))
-        if (
-            not index.is_time
-            or index == LOSS_STEP
-            or any(list(index.positions) == sorted(each) for each in wholes)
-        ):
+        covers_all = any(list(index.positions) == sorted(each) for each in wholes)
+        if not index.is_time or index == LOSS_STEP or covers_all:
             return ""
         return f"={self.counting.steps(index.positions)}"
 
@@ -296,7 +298,7 @@ class Notation(Naming):
         return blocks[0] if is_whole else self._element(blocks[0], [at], [term.size], frame), ATOM
 
     def _block(self, block: Block, frame: Frame, is_row: bool) -> str:
-        """A block with several indices is heads, side by side: concat_k(R[k] h[k])."""
+        """Write one block of a join. Several indices mean heads side by side: concat_k(…)."""
         (body,), others, last = block.parts, list(block.binds), None
         across = frame.row if is_row else frame.column
         if others and fits(body, [across, others[-1]]):
@@ -329,7 +331,7 @@ def _with_means(term: Product, frame: Frame) -> tuple[Fraction | float, Factors]
             is_divided = (
                 isinstance(coefficient, Fraction) and not coefficient.denominator % index.size
             )
-            # Of two terms, it is more likely the ½ of a squared error.
+            # A sum of two terms that is halved is more likely a squared error than a mean.
             if is_plain and is_divided and index.size > 2 and not is_batch(index, [body]):
                 coefficient, factor = coefficient * index.size, replace(factor, how="mean")
         factors[factor] = n

@@ -10,12 +10,12 @@ RAISED = str.maketrans("0123456789()sT", "⁰¹²³⁴⁵⁶⁷⁸⁹⁽⁾ˢᵀ
 
 
 class Text:
-    """Users' text enters a formula only through `word` and `function`."""
+    """The plain-text style. A user's text is escaped by `word` or `function` on its way in."""
 
     times, minus = " ⊙ ", "−"
 
     def word(self, word: str) -> str:
-        """Characters that cannot be shown are spelt out."""
+        """Write a name, with escape sequences for the characters that cannot be printed."""
         return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in word)
 
     def sign(self, sign: str) -> str:
@@ -46,7 +46,7 @@ class Text:
 
 
 class Markup(Text):
-    """Part of a Graphviz HTML label."""
+    """The style of a picture's boxes, which are Graphviz HTML labels."""
 
     def word(self, word: str) -> str:
         shown = super().word(word)

@@ -1,4 +1,4 @@
-"""The kinds of term, and the variables and lines that they speak of. A term never changes."""
+"""The kinds of term, and the variables and lines that use them. Terms are immutable."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import numpy as np
 from ...autograd.core import Primitive
 from .indices import TIME, Index, Subscript, indices_for, indices_in
 
-Real = Fraction | float  # what division makes of integers stays a fraction, such as 1 / 40
+Real = Fraction | float  # a quotient of integers, such as 1 / 40, is kept exact
 How = Literal["sum", "mean", "max", "min", "logsumexp"]
 AnyTerm = TypeVar("AnyTerm", bound="Term")
 
@@ -24,25 +24,25 @@ class Unwritable(ValueError):
 
 class Name(NamedTuple):
     base: str
-    tag: str = ""  # it is lowered, before the step: the f of W_f
-    layer: str = ""  # it is raised, and tells the runs apart: the rev of h^(rev)
+    tag: str = ""  # a subscript that goes before the step: the f of W_f
+    layer: str = ""  # a superscript that tells the runs apart: the rev of h^(rev)
 
 
 @dataclass(eq=False)
 class Variable:
-    """An array with a symbol. It has a value at each of its steps; one without time has step 0."""
+    """An array with a symbol and a value at each step. If it is not timed, its only step is 0."""
 
     name: Name | None  # None while formulas write it out wherever it is used
     shape: tuple[int, ...]  # without the axes of size 1
     is_timed: bool
     kind: Literal["value", "state", "initial", "input", "weight", "data", "gradient"] = "value"
     pieces: dict[int, Any] = field(default_factory=dict)  # by step: its elements in the graph
-    of: Variable | None = None  # for a gradient: by what. For a block of a weight: the whole
+    of: Variable | None = None  # the x of a gradient δx, or the whole weight of a block
     batch_axis: int | None = None  # formulas are written for one sequence, so they hide this axis
-    sums_to_one: int | None = None  # the axis along which it does, as a classifier's targets do
-    has_one_start: bool = False  # a state whose lags all start from one known tensor
+    sums_to_one: int | None = None  # the axis along which it sums to 1, as one-hot targets do
+    has_one_start: bool = False  # whether this state starts from a single known tensor
     is_decided: bool = False  # data that comes from the model, by an `argmax` or a comparison
-    is_row: bool | None = None  # for a matrix with one row or one column, which that is
+    is_row: bool | None = None  # True for a 1 × n matrix, False for n × 1, and otherwise None
     is_per_loss: bool = False  # a truncated gradient, which is of one step's loss alone
 
     @property
@@ -51,7 +51,7 @@ class Variable:
 
     @property
     def piece(self) -> Any:
-        """That of its first step. It is None for a variable that only the equations have."""
+        """The piece of its first step, or None if the variable has no node in the graph."""
         return self.pieces[min(self.pieces)]
 
     @property
@@ -65,17 +65,19 @@ class Variable:
 
     @property
     def symbol(self) -> Symbol:
-        """As it stands on the left of its own line."""
+        """The symbol on the left side of its own line, such as h[t, i]."""
         step = Subscript.of(TIME) if self.is_timed else Subscript()
         return Symbol(self, subscripts=(step, *map(Subscript.of, self.indices)))
 
 
 @dataclass(frozen=True)
 class Term:
+    """A node in the tree of a formula. Each subclass is one kind of node."""
+
     _: KW_ONLY
     parts: tuple[Term, ...] = ()
     subscripts: tuple[Subscript, ...] = ()
-    binds: tuple[Index, ...] = ()  # the indices that have a meaning only in its parts
+    binds: tuple[Index, ...] = ()  # indices that are local to its parts, as j is in Σ_j
 
     @cached_property
     def free(self) -> frozenset[Index]:
@@ -85,13 +87,13 @@ class Term:
 
     @cached_property
     def length(self) -> int:
-        """About how much room it takes."""
+        """Roughly how long the term is when it is written out."""
         own = 3 if isinstance(self, Apply | Softmax | Call) else 2 if self.binds else 1
         return own + sum(part.length for part in self.parts)
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
-        """Those that it reads, in the order in which it is written."""
+        """The variables that it reads, in the order in which they are written."""
         return tuple(dict.fromkeys(symbol.variable for symbol in self.symbols()))
 
     def walk(self) -> Iterator[Term]:
@@ -103,13 +105,13 @@ class Term:
         return [each for each in self.walk() if isinstance(each, Symbol)]
 
     def with_symbols(self, change: Callable[[Symbol], Term]) -> Term:
-        """Each symbol replaced, in the order of `symbols`. Nothing is tidied."""
+        """Replace each symbol with `change(symbol)`, without simplifying the result."""
         if isinstance(self, Symbol):
             return change(self)
         return replace(self, parts=tuple(part.with_symbols(change) for part in self.parts))
 
     def substituted(self: AnyTerm, values: Mapping[Index, Subscript]) -> AnyTerm:
-        """With some of its free indices replaced, all at once."""
+        """Replace some of its free indices, all at once."""
         values = {index: value for index, value in values.items() if index in self.free}
         if not values:
             return self
@@ -119,12 +121,13 @@ class Term:
         return replace(self, parts=parts, subscripts=subscripts)
 
     def opened(self: AnyTerm) -> AnyTerm:
-        """With fresh indices for those that it binds, so that its parts can be worked on alone."""
+        """Rename its bound indices to fresh ones, so that they cannot clash with any others."""
         return self._rebound([index.fresh() for index in self.binds])
 
     def closed(self: AnyTerm) -> AnyTerm:
-        """The reverse. Bound indices are numbered from the inside, so equal sums compare equal."""
-        inner = [index.number for part in self.parts for x in part.walk() for index in x.binds]
+        """Undo `opened`. Bound indices are numbered from the inside, so equal sums are equal."""
+        inside = (term for part in self.parts for term in part.walk())
+        inner = [index.number for term in inside for index in term.binds]
         first = min([0, *inner]) - 1
         return self._rebound([x._replace(number=first - n) for n, x in enumerate(self.binds)])
 
@@ -181,7 +184,7 @@ class Apply(Term):
 
 @dataclass(frozen=True)
 class Reduce(Term):
-    """Its one part, over all the positions of the index that it binds."""
+    """A sum, maximum or other reduction of its one part over the index that it binds."""
 
     how: How
 
@@ -202,7 +205,7 @@ class Block(Term):
 
 @dataclass(frozen=True)
 class Join(Term):
-    """Its blocks flattened and laid end to end, at its subscript."""
+    """A concatenation of flattened blocks. Its subscript picks one element of the result."""
 
     @property
     def size(self) -> int:
@@ -248,7 +251,7 @@ class Line:
 
     @property
     def is_start(self) -> bool:
-        """Whether it is of a state before its first step."""
+        """Whether this line gives a state's initial value, as h_{−1} = 0 does."""
         return self.steps[0] not in self.variable.pieces
 
     def read_as(self, symbol: Symbol) -> Term:
@@ -258,7 +261,7 @@ class Line:
 
 
 def find_batch(lines: list[Line]) -> None:
-    """Note each variable's batch axis: it shares an index with a batch axis that is known."""
+    """Set each variable's `batch_axis`, by following shared indices from the known batch axes."""
     symbols = {line: [line.variable.symbol, *_opened_symbols(line.term)] for line in lines}
     is_changed = True
     while is_changed:

@@ -1,4 +1,4 @@
-"""Cross-entropies are computed from logits, for safety, and written with probabilities."""
+"""Cross-entropies are computed from logits, for stability, but are written with probabilities."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from .terms import Add, Apply, Number, Reduce, Softmax, Term
 
 
 def as_in_textbooks(term: Term) -> Term:
-    """A sum with log σ or log softmax in it, if it is a cross-entropy; else the term as it is."""
+    """Rewrite a cross-entropy with log σ or log softmax. Any other term is returned unchanged."""
     if not isinstance(term, Add):
         return term
     return _with_sigmoid(term) or _with_softmax(term) or term
@@ -45,8 +45,10 @@ def _with_sigmoid(term: Add) -> Term | None:
 
 
 def _with_softmax(term: Add) -> Term | None:
-    """v − logsumexp(v) is log softmax(v), and so for the element of v that a class id picks."""
-    for first, second in itertools.permutations(term.parts) if len(term.parts) == 2 else ():
+    """v − logsumexp(v) is log softmax(v). The same holds for an element picked by a class id."""
+    if len(term.parts) != 2:
+        return None
+    for first, second in itertools.permutations(term.parts):
         (sign, logits), (opposite, others) = factors_of(first), factors_of(second)
         logit, normaliser = product(1, logits), product(1, others)
         if isinstance(normaliser, Reduce) and normaliser.how == "logsumexp" and sign == -opposite:
