@@ -319,7 +319,7 @@ def _with_softmax(factors: Factors) -> Factors:
 
 
 def join(at: Subscript, blocks: Iterable[Term]) -> Term:
-    """Concatenate blocks. If the subscript stays within one block, return only that block's term."""
+    """Concatenate blocks. If the subscript stays within one block, return just its term."""
     blocks, start = tuple(blocks), 0
     if all(block.parts[0] == ZERO for block in blocks):
         return ZERO

@@ -22,6 +22,7 @@ from .algebra import Factors, factors_of, is_negative, negative, product, ratio
 from .counting import Counting
 from .frames import is_batch
 from .indices import LOSS_STEP, TIME, Index, Subscript
+from .naming import Written
 from .terms import (
     Add,
     Apply,
@@ -42,7 +43,6 @@ from .terms import (
 )
 
 CONDITION, SUM, PRODUCT, POWER, ATOM = range(5)
-Written = tuple[str, int]
 Order = Sequence[Index]
 
 OPERATORS = {"=": "==", "≠": "!=", "≤": "<=", "≥": ">="}

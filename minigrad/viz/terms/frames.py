@@ -56,7 +56,7 @@ class Frame(NamedTuple):
 
 
 def frame_for(indices: Sequence[Index], terms: Sequence[Term], outer: Frame, rows: bool) -> Frame:
-    """Choose an array's frame: the last two axes that fit are hidden, and the others get letters."""
+    """Choose an array's frame: hide the last two axes that fit, and give the others letters."""
     batch = next((x for x in indices if is_batch(x, terms)), outer.batch)
     shown = [index for index in indices if index != batch]
     backwards = shown[::-1]

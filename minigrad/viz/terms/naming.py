@@ -12,7 +12,7 @@ from .symbols import Text
 from .terms import During, Position, Symbol, Variable
 
 CONDITION, SUM, PRODUCT, DOT, ATOM = range(5)  # how strongly a piece of a formula binds
-Written = tuple[str, int]
+Written = tuple[str, int]  # some text, and how strongly it binds
 
 
 @dataclass
