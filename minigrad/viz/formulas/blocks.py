@@ -15,7 +15,7 @@ Ranges = tuple[range, ...]  # one for each axis of the weight
 
 
 def with_blocks(lines: list[Line], names: Names) -> list[Line]:
-    """A weight is split only if all that the lines use of it are blocks that do not overlap."""
+    """Split each weight that the lines use only in blocks that do not overlap."""
     users: dict[Variable, dict[Ranges | None, Variable]] = defaultdict(dict)
     for line in lines:
         for symbol in (each for each in line.term.symbols() if each.variable.kind == "weight"):
@@ -37,7 +37,7 @@ def with_blocks(lines: list[Line], names: Names) -> list[Line]:
 
 
 def _ranges(symbol: Symbol) -> Ranges | None:
-    """What a symbol takes of each axis, if it is a plain slice."""
+    """The range that a symbol takes along each axis, or None if one is not a plain slice."""
     found = []
     for each in symbol.axes:
         is_slice = [(stride, index.is_time) for index, stride in each.strides] == [(1, False)]
@@ -69,7 +69,6 @@ def _block(weight: Variable, ranges: Ranges, gate: str, names: Names) -> Variabl
     indices = iter(block.indices)
     own = [Subscript.of(next(indices), x.start) if x[1:] else Subscript(x.start) for x in ranges]
     values = dict(zip(weight.indices, own))
-    block.pieces[0] = Piece(
-        weight.piece.node, tuple(x.substituted(values) for x in weight.piece.at)
-    )
+    at = tuple(each.substituted(values) for each in weight.piece.at)
+    block.pieces[0] = Piece(weight.piece.node, at)
     return block

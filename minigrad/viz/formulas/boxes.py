@@ -18,7 +18,7 @@ from .pieces import Piece
 from .variables import Variables, note_batch
 
 MOST_OPERATIONS = 40  # behind one box; what lies beyond them is written "…"
-LONGEST = 50  # A longer term is "…" too. Else z = z + f(z) would double it again and again.
+LONGEST = 50  # A longer term is "…" too, or z = z + f(z) would double its length each time.
 NOTATION = Notation(Markup(), says_init=True)
 
 
@@ -47,7 +47,7 @@ class BoxFormulas:
         find_batch([*batch_of_inputs(variables), *(line for lines in every for line in lines)])
 
     def line(self, variable: Variable, step: int | None) -> Line | None:
-        """At one step, with single given numbers put in; or for None, one that holds at all."""
+        """A variable's line at one step, or for None, the line that holds at all its steps."""
         lines = self.lines.get(variable, [])
         if step is None:
             return lines[0] if len(lines) == 1 else None
@@ -70,7 +70,7 @@ class BoxFormulas:
         fits: Callable[[str], bool],
         may_abridge: bool = True,
     ) -> str:
-        """A box's formula, with "…" for as little of it as has to go. It is empty if all does."""
+        """A box's formula, shortened with "…" until it fits. It is empty if nothing fits."""
         line = self.line(variable, step)
         if not line or mixes_batch(line) or len(variable.features) > 2:
             return ""  # Such a formula needs more indices than a box can explain.
@@ -83,23 +83,20 @@ class BoxFormulas:
         return ""
 
     def notes(self) -> list[str]:
-        """What a reader needs to know of the formulas, in a line or in none."""
+        """A line of notes that explain the formulas, or no line if they need none."""
         lines = [line for each in self.lines.values() for line in each]
         sums = (x for line in lines for x in line.term.walk() if isinstance(x, Reduce))
         parts = []
         if any(is_batch(each.binds[0], each.parts) for each in sums):
             parts.append("formulas are for one sequence, and n counts those of the batch")
         data = (x for line in lines for x in line.term.variables if x.kind == "data")
-        if given := [
-            NOTATION.name(x)
-            for x in dict.fromkeys(data)
-            if x.piece.value.dtype.kind != "f" or x.shape
-        ]:
+        arrays_and_ids = (x for x in data if x.shape or x.piece.value.dtype.kind != "f")
+        if given := [NOTATION.name(x) for x in dict.fromkeys(arrays_and_ids)]:
             parts.append(f"given: {', '.join(given[:4])}")
         return [" · ".join(parts)] if parts else []
 
     def whole(self, node: Node) -> str:
-        """A whole node by its symbol, or by those of what it is moved together from."""
+        """Write a whole node by its symbol, or by the symbols of what it is assembled from."""
         if (place := self.variables.places.get(node)) and not place.time:
             return NOTATION.name(place.variable, place.step)
         return self._written(Lines(self.variables, expands=False).whole(node, is_called=False))

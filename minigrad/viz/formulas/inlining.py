@@ -8,34 +8,22 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from ...autograd import ops
-from ..terms.algebra import (
-    is_applied,
-    tidy,
-)
+from ..terms.algebra import is_applied, tidy
 from ..terms.frames import settle_batch
 from ..terms.indices import TIME, Subscript, indices_for, indices_in
-from ..terms.terms import (
-    Apply,
-    Line,
-    Name,
-    Reduce,
-    Softmax,
-    Symbol,
-    Term,
-    Variable,
-)
+from ..terms.terms import Apply, Line, Name, Reduce, Softmax, Symbol, Term, Variable
 from ..terms.textbook import as_in_textbooks
 from .blocks import with_blocks
 from .names import Names
 
-# How long a nameless result may be and still be written out wherever it is used; and how long,
-# if it is used only once.
+# A nameless result is written out in place if its length is at most SHORT, or at most LONG if it is
+# used only once.
 SHORT, LONG = 5, 30
 ACTIVATIONS = (ops.sigmoid, ops.tanh, ops.relu, ops.softplus, ops.exp)
 
 
 def inlined(lines: list[Line], keeps: Callable[[Line], bool]) -> list[Line]:
-    """Write nameless variables out where they are used, but for those whose line is to be kept."""
+    """Write nameless variables out where they are used, unless `keeps` is true of their line."""
     definitions: dict[Variable, list[Line]] = defaultdict(list)
     found = []
     for line in lines:
@@ -75,7 +63,7 @@ def needed(lines: list[Line], roots: Iterable[Variable]) -> list[Line]:
 
 
 def in_order(lines: list[Line]) -> list[Line]:
-    """As the model computed them, and each after the lines of its own step that it uses."""
+    """Sort lines as the model computed them, each after the lines of its step that it uses."""
     found: dict[Line, None] = {}
     lines = sorted(lines, key=lambda x: max(y.node.serial for y in x.variable.pieces.values()))
     pending = lines[::-1]
@@ -99,7 +87,7 @@ def worth_writing(lines: list[Line], roots: list[Variable]) -> list[Line]:
     def keeps(line: Line) -> bool:
         own, term = uses[line.variable], line.term
         if _packs_gates(line, own) or (is_applied(term, ops.exp) and len(own) == 2):
-            return False  # The second is the inside of a softmax, which is then seen as one.
+            return False  # An exp that is used twice may be a softmax, which inlining reveals.
         is_condition = isinstance(term, Apply) and term.primitive.binding == 0
         return term.length > LONG or (len(own) > 1 and term.length > SHORT and not is_condition)
 
@@ -131,7 +119,7 @@ class Extraction:
         self.lines: dict[tuple[Term, tuple[int, ...]], Line] = {}
 
     def symbol_for(self, part: Term, steps: tuple[int, ...]) -> Term:
-        """`steps` are those of the line that the part is in."""
+        """Give a part its own line, and return its symbol. `steps` are those of its old line."""
         indices = sorted(index for index in part.free if not index.is_time)
         if any(index.is_time and index != TIME for index in part.free):
             return part
@@ -143,7 +131,7 @@ class Extraction:
         return Symbol(variable, subscripts=(variable.symbol.step, *map(Subscript.of, indices)))
 
     def from_line(self, line: Line, deserves: Callable[[Term], bool]) -> list[Line]:
-        """The line without the parts that deserve their own, after the new lines for those."""
+        """Return new lines for the parts that deserve one, and then the line that uses them."""
         before = len(self.lines)
 
         def change(part: Term) -> Term:
@@ -170,9 +158,11 @@ def name_all(lines: list[Line], names: Names) -> list[Line]:
     settle_batch(lines)
     nameless = dict.fromkeys(line.variable for line in lines if not line.variable.name)
     has_arrays = any(line.variable.features for line in lines)
-    letters, counts = {False: names.letter("vuwqp"), True: names.letter("smkλ")}, Counter[bool]()
+    array_letter, number_letter = names.letter("vuwqp"), names.letter("smkλ")
+    counts = Counter[bool]()
     for variable in nameless:
         is_number = has_arrays and not variable.features
         counts[is_number] += 1
-        variable.name = names.unique(Name(letters[is_number], str(counts[is_number])))
+        letter = number_letter if is_number else array_letter
+        variable.name = names.unique(Name(letter, str(counts[is_number])))
     return with_blocks(lines, names)

@@ -1,4 +1,4 @@
-"""The terms of all the steps as one line: h_t = ….
+"""Merging the terms of all the steps into one line, such as h_t = tanh(u_t).
 
 Steps that do the same have terms that differ only in their leaves. So the leaves are compared in
 columns, one leaf from each step, and each column becomes a symbol with a t in it. Steps that are
@@ -30,10 +30,10 @@ BLANK = Variable(None, (), False)
 
 
 class Lines:
-    """It makes a line for each operation, and a variable without a name for each result."""
+    """Makes a line for each operation, and a nameless variable for each intermediate result."""
 
     def __init__(self, variables: Variables, expands: bool, joins_starts: bool = True) -> None:
-        """With `joins_starts`, an initial state and the tensor that it is taken from are one."""
+        """With `joins_starts`, an initial state and its source tensor count as the same."""
         self.variables, self.joins_starts = variables, joins_starts
         self.reader = Reader(variables, lambda terms: self._generalised(terms, True), expands)
         self._known: dict[Piece, tuple[Variable, int]] = {}  # the pieces of nameless variables
@@ -62,14 +62,14 @@ class Lines:
         return [self._with_complements(line) for line in nameless[::-1] + own]
 
     def whole(self, node: Node, is_called: bool) -> list[Line]:
-        """A last line for all of a node, whichever steps it holds, after those that it needs."""
+        """A line for a whole node, whichever steps it holds, after the lines that it needs."""
         piece, self._reading = Piece.whole(node), node
         term = self.reader.call(piece) if is_called else self.reader.argument(*piece)
         ((steps, term),) = self._generalised({0: term}, False)
         return [*self.of({}, 8), Line(Variable(None, piece.shape, False), steps, term)]
 
     def _with_complements(self, line: Line) -> Line:
-        """NumPy works out the 1 − d of a cross-entropy, so the graph has it as data of its own."""
+        """Write 1 − d for data that equals it. NumPy computed that, so the graph has a leaf."""
 
         def change(symbol: Symbol) -> Term:
             variable = symbol.variable
@@ -109,7 +109,7 @@ class Lines:
         return [Line(variable, *each) for each in self._generalised(terms, variable.is_timed)]
 
     def _generalised(self, terms: dict[int, Term], is_timed: bool) -> Groups:
-        """Terms with t in them, each with the steps at which it is the term given."""
+        """Merge the terms of single steps into terms in t, each with the steps where it holds."""
         alike: dict[Term, dict[int, list[Term]]] = defaultdict(dict)
         for step in sorted(terms):
             leaves: list[Term] = [x for x in terms[step].walk() if isinstance(x, Symbol | Unnamed)]
@@ -128,7 +128,7 @@ class Lines:
         )
 
     def _general(self, column: Column, is_timed: bool) -> Column:
-        """The same leaves, written so that as many as possible are the same term."""
+        """Rewrite a column's leaves so that as many steps as possible have the same term."""
         column = {t: self._if_known(leaf) for t, leaf in column.items()}
         column |= self._initial_states(column)
         unnamed = {t: leaf for t, leaf in column.items() if isinstance(leaf, Unnamed)}
@@ -166,7 +166,7 @@ class Lines:
             if not piece or t + lag in state.pieces or piece.shape != state.shape:
                 continue
             if starts and not any(self._are_one(each, piece) for each in starts):
-                continue  # It only stands where the state does at other steps.
+                continue  # It stands in the state's place, but is not the state's start.
             if (state, t + lag) not in self._starts:
                 self._new_starts.append((state, t + lag))
             if self._are_one(self._starts.setdefault((state, t + lag), piece), piece):
@@ -209,7 +209,7 @@ class Lines:
         return {t: self._if_known(leaf) for t, leaf in leaves.items()}
 
     def _picks(self, symbols: dict[int, Symbol], is_timed: bool) -> Column:
-        """An integer index that changes from step to step, as in `p[target]`, is data."""
+        """Write an integer index that changes with the step, as in `p[target]`, as t or data."""
         first = next(iter(symbols.values()))
         picks, general = [], dict(symbols)
         for axis, (subscript, size) in enumerate(zip(first.axes, first.variable.shape), 1):
@@ -233,7 +233,7 @@ class Lines:
         return {t: terms[each] for t, each in general.items()}
 
     def _data(self, leaves: dict[int, Unnamed], is_timed: bool) -> Term:
-        """One term for given numbers: a number, a new variable, or one that has them already."""
+        """One term for given numbers: a constant, or the symbol of a new or existing variable."""
         pieces = {t: leaf.piece for t, leaf in leaves.items()}
         first, axes = next((leaf.piece, leaf.subscripts) for leaf in leaves.values())
         values = np.array([piece.value for piece in pieces.values()])
@@ -266,18 +266,18 @@ class Lines:
     def _variable_with(
         self, values: np.ndarray, steps: Iterable[int], is_timed: bool
     ) -> Variable | None:
-        """Each use of a NumPy array makes a new node, so only its numbers show that it is one."""
+        """Find data with these numbers. Each use of a NumPy array is a new node in the graph."""
         for variable in self.variables.all:
             is_alike = (variable.kind, variable.shape) == ("data", values.shape[1:])
             if is_alike and variable.is_timed == is_timed and variable.pieces.keys() >= {*steps}:
-                its = np.array([variable.pieces[step].value for step in steps])
-                if its.dtype.kind == values.dtype.kind and _agree(its, values, its.dtype):
+                known = np.array([variable.pieces[step].value for step in steps])
+                if known.dtype.kind == values.dtype.kind and _agree(known, values, known.dtype):
                     return variable
         return None
 
 
 def uniform_number(array: np.ndarray) -> Number | None:
-    """The one number that fills an array, if one does. A float32 is the 0.1 that was typed."""
+    """The one number that fills an array, if one does. A float32 0.1 is read as exactly 0.1."""
     first = array.flat[0]
     if (array != first).any():
         return None
@@ -285,7 +285,7 @@ def uniform_number(array: np.ndarray) -> Number | None:
 
 
 def _axis_that_sums_to_one(values: np.ndarray) -> int | None:
-    """Of arrays through time, such as a classifier's targets: the last such axis of one step's."""
+    """The last axis along which each step's array sums to 1, as a classifier's targets do."""
     axes = range(1, values.ndim) if values.dtype.kind == "f" else ()
     found = [axis for axis in axes if _agree(values.sum(axis, np.float64), 1, values.dtype)]
     return found[-1] - 1 if found else None
@@ -322,21 +322,21 @@ def _piece_of(leaf: Term, state: Variable) -> tuple[Piece | None, tuple[Subscrip
 
 
 def _with_time(symbols: dict[int, Symbol]) -> dict[int, Symbol]:
-    """Steps as t − 1, as T − 1 − t, or as a fixed one: whichever the last two of them show."""
-    if (
-        TIME in next(iter(symbols.values())).free
-        or not next(iter(symbols.values())).variable.is_timed
-    ):
+    """Write the symbols' steps in terms of t: as t − 1, as T − 1 − t, or as a fixed step.
+
+    The last two symbols decide which of these forms is used.
+    """
+    first = next(iter(symbols.values()))
+    if TIME in first.free or not first.variable.is_timed:
         return symbols
-    stride = 0 if next(iter(symbols.values())).step.strides else 1
+    stride = 0 if first.step.strides else 1
     if len(symbols) > 1:
         (before, earlier), (last, latest) = sorted(symbols.items())[-2:]
         change = latest.step.start - earlier.step.start
         stride = 0 if change == 0 else -1 if change == before - last else 1
     found = {}
     for t, symbol in symbols.items():
-        step = Subscript.total(
-            symbol.step.start - stride * t, [*symbol.step.strides, (TIME, stride)]
-        )
+        start = symbol.step.start - stride * t
+        step = Subscript.total(start, [*symbol.step.strides, (TIME, stride)])
         found[t] = replace(symbol, subscripts=(step, *symbol.axes))
     return found

@@ -1,4 +1,4 @@
-"""The one namer. Within a model, different tensors never share a symbol."""
+"""Choosing symbols, so that different tensors of a model never share one."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Names:
         return name
 
     def letter(self, choices: str) -> str:
-        """The first of some letters that no name starts with; failing that, the first of all."""
+        """The first of these letters that is not yet a name's base, or else the very first."""
         used = {name.base for name in self._taken}
         return next((each for each in choices if each not in used), choices[0])
 
@@ -47,9 +47,11 @@ def spelt(name: str) -> Name:
 
 
 def spelt_in_run(name: str, others: Iterable[str], layer: str) -> Name:
-    """Tensors of one name in one step, "h" and "h (2)", are written as layers are: h⁽¹⁾, h⁽²⁾."""
-    numbered = re.fullmatch(r"(.*) \((\d+)\)", name)
-    name, number = numbered.groups() if numbered else (name, "1" * (f"{name} (2)" in others))
+    """Spell a name within a run. Repeats in one step, "h" and "h (2)", become h⁽¹⁾ and h⁽²⁾."""
+    if numbered := re.fullmatch(r"(.*) \((\d+)\)", name):
+        name, number = numbered.groups()
+    else:
+        number = "1" if f"{name} (2)" in others else ""
     return spelt(name)._replace(layer=",".join(filter(None, [layer, number])))
 
 
@@ -61,7 +63,7 @@ def run_words(loops: Sequence[Loop | None]) -> list[str]:
 
 
 def told_apart(words: list[str]) -> list[str]:
-    """With a letter after those that occur twice, as they do if a layer runs twice."""
+    """Add a letter to each word that is repeated, as happens when a layer runs twice."""
     return [
         f"{each},{_letter(words[:place].count(each))}".lstrip(",")
         if words.count(each) > 1
@@ -105,16 +107,14 @@ def weight_names(timeline: Timeline, weights: Sequence[Node]) -> list[Name]:
 
 
 def _weight_name(weight: Node) -> Name:
-    """A weight in a list has a number for its name."""
-    return (
-        Name("W", weight.name)
-        if weight.name and weight.name.isdigit()
-        else spelt(weight.name or "W")
-    )
+    """A weight in a list is named by its position, so weight 0 is written W_0."""
+    if weight.name and weight.name.isdigit():
+        return Name("W", weight.name)
+    return spelt(weight.name or "W")
 
 
 def _module_words(timeline: Timeline, nodes: list[Node]) -> list[list[str]]:
-    """What tells nodes apart: their modules' attribute names, as far out as the run."""
+    """The words that tell nodes apart: the attribute names of their modules inside the run."""
     found = []
     for node, calls in zip(nodes, _uncommon([node.scope.modules for node in nodes])):
         loop, run = timeline.place.get(node, [None])[0], node.scope.run

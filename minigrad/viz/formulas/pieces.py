@@ -1,4 +1,4 @@
-"""Some elements of a node, such as those of one step, and how to find them through its moves."""
+"""Parts of a node, such as one step's elements, and their subscripts across changes of shape."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from ...autograd.ops.shapes import regrouping
 from ...autograd.shape_rules import Shape
 from ...runs.elements import NONE
 from ...runs.timeline import Timeline
-from ..terms.indices import Index, Subscript, indices_for, indices_in
+from ..terms.indices import Index, Subscript, indices_for, indices_in, new_indices
 
-At = tuple[Subscript, ...]  # one for each axis of a node
+At = tuple[Subscript, ...]  # a subscript for each axis of a node
 
 
 class Piece(NamedTuple):
-    """Its subscripts have the indices that `indices_for` gives for its shape."""
+    """The elements of `node` at the subscripts `at`, whose indices are `indices_for(shape)`."""
 
     node: Node
     at: At
@@ -30,7 +30,7 @@ class Piece(NamedTuple):
 
     @staticmethod
     def read_at(node: Node, at: At) -> tuple[Piece, At]:
-        """The piece that some subscripts pick, and those of its own axes."""
+        """Return the piece that `at` picks, and the subscripts that `at` gives that piece."""
         indices = indices_in(at)
         own = dict(zip(indices, map(Subscript.of, indices_for(x.size for x in indices))))
         return Piece(node, tuple(x.substituted(own) for x in at)), (*map(Subscript.of, indices),)
@@ -40,7 +40,7 @@ class Piece(NamedTuple):
         return tuple(index.size for index in indices_in(self.at))
 
     def of(self, array: np.ndarray) -> np.ndarray:
-        """Its part of an array of the node's shape, such as the value or the gradient."""
+        """Take this piece from an array of the node's shape, such as its value or gradient."""
         if self.at == everywhere(array.shape):
             return array.reshape(self.shape)
         indices = indices_in(self.at)
@@ -59,6 +59,7 @@ def everywhere(shape: Shape, first: int = 1) -> At:
 
 
 def long_axes(at: At, shape: Shape) -> At:
+    """Drop the subscripts of the axes of size 1, which variables do not have."""
     return tuple(subscript for subscript, size in zip(at, shape) if size != 1)
 
 
@@ -72,8 +73,9 @@ def broadcast(at: At, shape: Shape) -> At:
 def reshaped(before: Shape, after: Shape, at: At) -> tuple[At, Subscript | None, list[Index]]:
     """The subscripts of a reshape's operand, given those of its result.
 
-    One index cannot run over heads that were merged into one axis. Then the operand gets new
-    indices, which are returned too, with the position in their flattened array that is meant.
+    If the reshape merged axes, as it does attention heads, there may be no such subscripts. Then
+    the operand gets new indices, and the other two results are the position in their flattened
+    array and the indices themselves. Otherwise those two are None and an empty list.
     """
     kept, old, new = regrouping(before, after)
     found = [at[kept[axis]] if axis in kept else Subscript() for axis in range(len(before))]
@@ -84,8 +86,7 @@ def reshaped(before: Shape, after: Shape, at: At) -> tuple[At, Subscript | None,
     sizes = [before[axis] for axis in old]
     positions = np.unravel_index(flat.positions(flat.indices), sizes)
     own = [Subscript.fitting(each, flat.indices) for each in positions]
-    first = 1 + max((index.number for index in indices_in(at)), default=0)
-    indices = [] if all(own) else list(indices_for(sizes, first))
+    indices = [] if all(own) else list(new_indices(at, sizes))
     for axis, subscript in zip(old, map(Subscript.of, indices) if indices else own):
         found[axis] = subscript or Subscript()
     return tuple(found), flat if indices else None, indices
@@ -95,7 +96,7 @@ class TimeAxis(NamedTuple):
     """The axis along which a node holds several steps, each with as many evenly spaced rows."""
 
     axis: int
-    steps: np.ndarray  # for each row
+    steps: np.ndarray  # for each row, its step
     places: np.ndarray  # for each row, its position among those of its step
     rows: dict[int, tuple[int, int]]  # for each step: its first row, and the distance to its next
 
@@ -110,6 +111,7 @@ class TimeAxis(NamedTuple):
 
 
 def time_axis(timeline: Timeline, node: Node) -> TimeAxis | None:
+    """Find the axis along which a node holds the steps of one sequence, if there is one."""
     when = timeline.when(node)
     if isinstance(when, int) or max(when.shape) < when.size or NONE in when:
         return None
@@ -138,7 +140,7 @@ def pieces_along(node: Node, time: TimeAxis) -> dict[int, Piece]:
 
 
 def array_shape(piece: Piece) -> tuple[int, ...]:
-    """A piece's shape as the graph has it: with the axes of size 1, but for that of its step."""
+    """A piece's shape with the node's axes of size 1 kept, and its time axis left out."""
     sizes = [math.prod(index.size for index in each.indices) for each in piece.at]
     whole = piece.node.value.shape
     return tuple(size for size, full in zip(sizes, whole) if size > 1 or full == 1)

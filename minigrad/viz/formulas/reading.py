@@ -1,8 +1,8 @@
 """One operation at one step, as a term.
 
-It goes from a result to its operands, and asks which of their elements each element is made from.
-Operations that only move elements become subscripts on the way. Nothing is tidied here, so the
-terms of steps that do the same look the same.
+The reader goes from a result to its operands, and asks which of their elements each element is
+made from. Operations that only move elements, such as slices and transposes, become subscripts.
+Nothing is simplified here, so steps that do the same thing get terms of the same form.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ from .pieces import At, Piece, broadcast, everywhere, long_axes, reshaped, time_
 from .variables import Variables
 
 REDUCTIONS: dict[Primitive, How] = {ops.SUM: "sum", ops.MAX: "max", ops.MIN: "min"}
-# Pictures call these functions by name, where the equations expand them. "forward" is a module's.
+# Pictures write these functions by name, while equations expand them. "forward" is any module.
 LONG_FUNCTIONS = {
     "forward", "elu", "gelu", "leaky_relu", "silu", "logsigmoid", "var", "std", "norm",
     "prod", "cumprod", "diag", "trace",
@@ -50,7 +50,7 @@ class Reader:
     ) -> None:
         self.variables, self.timeline = variables, variables.timeline
         self.generalised, self.expands = generalised, expands
-        self._plain_sums: set[Node] = set()  # the additions that are no sum over steps
+        self._plain_sums: set[Node] = set()  # additions known not to be sums over steps
         self._stacked = cache(self._stack_of_steps)
         self._starts = cache(_starts)
 
@@ -60,12 +60,12 @@ class Reader:
         try:
             if not self._is_called(node):
                 return self._moved(node, at) or self._computed(node, at, is_timed)
-        except (Unwritable, RecursionError):  # The latter takes some hundreds of moves in a row.
+        except (Unwritable, RecursionError):  # Hundreds of moves in a row recurse too deeply.
             pass
         return self.call(piece)
 
     def call(self, piece: Piece) -> Term:
-        """An operation or a function by its name alone."""
+        """Write an operation or a function as a call by name, without its formula."""
         node, function = piece.node, piece.node.scope.function
         name, arguments = node.primitive.name if node.primitive else "", list(operands(node))
         if function and self._is_called(node):
@@ -83,7 +83,7 @@ class Reader:
         return Call(name, shape, parts=tuple(blocks), subscripts=at)
 
     def argument(self, node: Node, at: At) -> Term:
-        """Like `value`, but what cannot be written is left without a name."""
+        """Like `value`, but an operand that cannot be written becomes an `Unnamed` leaf."""
         try:
             return self.value(node, at)
         except (Unwritable, RecursionError):
@@ -114,7 +114,11 @@ class Reader:
 
     @cached_property
     def _joined_by_numpy(self) -> dict[Node, Node]:
-        """The first step's `np.vstack([h, x])` has no tensor in it, so it is no node."""
+        """Map each leaf that NumPy joined to a concatenation node that stands in for it.
+
+        At the first step, `np.vstack([h, x])` may have no tensor in it, so the graph has one leaf
+        where later steps have a concatenation.
+        """
         parts: dict[tuple[Node, int], dict[int, Node]] = {}
         for loop in self.timeline.loops:
             inputs = (each for series in loop.inputs.values() for each in series.values())
@@ -139,11 +143,8 @@ class Reader:
             ids = node.inputs[0].inputs[0]
             one = self.value(ids, broadcast(at, ids.value.shape))
             return OneHot(node.value.shape[-1], parts=(one,), subscripts=at[-1:])
-        if (
-            primitive in (ops.add, ops.subtract)
-            and not is_timed
-            and (whole := self._total(node, at))
-        ):
+        is_sum = primitive in (ops.add, ops.subtract)
+        if is_sum and not is_timed and (whole := self._total(node, at)):
             return whole
         if primitive and primitive.elementwise:
             parts = tuple(self.value(x, broadcast(at, x.value.shape)) for x in node.inputs)
@@ -195,7 +196,7 @@ class Reader:
         return self._over_steps(terms)
 
     def _total(self, node: Node, at: At) -> Term | None:
-        """A chain of additions with a term from each step, as `loss += …` makes, as one Σ_t."""
+        """Write a chain of additions with a term from each step, as from `loss += …`, as Σ_t."""
         pending, links, terms = [(node, False)], set(), []
         while pending and node not in self._plain_sums:
             each, is_negative = pending.pop()
@@ -234,6 +235,7 @@ class Reader:
     # Operations that only move elements
 
     def _moved(self, node: Node, at: At) -> Term | None:
+        """The term for an operation that only moves elements, or None for any other."""
         if not node.inputs:
             return None
         source, primitive, plain = node.inputs[0], node.primitive, node.scope.plain_operand
@@ -258,7 +260,7 @@ class Reader:
         return self._joined(node, at) if has_effect(node, Effect.JOINS) else None
 
     def _indexed(self, node: Node, at: At) -> Term:
-        """An array of ids picks by a sum: x[d] is Σ_j ⟦j = d⟧ x[j]."""
+        """Write an indexing operation. An array of ids becomes a sum: x[d] is Σ_j ⟦j = d⟧ x[j]."""
         source, *arrays = node.inputs
         key, shape = node.params["key"], source.value.shape
         if any(isinstance(part, Flag) for part in key) or any(x.value.min() < 0 for x in arrays):
@@ -284,9 +286,8 @@ class Reader:
                 picks.append(OneHot(size, parts=(one,), subscripts=(own[-1],)))
         term = self.value(source, tuple(own))
         for pick in picks:
-            term = _reduced(
-                "sum", pick.subscripts[0].indices, Apply(ops.multiply, parts=(pick, term))
-            )
+            masked = Apply(ops.multiply, parts=(pick, term))
+            term = _reduced("sum", pick.subscripts[0].indices, masked)
         return term
 
     def _joined(self, node: Node, at: At) -> Term:
@@ -310,7 +311,7 @@ class Reader:
         return Join(parts=tuple(blocks), subscripts=(at[axis].scaled(1, -starts[first]),))
 
     def _stack_of_steps(self, node: Node, at: At) -> Term | None:
-        """For a stack of one value through time: that value, with an index in place of its step."""
+        """Write a stack of one value through time as that value, with an index for its step."""
         axis = node.params["axis"]
         rows = at[axis].positions(at[axis].indices)
         places = [self.variables.step_of(node.inputs[row]) for row in rows.ravel().tolist()]
@@ -353,7 +354,7 @@ def _is_masking(node: Node, variables: Variables) -> bool:
 
 
 def _arguments(result: Node) -> list[Node]:
-    """What a composite function was given, in the order in which it used that."""
+    """The arguments of the composite function that gave this result, in order of first use."""
     inside, function = {result: None}, result.scope.function
     for node in (pending := [result]):
         found = [x for x in operands(node) if x.inputs and x.scope.function is function]

@@ -44,16 +44,17 @@ class Stage:
     result: Node
     when: Labels
     module: Call | None = None
-    is_term: bool = False  # one step's loss
+    is_term: bool = False  # whether it is one step's term of the loss
 
 
 class Stages:
+    """Sorts the nodes of a graph into weights (`weights`), stages (`of`) and the rest."""
+
     def __init__(self, timeline: Timeline, show: Container[str] = ()) -> None:
         """`show` names tensors that would otherwise be passed over, such as targets."""
         self.show = show
         self.recording, self.timeline, self.readers = timeline.recording, timeline, timeline.readers
         loops = timeline.loops
-        self.starts = timeline.starts
         readings = [each for loop in loops for x in loop.inputs.values() for each in x.values()]
         self.inputs = {reading.node for reading in readings}
         readings += [each for loop in loops for each in loop.readings.values()]
@@ -64,19 +65,24 @@ class Stages:
         self.opened = {call for node in self.in_cell for call in node.scope.modules}
         self.opened |= {call for loop in loops for call in loop.pieces[0].outer.modules}
         states = (node for loop in loops for x in loop.states.values() for node in x.values())
-        self.are_small = all(is_small(node.value) for node in states)  # so all numbers are shown
+        self.are_small = all(is_small(node.value) for node in states)  # if so, numbers are shown
         # A loop whose lags each start from a tensor of their own has several initial states.
         self.lag_starts = {loop: self._lag_starts(loop) for loop in loops if loop.unknown_initial}
-        self.starts = self.starts.union(*self.lag_starts.values())
-        self.weights: dict[Node, list[Node]] = {}  # and what is made of them alone: those in it
-        self.of: dict[Node, Stage] = {}  # by their results
+        self.starts = timeline.starts.union(*self.lag_starts.values())
+        # Each weight, and each node that is computed only from weights, maps to the weights in it.
+        self.weights: dict[Node, list[Node]] = {}
+        self.of: dict[Node, Stage] = {}  # each stage, by its result
         self.joined: dict[Node, list[Stage]] = defaultdict(list)  # see `_find_joined_inputs`
         self._find_weights()
         self._find_stages()
         self._find_joined_inputs()
 
     def _lag_starts(self, loop: Loop) -> list[Node]:
-        """The leaves of a lone state's shape that only the first steps read, one for each lag."""
+        """Find the initial states of a loop that reads several steps back, one for each lag.
+
+        They are the leaves that have the shape of its only state and that only its first steps
+        read.
+        """
         if len(loop.states) != 1:
             return []
         (series,), lag = loop.states.values(), longest_lag(loop)
@@ -123,7 +129,7 @@ class Stages:
         return not (node.inputs or node.value.ndim or node in self.inputs or node in self.starts)
 
     def _looks_like_weight(self, leaf: Node) -> bool:
-        """A weight is learnt, or named and used by the model; and no step has it to itself."""
+        """Whether a leaf is learnt, or named and used by the model, and belongs to no one step."""
         timeline, readers = self.timeline, self.readers[leaf]
         is_given = leaf in self.inputs or leaf in self.starts
         if leaf.value.dtype.kind != "f" or leaf.primitive is ops.detach or is_given:
@@ -172,8 +178,11 @@ class Stages:
                 part_of[node] = self.of[node] = Stage(node, when, self._module(node), node in terms)
 
     def _find_joined_inputs(self) -> None:
-        """NumPy may join a first input to the initial state, so that the graph has one leaf for
-        both. `joined` has the inputs within each such leaf."""
+        """Fill `joined`, which maps a leaf to the inputs that lie within it.
+
+        NumPy may join the first input to the initial state, and then the graph has one leaf for
+        both.
+        """
         for loop in self.timeline.loops:
             for step, reading in (each for x in loop.inputs.values() for each in x.items()):
                 if leaves := dict.fromkeys(use.operand for use in reading.uses if use.part):
@@ -183,8 +192,10 @@ class Stages:
                         self.joined[leaf].append(self.of[reading.node])
 
     def _hidden_layers(self) -> set[Node]:
-        """The values within a step that lie between two layers of weights, and are named or come
-        from an activation. An arrow through one would hide a layer, as of a Jordan network."""
+        """Find the named values and activations that lie between two layers within a step.
+
+        They need boxes, since an arrow through one would hide a layer, as in a Jordan network.
+        """
         loops, weights = self.timeline.loops, self.weights
         states = {x for loop in loops for series in loop.states.values() for x in series.values()}
         weighted, layers = set(weights), set()  # the weights, and what the step has made of them
@@ -198,7 +209,7 @@ class Stages:
         return layers
 
     def _feeds_layer(self, node: Node) -> bool:
-        """Whether a weight matrix multiplies it. For a single unit, that is a single number."""
+        """Whether a weight matrix multiplies this node. A single unit's matrix is a scalar."""
         for reader in self._computing_readers(node):
             is_product = operation(reader) in (ops.MATMUL, ops.AFFINE)
             is_scalar_product = operation(reader) is ops.multiply and reader.value.size == 1
@@ -240,15 +251,15 @@ class Stages:
         if not stage or stage.module or operation(node) is ops.CONCATENATE:
             return False
         when, is_head = self.timeline.when(node), self._is_head(node)
-        if not distinct(when):  # it mixes the steps, which must show if only some of it is used
+        if not distinct(when):  # It mixes the steps, so it needs a box if only a part is used.
             is_sliced = any(operation(each) is ops.INDEX for each in readers)
             return not (distinct(stage.when) or is_head or is_sliced)
-        if function:  # a named box's formula can say it
+        if function:  # The formula in a named box can show the function.
             return bool(stage.result.name) and np.array_equal(stage.when, when)
         return not is_head or np.array_equal(stage.when, when)
 
     def _is_head(self, node: Node) -> bool:
-        """Whether it is multiplied by a weight, or is that plus a bias."""
+        """Whether a node is a product with a weight, or such a product plus a bias."""
         others = [each for each in node.inputs if each not in self.weights]
         if len(others) == len(node.inputs):
             return False
@@ -257,7 +268,7 @@ class Stages:
         return not is_sum or any(products)
 
     def _connected(self) -> set[Node]:
-        """All that leads to a cell, and all that is made of that. This leaves out targets."""
+        """The nodes that lead to a cell, and all that is computed from them, but no targets."""
         unrolled = {loop for loop in self.timeline.loops if loop.states}
         others = (x.step_of for x in self.recording.loops if x not in unrolled and not x.is_nested)
         before = self.in_cell.union(self.starts, *others) & self.readers.keys()
@@ -276,14 +287,11 @@ class Stages:
     def _steady(self) -> set[Node]:
         """The NumPy arrays that loose operations use alike at every step, such as a mask."""
         alike: dict[object, list[Node]] = defaultdict(list)
-        for leaf, (reader, *_) in ((x, each) for x, each in self.readers.items() if each):
-            is_plain = not (leaf.inputs or leaf.name or leaf.requires_grad or leaf in self.inputs)
-            if (
-                is_plain
-                and reader.primitive
-                and reader.primitive.elementwise
-                and not is_move(reader)
-            ):
+        for leaf, readers in self.readers.items():
+            if not readers or leaf.inputs or leaf.name or leaf.requires_grad or leaf in self.inputs:
+                continue
+            reader = readers[0]
+            if reader.primitive and reader.primitive.elementwise and not is_move(reader):
                 alike[reader.primitive, leaf.value.shape, leaf.value.tobytes()].append(leaf)
         return {leaf for leaves in alike.values() if len(leaves) > 1 for leaf in leaves}
 
@@ -292,7 +300,7 @@ class Stages:
         readers = self.readers[leaf]
         if leaf in self.recording.constants or leaf in self.originals or leaf in self._steady:
             return False
-        if leaf.primitive is ops.detach:  # a cut, unless it only fills in for masked elements
+        if leaf.primitive is ops.detach:  # It is an input unless it only fills masked elements.
             return not all(reader.primitive is ops.WHERE for reader in readers)
         if leaf in self.inputs or any(map(is_lookup, readers)):
             return True

@@ -23,7 +23,7 @@ from .stages import Stage, Stages, origin
 
 
 class Place(NamedTuple):
-    """What a node is of its variable: one step, or several along an axis."""
+    """Where a node lies in its variable: at one step, or at several along a time axis."""
 
     variable: Variable
     step: int = 0
@@ -31,13 +31,16 @@ class Place(NamedTuple):
 
 
 class Variables:
+    """Gives a model's nodes their variables, and finds the symbol for a node's elements."""
+
     def __init__(self, stages: Stages) -> None:
         self.stages, self.timeline, self.names = stages, stages.timeline, Names()
         self.places: dict[Node, Place] = {}
-        self.of: dict[Node, Variable] = {}  # also for an input that the steps read only parts of
+        # Unlike `places`, this also has the inputs of which the steps read only slices.
+        self.of: dict[Node, Variable] = {}
         self.in_runs: dict[tuple[Loop, str], Variable] = {}  # by their names in `history`
         self.all: list[Variable] = []
-        self.as_data: dict[Node, set[tuple[Variable, int]]] = defaultdict(set)  # with the steps
+        self.as_data: dict[Node, set[tuple[Variable, int]]] = defaultdict(set)  # variable and step
         self._families: dict[Hashable, dict[tuple[int, ...], Variable]] = defaultdict(dict)
         self._repeats: Counter[Hashable] = Counter()
         self._add_runs()
@@ -77,7 +80,7 @@ class Variables:
         return around and self.timeline.column(*around)
 
     def detached_from(self, node: Node) -> Node | None:
-        """What a `detach` was given, if the graph has that by another way."""
+        """The operand of a `detach`, if that is in the graph by another path."""
         if node.primitive is not ops.detach or node.inputs:
             return None
         source = self.timeline.recording.by_serial.get(node.params.get("source", -1))
@@ -85,7 +88,7 @@ class Variables:
 
     @cached_property
     def _computed(self) -> set[Node]:
-        """The nodes that come from variables. Integers count as given, unless they only moved."""
+        """The nodes computed from variables. Integers count as given unless they were moved."""
         found = set(self.places)
         for node in self.timeline.nodes:
             sources = [x for x in (*node.inputs, self.detached_from(node)) if x in found]
@@ -112,7 +115,7 @@ class Variables:
         )
 
     def is_given(self, variable: Variable) -> bool:
-        """Whether a variable has no formula."""
+        """Whether a variable's numbers are given, so that it has no formula."""
         nodes = [piece.node for piece in variable.pieces.values()]
         is_source = variable.kind in ("input", "weight", "data")
         return is_source or (variable.kind == "initial" and all(map(self.is_data, nodes[0].inputs)))
@@ -122,7 +125,7 @@ class Variables:
     def add(self, node: Node, role: Hashable, name: Name | str, kind: Any = "value") -> Variable:
         """Make a node a variable, or one step of the variable that has its role at other steps.
 
-        `name` may be the letters to choose one from.
+        If `name` is a string, it holds the letters from which to choose a name.
         """
         if time := time_axis(self.timeline, node):
             pieces = pieces_along(node, time)
@@ -132,9 +135,9 @@ class Variables:
             return variable
         if place := self.step_of(node):
             self._repeats[role, place] += 1
-            return self._at_step(
-                node, (role, place[0], self._repeats[role, place]), place[1], name, kind
-            )
+            loop, step = place
+            family = role, loop, self._repeats[role, place]
+            return self._at_step(node, family, step, name, kind)
         return self._at_step(node, node, None, name, kind)
 
     def _at_step(
@@ -149,7 +152,7 @@ class Variables:
     def _variable(
         self, family: Hashable, shape: tuple[int, ...], name: Name | str, kind: Any, is_timed: bool
     ) -> Variable:
-        """A tensor that changes its shape with time is several variables of one name."""
+        """Find or make a family's variable of this shape. All its shapes share one name."""
         members = self._families[family]
         if shape not in members:
             if members:
@@ -208,7 +211,7 @@ class Variables:
                 self._at_step(leaf, leaf, None, self.of[original].name or "W", "weight")
 
     def _is_named(self, node: Node) -> bool:
-        """A cell that is no run here keeps its gates to itself."""
+        """Whether a node's name counts. A cell that is not unrolled here hides its gates."""
         run = node.scope.run
         is_hidden = run and run.state_names and not self.timeline.place.get(node)
         return bool(node.name and node.inputs and not is_hidden and node not in self.stages.in_cell)
@@ -233,7 +236,7 @@ class Variables:
 
     @cached_property
     def _origins(self) -> set[Node]:
-        """What is computed only for runs to start from is like nothing at other steps."""
+        """The sources of the initial states. They never share a variable with other steps."""
         return set(map(origin, self.timeline.starts))
 
     @cached_property
@@ -266,17 +269,15 @@ class Variables:
         return "vqp" if operation(source) in (ops.AFFINE, ops.MATMUL, ops.add) else "zqp"
 
     def _add_what_is_given(self, loop: Loop) -> None:
-        """The initial states, and the inputs that have no node of their own in some steps."""
+        """Add the initial states, and the inputs that have no node of their own at some steps."""
         for name, node in loop.initial.items():
             if own := self.in_runs.get((loop, name)):
                 own.has_one_start = True
             if own and own.name and node not in self.places:
                 tag = ",".join(filter(None, [own.name.tag, "init"]))
                 start = self._at_step(node, node, None, own.name._replace(tag=tag), "initial")
-                start.of, start.batch_axis = (
-                    own,
-                    own.batch_axis if start.shape == own.shape else None,
-                )
+                start.of = own
+                start.batch_axis = own.batch_axis if start.shape == own.shape else None
             for copy in loop.readings[name, INITIAL].copies if node in self.places else ():
                 self.places.setdefault(copy, self.places[node])
         for series in loop.inputs.values():
@@ -322,12 +323,13 @@ def _is_identity(array: np.ndarray) -> bool:
 
 
 def note_batch(variable: Variable, shape: tuple[int, ...], axis: int) -> None:
+    """Set a variable's batch axis from that of its node, not counting the axes of size 1."""
     if len(shape) > axis and shape[axis] > 1:
         variable.batch_axis = sum(size > 1 for size in shape[:axis])
 
 
 def repeated(node: Node) -> list[Node]:
-    """A node, and the data that it only repeats: by moves, or as a loss checks its targets."""
+    """A node, and the chain of nodes before it that hold the same data, moved or unchanged."""
     found = [node]
     while node.inputs:
         source = operands(node)[0]
