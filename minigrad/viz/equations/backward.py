@@ -45,6 +45,7 @@ def backward_lines(
     wanted = _reaching(forward.lines, is_target)
     per_loss = _before_states(forward.lines) if is_truncated else set()
 
+    # From the loss backwards, each line sends a contribution to each variable that it reads.
     gradients: dict[Variable, Variable] = {}
     sent: dict[Line, list[Contribution]] = {}
     for variable in (pending := [forward.loss]):
@@ -57,13 +58,15 @@ def backward_lines(
                     gradients[used].is_per_loss = used in per_loss
                     pending.append(used)
     received: dict[Variable, list[Contribution]] = defaultdict(list)
-    for each in (each for line in forward.lines for each in sent.get(line, ())):
-        received[each.variable].append(each)
+    for line in forward.lines:
+        for contribution in sent.get(line, ()):
+            received[contribution.variable].append(contribution)
 
+    # A variable's gradient is the sum of the contributions that it received.
     lines = []
     given = sorted(received.keys() - defining.keys(), key=_place_among_weights)
     for variable in filter(received.__contains__, [*reversed(defining), *given]):
-        # An initial state has a gradient only if it hands that on, or if that is asked for.
+        # An initial state has a gradient only if it passes it further back, or with `of_starts`.
         starts = [
             x for x in defining.get(variable, ()) if x.is_start and (of_starts or sent.get(x))
         ]
@@ -96,6 +99,7 @@ def _place_among_weights(variable: Variable) -> tuple[int, list[int]]:
 
 
 def _gradient_line(gradient: Variable, steps: Steps, contributions: list[Contribution]) -> Line:
+    """Add up the contributions to a gradient. One that skips some steps gets a condition."""
     groups: dict[tuple[Steps, bool], list[Term]] = defaultdict(list)
     for own, term in _at_steps(contributions, steps):
         groups[own, any(each.is_per_loss for each in term.variables)].append(term)
@@ -103,16 +107,18 @@ def _gradient_line(gradient: Variable, steps: Steps, contributions: list[Contrib
     for (own, is_per_loss), group in groups.items():
         conditions: list[Term] = [During(own)] if own != steps else []
         parts = summands(factored(add(*group)))
-        if gradient.is_per_loss and not is_per_loss:  # Here a step's error enters the recurrence,
+        if gradient.is_per_loss and not is_per_loss:
+            # With truncation, the error of step s enters the recurrence only at t = s.
             conditions.append(_is_loss_step(gradient, steps))
-        elif is_per_loss and not gradient.is_per_loss:  # and here all the steps' errors are added.
+        elif is_per_loss and not gradient.is_per_loss:
+            # Where the errors leave the recurrence, they are summed over all s.
             parts = tuple(Reduce("sum", binds=(LOSS_STEP,), parts=(each,)) for each in parts)
         terms += [multiply(*conditions, each) for each in parts]
     return Line(gradient, steps, add(*terms))
 
 
 def _at_steps(contributions: list[Contribution], steps: Steps) -> list[tuple[Steps, Term]]:
-    """Those that count at some of these steps. Equal ones of different steps become one."""
+    """The contributions that apply at any of these steps. Equal terms are merged across steps."""
     found: list[tuple[set[int], Term]] = []
     for each in sorted(contributions, key=lambda each: _comes_from_another_step(each.term)):
         if own := set(each.steps).intersection(steps):
@@ -130,7 +136,7 @@ def _comes_from_another_step(term: Term) -> bool:
 
 
 def _is_loss_step(gradient: Variable, steps: Steps) -> Term:
-    """⟦t = s⟧. An initial state goes with the first step."""
+    """The condition ⟦t = s⟧. An initial state counts as part of the first step."""
     step = Subscript.of(TIME)
     if steps != gradient.steps:
         step = Subscript(int(np.clip(steps[0], gradient.steps[0], gradient.steps[-1])))
@@ -139,9 +145,9 @@ def _is_loss_step(gradient: Variable, steps: Steps) -> Term:
 
 
 def _simplified(lines: list[Line]) -> list[Line]:
-    """Constant gradients are put in, and so is a quotient whose divisor then cancels.
+    """Substitute the gradients that are constants, and the quotients whose divisors then cancel.
 
-    That is how δy = −d / y and the rule of a softmax or a sigmoid come to δv = y − d.
+    That is how δy = −d / y and the rule of a softmax or a sigmoid simplify to δv = y − d.
     """
     constants = {line.variable: [line] for line in lines if isinstance(line.term, Number)}
     lines = [_put_in(line, constants) for line in lines]
@@ -153,9 +159,8 @@ def _simplified(lines: list[Line]) -> list[Line]:
     for number, line in enumerate(lines):
         longer = _put_in(line, {x: own for x, own in quotients.items() if x is not line.variable})
         if longer is not line and not has_divisor(term := tidy(longer.term, expanded)):
-            lines[number] = _summand_by_summand(
-                replace(line, term=term), lambda x: factored(x.term)
-            )
+            cancelled = replace(line, term=term)
+            lines[number] = _summand_by_summand(cancelled, lambda x: factored(x.term))
     return lines
 
 
@@ -168,7 +173,7 @@ def _put_in(line: Line, definitions: dict[Variable, list[Line]]) -> Line:
 
 
 def _summand_by_summand(line: Line, change: Callable[[Line], Term]) -> Line:
-    """Change the summands that count at the same steps together, as a line of just those steps."""
+    """Apply `change` to each group of summands that apply at the same steps, as its own line."""
     groups: dict[Steps, list[Term]] = defaultdict(list)
     for steps, term in by_steps(line):
         groups[steps].append(term)

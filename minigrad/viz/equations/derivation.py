@@ -1,4 +1,4 @@
-"""A model's forward and backward lines, in the order of the work."""
+"""A model's forward and backward lines, in the order in which they are computed."""
 
 from __future__ import annotations
 
@@ -16,10 +16,11 @@ from .schedule import Section, scheduled
 
 
 class Derivation:
-    """It raises `Unwritable` if the model has no equations. A cell comes with its `sample`.
+    """Derives a model's lines, or raises `Unwritable`. For a cell, pass its `sample` too.
 
-    With `of_starts`, every initial state has a line for its gradient, as it has a box in a picture.
-    As there, it then differs from the tensor that it is taken from, which others may read too.
+    With `of_starts`, every initial state has a line for its gradient, to match its box in a
+    picture. It is then kept apart from the tensor that it is taken from, which other operations may
+    read too.
     """
 
     def __init__(
@@ -58,7 +59,7 @@ class Derivation:
         self.counts_from_one = set(marks) == {1}  # as in `for t in range(1, T + 1)`
 
     def _is_target(self, variable: Variable) -> bool:
-        """The weights, the states, and the inputs that require a gradient have a line for it."""
+        """Whether its gradient is wanted: weights, states, and inputs that require one."""
         if variable.kind == "weight":
             return not self.sample or variable.piece.node in self.sample.parameters
         is_input = variable.kind == "input" and variable.piece.node.requires_grad
@@ -75,7 +76,7 @@ class Derivation:
 
     @property
     def has_padding(self) -> bool:
-        """Whether some row sits a step out or starts afresh, which the lines do not show."""
+        """Whether some sequence skips a step or is reset, which the lines do not show."""
         return any(is_padding(x) and not x.inputs[0].value.all() for x in self.timeline.nodes)
 
     @property

@@ -1,4 +1,4 @@
-"""The lines of a model's forward pass, cut where the backward pass will want a gradient."""
+"""The lines of a model's forward pass, with one for each value whose gradient will be shown."""
 
 from __future__ import annotations
 
@@ -39,12 +39,12 @@ MOST_OPERATIONS = 3000  # in one step, or in all the steps that are unlike each 
 
 
 class Forward:
-    """For a cell, the loss is made up. Then it is not tidied, and every state and gate is kept."""
+    """The forward lines. A cell keeps every state and gate, and its made-up loss gets no L_t."""
 
     def __init__(self, variables: Variables, is_cell: bool, joins_starts: bool) -> None:
         self.variables, self.names = variables, variables.names
         self.loss = variables.of[variables.timeline.recording.root]
-        self.arguments: dict[Variable, Variable] = {}  # each a_f, with its gate f
+        self.arguments: dict[Variable, Variable] = {}  # maps each a_f to its gate f
         lines = self._from_the_graph(is_cell, joins_starts)
         if not is_cell:
             lines = [each for line in lines for each in self._with_outputs(line)]
@@ -57,7 +57,7 @@ class Forward:
         find_batch(self.lines)
 
     def shown(self, backward: list[Line]) -> list[Line]:
-        """Each gate with its argument written out, unless the backward pass needs that value."""
+        """The lines to print. A gate's argument is inlined, unless the backward pass reads it."""
         hidden = self.arguments.keys() - {x for line in backward for x in line.term.variables}
         definitions = {line.variable: [line] for line in self.lines if line.variable in hidden}
         return [written_out(x, definitions) for x in self.lines if x.variable not in hidden]
@@ -87,7 +87,7 @@ class Forward:
         return in_order(lines)
 
     def _with_outputs(self, line: Line) -> list[Line]:
-        """The loss as Σ_t L_t, and an activation in it, such as softmax, as a line of its own."""
+        """Split the loss into Σ_t L_t, and give an activation in it, such as softmax, a line."""
         if line.variable is not self.loss and line.variable.name != Name("L"):
             return [line]
         lines = _with_step_losses(line) if line.variable is self.loss else [line]
@@ -110,11 +110,11 @@ class Forward:
                     argument.variable.name = argument.variable.name or self.names.fresh("vuq")
 
     def _with_argument(self, line: Line) -> list[Line]:
-        """The argument of an activation has a gradient of its own: δa_f, or δv for an output."""
+        """Give an activation's long argument a line, so that it has a gradient: δa_f or δv."""
         gate, activation = line.variable, line.term.opened()
         if not (is_activation(activation) and is_long(activation.parts[0]) and gate.name):
             return [line]
-        # A softmax runs along an index of its own, in whose place its argument has the line's.
+        # A softmax binds an index of its own. The argument's line uses the gate's index instead.
         along = [at.plain(index.size) for at, index in zip(activation.subscripts, activation.binds)]
         own = [index for index in along if index and index not in activation.parts[0].free]
         if own != along:

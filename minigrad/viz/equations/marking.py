@@ -18,12 +18,13 @@ from ..terms.terms import Line, Symbol, Term
 from .values import Values
 from .wording import as_written
 
-DRIFTS = 30  # Rounding at every operation adds up to this many times that of the data, at most.
+# Rounding at every operation may move a line this many times as far as rounding its data does.
+DRIFTS = 30
 
 
 @dataclass(frozen=True)
 class Report:
-    """It is true if all the numbers agree. Printed, it says where the first one differs."""
+    """The result of `check`: true if all agree. Printed, it says where they first differ."""
 
     is_right: bool
     text: str
@@ -57,10 +58,8 @@ class Marking:
             yours[name] = yours[name].reshape(right[name].shape)
         yours = self._blocks(yours) | yours
 
-        for name in filter(
-            yours.__contains__, map(program.name, [*program.given, *program.blocks])
-        ):
-            if not self._agree(yours[name], right[name]):
+        for name in map(program.name, [*program.given, *program.blocks]):
+            if name in yours and not self._agree(yours[name], right[name]):
                 both = _both(yours[name], right[name])
                 return Report(False, f"{name} is given, and yours is another.\n{both}")
         for line, step in program.derivation.work():
@@ -68,14 +67,14 @@ class Marking:
             is_marked = name in yours and not line.is_start
             if not is_marked or self._agree(yours[name][at], right[name][at]):
                 continue
-            # A long recurrence magnifies rounding, and that is no slip.
+            # A long recurrence magnifies rounding, which is not the reader's mistake.
             drift = np.max(self.values.drift[name][at]) if is_float32 else 0
             if not self._agree(yours[name][at], right[name][at], DRIFTS * drift):
                 return Report(False, self._mistake(line, step, yours))
         return Report(True, " ".join([f"All agree: {', '.join(arrays)}.", *self._vanished(arrays)]))
 
     def _vanished(self, names: Iterable[str]) -> Iterator[str]:
-        """Numbers below `atol` agree with anything as small, even with 0."""
+        """Warn of numbers below `atol`, which agree with anything as small, even with 0."""
         for name in filter(self.program.results.__contains__, names):
             array = np.abs(self.values.arrays[name])
             rows = array if self.program.results[name].is_timed else [array]
@@ -84,7 +83,7 @@ class Marking:
                 return
 
     def _as_array(self, name: str, array: Any) -> np.ndarray:
-        """Steps may come as an array, a list, or a dict by step that may have the start too."""
+        """Convert an array, a list or a dict by step. A dict may hold the initial state too."""
         variable, right = self.program.results.get(name), self.values.arrays[name]
         steps = list(variable.steps) if variable and variable.is_timed else []
         if isinstance(array, Mapping):
@@ -161,7 +160,7 @@ class Marking:
         return "  " + " = ".join(notation.sides(as_written(line, step), step))
 
     def _usual_slip(self, line: Line, step: int, yours: np.ndarray) -> str | None:
-        """A slip in the line that gives just the reader's numbers, if there is one."""
+        """Look for a common mistake in the line that gives exactly the reader's numbers."""
         line = as_written(line, step)
         if any(each.is_per_loss for each in (line.variable, *line.term.variables)):
             return None
@@ -176,7 +175,7 @@ class Marking:
         return None
 
     def _other_form(self, yours: np.ndarray, right: np.ndarray) -> str | None:
-        """Whether the reader's numbers are the right ones, transposed or times a simple factor."""
+        """Say so if the reader's numbers are the right ones transposed or times a factor."""
         yours, right = yours.squeeze(), right.squeeze()
         if yours.T.shape == right.shape and self._agree(yours.T, right):
             return "Yours is the transpose of the right one."
@@ -209,7 +208,7 @@ def _as_numbers(name: str, array: Any) -> np.ndarray:
 
 
 def _both(yours: np.ndarray, right: np.ndarray) -> str:
-    """All the numbers of a small array, and else the one that differs most."""
+    """Show both arrays if they are small, and otherwise the element that differs most."""
     yours, right, where = yours.squeeze(), right.squeeze(), ""
     if right.size > 6:
         worst = np.unravel_index(np.argmax(np.abs(yours - right)), right.shape)
@@ -222,7 +221,7 @@ def _both(yours: np.ndarray, right: np.ndarray) -> str:
 
 
 def _slips(term: Term) -> Iterator[Term]:
-    """The term with one slip in it: a part left out, or one symbol miswritten in all its places."""
+    """Yield the term with one mistake: a part left out, or one symbol miswritten throughout."""
     parts = summands(term)
     if len(parts) > 1:
         yield from (add(*parts[:number], *parts[number + 1 :]) for number in range(len(parts)))
@@ -234,7 +233,7 @@ def _slips(term: Term) -> Iterator[Term]:
         if variable.is_timed:
             changes.append(lambda x: replace(x, subscripts=(x.step.scaled(1, 1), *x.axes)))
             changes.append(lambda x: replace(x, subscripts=(x.step.scaled(1, -1), *x.axes)))
-        if variable.kind in ("value", "state"):  # The derivative was taken at the result.
+        if variable.kind in ("value", "state"):  # as in tanh′ = 1 − tanh(h)², for 1 − h²
             changes += [lambda x: apply(ops.tanh, x), lambda x: apply(ops.sigmoid, x)]
         yield from (_miswritten(term, symbol, change) for change in changes)
 

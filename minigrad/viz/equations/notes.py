@@ -44,20 +44,15 @@ def _on_symbols(wording: Wording, terms: list[Term]) -> Iterator[Note]:
         if outside in used:
             yield [*listed([outside]), " is the gradient that the cell's output gets from outside."]
         timeless = (x for x in derivation.given if not x.is_timed and x.kind != "initial")
-        if fixed := [
-            each for each in timeless if each in used and each.piece.node not in sample.parameters
-        ]:
+        if fixed := [x for x in timeless if x in used and x.piece.node not in sample.parameters]:
             yield ["Fixed, and not among the parameters: ", *listed(fixed), "."]
     elif data := [each for each in derivation.given if each in used and each.kind != "weight"]:
         yield ["Given: ", *listed(data), "."]
     if decided := [x for x in derivation.given if x in used and x.is_decided]:
         yield ["Worked out from the model's own values, with no gradient: ", *listed(decided), "."]
     if any(line.variable.batch_axis is not None for line in wording.lines):
-        yield [
-            "Each line is for one sequence, and a sum over ",
-            Formula(notation.batch_letter),
-            " adds up the batch.",
-        ]
+        letter = Formula(notation.batch_letter)
+        yield ["Each line is for one sequence, and a sum over ", letter, " adds up the batch."]
     if arguments := [each for each in derivation.arguments if each in derived]:
         gate = derivation.arguments[arguments[0]]
         end = ", and so for the other gates." if arguments[1:] else "."

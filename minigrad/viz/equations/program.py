@@ -51,7 +51,7 @@ class Program:
         derivation, name = self.derivation, self.name
         timed = [each for each in self.results.values() if each.is_timed and not each.is_per_loss]
         body = [f"T = {derivation.length}"] if derivation.length and not self.sample else []
-        body += map(self._taking, self.given)
+        body += map(self._loading, self.given)
         body += [f"{name(x)} = {name(whole)}{self._slice(x)}" for x, whole in self.blocks.items()]
         body += ["", "# Forward. Each value is kept for each step."]
         body += [f"{name(each)} = {{}}" for each in timed if each.kind != "gradient"]
@@ -73,7 +73,7 @@ class Program:
 
     # What is given
 
-    def _taking(self, variable: Variable) -> str:
+    def _loading(self, variable: Variable) -> str:
         """The statement that gets a weight or some data, without its axes of size 1."""
         name, node, sample = self.name(variable), variable.piece.node, self.sample
         source, shape = f'given["{name}"]', array_shape(variable.piece)
@@ -101,19 +101,18 @@ class Program:
     # The lines
 
     def _sections(self, sections: Iterable[Section], steps: str | None = None) -> list[str]:
-        """`steps` is what the loops run over, if that is not their own steps."""
+        """The statements of some sections. If `steps` is given, the loops run over that."""
         statements = []
         for section in sections:
             lines = [line for line in section.lines if self.key(line.variable) in self.results]
             if section.direction:
                 every = tuple(sorted(section.steps))
                 over = steps or self.code.steps(every)
-                statements.append(
-                    f"for t in {over if section.direction > 0 else f'reversed({over})'}:"
-                )
+                over = over if section.direction > 0 else f"reversed({over})"
+                statements.append(f"for t in {over}:")
                 statements += _indented(each for x in lines for each in self._in_loop(x, every))
             else:
-                statements += [self._setting(x, x.term, step=x.steps[0]) for x in lines]
+                statements += [self._assignment(x, x.term, step=x.steps[0]) for x in lines]
         return statements
 
     def _in_loop(self, line: Line, every: tuple[int, ...]) -> list[str]:
@@ -124,7 +123,7 @@ class Program:
         statements = []
         for steps, terms in groups.items():
             so_far = [] if steps == line.steps else [line.variable.symbol]
-            statement = self._setting(line, add(*so_far, *terms))
+            statement = self._assignment(line, add(*so_far, *terms))
             if steps == every:
                 statements.append(statement)
             else:
@@ -138,7 +137,7 @@ class Program:
             return f"t >= {self.code.step(steps[0])}"
         return self.code.write(During(steps), [])
 
-    def _setting(self, line: Line, term: Term, step: int | None = None) -> str:
+    def _assignment(self, line: Line, term: Term, step: int | None = None) -> str:
         at, indices = {} if step is None else {TIME: Subscript(step)}, line.variable.indices
         left = self.code.write(line.variable.symbol.substituted(at), indices)
         return f"{left} = {self.code.whole(term.substituted(at), indices)}"
@@ -164,22 +163,22 @@ class Program:
 
         s, tau = self.code.other_step, derivation.truncate or 0
         first, end = self.code.step(min(loop.steps)), self.code.step(max(loop.steps), 1)
-        back, on = f"max({s} - {tau}, {first})", f"min({s} + {tau + 1}, {end})"
-        window = f"{back}, {s} + 1" if loop.direction < 0 else f"{s}, {on}"
+        earliest, stop = f"max({s} - {tau}, {first})", f"min({s} + {tau + 1}, {end})"
+        window = f"{earliest}, {s} + 1" if loop.direction < 0 else f"{s}, {stop}"
         body = [f"window = range({window})"]
         body += [f"{name(each)} = defaultdict(lambda: {zeros(each)})" for each in per_loss]
         body += self._sections(only(per_loss.__contains__), steps="window")
-        body += [self._setting(x, add(x.variable.symbol, term)) for x, term in sums.items()]
+        body += [self._assignment(x, add(x.variable.symbol, term)) for x, term in sums.items()]
         body += ["for t in window:", *_indented(f"{key(x)}[t] += {name(x)}[t]" for x in per_loss)]
 
         statements = self._sections(only(lambda each: each not in per_loss and each not in late))
-        statements += [self._setting(line, ZERO) for line in sums]
+        statements += [self._assignment(line, ZERO) for line in sums]
         statements += [f"{key(each)} = defaultdict(lambda: {zeros(each)})" for each in per_loss]
         statements += [f"for {s} in {self.code.steps(sorted(loop.steps))}:", *_indented(body)]
         for line in (each for each in lines if each.variable in late):
             if (rest := _over_losses(line.term)[1]) != ZERO:
                 so_far = [line.variable.symbol] if line in sums else []
-                statements.append(self._setting(line, add(*so_far, rest)))
+                statements.append(self._assignment(line, add(*so_far, rest)))
         return statements
 
     # What it returns
@@ -201,7 +200,7 @@ class Program:
 
 
 def _over_losses(term: Term) -> tuple[Term, Term]:
-    """The part of a term that is summed over s, without that sum; and the rest."""
+    """Split a term into the body of its sum over s, and the rest."""
     inside = [each.parts[0] for each in summands(term) if each.binds == (LOSS_STEP,)]
     return add(*inside), add(*(each for each in summands(term) if each.binds != (LOSS_STEP,)))
 

@@ -35,11 +35,11 @@ class Sample(NamedTuple):
     parameters: dict[Node, list[str]]  # each with its keys in `state_dict`; several, if it is tied
     state_names: tuple[str, ...]
     output_grads: Node  # the loss is Σ_t output_grads[t] ⊙ output[t]
-    has_dropout: bool  # which is left out
+    has_dropout: bool  # whether the cell has dropout, which the equations leave out
 
 
 class _Keeper(Tracer):
-    """It keeps all that a step does on the graph, even what is detached or under `no_grad`."""
+    """A tracer that records all that a step does, even what is detached or under `no_grad`."""
 
     def __call__(self, primitive: Primitive, inputs: tuple[Node, ...], params: Params) -> Node:
         if primitive.effect is Effect.DRAWS:
@@ -54,7 +54,7 @@ class _Keeper(Tracer):
 
 
 def sample_of(cell: Cell) -> Sample:
-    """What a cell does when it is not training."""
+    """Run a cell for a few steps, as after `eval()`, and record the graph of a made-up loss."""
     dtype, modules, masks = cell_dtype(cell), modules_in(cell), Masks()
     title, generator = f"{type(cell).__name__}({cell.extra_repr()})", get_rng_state()
 
@@ -78,13 +78,13 @@ def sample_of(cell: Cell) -> Sample:
         run = Run(title, Scope(), cell.state_names)
         (outputs,), final = unroll(tracer.step, [xs], state, run, range(STEPS))
         output_grads = Tensor(np.random.default_rng(0).normal(size=outputs.shape).astype(dtype))
-        # The last states count for nothing, but without them the graph would lack some equations.
+        # The final states add 0 to the loss, but keep their own operations in its graph.
         loss = (outputs * output_grads.named("e")).sum() + 0 * sum(x.sum() for x in final)
     if tracer.obstacle and not tracer.has_opaque_primitive:  # That is refused later, by its name.
         raise Unwritable(f"This cell has no equations, since it {tracer.obstacle}. {CURE}")
 
     timeline = Timeline(Recording(loss, "equations", gradients=False))
-    # The equations begin at a given state, so they have no gradient for what only makes that.
+    # The equations begin at a given state, so a parameter that only makes that state is left out.
     in_start = Recording(sum(x.sum() for x in leaves(start)), "equations").order  # type: ignore[arg-type]
     parameters: dict[Node, list[str]] = {}
     for name, parameter in every_name(cell):

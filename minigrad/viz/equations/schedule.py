@@ -9,12 +9,12 @@ from ..terms.algebra import factors_of, product, summands
 from ..terms.indices import TIME
 from ..terms.terms import During, Line, Term, Unwritable
 
-Lags = set[int | None]  # how many steps ahead one line reads another; None is no fixed number
+Lags = set[int | None]  # how many steps ahead one line reads another; None if that varies
 
 
 @dataclass
 class Section:
-    """A loop over t, which counts up for a direction of 1 and down for −1. With 0 it is no loop."""
+    """Lines in a loop over t. `direction` is 1 to count up, −1 to count down, 0 for no loop."""
 
     direction: int
     lines: list[Line]
@@ -22,7 +22,7 @@ class Section:
 
     @property
     def steps(self) -> list[int]:
-        """In the order in which they are taken."""
+        """The loop's steps, in the order in which it takes them."""
         return sorted({t for line in self.lines for t in line.steps}, reverse=self.direction < 0)
 
 
@@ -38,20 +38,21 @@ def by_steps(line: Line) -> list[tuple[tuple[int, ...], Term]]:
 
 
 def scheduled(lines: list[Line], direction: int) -> list[Section]:
-    """The lines keep their order where they can, and loops take this direction where they can."""
+    """Gather lines into sections, keeping their order and this direction wherever possible."""
     needs = _needs(lines)
     reach = {line: _reached(line, needs) for line in lines}
-    # What needs no loop and waits for none, such as an initial state, goes first.
+    # A line that is in no loop and depends on none, such as an initial state, goes first.
     is_ready = {line: all(len(x.steps) == 1 for x in (line, *reach[line])) for line in lines}
     sections: list[Section] = []
     done: set[Line] = set()
     for line in _needs_first(sorted(lines, key=lambda x: not is_ready[x]), needs, reach):
         if line in done:
             continue
-        circle = [each for each in lines if each in reach[line] and line in reach[each]]
-        section = (
-            _loop(circle, needs) if circle else Section(direction * (len(line.steps) > 1), [line])
-        )
+        # Lines that depend on each other are a recurrence, and must share one loop.
+        if cycle := [each for each in lines if each in reach[line] and line in reach[each]]:
+            section = _loop(cycle, needs)
+        else:
+            section = Section(direction if len(line.steps) > 1 else 0, [line])
         done.update(section.lines)
         if sections and _can_join(sections[-1], section, needs):
             sections[-1].lines += section.lines
@@ -62,6 +63,7 @@ def scheduled(lines: list[Line], direction: int) -> list[Section]:
 
 
 def _needs(lines: list[Line]) -> dict[Line, dict[Line, Lags]]:
+    """For each line, the lines that it reads, each with the lags at which it reads them."""
     by_variable, needs = defaultdict(list), {line: dict[Line, Lags]() for line in lines}
     for line in lines:
         by_variable[line.variable].append(line)
@@ -87,7 +89,7 @@ def _reached(line: Line, needs: dict[Line, dict[Line, Lags]]) -> set[Line]:
 def _needs_first(
     lines: list[Line], needs: dict[Line, dict[Line, Lags]], reach: dict[Line, set[Line]]
 ) -> list[Line]:
-    """Each line after all that it reaches, but for those that reach it in turn."""
+    """Put each line after all that it depends on, except those that also depend on it."""
     order: dict[Line, None] = {}
     for line in lines:
         before = [each for each in lines if each in reach[line] and each not in order]
@@ -97,14 +99,14 @@ def _needs_first(
     return list(order)
 
 
-def _loop(circle: list[Line], needs: dict[Line, dict[Line, Lags]]) -> Section:
-    """Lines that need each other, in an order in which one step can be worked out."""
-    lags = {lag for line in circle for other in circle for lag in needs[line].get(other, ())}
+def _loop(cycle: list[Line], needs: dict[Line, dict[Line, Lags]]) -> Section:
+    """Make a loop of lines that depend on each other, ordered so that a step can be computed."""
+    lags = {lag for line in cycle for other in cycle for lag in needs[line].get(other, ())}
     directions = {None if lag is None else -lag // abs(lag) for lag in lags - {0}}
     if len(directions) != 1 or None in directions:
         raise Unwritable("its steps read each other in no fixed pattern, as a growing memory does")
     order: dict[Line, None] = {}
-    while waiting := [line for line in circle if line not in order]:
+    while waiting := [line for line in cycle if line not in order]:
         ready = (x for x in waiting if not any(0 in needs[x].get(y, ()) for y in waiting))
         if not (line := next(ready, None)):
             raise Unwritable("its steps do their work in different orders")
@@ -113,6 +115,7 @@ def _loop(circle: list[Line], needs: dict[Line, dict[Line, Lags]]) -> Section:
 
 
 def _can_join(last: Section, section: Section, needs: dict[Line, dict[Line, Lags]]) -> bool:
+    """Whether a section can run in the previous loop, without reading a step yet to come."""
     if last.direction != section.direction:
         return False
     own = (needs[line].get(other, ()) for line in section.lines for other in last.lines)

@@ -31,10 +31,19 @@ def equations(
     rows: bool = False,
     start: int = 0,
 ) -> Equations:
-    """The equations of the whole model behind a loss, or of a cell: forward, and back through time.
+    """Derive a model's forward pass and its backpropagation through time, as `Equations`.
 
-    A layer gives those of its first cell. With `truncate=τ`, each step's error goes back τ steps
-    and no further. `rows=True` writes vectors as rows, and `start=1` counts steps from 1.
+    `model` is a loss, a cell or a recurrent layer. A loss gives the equations of the whole model
+    that computed it, with their numbers. A cell gives those of one step, in which e_t is the
+    gradient that its output gets from outside. A layer gives those of its first cell.
+
+    With `truncate=τ`, which needs a loss, each step's error goes back τ steps and no further.
+    `rows=True` writes vectors as rows, and `start=1` counts steps from 1.
+
+    A cell is derived as it runs after `eval()`, so without dropout. It must do the same at every
+    step, and must not read a tensor's values, as `.item()` or an `if` on a tensor does. A model
+    with over 3,000 different operations is refused, and so is an operation that has no notation,
+    such as `cumsum`. Each refusal is a `ValueError` that gives its cause.
     """
     _check_options(model, truncate, start)
     if isinstance(model, Tensor):
@@ -82,7 +91,12 @@ def _check_options(model: object, truncate: int | None, start: int) -> None:
 
 
 class Equations:
-    """What `mg.equations` gives. `str()` is plain text, and a notebook shows them typeset."""
+    """The forward and backward equations of a model, as `mg.equations` returns them.
+
+    `print` shows them as plain text, and a notebook shows them typeset. `latex` is the same for a
+    document, and `code` is a NumPy function that computes them. For a loss, `values` has the
+    numbers of every line, and `check` compares your own numbers with those.
+    """
 
     def __init__(self, derivation: Derivation, rows: bool, start: int) -> None:
         self._program = Program(derivation, rows)
@@ -91,12 +105,27 @@ class Equations:
 
     @property
     def code(self) -> str:
-        """NumPy source that defines the function `bptt`, whose docstring says what it takes."""
+        """Python source that needs only NumPy, and defines the function `bptt`.
+
+        For a cell, `bptt(parameters, xs, state, output_grads)` returns the gradient of each
+        parameter, by name, for one sequence. `parameters` is the cell's `state_dict()` as arrays,
+        `xs` has the shape (T, inputs), `state` is a tuple of arrays to start from, and
+        `output_grads[t]` is the derivative of the loss by the output at step t. A learnt initial
+        state has no entry in the result, and the values of buffers are written into the code.
+
+        For a loss, `bptt(given)` returns the numbers of each line, by name; a value that has steps
+        is a dict by step. `given` holds the weights and the data by name, as `values` does.
+        """
         return self._program.source()
 
     @property
     def values(self) -> dict[str, np.ndarray]:
-        """The numbers of each line, and the weights and data, by their names in `code`."""
+        """A copy of the numbers of each line, and of the weights and data, by their names in
+        `code`.
+
+        A gradient's name starts with d, as in `dh` and `dW`. Time is an array's first axis. It
+        raises a `ValueError` for a cell, and for a run with padding or resets.
+        """
         return {name: array.copy() for name, array in self._values.arrays.items()}
 
     @cached_property
@@ -138,9 +167,8 @@ class Equations:
             width, lines = max(len(row.left[0]) for row in rows), [words + steps]
             for (first, *others), sign, right, own_steps in rows:
                 left = " = ".join([first.ljust(width), *others])
-                lines.append(
-                    f"  {left} {sign} {' '.join(right)}{own_steps and f',  for {own_steps}'}"
-                )
+                condition = f",  for {own_steps}" if own_steps else ""
+                lines.append(f"  {left} {sign} {' '.join(right)}{condition}")
             parts.append("\n".join(lines))
         parts.append("\n".join("".join(note) for note in notes(self._text)))
         return printable("\n\n".join(filter(None, parts)))

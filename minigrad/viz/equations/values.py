@@ -15,7 +15,7 @@ from .program import Program
 
 
 class Values:
-    """It raises a `ValueError` rather than give numbers that are not the run's own."""
+    """The numbers of each line. It raises a `ValueError` if they would not match the run's."""
 
     def __init__(self, program: Program) -> None:
         self.program, self.derivation = program, program.derivation
@@ -41,6 +41,7 @@ class Values:
         self.arrays |= given | {program.name(x): self._given(x) for x in program.blocks}
 
     def _run(self, given: dict[str, np.ndarray]) -> dict[str, Any]:
+        """Run the program, and return its functions and all the local variables of `bptt`."""
         scope: dict[str, Any] = {}
         source = self.program.source()
         exec(source.replace("\n    return {\n", "\n    return locals(), {\n"), scope)
@@ -82,7 +83,7 @@ class Values:
         return np.nan_to_num(array).astype(int) if are_ids else array
 
     def array(self, variable: Variable, value: Any) -> np.ndarray:
-        """With the shape that `history` gives it. A missing step is NaN, or 0 in a gradient."""
+        """Shape a value as `history` does. A missing step is NaN, or 0 in a gradient."""
         shape = self._shape(variable)
         if not variable.is_timed:
             return np.array(value, float).reshape(shape)
@@ -93,7 +94,7 @@ class Values:
         return array
 
     def _shape(self, variable: Variable) -> tuple[int, ...]:
-        """What has no node of its own, as a_f has not, is shaped like a neighbour that has one."""
+        """A variable without a node, such as a_f, takes the shape of a neighbour that has one."""
         if variable.piece:
             return array_shape(variable.piece)
         own = variable.of or variable
@@ -105,7 +106,7 @@ class Values:
         return next((array_shape(x.piece) for x in alike if x.piece), own.shape)
 
     def _agree_with_the_engine(self) -> None:
-        """Textbook formulas overflow where the engine's do not. Wrong numbers must not get out."""
+        """Compare with the engine, since textbook formulas can overflow where its own do not."""
         derivation, recording = self.derivation, self.derivation.timeline.recording
         pairs = [(self.at(derivation.loss), recording.root.value)]
         for line in derivation.weights.lines if derivation.truncate is None else ():
@@ -114,9 +115,9 @@ class Values:
             versions = [x for x in places if owner(x) is owner(node) and places[x] == places[node]]
             gradient = line.variable.piece.of(sum(map(recording.gradient, versions)))
             pairs.append((self.at(line.variable), gradient))
-        largest = max(np.abs(engines).max() for _, engines in pairs)
-        tolerance = max(np.finfo(engines.dtype).eps for _, engines in pairs) ** 0.4 * largest
-        if not all(np.abs(own - engines).max() <= tolerance for own, engines in pairs):
+        largest = max(np.abs(expected).max() for _, expected in pairs)
+        tolerance = max(np.finfo(expected.dtype).eps for _, expected in pairs) ** 0.4 * largest
+        if not all(np.abs(own - expected).max() <= tolerance for own, expected in pairs):
             raise ValueError(
                 "Worked out as printed, the equations do not give this run's numbers: some are not "
                 "finite, or rounding has grown too large. Use smaller weights, fewer steps or "

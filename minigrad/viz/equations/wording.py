@@ -22,10 +22,10 @@ ROW_LENGTH = 85  # a sum of this many characters of plain text fits across a typ
 
 
 class Row(NamedTuple):
-    left: list[str]  # several, if they are equal
+    left: list[str]  # several left sides, if they share one right side
     sign: str
     right: list[str]  # a long sum in parts, each of which fits across a page
-    steps: str = ""  # at which it holds, if those are not all of its section's
+    steps: str = ""  # the steps at which it holds, unless those are all of its section's
 
     @property
     def is_short(self) -> bool:
@@ -35,7 +35,7 @@ class Row(NamedTuple):
 
 class Paragraph(NamedTuple):
     words: str
-    steps: str  # the rest of its heading, in signs
+    steps: str  # the rest of its heading, such as "t = 0, …, T − 1"
     rows: list[Row]
 
 
@@ -87,9 +87,8 @@ class Wording:
             waiting += self._rows(section)
             if section is self.derivation.truncated_loop:
                 steps = self.notation.signs(f"t = {spaced(self.notation.window)}")
-                found.append(
-                    Paragraph(f"{name}, for the error of each step s, for ", steps, waiting)
-                )
+                heading = f"{name}, for the error of each step s, for "
+                found.append(Paragraph(heading, steps, waiting))
             elif section.direction:
                 found.append(Paragraph(f"{name}, for ", self._steps(section.steps), waiting))
             elif found:
@@ -131,7 +130,7 @@ class Wording:
         return left, [*parts, whole.removeprefix(done).strip()]
 
     def _parameters(self) -> Iterator[Row]:
-        """Where each block lies in its weight, and a cell's keys that are unlike their symbols."""
+        """Rows that say where each block lies in its weight, and which symbol each key has."""
         blocks: dict[Variable, list[Variable]] = defaultdict(list)
         for weight in (each for each in self.derivation.given if each.kind == "weight"):
             blocks[weight.of or weight].append(weight)
@@ -153,7 +152,11 @@ class Wording:
 
 
 def as_written(line: Line, step: int | None = None) -> Line:
-    """A line as it is at one step; or at any, without conditions that only say a step exists."""
+    """A line as it is printed, at the given step or else at a general step t.
+
+    A condition that only says that a step exists is left out: δu_{t+1} is understood to be 0 at the
+    last step.
+    """
     terms = []
     for steps, term in by_steps(line):
         if step is not None:
@@ -165,7 +168,7 @@ def as_written(line: Line, step: int | None = None) -> Line:
 
 
 def _steps_that_exist(term: Term, line: Line) -> tuple[int, ...]:
-    """The steps of a line at which there are the other steps' gradients that a term has."""
+    """The steps of a line at which every gradient that a term reads from another step exists."""
     others = [x for x in term.symbols() if x.variable.kind == "gradient" and x.step.start]
     return tuple(
         t for t in line.steps if all(x.variable.pieces.keys() >= {*x.steps_at(t)} for x in others)
