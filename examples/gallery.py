@@ -156,7 +156,7 @@ def lstm_gates() -> mg.Picture:
 
 
 def storeys() -> Figure:
-    """The folders of the package, for docs/development.md. Each stands on those that it imports."""
+    """The folders of the package, for docs/development.md. Each imports only lower ones."""
     from matplotlib import pyplot
 
     folders = [  # the storey, the left edge, the width, and the words

@@ -158,3 +158,10 @@ def test_scenes_are_made_only_for_a_page(tmp_path):
 def test_the_page_of_a_long_run_is_small(tmp_path):
     mg.draw(nn.RNN(2, 8)(mg.randn(1000, 1, 2))[0].sum()).save(tmp_path / "a.html")
     assert (tmp_path / "a.html").stat().st_size < 100_000
+
+
+def test_an_exercise_opens_with_all_its_weights():
+    outputs, _ = nn.LSTM(1, 1)(mg.randn(2, 1))
+    given, *_ = scenes(F.mse_loss(outputs, mg.randn(2, 1))).values()
+    names = {plain(each).split()[0] for each in given.operands}
+    assert names >= {f"{kind}{side}{gate}" for kind in "Wb" for side in "ih" for gate in "ifgo"}

@@ -171,7 +171,8 @@ class ArrowLabel:
             return [numbers_text(gradient) if is_small(gradient) else norm_text(norm(gradient))]
         words = [weight.heading for weight in self.weights]
         line = " · ".join(filter(None, [self.states, ", ".join(words)]))
-        if self.may_wrap and len(words) > 1 and width(line, ARROW_TEXT_SIZE) > 60:
+        has_room = self.may_wrap and not self.delay  # A delay takes the second line.
+        if has_room and len(words) > 1 and width(line, ARROW_TEXT_SIZE) > 60:
             half = (len(words) + 1) // 2
             return [", ".join(words[:half]), ", ".join(words[half:])]
         return [line] if line else []

@@ -23,6 +23,7 @@ from ..terms.terms import Line, Number, Reduce, Symbol, Term, Variable
 from .boxes import Boxes, value_of
 from .scenes import (
     MOST_NUMBERS,
+    MOST_OPERANDS,
     MOST_STEPS,
     Scene,
     listed,
@@ -169,9 +170,13 @@ class DerivedScenes:
         scene = self.sheet.opening()
         starts = [(x.variable, x.steps[0]) for x in self.sheet.forward if is_given_start(x)]
         given = sorted(self.derivation.given, key=lambda x: x.kind == "weight")
-        pairs = [(x, t) for x in given if not x.of for t in abridge(x.steps, MOST_STEPS, 2)]
+        given = [each for each in given if each.kind != "initial"]
+        pairs = [(x, t) for x in given for t in abridge(x.steps, MOST_STEPS, 2)]
         if self.values:
-            scene.operands = listed(pairs + starts, self.values.at, self.notation, 4)
+            room = (
+                2 * MOST_OPERANDS if self.derivation.variables.stages.are_small else MOST_OPERANDS
+            )
+            scene.operands = listed(pairs + starts, self.values.at, self.notation, 4, room)
         return scene
 
     def _line(self, line: Line, step: int) -> Scene:

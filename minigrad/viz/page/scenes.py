@@ -59,12 +59,16 @@ def outcome(array: np.ndarray, most: int = 4) -> Markup:
 
 
 def listed(
-    pairs: Iterable[tuple[Variable, int]], numbers: Numbers, notation: Notation, most: int
+    pairs: Iterable[tuple[Variable, int]],
+    numbers: Numbers,
+    notation: Notation,
+    most: int,
+    room: int = MOST_OPERANDS,
 ) -> list[Markup]:
     """Each variable at its step, with its numbers."""
     arrays = {notation.name(*pair): numbers(*pair) for pair in pairs}
     entries = [f"{name} {outcome(x, most)}" for name, x in arrays.items() if x is not None]
-    return abridge(entries, MOST_OPERANDS, gap=GAP)
+    return abridge(entries, room, gap=GAP)
 
 
 def put_numbers(

@@ -264,6 +264,13 @@ def test_the_manual_quotes_the_equations_as_they_are(page):
     assert {" ".join(line.split()) for line in quoted.splitlines()} <= printed
 
 
+def test_the_manual_quotes_its_first_derivation_as_it_is():
+    source = (Path(__file__).parents[3] / "docs" / "bptt.md").read_text(encoding="utf-8")
+    code, quoted = (re.search(rf"```{x}\n(.*?)```", source, re.S)[1] for x in ("python", "text"))
+    exec(code, names := {})
+    assert quoted in str(names["equations"])
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(
     "step",
