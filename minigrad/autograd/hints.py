@@ -36,6 +36,7 @@ INSTEAD = {
     "mg.from_numpy mg.as_tensor": "mg.tensor(array)",
     "mg.inv mg.inverse t.inverse": "mg.solve(t, mg.eye(n))",
     "t.floor t.diag t.trace t.slogdet": "mg.{}(t)",
+    "mg.det": "mg.slogdet(t), which gives the sign and the logarithm",
     "mg.linalg": "mg.solve, mg.slogdet or mg.norm",
     "mg.float32 mg.float64 mg.int64": "np.{}",
     "F.relu F.tanh F.sigmoid F.softplus F.silu F.gelu F.logsigmoid F.leaky_relu F.elu": "mg.{}(x)",
