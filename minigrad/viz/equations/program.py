@@ -47,7 +47,8 @@ class Program:
         """A variable's key in `values`. A truncated gradient there is the sum over all losses."""
         return self.name(variable).removesuffix("_s" if variable.is_per_loss else "")
 
-    def source(self) -> str:
+    def source(self, returns_locals: bool = False) -> str:
+        """With `returns_locals`, `bptt` gives all its variables, not only the lines' results."""
         derivation, name = self.derivation, self.name
         timed = [each for each in self.results.values() if each.is_timed and not each.is_per_loss]
         body = [f"T = {derivation.length}"] if derivation.length and not self.sample else []
@@ -62,7 +63,8 @@ class Program:
             body += self._truncated(derivation.truncated_loop)
         else:
             body += self._sections([*derivation.backward, derivation.weights])
-        body += ["", *(self._gradients_by_key() if self.sample else self._everything())]
+        ending = self._gradients_by_key() if self.sample else self._everything()
+        body += ["", *(["return locals()"] if returns_locals else ending)]
 
         head = FOR_A_CELL if self.sample else FOR_A_LOSS
         function = "\n".join([head, *(line.rstrip() for line in _indented(body))])

@@ -43,10 +43,9 @@ class Values:
     def _run(self, given: dict[str, np.ndarray]) -> dict[str, Any]:
         """Run the program, and return its functions and all the local variables of `bptt`."""
         scope: dict[str, Any] = {}
-        source = self.program.source()
-        exec(source.replace("\n    return {\n", "\n    return locals(), {\n"), scope)
+        exec(self.program.source(returns_locals=True), scope)
         with np.errstate(all="ignore"):
-            return scope | scope["bptt"](given)[0]
+            return scope | scope["bptt"](given)
 
     @cached_property
     def drift(self) -> dict[str, np.ndarray]:

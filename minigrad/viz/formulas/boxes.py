@@ -35,7 +35,8 @@ class BoxFormulas:
         self.lines: dict[Variable, list[Line]] = {}
         self._nameless: dict[Variable, list[Line]] = defaultdict(list)
         for variable, steps in shown.items():
-            # Unless the steps are folded, a formula names the very box that its arrow comes from.
+            # A decoder's first step may read the encoder's last state. Unrolled, its formula names
+            # that box, as its arrow does. Folded, it says h_{t−1}, so that one line fits all steps.
             writer = Lines(variables, expands=False, joins_starts=is_folded)
             lines = writer.of({variable: steps}, MOST_OPERATIONS)
             lines = inlined(lines, keeps=_is_too_long)
@@ -52,7 +53,8 @@ class BoxFormulas:
         if step is None:
             return lines[0] if len(lines) == 1 else None
         for line in (each for each in lines if step in each.steps):
-            # What was computed in different ways at different steps can be written out for one.
+            # A nameless operand with different formulas at different steps could not be written out
+            # for all the steps at once. For a single step, it can.
             line = replace(line, steps=(step,))
             while not _is_too_long(line):
                 line, shorter = written_out(line, self._nameless), line

@@ -199,9 +199,8 @@ class Code:
     def _slice(self, at: Subscript, index: Index, size: int) -> str:
         if at.plain(size):
             return ":"
-        first, stride = at.substituted({index: Subscript()}), dict(at.strides)[index]
-        stop = self._integer(first.scaled(1, stride * (index.size - 1) + (1 if stride > 0 else -1)))
-        key = f"{self._integer(first)}:{'' if stop == '-1' else stop}"
+        first, stop, stride = at.as_slice(index)
+        key = f"{self._integer(first)}:{self._integer(stop) if stop else ''}"
         return key if stride == 1 else f"{key}:{stride}"
 
     def _along_last(self, array: str, term: Term, size: int, order: Order) -> Written:

@@ -85,6 +85,15 @@ class Subscript(NamedTuple):
                 return index
         return None
 
+    def as_slice(self, index: Index) -> tuple[Subscript, Subscript | None, int]:
+        """The start, stop and stride of the slice that it takes as `index` runs.
+
+        As in Python, a slice that runs backwards through position 0 has no stop.
+        """
+        first, stride = self.substituted({index: Subscript()}), dict(self.strides)[index]
+        stop = first.scaled(1, stride * (index.size - 1) + (1 if stride > 0 else -1))
+        return first, None if stop == Subscript(-1) else stop, stride
+
     def scaled(self, factor: int, offset: int) -> Subscript:
         strides = ((index, stride * factor) for index, stride in self.strides)
         return Subscript.total(self.start * factor + offset, strides)

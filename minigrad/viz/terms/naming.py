@@ -96,8 +96,6 @@ class Naming:
             return at(subscript)
         if subscript.plain(size):
             return ":"
-        index, stride = subscript.strides[-1]
-        first = subscript.substituted({index: Subscript()})
-        stop = first.scaled(1, stride * (index.size - 1) + (1 if stride > 0 else -1))
-        key = f"{at(first)}:{'' if stop == Subscript(-1) else at(stop)}"
+        first, stop, stride = subscript.as_slice(subscript.indices[-1])
+        key = f"{at(first)}:{at(stop) if stop else ''}"
         return key if stride == 1 else f"{key}:{stride}".replace("-", self.style.minus)
