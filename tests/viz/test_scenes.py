@@ -165,3 +165,10 @@ def test_an_exercise_opens_with_all_its_weights():
     given, *_ = scenes(F.mse_loss(outputs, mg.randn(2, 1))).values()
     names = {plain(each).split()[0] for each in given.operands}
     assert names >= {f"{kind}{side}{gate}" for kind in "Wb" for side in "ih" for gate in "ifgo"}
+
+
+def test_a_head_on_the_last_step_is_no_part_of_the_layer_below():
+    outputs, _ = nn.RNN(2, 2, 2)(mg.randn(3, 1, 2))
+    found = scenes(F.cross_entropy(nn.Linear(2, 3)(outputs[-1]), np.array([2])))
+    assert "Forward from RNN layer 1 · step 2 · v2" in found
+    assert not any(title.startswith("Forward RNN") and title.endswith("v2") for title in found)

@@ -17,6 +17,7 @@ from ..equations.notes import notes
 from ..equations.values import Values
 from ..equations.wording import Wording, as_written
 from ..formulas.boxes import NOTATION
+from ..formulas.inlining import needed
 from ..terms.algebra import summands, total
 from ..terms.indices import TIME, Subscript
 from ..terms.terms import Line, Number, Reduce, Symbol, Term, Variable
@@ -43,6 +44,8 @@ class Sheet:
         self.derivation, self.wording = derivation, Wording(derivation, NOTATION.style, False, 0)
         self.wording.notation = self.notation = NOTATION
         self.forward = [line for section in derivation.forward for line in section.lines]
+        states = [line.variable for line in self.forward if line.variable.kind == "state"]
+        self._recurrent = {line.variable for line in needed(self.forward, states)}
         rows = (x.rows for x in self.wording.paragraphs() if x.words == "Parameters")
         self.parameters = [f"{row.left[0]} = {row.right[0]}" for row in next(rows, [])]
 
@@ -76,7 +79,9 @@ class Sheet:
             gate = self.underlying(use[0].variable)
             place = timeline.place.get(gate.piece.node) if gate.piece else None
             return text(place[0].name) if place else ""
-        if own.piece and (place := timeline.step_around(own.piece.node)) and own.is_timed:
+        node = own.piece.node if own.piece and own.is_timed else None
+        is_part = own in self._recurrent or node in timeline.place  # A head only reads the run.
+        if node and is_part and (place := timeline.step_around(node)):
             return text(place[0].name)
         read = {x for line in self.forward if line.variable is own for x in line.term.variables}
         in_runs = self.derivation.variables.in_runs
