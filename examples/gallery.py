@@ -285,9 +285,17 @@ PICTURES = {
 }  # fmt: skip
 
 
+def shrink(path: Path) -> None:
+    """Give a PNG a palette, which makes the file a third of the size."""
+    from PIL import Image  # comes with Matplotlib
+
+    with Image.open(path) as image:
+        small = image.convert("RGB").quantize(256, Image.Quantize.MEDIANCUT)
+    small.save(path, optimize=True)
+
+
 def main(argv: list[str] | None = None) -> None:
     from matplotlib import pyplot
-    from PIL import Image  # comes with Matplotlib
 
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", help=f"of {', '.join(PICTURES)} (default: all)")
@@ -310,9 +318,7 @@ def main(argv: list[str] | None = None) -> None:
         else:
             picture.savefig(path, dpi=110)
             pyplot.close(picture)
-        with Image.open(path) as image:  # a palette makes the file a third of the size
-            small = image.convert("RGB").quantize(256, Image.Quantize.MEDIANCUT)
-        small.save(path, optimize=True)
+        shrink(path)
         print(f"Wrote {path}")
 
 

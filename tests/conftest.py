@@ -65,6 +65,12 @@ def c_compiler(tmp_path_factory):
     _give_up("the native backend needs a working C compiler: install gcc or clang, or set CC")
 
 
+@pytest.fixture
+def no_c_compiler(monkeypatch):
+    """A machine on which "auto" runs on NumPy. A test that is not about C then builds none."""
+    monkeypatch.setenv("CC", "no-such-compiler")
+
+
 @pytest.fixture(scope="session")
 def chromium():
     return shutil.which("chromium") or _give_up("needs chromium on PATH")

@@ -58,3 +58,23 @@ def assert_second_order(function, *arrays):
     )
     for actual, gradient in zip(mg.grad(weighted_sum(*recorded), inputs), expected):
         assert_close(actual, gradient, 1e-5)
+
+
+def assert_slopes(loss, tensors, eps=1e-6):
+    """The gradient of `loss()` by each tensor gives its slope along a random direction.
+
+    Any wrong element changes that slope. So two calls check a whole weight, where differences
+    element by element would take hundreds. Every call draws the same random numbers.
+    """
+    rng, state = np.random.default_rng(2), mg.get_rng_state()
+
+    def at(tensor, values):
+        tensor.data[...] = values
+        mg.set_rng_state(state)
+        return loss().item()
+
+    for tensor, gradient in zip(tensors, mg.grad(loss(), tensors), strict=True):
+        centre, direction = tensor.numpy().copy(), rng.normal(size=tensor.shape)
+        above, below = at(tensor, centre + eps * direction), at(tensor, centre - eps * direction)
+        tensor.data[...] = centre
+        assert_close((gradient * direction).sum(), (above - below) / (2 * eps), 1e-6)

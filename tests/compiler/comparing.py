@@ -198,5 +198,8 @@ def assert_same_scan(step, xs, state, backend, captured=(), pick=None, **options
 
 
 def assert_same_layer(layer, x, backend, **options):
-    leaves = [x, *layer.parameters()]
-    return assert_same(lambda backend: warm(layer.compile(backend), x, **options), backend, leaves)
+    def run(backend):
+        layer.compile(backend)
+        return warm(layer, x, **options) if backend else layer(x, **options)
+
+    return assert_same(run, backend, [x, *layer.parameters()])

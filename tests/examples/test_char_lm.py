@@ -57,17 +57,9 @@ def test_it_learns_japanese_and_writes_it_back(char_lm, report):
     assert "谷の鶯、歌は思えど。\n春は名のみの風の寒さや。\n" in report(0)
 
 
-def test_the_held_out_text_is_not_trained_on(char_lm):
+def test_the_held_out_text_is_not_trained_on(char_lm, no_c_compiler):
     Path("text.txt").write_text("ab" * 900 + "cd" * 100)
     assert char_lm.main([*SMALL, "--epochs", "20"])["LSTM"] > np.log(2)
-
-
-def test_a_terminal_without_japanese_does_not_stop_it(char_lm, launch):
-    Path("text.txt").write_text(JAPANESE[:1000], encoding="utf-8")  # the least that it takes
-    process = launch("char_lm", *SMALL, "--epochs", "1", PYTHONIOENCODING="ascii")
-    printed, errors = process.communicate()
-    assert process.returncode == 0, errors
-    assert "????" in printed
 
 
 @pytest.mark.parametrize(
@@ -166,7 +158,7 @@ def test_ctrl_c_stops_it_politely_and_keeps_the_checkpoint(char_lm, launch):
     assert len(contents("output")["losses"]) >= 4
 
 
-def test_other_text_or_settings_never_touch_a_checkpoint(char_lm):
+def test_other_text_or_settings_never_touch_a_checkpoint(char_lm, no_c_compiler):
     char_lm.main([*SMALL, "--epochs", "1"])
     first = checkpoints()
     char_lm.main([*SMALL, "--epochs", "2", "--units", "8"])
@@ -185,12 +177,14 @@ def test_a_damaged_checkpoint_is_reported_and_left_alone(char_lm, refusal):
     assert checkpoints() == {name: whole[:-100]}
 
 
-def test_a_new_process_resumes_exactly(char_lm, launch):
+def test_a_new_process_resumes_exactly_on_a_terminal_without_japanese(char_lm, launch):
     """It has compiled nothing yet, unlike the process that trained straight through."""
-    Path("text.txt").write_text(ENGLISH[:2400])  # 2 updates an epoch, and a short passage to plot
+    # This makes 2 updates an epoch, and a short passage to plot.
+    Path("text.txt").write_text(JAPANESE[:2400], encoding="utf-8")
     char_lm.main([*SMALL, "--epochs", "2", "--out", "straight"])
     char_lm.main([*SMALL, "--epochs", "1"])
-    process = launch("char_lm", *SMALL, "--epochs", "2")
+    process = launch("char_lm", *SMALL, "--epochs", "2", PYTHONIOENCODING="ascii")
     printed, errors = process.communicate()
     assert "Resuming after update 2." in printed and process.returncode == 0, errors
+    assert "????" in printed
     np.testing.assert_equal(contents("output"), contents("straight"))

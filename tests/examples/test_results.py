@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image  # comes with Matplotlib
 
 
 def test_sine_wave_beats_the_last_value_and_admits_that_regression_wins(example, report):
@@ -63,12 +64,14 @@ def test_the_adding_problem_marks_one_number_in_each_half(example, rng):
     assert_allclose(y, x[..., 0].T[x[..., 1].T == 1].reshape(500, 2).sum(1))
 
 
-def test_long_memory_is_learnt_by_all_but_the_rnn(example, report):
-    results = example("long_memory").main(["--length", "40", "--updates", "800"])
-    rnn = results.pop("RNN")
-    assert rnn.test_error > 0.1
-    assert rnn.flows[0][0] < 1e-6 * rnn.flows[0][-1]
-    assert list(results) == ["GRU", "LSTM", "attention"]
+@pytest.mark.parametrize("models", ["LSTM attention", "RNN GRU"])
+def test_long_memory_is_learnt_by_all_but_the_rnn(models, example, report):
+    arguments = f"--length 40 --updates 800 --models {models}"
+    results = example("long_memory").main(arguments.split())
+    assert list(results) == models.split()
+    if rnn := results.pop("RNN", None):
+        assert rnn.test_error > 0.1
+        assert rnn.flows[0][0] < 1e-6 * rnn.flows[0][-1]
     for result in results.values():
         assert result.test_error < 0.01
         assert result.flows[1][0] > 1e-2 * np.median(result.flows[1])
@@ -122,11 +125,18 @@ def test_custom_cell_agrees_on_every_backend_and_learns(example, report):
     assert "speed-up" in printed
 
 
-def test_the_gallery_makes_every_picture_that_its_page_shows(example, report):
+def test_the_gallery_makes_every_picture_that_its_page_shows(example, monkeypatch, report):
     gallery = example("gallery")
+    monkeypatch.setattr(gallery, "shrink", lambda path: None)  # It takes as long as the drawing.
     gallery.main(["--out", "pictures"])
     report(len(gallery.PICTURES))
     page = (Path(gallery.__file__).parents[1] / "docs" / "gallery.md").read_text(encoding="utf-8")
     shown = {part.split(")")[0] for part in page.split("](images/")[1:]}
     assert shown
     assert shown <= {path.name for path in Path("pictures").iterdir()}
+
+
+def test_the_gallery_gives_its_files_a_palette(example):
+    example("gallery").main(["neuron", "--out", "."])
+    with Image.open("neuron.png") as image:
+        assert image.mode == "P"

@@ -14,7 +14,7 @@ from tests.nn.models import BATCH, INPUTS, make
 
 
 def live_nodes():
-    return sum(type(each) is Node for each in gc.get_objects())
+    return list(map(type, gc.get_objects())).count(Node)
 
 
 def fill_free_lists():

@@ -5,7 +5,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from tests.autograd.checking import assert_close, leaf, weighted_sum
+from tests.autograd.checking import assert_close, assert_slopes, leaf, weighted_sum
 from tests.nn.models import BATCH, HIDDEN, INPUTS, STEPS, LayerNormLSTMCell
 
 
@@ -38,15 +38,15 @@ class FastWeights(nn.Cell):
         return mg.tanh((memory @ key[:, :, None])[..., 0]), memory
 
 
-def test_a_layer_norm_lstm_passes_gradcheck_stacked_bidirectional_and_ragged(on_backend, rng):
+def test_the_gradients_of_a_layer_norm_lstm_stacked_bidirectional_and_ragged(on_backend, rng):
     layer = on_backend(nn.Recurrent(LayerNormLSTMCell, 1, 3, 2, bidirectional=True).double())
     x = leaf(rng.normal(size=(2, BATCH, 1)))
 
-    def loss(*_):
+    def loss():
         outputs, (h, c) = layer(x, lengths=[1, 2])
         return weighted_sum(outputs, h, c)
 
-    assert mg.gradcheck(loss, [x, *layer.parameters()])
+    assert_slopes(loss, [x, *layer.parameters()])
 
 
 def test_parameters_take_the_suffix_of_their_layer_and_direction():

@@ -7,7 +7,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from tests.autograd.checking import assert_close, leaf, weighted_sum
+from tests.autograd.checking import assert_close, assert_slopes, leaf, weighted_sum
 from tests.nn.models import BATCH, HIDDEN, INPUTS, STEPS, each_kind, make, random_states
 
 
@@ -158,7 +158,7 @@ def test_recurrent_dropout_scales_columns_of_the_recurrent_weights(kind, on_back
 def test_gradients_under_both_dropouts(on_backend, rng):
     layer = on_backend(make("gru", num_layers=2, dropout=0.3, recurrent_dropout=0.3))
     x = leaf(rng.normal(size=(3, BATCH, INPUTS)))
-    assert mg.gradcheck(lambda *_: weighted_sum(layer(x)[0]), [x, layer.weight_hh_l0])
+    assert_slopes(lambda: weighted_sum(layer(x)[0]), [x, *layer.parameters()])
 
 
 def test_a_seed_gives_the_same_masks_on_every_backend(on_backend, rng):

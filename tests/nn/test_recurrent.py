@@ -9,7 +9,14 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn, optim
-from tests.autograd.checking import assert_close, assert_first_order, leaf, members, weighted_sum
+from tests.autograd.checking import (
+    assert_close,
+    assert_first_order,
+    assert_slopes,
+    leaf,
+    members,
+    weighted_sum,
+)
 from tests.nn.models import BATCH, HIDDEN, INPUTS, STEPS, as_state, each_kind, make, random_states
 
 
@@ -34,12 +41,12 @@ def test_a_whole_layer_against_finite_differences(kind, on_backend, x, rng):
 def test_a_penalty_on_the_input_gradient(kind, on_backend, x):
     layer, x = on_backend(make(kind)), leaf(x[:2])
 
-    def penalty(*_):
+    def penalty():
         (by_x,) = mg.grad(weighted_sum(layer(x, lengths=[1, 2])[0]), x, create_graph=True)
         return (by_x * by_x).sum()
 
     assert penalty().item() > 1e-3
-    assert mg.gradcheck(penalty, [x, layer.weight_hh_l0])
+    assert_slopes(penalty, [x, *layer.parameters()])
 
 
 @each_kind

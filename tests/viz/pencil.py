@@ -4,6 +4,7 @@ It shares no code with minigrad. A formula is parsed into a function of the lett
 around it, such as t and n. Every value is a matrix, and a vector is a column.
 """
 
+import functools
 import itertools
 import re
 
@@ -47,9 +48,13 @@ class Missing(Exception):
     """A step, a sequence or a position that does not exist."""
 
 
+@functools.cache
+def _arithmetic(text):
+    return compile(re.sub(r"(\d)(?=[a-z])", r"\1*", text.replace("−", "-")), "<index>", "eval")
+
+
 def integer(text, letters):
-    text = re.sub(r"(\d)(?=[a-z])", r"\1*", text.replace("−", "-"))
-    return eval(text, {}, letters)
+    return eval(_arithmetic(text), {}, letters)
 
 
 def steps_in(text, letters):
@@ -278,7 +283,9 @@ class Sheet:
         length = re.search(r"T = (\d+)", self.text)
         self.letters = {"T": int(length[1])} if length else {}
 
-    def key(self, match, tag):
+    @staticmethod
+    @functools.lru_cache(1000)
+    def key(match, tag):
         layer = re.sub(r"^(?=\d)", "l", layer_of(match))
         word = "_".join(filter(None, [match["base"], tag, layer])).replace(",", "_")
         word = re.sub("′+", lambda primes: str(len(primes[0]) + 1), word)
@@ -332,18 +339,23 @@ class Sheet:
 
 
 def assert_lines_are_true(equations, batch_size, classes=None):
-    """Each printed line, at each step, gives the numbers that `values` has for its left side."""
+    """Each printed line, at each step, gives the numbers that `values` has for its left side.
+
+    A line is the same for every sequence of the batch, so it is worked out for the first and last.
+    """
     sheet, count = Sheet(equations, batch_size, classes), 0
     for left, right, steps in sheet.rows():
         formula, (symbol,) = Formula(right, sheet), Formula(left, sheet).summands
         for n, t, k in itertools.product(range(batch_size), steps, range(1 + ("[k]" in left))):
             letters = {"n": n, "k": k, **sheet.letters} | ({} if t is None else {"t": t})
-            got = formula(letters, missing_is_zero=left[0] in "δ∂")
             try:
                 expected = symbol(letters)
             except Missing:
-                sheet.start(left, got, letters)
+                sheet.start(left, formula(letters, missing_is_zero=left[0] in "δ∂"), letters)
                 continue
+            if 0 < n < batch_size - 1:
+                continue
+            got = formula(letters, missing_is_zero=left[0] in "δ∂")
             assert np.broadcast_shapes(got.shape, expected.shape) == expected.shape, right
             assert np.allclose(got, expected, rtol=1e-5, atol=1e-9), f"{left} = {right}"
             count += 1

@@ -224,13 +224,21 @@ def cache_folder() -> Path | None:
     return None
 
 
+def _entries(prefix: str = "") -> list[Path]:
+    """The libraries in the cache folder whose names start with `prefix`."""
+    if folder := cache_folder():
+        with contextlib.suppress(OSError):
+            names = os.listdir(folder)
+            return [folder / x for x in names if x.startswith(prefix) and x.endswith(".so")]
+    return []
+
+
 def _cached(key: str) -> ctypes.CDLL | None:
     """The library from the cache folder, or None.
 
     Loading a damaged library could crash, so its name ends in a digest that is checked first.
     """
-    folder = cache_folder()
-    for path in folder.glob(f"{key}-*.so") if folder else ():
+    for path in _entries(f"{key}-"):
         with contextlib.suppress(OSError):
             if path.stem.endswith(_digest(path.read_bytes())):
                 return ctypes.CDLL(str(path))
@@ -279,6 +287,6 @@ def _store(key: str, content: bytes) -> None:
     if folder := cache_folder():
         with contextlib.suppress(OSError):  # a read-only cache only costs a build next time
             write_atomically(folder / f"{key}-{_digest(content)}.so", content)
-            files = sorted(folder.glob("*.so"), key=os.path.getmtime)
-            for path in files[:-CACHE_FILES]:
-                path.unlink()
+            if len(os.listdir(folder)) > CACHE_FILES:
+                for path in sorted(_entries(), key=os.path.getmtime)[:-CACHE_FILES]:
+                    path.unlink()
