@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import tempfile
 import tracemalloc
+from collections import defaultdict
 
 # OpenBLAS's idle threads spin on the cores that other workers need. It reads this when NumPy is
 # imported. The better known settings would also keep minigrad's own loops to one thread.
@@ -18,6 +19,7 @@ import pytest
 from hypothesis import settings
 
 import minigrad as mg
+from tests.cases import is_kept
 
 # The ways to run a recurrence. None is the explicit graph.
 BACKENDS = [None, "numpy", "native"]
@@ -26,6 +28,33 @@ settings.register_profile(
     "repeatable", derandomize=True, deadline=None, database=None, max_examples=40
 )
 settings.load_profile("repeatable")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--all-cases",
+        action="store_true",
+        default=bool(os.environ.get("CI")),
+        help="also run the cases that repeat a check with another seed, size, layer or backend",
+    )
+
+
+def pytest_report_header(config):
+    if not config.option.all_cases:
+        return "slow tests run some of their cases; --all-cases runs them all"
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leave out the cases that the marks of cases.py do not keep."""
+    if config.option.all_cases:
+        return
+    by_test = defaultdict(list)
+    for case in items:
+        by_test[case.path, case.originalname].append(case)
+    # If the user chose only cases that would be left out, they run.
+    kept = {case for cases in by_test.values() for case in [*filter(is_kept, cases)] or cases}
+    config.hook.pytest_deselected(items=[case for case in items if case not in kept])
+    items[:] = [case for case in items if case in kept]
 
 
 def pytest_configure(config):

@@ -7,6 +7,7 @@ import pytest
 
 import minigrad as mg
 from tests.autograd.checking import assert_close, assert_first_order, assert_second_order, leaf
+from tests.cases import enough
 from tests.compiler.comparing import assert_same_scan, variable
 from tests.viz.equations.cells import a_problem, bptt_of, cell, engines_gradients
 
@@ -126,6 +127,7 @@ def test_the_guards_of_activations_stay_out_of_equations():
     assert "⟦" not in str(mg.equations(own))
 
 
+@enough(size=[5, 33])
 @pytest.mark.parametrize("size", [5, 33, 40])  # one by one, and as a primitive
 @pytest.mark.parametrize("zeros", [[0], [2], [1, 3], [0, 2, -1]])
 @pytest.mark.parametrize("function", [mg.prod, mg.cumprod])

@@ -8,6 +8,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
+from tests.cases import enough
 from tests.compiler.comparing import assert_identical, assert_same_scan, variable
 from tests.compiler.test_accuracy import in_c
 
@@ -34,6 +35,7 @@ def arithmetic(a, b):
     return [*results, a.astype("int16"), a.astype(bool), a.astype("float64"), a * (a > b)]
 
 
+@enough(dtype=["uint8", "int64"])
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int64", "uint64"])
 @np.errstate(all="ignore")
 def test_integers_wrap_and_compare_as_in_numpy(dtype):

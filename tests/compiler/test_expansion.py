@@ -8,6 +8,7 @@ import pytest
 import minigrad as mg
 from minigrad import nn, optim
 from minigrad.autograd.core import topological
+from tests.cases import enough, enough_in_c, numpy_is_enough
 from tests.compiler.comparing import (
     Deterministic,
     assert_agree,
@@ -58,6 +59,7 @@ def assert_same_pictures(loss, explicit):
         assert mg.draw(loss, view).digraph.source == mg.draw(explicit, view).digraph.source
 
 
+@enough(kind=["lstm"], lengths=[[2, STEPS]])
 @pytest.mark.parametrize("lengths", [None, [2, STEPS]])
 @pytest.mark.parametrize("kind", LAYERS)
 def test_pictures_and_history(kind, lengths, compiled, x):
@@ -69,6 +71,7 @@ def test_pictures_and_history(kind, lengths, compiled, x):
     assert_close(got, expected)
 
 
+@enough(seed=[3008, 3009, 3011])
 @pytest.mark.parametrize("seed", range(3001, 3013))
 def test_random_cells(seed):
     cell = RandomCell(seed, wild=True, own=False)
@@ -82,6 +85,7 @@ def test_random_cells(seed):
     assert_same_curvature(loss, "numpy", [leaf for leaf in leaves if leaf.requires_grad])
 
 
+@enough_in_c(kind=["lstm"])
 @pytest.mark.parametrize("kind", LAYERS)
 def test_second_derivatives(kind, compiled, x):
     layer = LAYERS[kind]()
@@ -101,6 +105,7 @@ def test_a_gradient_penalty_on_one_output_and_a_plain_loss_on_another(compiled, 
         assert_close(got.numpy(), expected.numpy())
 
 
+@numpy_is_enough
 def test_they_show_the_recorded_run_and_never_call_the_step_again(compiled, x, rng):
     w, calls = variable(rng, INPUTS), []
 
@@ -136,6 +141,7 @@ def test_a_state_that_is_handed_on_unchanged(x):
     assert_same_pictures(*(weighted_sum(flat(run)) for run in runs))
 
 
+@numpy_is_enough
 def test_a_frozen_layer_is_still_seen(compiled, x):
     layer, head = make("lstm"), nn.Linear(HIDDEN, 1, dtype="float64")
     for parameter in layer.parameters():
@@ -148,6 +154,7 @@ def test_a_frozen_layer_is_still_seen(compiled, x):
     assert_same_history(loss, compiled)
 
 
+@numpy_is_enough
 def test_a_state_handed_from_one_scan_to_the_next(compiled, x):
     encoder, decoder = make("lstm"), make("lstm")
 
@@ -197,6 +204,7 @@ LOOKS = {
 }
 
 
+@numpy_is_enough
 @pytest.mark.parametrize("dtype", ["float64", "float32"], ids=["alike", "another first step"])
 @pytest.mark.parametrize("look", LOOKS)
 def test_looking_leaves_the_graph_and_its_gradient_as_they_were(look, dtype, compiled, x):

@@ -7,6 +7,7 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn, optim
 from minigrad.autograd import passive
+from tests.cases import enough_in_c
 from tests.compiler.comparing import Runs, assert_same_scan, program_of, variable, warm
 
 
@@ -111,6 +112,7 @@ def linearised(x, h, w):
     return mg.tanh(x + jacobian.sum(0))
 
 
+@enough_in_c(update=[linearised])
 @pytest.mark.parametrize(
     "update", [hamiltonian, first_order, by_a_copy_of_a_weight, along_a_tangent, linearised]
 )

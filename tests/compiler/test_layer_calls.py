@@ -13,6 +13,7 @@ import pytest
 import minigrad as mg
 from minigrad import nn, optim
 from minigrad.compiler import running, scanning
+from tests.cases import enough
 from tests.compiler.comparing import assert_agree, flat, history_of, outcome, variable, weighted_sum
 
 GAIN = {"value": 1.0}
@@ -236,6 +237,7 @@ def test_it_keeps_no_input_no_old_weight_and_no_layer_alive():
     assert gone() is None
 
 
+@enough(options=[{"bidirectional": True}])
 @pytest.mark.parametrize("options", [{}, {"bidirectional": True}, {"batch_first": True}])
 @pytest.mark.parametrize("steps", [3, 30])
 def test_a_first_call_has_the_bits_of_later_ones(options, steps, compiled):

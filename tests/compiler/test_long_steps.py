@@ -6,9 +6,11 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
+from tests.cases import enough_in_c, numpy_is_enough
 from tests.compiler.comparing import assert_same_scan, program_of, variable
 
 
+@enough_in_c(steps=[3], inner_backend=["auto"])
 @pytest.mark.parametrize(("steps", "reverse"), [(3, False), (50, True)])
 @pytest.mark.parametrize("inner_backend", [None, "auto"])
 def test_a_scan_inside_a_step(steps, reverse, inner_backend, compiled, rng):
@@ -25,6 +27,7 @@ def test_a_scan_inside_a_step(steps, reverse, inner_backend, compiled, rng):
     assert_same_scan(step, xs, h, compiled, [w])
 
 
+@numpy_is_enough
 @pytest.mark.parametrize(
     ("inner_backend", "compiled"), [(None, "numpy"), ("auto", "native")], indirect=["compiled"]
 )

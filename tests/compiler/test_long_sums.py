@@ -8,6 +8,7 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad.compiler import running
 from minigrad.compiler.native import execute, kernel
+from tests.cases import enough, enough_in_c
 
 pytestmark = pytest.mark.usefixtures("c_compiler")
 
@@ -37,6 +38,7 @@ def gradient(use, shape, xs, backend="native", mixes=False, mask=None, dtype="fl
     return weight.grad
 
 
+@enough_in_c(kind=["bias", "matrix"])
 @pytest.mark.parametrize(("steps", "rows"), [(2000, 512), (2, LONG), (20_000, 1)])
 @pytest.mark.parametrize("kind", WEIGHTS)
 def test_a_weights_gradient(kind, steps, rows, compiled):
@@ -46,6 +48,7 @@ def test_a_weights_gradient(kind, steps, rows, compiled):
     assert_allclose(found, TENTH * steps * rows * terms, 2e-4 if is_left_to_blas else CLOSE)
 
 
+@enough(kind=["bias"])
 @pytest.mark.parametrize(("steps", "rows"), [(5000, 53), (2, LONG)])
 @pytest.mark.parametrize("kind", ["bias", "scalar"])
 def test_rows_that_mix(kind, steps, rows):
@@ -54,6 +57,7 @@ def test_rows_that_mix(kind, steps, rows):
     assert_allclose(found, TENTH * steps * rows * terms, CLOSE)
 
 
+@enough(kind=["matrix"])
 @pytest.mark.parametrize("kind", ["bias", "matrix"])
 def test_rows_that_are_skipped(kind, rng):
     use, shape, _ = WEIGHTS[kind]
@@ -108,6 +112,7 @@ REDUCTIONS = {
 }
 
 
+@enough(kind=["sum", "along an outer axis", "vector times matrix"])
 @pytest.mark.parametrize("kind", REDUCTIONS)
 def test_a_reduction_within_a_step(kind):
     function, shape = REDUCTIONS[kind]

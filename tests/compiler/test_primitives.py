@@ -9,6 +9,7 @@ import minigrad as mg
 from minigrad.autograd import apply
 from minigrad.autograd.ops import PRIMITIVES
 from tests.autograd.test_primitives import CASES
+from tests.cases import enough
 from tests.compiler.comparing import assert_same_scan, program_of, variable
 
 # Its case reads values through `.data`, which a step may not do.
@@ -50,6 +51,7 @@ def test_on_numpy(case):
 ON_NUMPY_ALONE = {"solve", "inverse", "slogdet", "argsort"}
 
 
+@enough(name=["matmul", "index", "max", "cumsum"])
 @pytest.mark.parametrize(
     "name", [x for x in PRIMITIVES if not (PRIMITIVES[x].elementwise or x in ON_NUMPY_ALONE)]
 )
@@ -85,6 +87,7 @@ ELEMENTWISE = [name for name, primitive in PRIMITIVES.items() if primitive.eleme
 GROUPS = [ELEMENTWISE[start : start + 5] for start in range(0, len(ELEMENTWISE), 5)]
 
 
+@enough(dtype=["float32"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("names", GROUPS, ids=" ".join)  # a few to a build, which is the quickest
 def test_every_elementwise_primitive_runs_in_c(names, dtype, c_compiler, rng):
@@ -108,6 +111,7 @@ ALONG_ROWS = {
 }
 
 
+@enough(name=["softmax", "pieces"])
 @pytest.mark.parametrize("name", ALONG_ROWS)
 def test_work_along_rows_runs_in_c(name, c_compiler, rng):
     def step(x, h):

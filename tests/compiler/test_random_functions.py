@@ -9,6 +9,7 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
+from tests.cases import enough
 from tests.compiler.comparing import (
     Deterministic,
     Runs,
@@ -61,6 +62,7 @@ def test_values_of_any_rank_on_numpy(seed):
     check_step(seed, "numpy")
 
 
+@enough(seed=[100])
 @pytest.mark.parametrize("seed", range(100, 102))
 def test_values_of_any_rank_in_c(seed, c_compiler):
     check_step(seed, "native")
@@ -130,6 +132,7 @@ def test_heads_and_losses_on_numpy(seed):
     assert_replays(head, (head.x, head.ids), head.leaves, "numpy")
 
 
+@enough(seed=[100])
 @pytest.mark.parametrize("seed", range(100, 102))
 def test_heads_and_losses_in_c(seed, c_compiler):
     head = Head(seed)

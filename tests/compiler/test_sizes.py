@@ -5,6 +5,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
+from tests.cases import enough_in_c
 from tests.compiler.comparing import assert_same_layer, assert_same_scan, program_of, variable
 
 
@@ -16,6 +17,7 @@ def test_a_layer_has_one_program_for_every_length_and_batch_size(compiled, rng):
     assert len(programs) == 1
 
 
+@enough_in_c(time_first=[False])
 @pytest.mark.parametrize("time_first", [False, True])
 def test_attention_has_one_program_for_every_source_length(time_first, compiled, rng):
     w, programs = variable(rng, 4, 4), set()

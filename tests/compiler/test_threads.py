@@ -8,6 +8,7 @@ import pytest
 import minigrad as mg
 from minigrad import nn
 from minigrad.compiler.native.threads import thread_limit
+from tests.cases import enough
 from tests.compiler.comparing import assert_close, outcome, variable
 from tests.compiler.processes import finish, start
 from tests.nn.models import LayerNormLSTMCell
@@ -70,11 +71,13 @@ def helpers(expected, tmp_path):
     return run
 
 
+@enough(threads=[3])
 @pytest.mark.parametrize("threads", [3, 7])
 def test_several_threads_give_the_explicit_graphs_results(threads, helpers):
     assert helpers("work()", OMP_NUM_THREADS=str(threads)) > 0
 
 
+@enough(setting=SETTINGS[:1])
 @pytest.mark.parametrize("setting", SETTINGS[:2])
 def test_one_thread_gives_them_too_and_is_all_that_runs(setting, helpers):
     assert helpers("work()", **{setting: "1"}) == 0

@@ -10,6 +10,7 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn, optim
+from tests.cases import enough
 from tests.compiler.comparing import Runs
 
 TOKENS = 6
@@ -198,16 +199,19 @@ def check(seed, backend, calls=40):
     assert runs < 0.8 * plain_runs  # Many calls ran the program, and not the Python.
 
 
+@enough(seed=[0, 4])
 @pytest.mark.parametrize("seed", range(5))
 def test_a_story_on_numpy(seed):
     check(seed, "numpy")
 
 
+@enough(seed=[22])
 @pytest.mark.parametrize("seed", [20, 22])
 def test_a_story_in_c(seed, c_compiler):
     check(seed, "native")
 
 
+@enough(seed=[22])
 @pytest.mark.parametrize("seed", [20, 22, 23])
 def test_a_function_that_is_compiled_anew_gives_the_same_bits(seed, compiled):
     """So a run that resumes from a checkpoint repeats exactly."""
@@ -222,6 +226,7 @@ def test_a_function_that_is_compiled_anew_gives_the_same_bits(seed, compiled):
     np.testing.assert_equal(*logs)
 
 
+@enough(compiled=["native"])
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="it needs a Unix timer")
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("is_traced_anew", [False, True])

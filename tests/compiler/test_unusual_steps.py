@@ -5,6 +5,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
+from tests.cases import enough, enough_in_c
 from tests.compiler.comparing import (
     assert_identical,
     assert_same,
@@ -41,6 +42,7 @@ WIRINGS = {
 }
 
 
+@enough_in_c(name=["a weight as output and state", "overlapping slices"])
 @pytest.mark.parametrize("name", WIRINGS)
 def test_wiring(name, compiled, rng):
     w, xs, h = variable(rng, 5, 5, scale=0.5), variable(rng, 4, 3, 5), variable(rng, 3, 5)
@@ -97,6 +99,7 @@ ORDERS = {  # where h is -1, and x is 1e30
 }
 
 
+@enough_in_c(name=["constants apart", "factors apart"])
 @pytest.mark.parametrize("name", ORDERS)
 def test_elementwise_arithmetic_keeps_its_order(name, compiled):
     formula, expected = ORDERS[name]
@@ -140,9 +143,10 @@ def test_a_batch_as_large_as_the_rows_are_wide(compiled, rng):
     assert_same_scan(step, xs, h, compiled, [row, column, whole])
 
 
+@enough(mix=[mg.transpose])
 @pytest.mark.parametrize(
     "mix",
-    [lambda h: h * h.sum(-1), lambda h: h.T, lambda h: h @ h, lambda h: h * h[0]],
+    [lambda h: h * h.sum(-1), mg.transpose, lambda h: h @ h, lambda h: h * h[0]],
     ids=["sums as a row", "transpose", "product", "first row"],
 )
 def test_square_states_whose_rows_do_mix(mix, rng):
@@ -211,6 +215,7 @@ DTYPES = {
 }
 
 
+@enough_in_c(name=["float64 within float32", "float16", "longdouble"])
 @pytest.mark.parametrize("backend", ["numpy", "auto"])
 @pytest.mark.parametrize("name", DTYPES)
 def test_dtypes(name, backend, rng):
@@ -264,6 +269,7 @@ def test_operands_that_are_not_contiguous(name, compiled, rng):
 
 
 # Past the edges of vectors, of the product's panels and tiles, and of the blocks of time.
+@enough(hidden=[37], steps=[3])
 @pytest.mark.parametrize(
     ("steps", "batch", "hidden", "dtype"),
     [

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from tests.cases import enough
 
 ENGLISH = "the quick brown fox\njumps over the lazy dog\n" * 200  # 4 updates an epoch
 JAPANESE = "春は名のみの風の寒さや。\n谷の鶯、歌は思えど。\n" * 300
@@ -123,6 +124,7 @@ def test_more_epochs_continue_exactly_and_fewer_undo_nothing(char_lm, capsys):
     assert checkpoints() == before
 
 
+@enough(saves=[2])
 @pytest.mark.parametrize(("saves", "resumed"), [(1, 2), (2, 4), (3, 6)])
 def test_an_interruption_while_saving_resumes_exactly(char_lm, monkeypatch, capsys, saves, resumed):
     monkeypatch.setattr(char_lm, "SAVE_EVERY", 2)

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.cases import enough
+
 SCRIPTS = [
     "associative_recall",
     "bptt_by_hand",
@@ -67,6 +69,7 @@ def test_a_bad_argument_gets_one_line_with_the_cure(command, cure, refusal):
     assert cure in refusal(*command.split())
 
 
+@enough(command=["gallery neuron"])
 @pytest.mark.parametrize("command", ["sine_wave --updates 1", "gallery neuron"])
 def test_a_folder_whose_name_the_console_lacks(command, launch):
     process = launch(*command.split(), "--out", "猫", PYTHONIOENCODING="ascii")

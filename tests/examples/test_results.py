@@ -7,6 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image  # comes with Matplotlib
 
+from tests.cases import enough
+
 
 def test_sine_wave_beats_the_last_value_and_admits_that_regression_wins(example, report):
     errors = example("sine_wave").main(["--updates", "150"])
@@ -64,6 +66,7 @@ def test_the_adding_problem_marks_one_number_in_each_half(example, rng):
     assert_allclose(y, x[..., 0].T[x[..., 1].T == 1].reshape(500, 2).sum(1))
 
 
+@enough(models=["LSTM attention"])
 @pytest.mark.parametrize("models", ["LSTM attention", "RNN GRU"])
 def test_long_memory_is_learnt_by_all_but_the_rnn(models, example, report):
     arguments = f"--length 40 --updates 800 --models {models}"

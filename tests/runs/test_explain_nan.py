@@ -6,6 +6,7 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
+from tests.cases import enough_in_c
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -29,6 +30,7 @@ class Model(nn.Module):
         return self.encoder(mg.tensor(x, name="prices"))[0].sum()
 
 
+@enough_in_c(function=[mg.sqrt])
 @pytest.mark.parametrize(
     ("function", "odd", "sentence"),
     [

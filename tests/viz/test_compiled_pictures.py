@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 import minigrad as mg
 from minigrad import nn
 from minigrad.autograd.core import topological
+from tests.cases import enough
 
 
 def losses(kind, lengths):
@@ -18,6 +19,7 @@ def losses(kind, lengths):
         yield (outputs.named("y") ** 2).sum(), layer
 
 
+@enough(kind=[nn.GRU])
 @pytest.mark.parametrize(("kind", "lengths"), [(nn.RNN, None), (nn.GRU, [3, 1])])
 def test_the_same_pictures_and_history(kind, lengths):
     (explicit, _), (compiled, layer) = losses(kind, lengths)

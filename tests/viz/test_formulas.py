@@ -10,6 +10,7 @@ import minigrad as mg
 from minigrad import nn
 from minigrad.viz.diagram import captions, titles
 from minigrad.viz.formulas.boxes import BoxFormulas
+from tests.cases import enough
 from tests.viz.pencil import Formula, Missing, at_steps, layer_of
 from tests.viz.random_models import B, RandomModel
 from tests.viz.reading import VIEWS, Seen, lines
@@ -57,6 +58,7 @@ class Boxes:
         return at_steps(step, letters, at)
 
 
+@enough(seed=[0, 7])
 @pytest.mark.parametrize("view", VIEWS)
 @pytest.mark.parametrize("seed", range(8))
 def test_each_formula_that_is_printed_in_full_gives_the_value_of_its_box(seed, view, monkeypatch):

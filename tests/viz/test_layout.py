@@ -9,6 +9,7 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
+from tests.cases import enough
 from tests.viz.reading import Seen, lines, pygraphviz
 from tests.viz.test_figures import joined_columns, output_fed_back, skip_loop, teacher_forced
 from tests.viz.test_own_models import Normed, Tagger, attending
@@ -240,6 +241,9 @@ def one_unit():
     return nn.LSTM(1, 1, 2, bidirectional=True)(mg.randn(3, 1, 1))[0].sum()
 
 
+HARDEST = [attending, ragged, custom_scan, greedy, skipping, top_down, nested, cut_in_the_middle]
+
+
 def numbers(text):
     return np.array(re.findall(r"-?[\d.]+", text), float)
 
@@ -256,6 +260,7 @@ def curve(edge):
     return np.vstack([basis @ controls[i : i + 4] for i in range(0, len(controls) - 1, 3)])
 
 
+@enough(has_numbers=[True], make=HARDEST)
 @pytest.mark.parametrize(
     ("view", "has_numbers"), [("steps", True), ("steps", False), ("ops", True), ("folded", True)]
 )
@@ -288,6 +293,7 @@ def frames(graph):
     return {lines(each.graph_attr["label"])[0]: each for each in clusters}
 
 
+@enough(make=HARDEST[:4])
 @pytest.mark.parametrize("make", MODELS)
 def test_frames_hold_their_boxes_and_arrows_join_them_and_miss_the_headings(make):
     mg.manual_seed(0)

@@ -8,6 +8,7 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
 from minigrad.autograd.ops import PRIMITIVES
+from tests.cases import enough
 from tests.viz.reading import VIEWS, Seen, lines
 
 
@@ -156,6 +157,7 @@ def test_compiled_attention_looks_the_same(view):
     assert Seen(attending("numpy"), view).source == Seen(attending(), view).source
 
 
+@enough(name=["index", "bitwise_and", "output", "leaf"])
 @pytest.mark.parametrize("name", [*PRIMITIVES, "checked_ids", "output", "compiled_scan", "leaf"])
 def test_a_users_primitive_is_drawn_alike_whatever_its_name(name):
     def sources(name):

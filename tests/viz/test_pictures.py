@@ -10,6 +10,7 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
+from tests.cases import enough
 from tests.viz.reading import VIEWS, Seen, lines
 
 
@@ -208,6 +209,7 @@ def test_steps_chooses(steps, shown):
     assert sum(map(int, re.findall(r">(\d+) steps?<", seen.source))) == 20 - len(shown)
 
 
+@enough(view=["steps"])
 @pytest.mark.parametrize("view", VIEWS)
 def test_the_same_graph_gives_the_same_dot_and_survives_an_update(view):
     def loss_and_layer():

@@ -9,6 +9,7 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
+from tests.cases import enough
 from tests.viz.random_models import RandomModel
 
 
@@ -82,6 +83,7 @@ def test_an_attending_decoders_scenes_say_where_they_are():
     assert "decoder · step 1 · δcontext1" in [plain(scene.title) for scene in found]
 
 
+@enough(seed=[None, 2])
 @pytest.mark.parametrize("seed", [None, 2, 15, 39])  # Attention reads these models' initial states.
 def test_scenes_have_the_numbers_of_their_boxes(seed):
     picture, count = mg.draw(attending() if seed is None else RandomModel(seed).loss), 0

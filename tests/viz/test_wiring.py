@@ -13,6 +13,7 @@ from minigrad.runs.timeline import Timeline
 from minigrad.viz.diagram.choices import Options
 from minigrad.viz.diagram.operations import Operations
 from minigrad.viz.views.steps import steps_view
+from tests.cases import enough
 from tests.viz.random_models import RandomModel
 
 
@@ -55,6 +56,7 @@ def reachable(start, arrows):
     return found
 
 
+@enough(seed=[*range(8), 76])
 @pytest.mark.parametrize("seed", [*range(30), 76, 97])
 def test_arrows_are_the_dependences(seed):
     recording = Recording(RandomModel(seed).loss, "draw", gradients=False)
@@ -73,6 +75,7 @@ def test_arrows_are_the_dependences(seed):
     assert all(target in reachable(source, arrows) for source, target in real - arrows)
 
 
+@enough(seed=[*range(100, 108), 127])
 @pytest.mark.parametrize("seed", range(100, 130))
 def test_so_are_those_of_the_ops_view(seed):
     recording = Recording(RandomModel(seed, lengths=[2]).loss, "draw", gradients=False)

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
+from tests.cases import enough
 from tests.reference import losses, rnn
 from tests.viz.equations.cells import CELLS
 from tests.viz.equations.random_steps import random_cell
@@ -138,6 +139,7 @@ def test_a_learnt_start_gets_the_errors_that_reach_it(reverse):
         close(mg.equations(ys.sum(), truncate=tau).values["da"], expected)
 
 
+@enough(options=[{}, {"dropout": 0.5}])
 @pytest.mark.parametrize(
     ("options", "backend"),
     [
@@ -179,11 +181,13 @@ def test_each_printed_line_is_true_for_cells_of_many_kinds(name):
     assert_lines_are_true(mg.equations(loss_of_a_cell(CELLS[name]())), BATCH)
 
 
+@enough(seed=[0, 7, 27])
 @pytest.mark.parametrize("seed", [*range(8), 27])
 def test_each_printed_line_is_true_for_random_cells(seed):
     assert_lines_are_true(mg.equations(loss_of_a_cell(random_cell(seed))), BATCH)
 
 
+@enough(seed=[0, 11, 25, 39])
 @pytest.mark.parametrize("seed", [*range(10), 11, 25, 39])
 def test_random_models_have_the_engines_gradients_or_a_plain_refusal(seed):
     model = RandomModel(seed, lengths=(2, 3, 4))
