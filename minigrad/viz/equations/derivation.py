@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 
 from ...runs.elements import is_padding
 from ...runs.timeline import Timeline
@@ -74,7 +75,7 @@ class Derivation:
             else:
                 yield from ((line, line.steps[0]) for line in section.lines)
 
-    @property
+    @cached_property
     def has_padding(self) -> bool:
         """Whether some sequence skips a step or is reset, which the lines do not show."""
         return any(is_padding(x) and not x.inputs[0].value.all() for x in self.timeline.nodes)
