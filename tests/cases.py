@@ -1,33 +1,29 @@
-"""Marks that say which of a slow test's cases are enough for an everyday run.
+"""Which cases of a test run by default. The others run in CI, and with `--all-cases`.
 
-The others make the same check with another seed, size, layer or backend. They run in CI, and with
-`--all-cases`. Every test keeps at least one case.
+They make the same check again, with another seed, size, layer or backend. Building C takes longer
+than most tests do, so a test that runs on each backend does that only if it is marked `in_c_too`.
 """
 
 import pytest
 
 
 def enough(**values):
-    """`@enough(seed=[0, 7])` keeps the cases whose arguments are among these."""
-    return pytest.mark.enough(values, only_in_c=False)
+    """`@enough(seed=[0, 7])` keeps only the cases whose arguments are among these."""
+    return pytest.mark.enough(values)
 
 
-def enough_in_c(**values):
-    """The same, but only for the cases that build C. A build takes longer than most tests."""
-    return pytest.mark.enough(values, only_in_c=True)
-
-
-# For a test of Python code that both compiled backends share.
-numpy_is_enough = pytest.mark.enough(None, only_in_c=True)
+def in_c_too(**values):
+    """Keep the cases on the native backend: all, or those whose arguments are among these."""
+    return pytest.mark.in_c_too(values)
 
 
 def is_kept(case):
     arguments = case.callspec.params if hasattr(case, "callspec") else {}
-    is_in_c = any(arguments.get(name) in ("native", "auto") for name in ("backend", "compiled"))
-    for mark in case.iter_markers("enough"):
-        (values,) = mark.args
-        if mark.kwargs["only_in_c"] and not is_in_c:
-            continue
-        if values is None or any(arguments[name] not in values[name] for name in values):
-            return False
-    return True
+
+    def fits(mark):
+        return all(arguments[name] in values for name, values in mark.args[0].items())
+
+    builds_c = any(arguments.get(name) in ("native", "auto") for name in ("backend", "compiled"))
+    if builds_c and not any(map(fits, case.iter_markers("in_c_too"))):
+        return False
+    return all(map(fits, case.iter_markers("enough")))

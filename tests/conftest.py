@@ -6,7 +6,6 @@ import os
 import shlex
 import shutil
 import subprocess
-import tempfile
 import tracemalloc
 from collections import defaultdict
 
@@ -41,7 +40,7 @@ def pytest_addoption(parser):
 
 def pytest_report_header(config):
     if not config.option.all_cases:
-        return "slow tests run some of their cases; --all-cases runs them all"
+        return "cases that repeat a slow check are left out; --all-cases runs them too"
 
 
 def pytest_collection_modifyitems(config, items):
@@ -58,12 +57,10 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_configure(config):
-    """Keep built C out of the user's cache. Workers and subprocesses inherit the one folder."""
-    if not hasattr(config, "workerinput"):
-        folder, patch = tempfile.mkdtemp(prefix="minigrad-tests-"), pytest.MonkeyPatch()
-        patch.setenv("XDG_CACHE_HOME", folder)
-        config.add_cleanup(patch.undo)
-        config.add_cleanup(functools.partial(shutil.rmtree, folder, ignore_errors=True))
+    """Keep built C out of the user's cache, in a folder that workers and later runs share."""
+    patch = pytest.MonkeyPatch()
+    patch.setenv("XDG_CACHE_HOME", str(config.rootpath / ".pytest_cache" / "built"))
+    config.add_cleanup(patch.undo)
 
 
 def pytest_collection_finish():

@@ -17,7 +17,7 @@ from hypothesis.extra import numpy as arrays
 import minigrad as mg
 from minigrad import nn
 from tests.autograd.checking import assert_close
-from tests.cases import enough
+from tests.cases import enough, in_c_too
 from tests.data import training
 
 ROOT = Path(__file__).parents[1]
@@ -143,6 +143,7 @@ def test_weights_go_to_and_from_pytorch(name, to_pytorch, path, torch, rng):
     assert_close(ours(x)[0], theirs(torch.tensor(x))[0].detach().numpy())
 
 
+@in_c_too()
 @enough(backend=["native"])
 def test_a_run_resumed_in_a_new_process_is_the_same_bit_for_bit(backend, tmp_path):
     whole, half, resumed = (tmp_path / name for name in ("whole", "half", "resumed"))

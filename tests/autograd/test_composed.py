@@ -7,7 +7,7 @@ import pytest
 
 import minigrad as mg
 from tests.autograd.checking import assert_close, assert_first_order, assert_second_order, leaf
-from tests.cases import enough
+from tests.cases import enough, in_c_too
 from tests.compiler.comparing import assert_same_scan, variable
 from tests.viz.equations.cells import a_problem, bptt_of, cell, engines_gradients
 
@@ -105,6 +105,7 @@ ALONG_ROWS = {
 }
 
 
+@in_c_too()
 def test_work_along_rows_runs_on_each_backend(compiled, rng):
     def step(x, h):
         h = mg.tanh(x + sum(function(h) for function in ALONG_ROWS.values()) / 8)

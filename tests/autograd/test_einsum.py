@@ -8,7 +8,7 @@ import pytest
 import minigrad as mg
 from minigrad.autograd.core import topological
 from tests.autograd.checking import assert_close, assert_first_order, assert_second_order
-from tests.cases import enough_in_c
+from tests.cases import in_c_too
 from tests.compiler.comparing import assert_same_scan, variable
 from tests.viz.equations.cells import a_problem, bptt_of, cell, engines_gradients
 
@@ -68,7 +68,7 @@ def test_derivatives(subscripts, shapes, rng):
     assert_second_order(lambda *operands: mg.einsum(subscripts, *operands), *arrays)
 
 
-@enough_in_c(subscripts=["bij,bj->bi"])
+@in_c_too(subscripts=["bij,bj->bi"])
 @pytest.mark.parametrize("backend", ["numpy", "auto"])
 @pytest.mark.parametrize(("subscripts", "shapes"), FORMS)
 def test_in_a_compiled_step(subscripts, shapes, backend, rng):

@@ -6,10 +6,8 @@ import pytest
 import minigrad as mg
 from minigrad import nn
 from tests.autograd.checking import assert_close, leaf
-from tests.cases import numpy_is_enough
 
 
-@numpy_is_enough
 @pytest.mark.parametrize("create_graph", [False, True])
 @pytest.mark.parametrize("pick", [lambda ys, h: ys[1], lambda ys, h: ys.T, lambda ys, h: h])
 def test_by_a_computed_tensor_that_is_not_in_the_graph(pick, create_graph, on_backend):
@@ -64,7 +62,6 @@ def test_by_a_leaf_that_came_to_require_a_gradient_too_late(forward, make):
     assert_close(mg.grad((x * w).sum(), x)[0], [3, 3])
 
 
-@numpy_is_enough
 def test_by_a_weight_that_was_frozen_while_its_layer_ran(on_backend):
     layer = on_backend(nn.RNN(1, 2))
     layer.weight_hh_l0.requires_grad = False

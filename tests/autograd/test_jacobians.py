@@ -8,7 +8,6 @@ from minigrad import nn
 from minigrad.autograd import batching
 from tests.autograd.checking import assert_close, leaf
 from tests.autograd.test_primitives import with_rules
-from tests.cases import numpy_is_enough
 
 
 @with_rules
@@ -45,7 +44,6 @@ def test_through_a_layer_they_are_pytorchs(on_backend, torch, rng, monkeypatch):
     assert layer.weight_hh_l0.grad is None
 
 
-@numpy_is_enough
 def test_both_can_be_differentiated(scan, rng):
     def both(x, w, v):
         y, _ = scan(lambda x, h: (mg.tanh(h @ w + x),) * 2, x, x[0])

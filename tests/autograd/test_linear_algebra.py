@@ -7,6 +7,7 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
 from tests.autograd.checking import assert_close, assert_second_order, leaf
+from tests.cases import in_c_too
 from tests.compiler.comparing import assert_same_scan, program_of, variable
 
 # Each is written with NumPy's spelling, which reaches minigrad's operation on tensors.
@@ -85,7 +86,8 @@ def test_huber_loss_is_curved_at_no_error_and_masks_nan():
     assert_close(mg.jacobian(mg.grad(loss, x, create_graph=True)[0], x)[0], [[1, 0], [0, 0]])
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@in_c_too()
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8"])
 def test_rounding_down_and_argmin_at_the_edges(dtype, scan):
     floats = [1, 0.1, -0.0, np.inf, -np.inf, np.nan, -7, 2.5]
     values = np.array([-128, -1, 0, 127, 7, -7, 2] if dtype == "int8" else floats, dtype)
@@ -162,6 +164,7 @@ def test_inside_a_step_it_runs_on_numpy_and_says_so(c_compiler):
     assert program_of(ys).backend == "numpy" and "solve" in program_of(ys).reason
 
 
+@in_c_too()
 @pytest.mark.parametrize("backend", [None, "auto"])
 def test_a_singular_matrix_is_an_error(backend):
     matrices = mg.tensor([np.eye(2), np.ones((2, 2))], requires_grad=True)

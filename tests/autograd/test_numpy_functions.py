@@ -9,7 +9,7 @@ from minigrad import nn
 from minigrad.autograd.hints import HINTS
 from minigrad.autograd.numpy_functions import FUNCTIONS
 from tests.autograd.checking import assert_close, assert_first_order, leaf
-from tests.cases import enough_in_c
+from tests.cases import in_c_too
 
 X = np.array([[0.5, -1.5, 2.0], [1.25, 0.75, -0.25]])
 ODD = np.array([[np.nan, np.inf, 0], [0, 0, -np.inf]])
@@ -74,7 +74,7 @@ def test_a_function_with_no_gradient_to_lose_takes_any_tensor(call):
     assert np.array_equal(run(call, leaf(X)), run(call, X))
 
 
-@enough_in_c(call=["any(x * I)", "isclose(X, x + ODD)", "argmin(x, 1)"])
+@in_c_too(call=["any(x * I)", "isclose(X, x + ODD)", "argmin(x, 1)"])
 @pytest.mark.parametrize("call", [x for x in FLAT if "argsort" not in x])  # C does not sort
 def test_sizes_and_tests_of_each_element_work_in_a_compiled_step(call, scan):
     namespace = {"np": np, "X": X, "ODD": ODD, "I": np.array([[0, 1, 0], [1, 1, 1]])}

@@ -8,7 +8,6 @@ import pytest
 import minigrad as mg
 from minigrad import nn, optim
 from tests.autograd.checking import assert_close, leaf
-from tests.cases import numpy_is_enough
 
 
 def set_elements(x):
@@ -238,7 +237,6 @@ def step_element_by_element(p):
     p.data[...] = p.item() - 0.25 * p.grad
 
 
-@numpy_is_enough
 @pytest.mark.parametrize("step", [step_through_data, step_by_assignment, step_element_by_element])
 @pytest.mark.parametrize("by_backward", [True, False])
 def test_a_forgotten_detach_is_caught_with_updates_by_hand(step, by_backward, scan):

@@ -12,7 +12,6 @@ from minigrad import nn
 from minigrad.autograd import apply
 from minigrad.autograd.core import Primitive
 from minigrad.autograd.shape_rules import ShapeInfo
-from tests.cases import numpy_is_enough
 from tests.compiler.comparing import (
     assert_identical,
     assert_same,
@@ -184,7 +183,6 @@ def test_a_log_alone_is_named_as_the_cause(data):
     assert_runs_as_written(make_step, data, "changes the list log")
 
 
-@numpy_is_enough
 @pytest.mark.parametrize("reverse", [False, True])
 def test_a_step_that_fills_a_cache_is_compiled_from_its_second_step(reverse, compiled, data):
     def run(backend):

@@ -5,7 +5,7 @@ import pytest
 import minigrad as mg
 from minigrad import nn
 from minigrad.compiler import running
-from tests.cases import enough_in_c
+from tests.cases import in_c_too
 from tests.compiler.comparing import (
     assert_agree,
     assert_same,
@@ -34,7 +34,7 @@ def seeded(step, xs, h, **options):
     return run
 
 
-@enough_in_c(options=[{}])
+@in_c_too(options=[{}])
 @pytest.mark.parametrize("options", [{}, {"reverse": True, "lengths": [40, 3]}], ids=str)
 @pytest.mark.parametrize("in_segments", [False, True])
 def test_dropout_zoneout_and_noise(options, in_segments, compiled, rng, monkeypatch):
@@ -78,7 +78,7 @@ def test_a_first_step_of_another_dtype_draws_once(rng):
     assert_same(seeded(everything, xs, mg.zeros(2, 3)), "numpy", [xs])
 
 
-@enough_in_c(options=[(3, False)])
+@in_c_too(options=[(3, False)])
 @pytest.mark.parametrize("options", [(1,), (3, True), (3, False)], ids=str)
 def test_multinomial_takes_turns_with_other_draws(options, compiled, rng):
     def step(x, h):

@@ -8,7 +8,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from tests.cases import enough
+from tests.cases import enough, in_c_too
 from tests.compiler.comparing import assert_identical, assert_same_scan, variable
 from tests.compiler.test_accuracy import in_c
 
@@ -66,6 +66,7 @@ def test_argmax_takes_the_first_maximum_or_the_first_nan():
     np.testing.assert_equal(results, [[1, 1, 0, 2], [3, 1, 1], 4])
 
 
+@in_c_too()
 @pytest.mark.parametrize("index", [5, -6, 2**62])
 def test_an_index_out_of_range_is_an_index_error(index, compiled, rng):
     table, ids = variable(rng, 5, 3), np.array([[0, 4], [-5, 1], [2, 2]])

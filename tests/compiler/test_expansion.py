@@ -8,7 +8,7 @@ import pytest
 import minigrad as mg
 from minigrad import nn, optim
 from minigrad.autograd.core import topological
-from tests.cases import enough, enough_in_c, numpy_is_enough
+from tests.cases import enough, in_c_too
 from tests.compiler.comparing import (
     Deterministic,
     assert_agree,
@@ -85,7 +85,7 @@ def test_random_cells(seed):
     assert_same_curvature(loss, "numpy", [leaf for leaf in leaves if leaf.requires_grad])
 
 
-@enough_in_c(kind=["lstm"])
+@in_c_too(kind=["lstm"])
 @pytest.mark.parametrize("kind", LAYERS)
 def test_second_derivatives(kind, compiled, x):
     layer = LAYERS[kind]()
@@ -105,7 +105,6 @@ def test_a_gradient_penalty_on_one_output_and_a_plain_loss_on_another(compiled, 
         assert_close(got.numpy(), expected.numpy())
 
 
-@numpy_is_enough
 def test_they_show_the_recorded_run_and_never_call_the_step_again(compiled, x, rng):
     w, calls = variable(rng, INPUTS), []
 
@@ -141,7 +140,6 @@ def test_a_state_that_is_handed_on_unchanged(x):
     assert_same_pictures(*(weighted_sum(flat(run)) for run in runs))
 
 
-@numpy_is_enough
 def test_a_frozen_layer_is_still_seen(compiled, x):
     layer, head = make("lstm"), nn.Linear(HIDDEN, 1, dtype="float64")
     for parameter in layer.parameters():
@@ -154,7 +152,6 @@ def test_a_frozen_layer_is_still_seen(compiled, x):
     assert_same_history(loss, compiled)
 
 
-@numpy_is_enough
 def test_a_state_handed_from_one_scan_to_the_next(compiled, x):
     encoder, decoder = make("lstm"), make("lstm")
 
@@ -167,6 +164,7 @@ def test_a_state_handed_from_one_scan_to_the_next(compiled, x):
     assert_same_curvature(loss, compiled, [x, *encoder.parameters()])
 
 
+@in_c_too()
 @pytest.mark.parametrize("trained", [True, False], ids=["trained", "frozen"])
 @pytest.mark.parametrize("reverse", [False, True])
 def test_the_history_of_a_chaotic_run_is_that_very_run(trained, reverse, compiled, rng):
@@ -204,7 +202,6 @@ LOOKS = {
 }
 
 
-@numpy_is_enough
 @pytest.mark.parametrize("dtype", ["float64", "float32"], ids=["alike", "another first step"])
 @pytest.mark.parametrize("look", LOOKS)
 def test_looking_leaves_the_graph_and_its_gradient_as_they_were(look, dtype, compiled, x):

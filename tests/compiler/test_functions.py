@@ -15,7 +15,7 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn, optim
 from minigrad.compiler import CompileError, native
-from tests.cases import enough_in_c, numpy_is_enough
+from tests.cases import in_c_too
 from tests.compiler.comparing import (
     Runs,
     assert_agree,
@@ -87,7 +87,6 @@ def test_a_new_rate_length_or_batch_size_builds_nothing(c_compiler, monkeypatch,
         assert {each.backend for each in mg.compiler.programs(loss)} == {"native"}
 
 
-@numpy_is_enough
 @pytest.mark.parametrize(("steps", "trains"), [(4, False), (40, True)])
 def test_history_and_pictures_of_a_result(steps, trains, compiled, rng):
     ids, pictures = rng.integers(7, size=(steps, 3)), {}
@@ -107,7 +106,6 @@ def test_history_and_pictures_of_a_result(steps, trains, compiled, rng):
     assert pictures[compiled] == pictures[None]
 
 
-@numpy_is_enough
 def test_the_calls_of_a_compiled_step_make_one_run(compiled, rng):
     cell, xs = nn.LSTMCell(3, 4, dtype="float64"), variable(rng, 6, 2, 3)
 
@@ -121,7 +119,7 @@ def test_the_calls_of_a_compiled_step_make_one_run(compiled, rng):
     assert_agree(compute, compiled)
 
 
-@enough_in_c(in_one_scan=[True])
+@in_c_too(in_one_scan=[True])
 @pytest.mark.parametrize("in_one_scan", [False, True])
 def test_sampling_draws_the_same_tokens(in_one_scan, compiled):
     model, runs = Model(), Runs()
@@ -276,7 +274,6 @@ def test_a_write_just_before_a_first_call_is_kept(raises, rng):
     assert model.head.bias[0].item() == model.rnn.bias_hh_l0[0].item() == 5
 
 
-@numpy_is_enough
 def test_a_gradient_that_is_not_finite_is_refused_as_ever(compiled):
     w = nn.Parameter([1.0]).named("w")
     optimizer = optim.SGD([w], 0.5)

@@ -11,7 +11,7 @@ import pytest
 import minigrad as mg
 from minigrad import nn, optim
 from minigrad.compiler import CompileError
-from tests.cases import numpy_is_enough
+from tests.cases import in_c_too
 from tests.compiler.comparing import Runs, described
 
 
@@ -119,7 +119,7 @@ def test_a_dict_that_the_function_fills():
             assert type(batch["x"]) is np.ndarray and batch["y"].item() == n + 1
 
 
-@numpy_is_enough
+@in_c_too()
 def test_an_error_that_the_function_catches(compiled):
     def story(backend):
         w, embed = nn.Parameter([1.0]), nn.Embedding(2, 1)

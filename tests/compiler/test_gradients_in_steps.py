@@ -7,7 +7,7 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn, optim
 from minigrad.autograd import passive
-from tests.cases import enough_in_c
+from tests.cases import in_c_too
 from tests.compiler.comparing import Runs, assert_same_scan, program_of, variable, warm
 
 
@@ -112,7 +112,7 @@ def linearised(x, h, w):
     return mg.tanh(x + jacobian.sum(0))
 
 
-@enough_in_c(update=[linearised])
+@in_c_too(update=[linearised])
 @pytest.mark.parametrize(
     "update", [hamiltonian, first_order, by_a_copy_of_a_weight, along_a_tangent, linearised]
 )

@@ -26,6 +26,7 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
 from minigrad.compiler import CompileError
+from tests.cases import enough
 from tests.compiler.comparing import assert_same, assert_same_layer, assert_same_scan, variable
 
 IMPURE = []
@@ -418,6 +419,7 @@ class Gated(nn.Cell):
         return self.mix(x + h) * self.gain()
 
 
+@enough(method=["forward"])
 @pytest.mark.parametrize("on", ["class", "instance"])
 @pytest.mark.parametrize("method", ["gain", "forward"])
 def test_a_cells_method_that_is_overridden_after_a_pure_run(method, on):

@@ -5,10 +5,11 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from tests.cases import enough, enough_in_c
+from tests.cases import enough, in_c_too
 from tests.compiler.comparing import assert_same_layer, assert_same_scan, variable
 
 
+@in_c_too(batch=[67])
 @enough(layer=[nn.GRU])
 @pytest.mark.parametrize(
     ("layer", "batch", "hidden", "dtype"),
@@ -26,7 +27,7 @@ def test_a_large_layer_agrees_with_the_explicit_graph(compiled, rng, layer, batc
     assert_same_layer(layer(7, hidden, dtype=dtype), x, compiled)
 
 
-@enough_in_c(batch=[1])
+@in_c_too(batch=[1])
 @pytest.mark.parametrize("batch", [1, 3])
 def test_a_single_step_needs_no_packing_and_agrees(compiled, rng, batch):
     assert_same_layer(nn.GRU(7, 131, dtype="float64"), variable(rng, 1, batch, 7), compiled)

@@ -9,6 +9,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import optim
+from tests.cases import in_c_too
 from tests.compiler.comparing import (
     Deterministic,
     assert_close,
@@ -93,6 +94,7 @@ def test_tracing_in_one_thread_leaves_another_alone():
     assert (seen, h.item()) == ({2}, 3)
 
 
+@in_c_too()
 def test_writes_between_forward_and_backward_change_no_gradient(compiled, rng):
     shapes = [(STEPS, BATCH, HIDDEN), (BATCH, HIDDEN), (HIDDEN, HIDDEN), (4, HIDDEN)]
     values = [rng.standard_normal(shape) / 2 for shape in shapes]

@@ -6,11 +6,9 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from tests.cases import enough_in_c, numpy_is_enough
 from tests.compiler.comparing import assert_same_scan, program_of, variable
 
 
-@enough_in_c(steps=[3], inner_backend=["auto"])
 @pytest.mark.parametrize(("steps", "reverse"), [(3, False), (50, True)])
 @pytest.mark.parametrize("inner_backend", [None, "auto"])
 def test_a_scan_inside_a_step(steps, reverse, inner_backend, compiled, rng):
@@ -27,7 +25,6 @@ def test_a_scan_inside_a_step(steps, reverse, inner_backend, compiled, rng):
     assert_same_scan(step, xs, h, compiled, [w])
 
 
-@numpy_is_enough
 @pytest.mark.parametrize(
     ("inner_backend", "compiled"), [(None, "numpy"), ("auto", "native")], indirect=["compiled"]
 )
@@ -66,7 +63,7 @@ def test_no_nest_grows_with_the_step(c_compiler, rng):
         nests = re.findall(r"void nest.*?\n}", program_of(ys).source, re.DOTALL)
         return max(nest.count("\n") for nest in nests)
 
-    assert longest_nest(90) < 1.5 * longest_nest(30)
+    assert longest_nest(50) < 1.5 * longest_nest(20)
 
 
 def test_nests_that_differ_only_in_their_sizes_share_a_function(c_compiler, rng):

@@ -8,7 +8,7 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad.compiler import running
 from minigrad.compiler.native import execute, kernel
-from tests.cases import enough, enough_in_c
+from tests.cases import enough, in_c_too
 
 pytestmark = pytest.mark.usefixtures("c_compiler")
 
@@ -38,7 +38,7 @@ def gradient(use, shape, xs, backend="native", mixes=False, mask=None, dtype="fl
     return weight.grad
 
 
-@enough_in_c(kind=["bias", "matrix"])
+@in_c_too(kind=["bias", "matrix"])
 @pytest.mark.parametrize(("steps", "rows"), [(2000, 512), (2, LONG), (20_000, 1)])
 @pytest.mark.parametrize("kind", WEIGHTS)
 def test_a_weights_gradient(kind, steps, rows, compiled):

@@ -4,7 +4,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from tests.cases import enough_in_c
+from tests.cases import in_c_too
 from tests.compiler.comparing import (
     assert_agree,
     history_of,
@@ -23,7 +23,7 @@ class TwoProducts(nn.Cell):
         return self.gate(x).sigmoid() * self.drop(h) + mg.tanh(x @ (2 * self.w).T)
 
 
-@enough_in_c(cell=[nn.GRUCell], frozen=[None])
+@in_c_too(frozen=["layer"])
 @pytest.mark.parametrize(
     ("cell", "frozen"),
     [(nn.GRUCell, None), (nn.GRUCell, "table"), (TwoProducts, None), (TwoProducts, "layer")],

@@ -5,7 +5,6 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from tests.cases import numpy_is_enough
 
 
 @pytest.fixture
@@ -25,7 +24,6 @@ def test_an_lstm_needs_at_most_half_of_what_the_explicit_graph_needs(compiled, p
     assert peak(layer.compile(compiled), x) <= explicit / 2
 
 
-@numpy_is_enough
 def test_memory_is_linear_in_the_length(compiled, peak):
     layer = nn.LSTM(8, 32).compile(compiled)
     short, long = (peak(layer, mg.randn(steps, 4, 8)) for steps in (300, 3000))
@@ -54,7 +52,6 @@ def test_only_what_backward_reads_is_saved(compiled, allocated):
     assert allocated(run)[0] < xs.numpy().nbytes / 10
 
 
-@numpy_is_enough
 def test_the_cache_holds_no_data_and_reference_counts_free_a_run(compiled, allocated):
     def work(size):
         w = mg.tensor(np.ones((size, size)), requires_grad=True)

@@ -6,7 +6,7 @@ import pytest
 import minigrad as mg
 from minigrad import nn
 from minigrad.compiler.native import kernel
-from tests.cases import enough_in_c
+from tests.cases import in_c_too
 from tests.compiler.comparing import assert_same, program_of, variable
 
 OPTIONS = [(1,), (9, True), (3, False)]
@@ -27,7 +27,7 @@ def test_a_seed_gives_the_inverse_of_the_distribution_at_numpys_uniform_numbers(
     np.testing.assert_array_equal(sampled(weights, (9, True), backend), expected)
 
 
-@enough_in_c(dtype=["float32", "uint64"], options=[(3, False)])
+@in_c_too(dtype=["float32", "uint64"], options=[(3, False)])
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "uint64", "bool"])
 def test_weights_of_any_dtype(dtype, options, compiled, rng):
@@ -47,7 +47,7 @@ VIEWS = {
 }
 
 
-@enough_in_c(view=["across the batch", "repeated"], options=[(1,)])
+@in_c_too(view=["across the batch", "repeated"], options=[(1,)])
 @pytest.mark.parametrize("options", [(1,), (3, False)], ids=str)
 @pytest.mark.parametrize("view", VIEWS)
 def test_weights_in_any_layout(view, options, compiled, rng):
@@ -71,6 +71,7 @@ def test_threads_and_padding(compiled, rng, monkeypatch):
     assert_same(run, compiled, [xs, h])
 
 
+@in_c_too()
 @pytest.mark.parametrize(
     ("row", "options", "message"),
     [

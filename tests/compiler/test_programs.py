@@ -7,6 +7,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
+from tests.cases import in_c_too
 from tests.compiler.comparing import assert_same_scan, program_of, variable
 from tests.nn.models import make
 
@@ -36,6 +37,7 @@ def test_on_numpy_one_product_is_left_in_each_loop():
     assert backward["after the loop"].count("total_of_products") == 2  # the weights' gradients
 
 
+@in_c_too()
 def test_work_on_weights_alone_is_in_no_loop(compiled, rng):
     w, xs = variable(rng, 3, 3), variable(rng, 4, 2, 3)
     ys, _ = mg.scan(lambda x, h: (h, h @ mg.softplus(w) + x), xs, xs[0], backend=compiled)
@@ -104,6 +106,7 @@ def test_auto_takes_numpy_for_what_c_lacks_and_native_refuses_and_both_say_why(r
         mg.scan(step, xs, h, backend="native")
 
 
+@in_c_too()
 def test_no_text_or_number_of_the_users_reaches_the_source(compiled, rng):
     def source(label, number):
         w = mg.tensor(np.eye(7), requires_grad=True, name=label)

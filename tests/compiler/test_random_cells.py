@@ -26,6 +26,7 @@ def test_any_cell_without_users_primitives_in_c(seed, c_compiler):
     RandomCell(seed, wild=seed % 4 > 0, own=False).check("native")
 
 
+@enough(seed=range(4))
 @pytest.mark.parametrize("seed", range(12))
 def test_values_of_any_rank_on_numpy(seed):
     TensorCell(seed).check("numpy", calls=3)

@@ -126,6 +126,7 @@ ENDS = [
 ]
 
 
+@enough(seed=range(8))
 @pytest.mark.parametrize("seed", range(20))
 def test_heads_and_losses_on_numpy(seed):
     head = Head(seed)

@@ -8,6 +8,7 @@ import minigrad.nn.functional as F
 from minigrad import nn, optim
 from minigrad.autograd.bundles import OUTPUT
 from minigrad.compiler import native, shortcuts
+from tests.cases import enough
 from tests.compiler.comparing import (
     assert_agree,
     assert_identical,
@@ -121,6 +122,7 @@ def test_adam_has_the_same_bits_in_c(kind, dtype, model, monkeypatch):
         assert_identical(*pair)
 
 
+@enough(backend=["numpy"])
 @pytest.mark.parametrize("backend", [None, "numpy"])
 def test_a_program_that_does_not_ask_for_c_starts_no_compiler(backend):
     code = f"""

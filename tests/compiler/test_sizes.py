@@ -5,7 +5,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from tests.cases import enough_in_c
+from tests.cases import in_c_too
 from tests.compiler.comparing import assert_same_layer, assert_same_scan, program_of, variable
 
 
@@ -17,7 +17,6 @@ def test_a_layer_has_one_program_for_every_length_and_batch_size(compiled, rng):
     assert len(programs) == 1
 
 
-@enough_in_c(time_first=[False])
 @pytest.mark.parametrize("time_first", [False, True])
 def test_attention_has_one_program_for_every_source_length(time_first, compiled, rng):
     w, programs = variable(rng, 4, 4), set()
@@ -49,6 +48,7 @@ def test_a_batch_that_is_merged_with_heads_may_change(compiled, rng):
     assert len(programs) == 1
 
 
+@in_c_too()
 def test_convolving_shifting_and_slicing_along_a_source_need_one_program(compiled, rng):
     conv, programs = nn.Conv1d(1, 1, 3, padding=1, dtype="float64"), set()
 

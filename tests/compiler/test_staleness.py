@@ -11,7 +11,6 @@ import pytest
 import minigrad as mg
 from minigrad import nn, optim
 from minigrad.compiler.program import CACHE_SIZE
-from tests.cases import numpy_is_enough
 from tests.compiler.comparing import (
     assert_close,
     assert_same,
@@ -64,7 +63,6 @@ def test_another_dtype(compiled, x):
     assert outputs.dtype == np.float32
 
 
-@numpy_is_enough
 def test_freezing_and_thawing(compiled, x):
     layer = make("rnn")
     for frozen in ({"weight_hh_l0"}, {"weight_ih_l0", "bias_ih_l0", "bias_hh_l0"}, set()):
@@ -83,7 +81,6 @@ def test_training_after_a_run_under_no_grad(compiled, x):
     assert_close(quiet.numpy(), outputs.numpy())
 
 
-@numpy_is_enough
 def test_train_and_eval_with_a_new_mask_at_each_call(compiled, x):
     layer, seen = make("rnn", recurrent_dropout=0.5), set()
     for seed, training in enumerate([True, False, True]):
@@ -97,7 +94,6 @@ def test_train_and_eval_with_a_new_mask_at_each_call(compiled, x):
     assert len(seen) == 3
 
 
-@numpy_is_enough
 def test_a_changed_attribute(compiled, x):
     layer = make("rnn")
     assert_same_layer(layer, x, compiled)
@@ -106,7 +102,6 @@ def test_a_changed_attribute(compiled, x):
     assert outputs.numpy().min() == 0
 
 
-@numpy_is_enough
 def test_a_changed_number_array_or_tensor_in_a_closure(compiled, x, rng):
     def step(x, h):
         return h, mg.tanh(rate * h + x * gains + bias)
@@ -128,7 +123,6 @@ def test_a_changed_slice_or_axis(x):
         assert_same_scan(step, x, np.ones((BATCH, INPUTS)), "numpy")
 
 
-@numpy_is_enough
 def test_weights_that_are_tied_and_then_not(compiled, x, rng):
     def step(x, h):
         return h, mg.tanh(h * a + x * b)

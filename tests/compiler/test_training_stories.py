@@ -226,7 +226,6 @@ def test_a_function_that_is_compiled_anew_gives_the_same_bits(seed, compiled):
     np.testing.assert_equal(*logs)
 
 
-@enough(compiled=["native"])
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="it needs a Unix timer")
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("is_traced_anew", [False, True])

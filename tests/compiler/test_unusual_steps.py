@@ -5,7 +5,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from tests.cases import enough, enough_in_c
+from tests.cases import enough, in_c_too
 from tests.compiler.comparing import (
     assert_identical,
     assert_same,
@@ -42,7 +42,7 @@ WIRINGS = {
 }
 
 
-@enough_in_c(name=["a weight as output and state", "overlapping slices"])
+@in_c_too(name=["a weight as output and state", "overlapping slices"])
 @pytest.mark.parametrize("name", WIRINGS)
 def test_wiring(name, compiled, rng):
     w, xs, h = variable(rng, 5, 5, scale=0.5), variable(rng, 4, 3, 5), variable(rng, 3, 5)
@@ -99,7 +99,7 @@ ORDERS = {  # where h is -1, and x is 1e30
 }
 
 
-@enough_in_c(name=["constants apart", "factors apart"])
+@in_c_too(name=["constants apart", "factors apart"])
 @pytest.mark.parametrize("name", ORDERS)
 def test_elementwise_arithmetic_keeps_its_order(name, compiled):
     formula, expected = ORDERS[name]
@@ -215,7 +215,7 @@ DTYPES = {
 }
 
 
-@enough_in_c(name=["float64 within float32", "float16", "longdouble"])
+@in_c_too(name=["float64 within float32", "float16", "longdouble"])
 @pytest.mark.parametrize("backend", ["numpy", "auto"])
 @pytest.mark.parametrize("name", DTYPES)
 def test_dtypes(name, backend, rng):
@@ -256,6 +256,7 @@ VIEWS = {
 }
 
 
+@in_c_too()
 @pytest.mark.parametrize("name", VIEWS)
 def test_operands_that_are_not_contiguous(name, compiled, rng):
     stored = variable(rng, 6, 6, 10, scale=0.5)
@@ -269,6 +270,7 @@ def test_operands_that_are_not_contiguous(name, compiled, rng):
 
 
 # Past the edges of vectors, of the product's panels and tiles, and of the blocks of time.
+@in_c_too()
 @enough(hidden=[37], steps=[3])
 @pytest.mark.parametrize(
     ("steps", "batch", "hidden", "dtype"),

@@ -50,7 +50,7 @@ def test_it_finds_the_unit_that_follows_quotes_or_else_the_slowest(char_lm):
     assert char_lm.telling_unit(h, "abcdefgh") == 3
 
 
-def test_it_learns_japanese_and_writes_it_back(char_lm, report):
+def test_it_learns_japanese_and_writes_it_back(char_lm, report, no_c_compiler):
     Path("text.txt").write_text(JAPANESE, encoding="utf-8-sig", newline="\r\n")
     options = ["--epochs", "25", "--temperature", "0", "--prompt", "谷の鶯"]
     scores = char_lm.main([*SMALL, *options])

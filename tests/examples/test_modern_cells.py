@@ -95,7 +95,7 @@ def test_recall_asks_once_for_each_letter_and_hides_its_digit(example, rng):
         assert_array_equal(digits, [shown[letter] for letter in letters[5:]])
 
 
-def test_recall_is_learnt_by_the_delta_rule_and_not_by_the_lstm(example, report):
+def test_recall_is_learnt_by_the_delta_rule_and_not_by_the_lstm(example, report, no_c_compiler):
     recall = example("associative_recall")
     results = recall.main(["--updates", "100"])
     assert results["delta rule"].test_accuracy > 0.8

@@ -6,7 +6,6 @@ import pytest
 import minigrad as mg
 from minigrad import nn
 from tests.autograd.checking import assert_close, assert_slopes, leaf, weighted_sum
-from tests.cases import numpy_is_enough
 from tests.nn.models import BATCH, HIDDEN, INPUTS, STEPS, LayerNormLSTMCell
 
 
@@ -64,7 +63,6 @@ def test_parameters_take_the_suffix_of_their_layer_and_direction():
     )
 
 
-@numpy_is_enough
 def test_a_cell_with_its_own_initial_state_and_state_shapes(backend, rng):
     layer = nn.Recurrent(FastWeights, INPUTS, HIDDEN, dtype="float64", decay=0.5)
     layer.compile("auto" if backend == "native" else backend)  # C has no product for each row
@@ -168,7 +166,6 @@ class Delay(nn.Cell):
         return h + previous.sum(-1, keepdims=True), x
 
 
-@numpy_is_enough
 @pytest.mark.parametrize("batch", [(), (2,)], ids=["unbatched", "batched"])
 def test_states_of_different_shapes_come_as_a_tuple_and_go_back_in(batch, on_backend, rng):
     layer = on_backend(nn.Recurrent(Delay, 3, 4, num_layers=2, dtype="float64"))
@@ -194,7 +191,6 @@ def test_states_of_different_shapes_come_as_a_tuple_and_go_back_in(batch, on_bac
         layer(x, (h, previous[::-1]))
 
 
-@numpy_is_enough
 def test_a_lone_state_that_widens_with_each_layer(on_backend):
     class Total(Accumulator):
         def initial_state(self, batch_size):

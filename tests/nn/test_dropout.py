@@ -8,7 +8,6 @@ import pytest
 import minigrad as mg
 from minigrad import nn
 from tests.autograd.checking import assert_close, assert_slopes, leaf, weighted_sum
-from tests.cases import enough_in_c, numpy_is_enough
 from tests.nn.models import BATCH, HIDDEN, INPUTS, STEPS, each_kind, make, random_states
 
 
@@ -84,7 +83,6 @@ def test_two_sequences_that_take_turns_keep_their_masks_and_another_cell_has_its
     assert first_seen([a, b, cell(x, a), cell(x, b), other(x, a)]) == [0, 1, 0, 1, 4]
 
 
-@numpy_is_enough
 def test_a_layer_that_goes_on_from_its_own_state_gives_the_whole_run(on_backend, rng):
     layer = on_backend(make("lstm", num_layers=2, recurrent_dropout=0.5))
     x = rng.normal(size=(STEPS, BATCH, INPUTS))
@@ -120,7 +118,6 @@ def test_locked_dropout_outside_a_cell_cannot_know_the_steps(shape, label):
     assert_close(drop.eval()(mg.ones(shape)), np.ones(shape))
 
 
-@numpy_is_enough
 def test_dropout_acts_between_layers_only_and_anew_at_each_step(on_backend):
     layer = on_backend(make("rnn", num_layers=2, dropout=0.5, nonlinearity="identity"))
     for parameter in layer.parameters():
@@ -136,7 +133,6 @@ def test_dropout_acts_between_layers_only_and_anew_at_each_step(on_backend):
     assert_close(layer.eval()(x)[0], np.ones((STEPS, BATCH, HIDDEN)))
 
 
-@enough_in_c(kind=["lstm"])
 @each_kind
 def test_recurrent_dropout_scales_columns_of_the_recurrent_weights(kind, on_backend, rng):
     """So it is locked, and touches neither the input nor the carried state."""

@@ -9,14 +9,12 @@ from numpy.testing import assert_allclose
 import minigrad as mg
 from minigrad import nn
 from minigrad.nn.utils import functional_call
-from tests.cases import numpy_is_enough
 
 
 def close(got, expected):
     assert_allclose(got, expected, rtol=1e-9, atol=1e-12)
 
 
-@numpy_is_enough
 def test_dropped_weights_in_a_stack_in_both_directions(on_backend, rng):
     layer, x = nn.LSTM(2, 3, 2, bidirectional=True).double(), rng.normal(size=(4, 2, 2))
     keep, names = rng.random((12, 3)) < 0.5, ["weight_hh_l0", "weight_hh_l1_reverse"]

@@ -6,6 +6,7 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from tests.autograd.checking import assert_close, leaf, members
+from tests.cases import in_c_too
 from tests.nn.models import BATCH, HIDDEN, INPUTS, STEPS, Tagger, as_state, make, random_states
 from tests.reference import gru, losses, lstm, rnn
 
@@ -15,6 +16,7 @@ LOSSES = {
 }
 
 
+@in_c_too(activation=["tanh"])
 @pytest.mark.parametrize("derivation", [rnn.by_recursion, rnn.by_double_sum])
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("activation", rnn.ACTIVATIONS)
@@ -35,6 +37,7 @@ def test_simple_rnn(activation, loss, derivation, on_backend, rng):
     assert_close(h0.grad[0], expected["h0"])
 
 
+@in_c_too()
 @pytest.mark.parametrize(
     ("kind", "bptt"),
     [("lstm", lstm.bptt), ("gru", gru.pytorch_bptt), ("textbook_gru", gru.textbook_bptt)],

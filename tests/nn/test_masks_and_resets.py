@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import minigrad as mg
 from minigrad import nn
 from minigrad.autograd.nested import leaves
-from tests.cases import enough, enough_in_c, numpy_is_enough
+from tests.cases import enough, in_c_too
 
 T, B, I, H = 7, 4, 2, 3  # noqa: E741
 
@@ -64,7 +64,7 @@ def pieces(mask, reset, row):
     return [[t for t in range(*ends) if mask[t, row]] for ends in itertools.pairwise(cuts)]
 
 
-@enough_in_c(kind=["lstm"], resets=[True])
+@in_c_too(kind=["lstm"], resets=[True])
 @pytest.mark.parametrize(
     ("kind", "masked", "resets"),
     [("lstm", True, False), ("lstm", True, True), ("reader", False, True), ("reader", True, True)],
@@ -114,7 +114,6 @@ def test_batch_first_and_lengths_are_cases_of_the_same_mask(rng):
     close(got.swapaxes(0, 1), expected)
 
 
-@numpy_is_enough
 @pytest.mark.parametrize("depth", [2, 5])
 @pytest.mark.parametrize("kind", LAYERS)
 def test_windows_give_the_outputs_of_one_call(kind, depth, on_backend, rng):

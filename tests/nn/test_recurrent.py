@@ -17,7 +17,7 @@ from tests.autograd.checking import (
     members,
     weighted_sum,
 )
-from tests.cases import enough, enough_in_c, numpy_is_enough
+from tests.cases import enough, in_c_too
 from tests.nn.models import BATCH, HIDDEN, INPUTS, STEPS, as_state, each_kind, make, random_states
 
 
@@ -26,6 +26,7 @@ def x(rng):
     return rng.normal(size=(STEPS, BATCH, INPUTS))
 
 
+@in_c_too()
 @each_kind
 def test_a_whole_layer_against_finite_differences(kind, on_backend, x, rng):
     layer = on_backend(make(kind))
@@ -50,7 +51,7 @@ def test_a_penalty_on_the_input_gradient(kind, on_backend, x):
     assert_slopes(penalty, [x, *layer.parameters()])
 
 
-@enough_in_c(kind=["lstm"])
+@in_c_too(kind=["lstm"])
 @each_kind
 def test_a_stacked_bidirectional_layer_is_a_loop_over_its_cells(kind, on_backend, x):
     layer = on_backend(make(kind, num_layers=2, bidirectional=True))
@@ -71,7 +72,7 @@ def test_a_stacked_bidirectional_layer_is_a_loop_over_its_cells(kind, on_backend
     assert_close(mg.stack(members(final), 1), finals)
 
 
-@enough_in_c(kind=["lstm"])
+@in_c_too(kind=["lstm"])
 @pytest.mark.parametrize(
     ("kind", "lengths"),
     [("rnn", [2, 0]), ("lstm", [3, 1]), ("lstm", [0, STEPS]), ("gru", [3, 1])],
@@ -121,7 +122,7 @@ def test_a_sequence_can_be_continued_from_the_final_state(kind, on_backend, x):
     assert_first_order(in_two_parts, x[:2])
 
 
-@enough_in_c(kind=["lstm"])
+@in_c_too(kind=["lstm"])
 @each_kind
 def test_a_float32_layer_casts_input_and_state(kind, on_backend, x, rng):
     narrow, wide = on_backend(make(kind, dtype=None)), make(kind)
@@ -143,7 +144,6 @@ def test_an_empty_batch(on_backend):
     assert_close(layer.weight_hh_l0.grad, np.zeros((4 * HIDDEN, HIDDEN)))
 
 
-@numpy_is_enough
 @pytest.mark.parametrize("frozen", ["weight_hh_l0", "_l0", "bias", "_l"])
 def test_frozen_parameters_get_no_gradient_and_change_no_other(frozen, on_backend, x):
     layer, x = on_backend(make("lstm", num_layers=2)), leaf(x)

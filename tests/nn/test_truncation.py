@@ -7,7 +7,6 @@ import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn, optim
 from tests.autograd.checking import assert_close, leaf, members
-from tests.cases import enough_in_c, numpy_is_enough
 from tests.nn.models import BATCH, HIDDEN, INPUTS, STEPS, Tagger, make
 from tests.reference import losses, rnn
 
@@ -45,7 +44,6 @@ def test_chunks_match_chunked_bptt(size, compare):
     compare(lambda weights, run: rnn.in_chunks(weights, run, size), every=size)
 
 
-@numpy_is_enough
 @pytest.mark.parametrize(("depth", "expected"), [(3, 0.108), (2, 0.072), (1, 0.036)])
 def test_three_steps_of_decay_as_a_plain_function(depth, expected, scan):
     w = leaf(0.2)
@@ -58,7 +56,6 @@ def test_three_steps_of_decay_as_a_plain_function(depth, expected, scan):
     assert_close(w.grad, expected)
 
 
-@enough_in_c(kind=["lstm"])
 @pytest.mark.parametrize(
     ("kind", "every", "depth"),
     [("lstm", 4, None), ("rnn", 1, 3), ("gru", 2, 3), ("lstm", 2, 5), ("textbook_gru", 4, 9)],
@@ -80,7 +77,6 @@ def test_windows_tile_the_full_run_and_reach_back_by_depth(kind, every, depth, o
         assert not ours.requires_grad
 
 
-@numpy_is_enough
 def test_the_overlap_runs_again_with_the_current_weights(on_backend, x):
     layer = on_backend(make("gru"))
     optimiser, state_at_cut = optim.SGD(layer.parameters(), lr=0.5), None

@@ -5,6 +5,7 @@ import pytest
 
 import minigrad as mg
 from tests.autograd.checking import assert_close, leaf
+from tests.cases import in_c_too
 
 
 def accumulate(x, h):
@@ -30,6 +31,7 @@ def assert_rows_run_alone(scan, cell, xs, start, lengths, reverse=False):
         assert_close(actual, expected)
 
 
+@in_c_too()
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("filler", [np.nan, np.inf])
 @pytest.mark.parametrize("lengths", [[3, 1], [1, 3], [2, 0], [0, 2], [0, 0], [3, 3]], ids=str)

@@ -9,7 +9,6 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
-from tests.cases import enough_in_c
 from tests.reference import losses, rnn
 from tests.runs.float64 import close, data
 
@@ -64,7 +63,6 @@ def test_each_term_is_that_of_the_derivation_by_hand(model):
     close(np.einsum("tk,tki->ki", band, terms["b"]), rnn.truncated_at(p, hand, 2))
 
 
-@enough_in_c(kind=[nn.LSTM])
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
 def test_a_row_is_the_gradient_of_one_steps_loss(kind, on_backend):
     layer, x = on_backend(kind(I, H, bidirectional=True).double()), data(T, 2, I)

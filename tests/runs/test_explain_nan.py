@@ -6,7 +6,7 @@ import pytest
 import minigrad as mg
 import minigrad.nn.functional as F
 from minigrad import nn
-from tests.cases import enough_in_c
+from tests.cases import in_c_too
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -30,7 +30,7 @@ class Model(nn.Module):
         return self.encoder(mg.tensor(x, name="prices"))[0].sum()
 
 
-@enough_in_c(function=[mg.sqrt])
+@in_c_too(function=[mg.sqrt])
 @pytest.mark.parametrize(
     ("function", "odd", "sentence"),
     [

@@ -9,7 +9,7 @@ import minigrad.nn.functional as F
 from minigrad import nn
 from minigrad.autograd import passive
 from minigrad.autograd.core import topological
-from tests.cases import enough, numpy_is_enough
+from tests.cases import enough
 
 
 def frozen(module):
@@ -28,7 +28,7 @@ def deep_head(outputs, head):
     return outputs.mean()
 
 
-@enough(backend=["numpy", "native"])
+@enough(loss_of=[summed_losses], backend=["numpy"])
 @pytest.mark.parametrize(
     ("loss_of", "backend"),
     [(summed_losses, None), (summed_losses, "numpy"), (deep_head, None), (deep_head, "native")],
@@ -68,7 +68,6 @@ def test_a_gradient_through_spikes_that_are_outputs_is_not_dropped(scan):
     assert_allclose(mg.history((3 * spikes).sum() + 0 * w)[0].grads["spikes"], [3, 3, 3, 3])
 
 
-@numpy_is_enough
 @pytest.mark.parametrize("limit", [("MAX_OPERATIONS", 20), ("MAX_BYTES", 20_000)], ids=str)
 @pytest.mark.parametrize("look", [mg.history, mg.draw])
 def test_a_cut_that_would_change_the_numbers_is_an_error(look, limit, on_backend, monkeypatch):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from tests.cases import enough
 from tests.runs.float64 import close, data
 
 B, H = 2, 3
@@ -83,6 +84,7 @@ class RandomLoop:
         return run
 
 
+@enough(seed=range(12))
 @pytest.mark.parametrize("seed", range(30))
 def test_a_random_loop(seed):
     mg.manual_seed(seed)

@@ -11,7 +11,7 @@ from minigrad import nn
 from minigrad.viz.diagram.diagram import Diagram
 from minigrad.viz.diagram.parts import Part
 from minigrad.viz.layout.circuit import add_circuit
-from tests.cases import enough, numpy_is_enough
+from tests.cases import enough
 from tests.viz.equations.cells import CELLS, cell
 from tests.viz.reading import Seen, lines
 
@@ -150,7 +150,6 @@ def test_what_a_run_has_let_go_of_is_marked():
     assert {"v_t = u_1,t − detach(s_t−1)", "s_t = σ(4 (v_t − 1)) + detached_t"} <= set(titles)
 
 
-@numpy_is_enough
 def test_layers_that_are_alike_share_a_circuit(on_backend):
     layer = on_backend(nn.GRU(3, 4, 2))
     loss = layer(mg.randn(3, 2, 3), lengths=[3, 1])[0].sum()

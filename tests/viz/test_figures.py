@@ -8,7 +8,6 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
-from tests.cases import numpy_is_enough
 from tests.viz.reading import VIEWS, Seen, lines
 
 
@@ -139,7 +138,6 @@ def test_a_target_that_is_shown_stands_beside_its_loss(make):
         assert seen.at(*seen.boxes(f"y_{t}"))[1] == seen.at(*seen.boxes(f"L_{t}"))[1]
 
 
-@numpy_is_enough
 @pytest.mark.parametrize("lengths", [None, [3, 2]])
 def test_a_gate_that_is_shown_has_its_own_gradient(lengths, on_backend):
     loss = on_backend(nn.LSTM(3, 5))(mg.randn(3, 2, 3), lengths=lengths)[0].sum()

@@ -241,7 +241,7 @@ def one_unit():
     return nn.LSTM(1, 1, 2, bidirectional=True)(mg.randn(3, 1, 1))[0].sum()
 
 
-HARDEST = [attending, ragged, custom_scan, greedy, skipping, top_down, nested, cut_in_the_middle]
+HARDEST = [attending, ragged, greedy, skipping, custom_scan, flattened_tokens]
 
 
 def numbers(text):
@@ -293,7 +293,7 @@ def frames(graph):
     return {lines(each.graph_attr["label"])[0]: each for each in clusters}
 
 
-@enough(make=HARDEST[:4])
+@enough(make=HARDEST[:2])
 @pytest.mark.parametrize("make", MODELS)
 def test_frames_hold_their_boxes_and_arrows_join_them_and_miss_the_headings(make):
     mg.manual_seed(0)

@@ -62,6 +62,7 @@ def notes(seen):
     return lines(seen.graph.graph_attr["label"])
 
 
+@enough(lengths=[None])
 @pytest.mark.parametrize("backend", [None, "numpy"])
 @pytest.mark.parametrize("lengths", [None, [4, 4]])
 def test_a_state_that_is_handed_on_has_each_steps_own_gradient(lengths, backend):
@@ -152,6 +153,7 @@ def test_attention_in_the_steps_and_folded_views():
     assert ["init, W_ih(dec)"] in [lines(edge.attr["label"]) for edge in folded.edges()]
 
 
+@enough(view=["steps"])
 @pytest.mark.parametrize("view", VIEWS)
 def test_compiled_attention_looks_the_same(view):
     assert Seen(attending("numpy"), view).source == Seen(attending(), view).source

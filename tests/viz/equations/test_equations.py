@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 
 import minigrad as mg
 from minigrad import nn
+from tests.cases import enough
 from tests.reference import gru, lstm
 from tests.viz.equations.cells import (
     CELLS,
@@ -41,6 +42,7 @@ def test_cells_of_many_kinds(name):
     assert_code_is_right(CELLS[name]())
 
 
+@enough(seed=[34, 39, 53])
 @pytest.mark.parametrize("seed", [*range(30, 42), 53])
 def test_random_cells(seed):
     assert_code_is_right(random_cell(seed))
