@@ -525,6 +525,7 @@ class Halved(nn.GRUCell):
         return super().forward(x, h) / 2
 
 
+@enough(cell=[nn.LSTMCell, Gated, Halved])
 @pytest.mark.parametrize("cell", [nn.RNNCell, nn.GRUCell, nn.LSTMCell, Gated, Halved])
 def test_a_pure_cell_is_compiled(cell, rng):
     layer, x = nn.Recurrent(cell, 3, 3), variable(rng, 5, 2, 3, dtype="float32")

@@ -6,9 +6,11 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn
+from tests.cases import enough
 from tests.compiler.comparing import assert_same_scan, program_of, variable
 
 
+@enough(steps=[3])
 @pytest.mark.parametrize(("steps", "reverse"), [(3, False), (50, True)])
 @pytest.mark.parametrize("inner_backend", [None, "auto"])
 def test_a_scan_inside_a_step(steps, reverse, inner_backend, compiled, rng):

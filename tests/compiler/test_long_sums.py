@@ -66,6 +66,7 @@ def test_rows_that_are_skipped(kind, rng):
     assert_allclose(found, TENTH * mask.sum(), CLOSE)
 
 
+@enough(threads=[3])
 @pytest.mark.parametrize("threads", [1, 3])
 def test_each_thread_and_each_row_has_its_own_sums(threads, monkeypatch):
     monkeypatch.setattr(kernel, "WORK_FOR_A_THREAD", 1)

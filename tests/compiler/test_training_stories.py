@@ -199,7 +199,7 @@ def check(seed, backend, calls=40):
     assert runs < 0.8 * plain_runs  # Many calls ran the program, and not the Python.
 
 
-@enough(seed=[0, 4])
+@enough(seed=[4])
 @pytest.mark.parametrize("seed", range(5))
 def test_a_story_on_numpy(seed):
     check(seed, "numpy")
@@ -226,6 +226,7 @@ def test_a_function_that_is_compiled_anew_gives_the_same_bits(seed, compiled):
     np.testing.assert_equal(*logs)
 
 
+@enough(is_traced_anew=[False])
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="it needs a Unix timer")
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("is_traced_anew", [False, True])

@@ -66,10 +66,14 @@ def test_the_adding_problem_marks_one_number_in_each_half(example, rng):
     assert_allclose(y, x[..., 0].T[x[..., 1].T == 1].reshape(500, 2).sum(1))
 
 
-@enough(models=["LSTM attention"])
-@pytest.mark.parametrize("models", ["LSTM attention", "RNN GRU"])
-def test_long_memory_is_learnt_by_all_but_the_rnn(models, example, report):
-    arguments = f"--length 40 --updates 800 --models {models}"
+@enough(length=[8])
+@pytest.mark.parametrize(
+    ("length", "models"), [(8, "LSTM attention"), (40, "RNN GRU LSTM attention")]
+)
+def test_long_memory_is_learnt_by_all_but_the_rnn(length, models, example, request, report):
+    if length == 8:  # Building C would take longer than the training.
+        request.getfixturevalue("no_c_compiler")
+    arguments = f"--length {length} --updates 800 --models {models}"
     results = example("long_memory").main(arguments.split())
     assert list(results) == models.split()
     if rnn := results.pop("RNN", None):

@@ -77,6 +77,7 @@ def test_training_along_a_stream_holds_constant_memory(depth, on_backend, alloca
     assert many - few < 200 * 200  # a leak of one array for each update would exceed this
 
 
+@enough(backend=[None])
 def test_a_layer_under_no_grad_keeps_no_steps(on_backend, no_cycle_collector):
     layer, x = on_backend(make("lstm")), np.ones((200, BATCH, INPUTS))
     with mg.no_grad():

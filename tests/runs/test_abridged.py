@@ -18,6 +18,7 @@ from minigrad.autograd.nested import leaves
 from minigrad.compiler import series
 from minigrad.compiler.scan_call import ScanCall
 from minigrad.runs import abridged
+from tests.cases import enough
 from tests.compiler.comparing import assert_agree, flat, weighted_sum
 from tests.compiler.random_cells import Draw, EdgeCell, RandomCell
 
@@ -90,6 +91,7 @@ def check_random_cell(kind, seed, backend):
     return is_abridged(loss, backend)
 
 
+@enough(kind=[RandomCell])
 @np.errstate(all="ignore")
 @pytest.mark.parametrize(("kind", "count"), [(RandomCell, 30), (EdgeCell, 15)])
 def test_random_cells(kind, count):

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import minigrad as mg
 from minigrad import nn
+from tests.cases import enough
 from tests.runs.float64 import close, data
 
 T, B, I, H = 5, 2, 3, 4  # noqa: E741
@@ -85,6 +86,7 @@ def test_stacked_cells_in_one_loop(kind, batched, mark):
         assert_alike(run, expected, cell.parameters())
 
 
+@enough(backend=["numpy"])
 @pytest.mark.parametrize(("size", "mark"), [(1, mg.timestep), *((n, MARKINGS[0]) for n in (1, 2))])
 def test_a_layer_called_for_each_token_or_chunk(size, mark, on_backend):
     layer, x = on_backend(nn.LSTM(I, H, 2, batch_first=True).double()), data(B, T, I)

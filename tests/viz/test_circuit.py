@@ -139,6 +139,7 @@ def test_the_states_line_is_straight_and_on_top(name):
     assert len(line) >= 2 and {y for arrow in line for _, y in arrow.curve} == {top}
 
 
+@enough(name=["lstm", "normed", "attending", "delta rule"])
 @pytest.mark.parametrize("name", [name for name in CELLS if name != "spiking"])
 def test_a_run_with_a_batch_gives_the_circuit_that_its_cell_does_alone(name):
     own = CELLS[name]()

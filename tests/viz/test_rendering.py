@@ -19,6 +19,7 @@ import minigrad as mg
 from minigrad import nn
 from minigrad.viz.diagram.labels import Label
 from minigrad.viz.render import style
+from tests.cases import enough
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 needs_fontconfig = pytest.mark.skipif(sys.platform != "linux", reason="needs Fontconfig")
@@ -109,6 +110,7 @@ def test_matplotlib_lends_its_font_to_a_system_without_any(fonts, tmp_path, monk
         picture.save(tmp_path / "a.pdf")
 
 
+@enough(suffix=["png"])
 @needs_fontconfig
 @pytest.mark.parametrize("suffix", ["png", "pdf"])
 def test_a_warning_names_just_the_characters_that_no_font_has(suffix, fonts, tmp_path):
@@ -135,6 +137,7 @@ def test_a_png_is_not_shrunk_without_a_word(tmp_path):
     picture.save(tmp_path / "a.pdf")
 
 
+@enough(view=["folded"])
 @pytest.mark.parametrize("view", VIEWS)
 def test_on_a_transparent_background_all_text_lies_on_something(view, tmp_path):
     picture = gru(view)

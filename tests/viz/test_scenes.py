@@ -56,6 +56,7 @@ def by_hand(markup):
     return eval(source, {"tanh": np.tanh, "sigmoid": lambda x: 1 / (1 + np.exp(-x))})
 
 
+@enough(layer=[nn.GRU])
 @pytest.mark.parametrize("layer", [nn.RNN, nn.GRU, nn.LSTM])
 def test_the_numbers_that_are_put_in_come_to_the_result(layer):
     mg.manual_seed(0)
@@ -104,6 +105,7 @@ def test_each_view_comes_to_the_weights_gradients(view):
     assert totals == ["= 0.289", "= 0.467", "= 0.429"]
 
 
+@enough(view=["folded"])
 @pytest.mark.parametrize(
     ("view", "span"), [("steps", "3 to 36"), ("ops", "1 to 38"), ("folded", "1 to 38")]
 )
