@@ -219,7 +219,8 @@ def apply(primitive: Primitive, /, *operands: Value, **params: Any) -> Value:
         value = np.asarray(primitive.forward(*values, **params))
     except ValueError as error:
         shapes = " and ".join(str(each.shape) for each in values[:8])
-        raise ValueError(f"{primitive.name} of {shapes}: {error}") from error
+        kind = np.linalg.LinAlgError if isinstance(error, np.linalg.LinAlgError) else ValueError
+        raise kind(f"{primitive.name} of {shapes}: {error}") from error
     return hooks.tensor(record(primitive, inputs, params, value))
 
 

@@ -93,7 +93,11 @@ class Tensor(Convertible):
         return self._node.name
 
     def named(self, name: str) -> Tensor:
-        """Label this tensor for pictures and `history`, and return it."""
+        """Label this tensor for pictures, equations and `history`, and return it.
+
+        What follows an underscore is shown as a subscript, as in "W_f". Names such as "θ" and "ŷ"
+        are shown as they are typed.
+        """
         self._set_name(name)
         return self
 

@@ -168,11 +168,11 @@ def test_inside_a_step_it_runs_on_numpy_and_says_so(c_compiler):
 @pytest.mark.parametrize("backend", [None, "auto"])
 def test_a_singular_matrix_is_an_error(backend):
     matrices = mg.tensor([np.eye(2), np.ones((2, 2))], requires_grad=True)
-    with pytest.raises(ValueError, match=r"singular.*mg\.eye"):
+    with pytest.raises(np.linalg.LinAlgError, match=r"singular.*mg\.eye"):
         mg.scan(lambda a, h: (h, mg.solve(a, h)), matrices, np.ones(2), backend=backend)
     (sign, logs), _ = mg.scan(lambda a, h: (mg.slogdet(a), h), matrices, 0.0, backend=backend)
     assert (sign.numpy().tolist(), logs.numpy().tolist()) == ([1, 0], [0, -np.inf])
-    with pytest.raises(ValueError, match="singular"):
+    with pytest.raises(np.linalg.LinAlgError, match="singular"):
         logs.sum().backward()
 
 

@@ -85,9 +85,9 @@ def solve(a: NoTensor, b: Tensor) -> Tensor: ...
 def solve(a: Value, b: Value) -> Value:
     """The `x` for which `a @ x` is `b`, where `a` is a square matrix or a stack of them.
 
-    As in NumPy, `b` is a vector only if it has one axis. A singular matrix raises an error, but one
-    that only rounding keeps from being singular gives huge numbers. There is no C for this
-    operation, so a compiled step that uses it runs on NumPy.
+    As in NumPy, `b` is a vector only if it has one axis. A singular matrix raises NumPy's
+    `LinAlgError`, but one that only rounding keeps from being singular gives huge numbers. There is
+    no C for this operation, so a compiled step that uses it runs on NumPy.
     """
     a, b = _square(a, "solve"), tensor_or_array(b)
     if isinstance(a, Tensor) != isinstance(b, Tensor):

@@ -13,7 +13,7 @@ from ...nn.cell import Cell
 from ...nn.recurrent import Recurrent
 from ...runs.recording import Recording
 from ...runs.timeline import Timeline
-from ..terms.symbols import Latex, Text
+from ..terms.symbols import Latex, Text, without_accents
 from ..terms.terms import Unwritable
 from .derivation import Derivation
 from .marking import Marking, Report
@@ -144,7 +144,11 @@ class Equations:
 
     @property
     def latex(self) -> str:
-        """An `align*` environment and then its notes, for a document that uses amsmath."""
+        """An `align*` environment and then its notes, for a document that uses amsmath.
+
+        Greek letters and accents, as in ŷ and h̃, work with pdflatex. Names in other scripts are
+        put in `\\text`, and need an engine and a font that have them.
+        """
         rows = " \\\\\n".join(self._latex_rows())
         table = f"{{\\allowdisplaybreaks\n\\begin{{align*}}\n{rows}\n\\end{{align*}}}}%"
         sentences = (
@@ -164,9 +168,9 @@ class Equations:
     def __repr__(self) -> str:
         parts = [Text().word(self._text.title)]
         for words, steps, rows in self._text.paragraphs():
-            width, lines = max(len(row.left[0]) for row in rows), [words + steps]
-            for (first, *others), sign, right, own_steps in rows:
-                left = " = ".join([first.ljust(width), *others])
+            widths, lines = [len(without_accents(row.left[0])) for row in rows], [words + steps]
+            for ((first, *others), sign, right, own_steps), width in zip(rows, widths):
+                left = " = ".join([first + " " * (max(widths) - width), *others])
                 condition = f",  for {own_steps}" if own_steps else ""
                 lines.append(f"  {left} {sign} {' '.join(right)}{condition}")
             parts.append("\n".join(lines))

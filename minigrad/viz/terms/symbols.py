@@ -74,7 +74,14 @@ SIGNS = {
     "×": r"\times", "…": r"\ldots", "−": "-", "⟦": r"[\![", "⟧": r"]\!]", " ": r"\ ",
     "\\": r"\backslash", "^": r"\hat{\ }", "~": r"\sim", "'": r"\prime", "′": r"{}^{\prime}{}",
     "∂": r"\partial", "Σ": r"\textstyle\sum", "≈": r"\approx", "∈": r"\in",
+    "ℓ": r"\ell", "ϕ": r"\phi", "ϵ": r"\epsilon", "ϑ": r"\vartheta", "µ": r"\mu", "∇": r"\nabla",
     **{each: f"\\{each}" for each in "#$%&_{}"},
+    **{chr(ord("₀") + digit): f"{{{{}}_{digit}}}" for digit in range(10)},
+}  # fmt: skip
+# Unicode writes the ŷ of a prediction as y and then a mark, once it is decomposed.
+ACCENTS = {
+    "\u0300": "grave", "\u0301": "acute", "\u0302": "hat", "\u0303": "tilde", "\u0304": "bar",
+    "\u0306": "breve", "\u0307": "dot", "\u0308": "ddot", "\u030c": "check", "\u20d7": "vec",
 }  # fmt: skip
 
 
@@ -88,14 +95,23 @@ class Latex(Text):
     def word(self, word: str) -> str:
         if word in GREEK:
             return f"\\{word} "
-        is_short = len(word.rstrip("′")) <= 2 and word.rstrip("′").isalnum()
+        letters = without_accents(word).rstrip("′")
+        is_short = len(letters) <= 2 and letters.isalnum()
         return self._spelt(word) if is_short else rf"\mathrm{{{self._spelt(word)}}}"
 
     def function(self, name: str) -> str:
         return self.word(name) if len(name) == 1 else rf"\mathrm{{{self._spelt(name)}}}"
 
     def _spelt(self, word: str) -> str:
-        return "".join(rf"{_greek(c)} " if _greek(c) else self.sign(c) for c in Text().word(word))
+        letters: list[str] = []
+        for each in unicodedata.normalize("NFD", Text().word(word)):
+            if each in ACCENTS and letters:
+                letters[-1] = rf"\{ACCENTS[each]}{{{letters[-1]}}}"
+            else:
+                letters.append(self.sign(each))
+        # What is left outside ASCII is text, whose other marks belong on their letters again.
+        written = unicodedata.normalize("NFC", "".join(letters))
+        return re.sub(r"[^ -~]+", r"\\text{\g<0>}", written)
 
     def lowered(self, base: str, subscript: str) -> str:
         return f"{base}_{{{subscript}}}"
@@ -111,7 +127,9 @@ class Latex(Text):
 
     def fraction(self, above: str, below: str, is_atom: bool) -> str:
         if below.isdigit():  # A mean's divisor goes in front, as a small fraction.
-            return rf"\tfrac{{1}}{{{below}}}" + ("" if above == "1" else rf"\, {above}")
+            first, *others = above.split(r"\, ")
+            number, rest = (first, others) if first.isdigit() else ("1", [above])
+            return self.beside([rf"\tfrac{{{number}}}{{{below}}}", *rest])
         return rf"\frac{{{above}}}{{{below}}}"
 
     def numeral(self, value: float) -> str:
@@ -122,6 +140,11 @@ class Latex(Text):
 
     def beside(self, parts: list[str]) -> str:
         return r"\, ".join(parts)
+
+
+def without_accents(text: str) -> str:
+    """The characters that take up room on a line. The tilde of h̃ is a character that does not."""
+    return "".join(each for each in text if not unicodedata.combining(each))
 
 
 def _greek(character: str) -> str | None:

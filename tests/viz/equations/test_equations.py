@@ -210,6 +210,8 @@ def test_latex():
 def test_the_latex_compiles(tmp_path):
     cells = [make() for make in CELLS.values()]
     cells.append(cell(lambda self, x, h: mg.tanh(h).named("$\\{%_^~#& θ") * 2))
+    names = ["ŷ", "h̃", "θ̂_x̄", "h₁", "ℓ", "größe"]
+    cells += [cell(lambda self, x, h, name=name: mg.tanh(h).named(name) * 2) for name in names]
     body = "\n".join(mg.equations(each).latex for each in cells)
     source = (
         rf"\documentclass{{article}}\usepackage{{amsmath}}\begin{{document}}{body}\end{{document}}"
@@ -287,6 +289,17 @@ def test_the_manual_quotes_its_first_derivation_as_it_is():
 )
 def test_choices_odd_names_and_rearrangements(step):
     assert_code_is_right(cell(step, U=(3, 4)))
+
+
+@pytest.mark.parametrize(
+    ("name", "latex"),
+    [("ŷ", r"\hat{y}_{t}"), ("h̃", r"\tilde{h}_{t}"), ("がく", r"\text{がく}_{t}")],
+)
+def test_an_accent_is_typeset_and_takes_no_room(name, latex):
+    equations = mg.equations(cell(lambda self, x, h: mg.tanh(h).named(name) * 2))
+    assert latex in equations.latex
+    _, *forward = str(equations).replace("\u0303", "").split("\n\n")[1].splitlines()
+    assert len({line.index("=") for line in forward}) == 1
 
 
 def test_the_code_gives_no_false_zero_for_a_learnt_initial_state():
