@@ -153,7 +153,7 @@ def rng():
 
 @pytest.fixture(scope="session")
 def torch():
-    return pytest.importorskip("torch", reason="the comparisons with PyTorch need it installed")
+    return pytest.importorskip("torch", reason="needs: pip install -e '.[torch]'")
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ marked         finds the states and inputs of a hand-written loop
 twins          which operations of such a loop do the same work in different steps
 elements       follows single elements through slices, stacks and reshapes
 timeline       the step that each element belongs to; `first_reads` finds it for inputs
+side_inputs    the data that only a layer after the runs reads
 abridged       a recording that expands only a few steps of each long compiled scan
 nonfinite      `explain_nan`
 """

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from ..autograd.core import Effect, Node
@@ -24,7 +26,7 @@ UNREAD = np.iinfo(np.int32).max  # later than any moment
 
 
 def first_reads(
-    nodes: list[Node], moment_of: dict[Node, int], runs: list[Loop], starts: set[Node]
+    nodes: list[Node], moment_of: Mapping[Node, Labels], runs: list[Loop], starts: set[Node]
 ) -> dict[Node, Labels]:
     """For the values outside the steps, the first moment at which each element is read.
 
@@ -41,7 +43,7 @@ def first_reads(
         if not outside or node in starts or not (node in moment_of or node in first):
             continue
         labels = moment_of[node] if node in moment_of else compact(first[node])
-        span = (labels, labels) if node in moment_of else spans[node]
+        span = _span(labels) if node in moment_of else spans[node]
         parts = _operand_labels(node, labels)
         for position, operand in outside:
             own = span
@@ -73,6 +75,11 @@ def first_reads(
         if len(distinct(labels)) > 1 or first_reader == last_reader:
             read[node] = labels
     return read
+
+
+def _span(labels: Labels) -> tuple[int, int]:
+    moments = distinct(labels)
+    return min(moments), max(moments)
 
 
 def _operand_labels(node: Node, labels: Labels) -> list[Labels]:

@@ -3,7 +3,7 @@
 A node that was made inside a step knows its step from its scope. A value outside the steps, such as
 a head's output, may hold all of them, so each element is labelled with a *moment*: the number of a
 (run, step) pair, in the order in which they ran. What comes after a run takes the moments of its
-operands, and what comes before it takes those of its readers.
+operands. What comes before it takes those of its readers, and so does a side input of a head.
 
 Runs that go along one sequence, as stacked layers do, share *columns*. The first of them is the
 sequence's *leader*. Moments and columns only place a picture's boxes; arrows come from the graph.
@@ -32,6 +32,7 @@ from .elements import (
 from .first_reads import first_reads
 from .loops import Loop
 from .recording import Recording
+from .side_inputs import side_inputs
 
 Column = tuple[Loop, int]  # the run that a sequence began with, and a position along it
 
@@ -71,6 +72,9 @@ class Timeline:
         self._label_nodes()
         if self._align_partners():
             self._label_nodes()
+        self.side_inputs = side_inputs(self.nodes, self.after_runs, moment_of)
+        if self.side_inputs:
+            self._label_side_inputs()
 
     @property
     def sequences(self) -> dict[Loop, list[int]]:
@@ -123,6 +127,12 @@ class Timeline:
                 theirs = {tuple(distinct(self.when(each))) for each in self.readers[node]}
                 if theirs == {(self._by_column(read),)} and read > np.max(self._labels[node]):
                     self._labels[node] = read
+
+    def _label_side_inputs(self) -> None:
+        """A side input that holds several steps takes the moments of the values that it meets."""
+        timed = {x: self._labels[x] for x in self.after_runs if distinct(self._labels[x])}
+        read = first_reads(self.nodes, timed, [x for x, _ in self.moments], self.starts)
+        self._labels |= {x: read[x] for x in self.side_inputs if np.ndim(read.get(x, NONE))}
 
     def _label_outside(self, node: Node) -> Labels:
         """The moments of a node that is in no step. A node that mixes the steps has none."""

@@ -202,15 +202,6 @@ def test_logaddexp_at_ties_and_extremes():
     assert_second_order(mg.logaddexp, [0.5], [0.5])
 
 
-@pytest.mark.parametrize("function", [np.remainder, np.logaddexp])
-@np.errstate(all="ignore")
-def test_the_c_agrees_with_numpy_at_edge_values(function, c_compiler):
-    edges = [-INF, -1e30, -6, -0.0, 0, 1.5, 3, 1e30, INF, NAN]
-    a, b = (each.astype(np.float32) for each in np.meshgrid(edges, edges))
-    _, y = mg.scan(lambda x, h: (h, function(h, x)), b[None], mg.tensor(a), backend="native")
-    np.testing.assert_allclose(y.numpy(), function(a, b), 1e-6)
-
-
 def test_remainder_has_the_sign_of_the_divisor():
     assert (mg.tensor([7, -7]) % 3).numpy().tolist() == [1, 2]
     assert (7 % mg.tensor([-3.0, 2.5])).numpy().tolist() == [-2, 2]

@@ -71,9 +71,10 @@ def test_functions_are_within_a_few_ulp(dtype, rng):
         assert errors.max() <= ULPS, f"{name}({x[finite][errors.argmax()]!r})"
 
 
-SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 2.0, 0.5, -3.0]
+SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 2.0, 0.5, -3.0, 1e30, -1e30]
 BINARY = [np.add, np.subtract, np.multiply, np.divide, np.power, np.maximum, np.minimum]
 BINARY += [np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal]
+BINARY += [np.remainder, np.floor_divide, np.logaddexp]
 
 
 @each_dtype
@@ -81,6 +82,7 @@ BINARY += [np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greate
 def test_nan_infinity_and_zero_behave_as_in_numpy(dtype):
     a, b = np.array(list(itertools.product(SPECIAL, repeat=2)), dtype).T.reshape(2, 4, -1)
     unary = FORMULAS | {"abs": np.abs, "relu": lambda x: np.maximum(x, 0)}
+    unary |= {"sign": np.sign, "floor": np.floor, "expm1": np.expm1}
 
     def everything(a, b):
         results = [getattr(mg, name)(a) for name in unary] + [ufunc(a, b) for ufunc in BINARY]

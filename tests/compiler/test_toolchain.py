@@ -101,7 +101,7 @@ def test_a_wrong_cc_is_not_replaced_by_another_compiler(command, reason, monkeyp
     assert_falls_back(reason)
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("ziglang"), reason="it needs the extra 'cc'")
+@pytest.mark.skipif(not importlib.util.find_spec("ziglang"), reason="needs: pip install -e '.[cc]'")
 def test_zig_builds_if_no_other_compiler_does(cache, tmp_path, monkeypatch, rng):
     monkeypatch.delenv("CC", raising=False)
     monkeypatch.setenv("PATH", str(tmp_path / "empty"))

@@ -100,6 +100,8 @@ class Stages:
         timeline, weights = self.timeline, self.weights
         products = [node for node in timeline.nodes if operation(node) is ops.AFFINE]
         data = {underlying(node.inputs[0]) for node in products}
+        joins = (node for node in timeline.after_runs if operation(node) is ops.CONCATENATE)
+        data |= {underlying(x) for node in joins for x in node.inputs} & timeline.side_inputs
         matrices = {each for node in products for each in node.inputs[1:]}
         for node in timeline.nodes:
             if not node.inputs:
@@ -268,11 +270,12 @@ class Stages:
         return not is_sum or any(products)
 
     def _connected(self) -> set[Node]:
-        """The nodes that lead to a cell, and all that is computed from them, but no targets."""
+        """What leads to a cell, the side inputs, and all that is made of them, but no targets."""
         unrolled = {loop for loop in self.timeline.loops if loop.states}
         others = (x.step_of for x in self.recording.loops if x not in unrolled and not x.is_nested)
         before = self.in_cell.union(self.starts, *others) & self.readers.keys()
         before |= {node for node in self.timeline.nodes if node.name in self.show}
+        before |= self.timeline.side_inputs
         for node in reversed(self.timeline.nodes):
             if node in before:
                 before.update(operands(node))

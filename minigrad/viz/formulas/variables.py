@@ -98,17 +98,6 @@ class Variables:
                 found.add(node)
         return found
 
-    @cached_property
-    def _before_a_layer(self) -> set[Node]:
-        """The nodes that are multiplied by a weight matrix, now or later. They read no targets."""
-        found: set[Node] = set()
-        for node in reversed(self.timeline.nodes):
-            is_product = node.primitive in (ops.MATMUL, ops.AFFINE)
-            is_layer = is_product and any(underlying(x) in self.stages.weights for x in node.inputs)
-            if is_layer or node in found:
-                found |= {node, *node.inputs}
-        return found
-
     def is_data(self, node: Node) -> bool:
         """Whether formulas take a node's numbers as given, as they do targets and masks."""
         return node not in self._computed and node not in self.places
@@ -306,13 +295,12 @@ class Variables:
         """A new variable for numbers that are given, such as targets."""
         first = next(iter(pieces.values()))
         node, is_after = first.node, reader in self.timeline.after_runs or reader.scope.function
-        is_target = is_after and reader not in self._before_a_layer
         if node.value.dtype == bool or isinstance(node, Mask):
             letters = "m"
         elif reader in self.stages.in_cell:
             letters = "x" if is_timed else "KMC"
         else:
-            letters = "d" if is_target else "x"
+            letters = "d" if is_after and node not in self.timeline.side_inputs else "x"
         given = next((x.name for x in repeated(node) if x.name), None)
         decision = next(filter(self.is_decided, repeated(node)[::-1]), None)
         if node.primitive is ops.detach:

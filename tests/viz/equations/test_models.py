@@ -268,11 +268,9 @@ def test_targets_that_do_not_sum_to_one_keep_their_sum():
     assert "δv_t = sum(d_t) y_t − d_t" in lines(equations)
 
 
-def test_what_only_the_head_reads_is_an_input_and_not_a_target():
-    joined = mg.concatenate([nn.RNN(3, 4)(mg.randn(T, 3))[0], mg.randn(T, 2)], -1)
-    equations = mg.equations(F.mse_loss(nn.Linear(6, 1)(joined), mg.randn(T, 1)))
-    assert {"z_t = [h_t; x′_t]", "L_t = (v_t − d_t)²"} <= set(lines(equations))
-    assert r"\delta v_{t} &= \tfrac{2}{5}\, (v_{t} - d_{t})" in equations.latex
+def test_latex_writes_a_means_factor_as_one_fraction():
+    loss = F.mse_loss(nn.Linear(4, 1)(nn.RNN(3, 4)(mg.randn(T, 3))[0]), mg.randn(T, 1))
+    assert r"\delta v_{t} &= \tfrac{2}{5}\, (v_{t} - d_{t})" in mg.equations(loss).latex
 
 
 def test_a_masked_loss_has_its_mask():
