@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import datetime
 import itertools
 
 import numpy as np
@@ -251,6 +252,15 @@ def test_meddling_with_the_generator(name, data):
         return h, h * mg.rand(3) + x
 
     assert_runs_as_written(lambda: step, data, "seeds the generator")
+
+
+def test_a_class_written_in_c_may_tell_the_time(data):
+    date = datetime.date
+
+    def step(x, h):
+        return h, h + x * (date.today().year > 0)
+
+    assert_runs_as_written(lambda: step, data, "date")
 
 
 @pytest.mark.parametrize("params", [{"axis": -1}, {"dim": 0}, {"dim": 1}], ids=str)

@@ -85,6 +85,11 @@ def test_long_memory_is_learnt_by_all_but_the_rnn(length, models, example, reque
     assert "always 1" in report(2)
 
 
+def test_long_memory_stops_after_the_updates_that_it_is_given(example, no_c_compiler):
+    results = example("long_memory").main(["--length", "4", "--updates", "3", "--models", "RNN"])
+    assert list(results["RNN"].curve) == [0, 3]
+
+
 def test_speakers_beats_the_nearest_mean(example, report):
     scores = example("speakers").main(["--epochs", "20"])
     assert 0.85 < scores["nearest mean frame"] < 0.95 < scores["bidirectional GRU"]
