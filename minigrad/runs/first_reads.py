@@ -32,7 +32,7 @@ def first_reads(
 
     A value that several steps of a run read whole, such as a weight, belongs to none of them, and
     is left out. `runs` has the run of each moment. The search goes backwards from the steps, and
-    ends at `starts`, the initial states.
+    ends at `starts`, the initial states. Any node that is in `moment_of` counts as part of a step.
     """
     first: dict[Node, Labels] = {}
     # The first and the last moment at which each value is read, within the first run to read it.

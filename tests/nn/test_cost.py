@@ -53,8 +53,7 @@ def test_work_and_memory_are_at_most_linear_in_the_length(on_backend, allocated)
     assert allocated(long)[1] < 10 * allocated(short)[1]
 
 
-@enough(backend=[None])
-@enough(depth=[5])
+@enough(backend=[None], depth=[5])
 @pytest.mark.parametrize("depth", [3, 5])
 def test_training_along_a_stream_holds_constant_memory(depth, on_backend, allocated):
     layer = on_backend(make("rnn"))

@@ -100,6 +100,7 @@ class Stages:
         timeline, weights = self.timeline, self.weights
         products = [node for node in timeline.nodes if operation(node) is ops.AFFINE]
         data = {underlying(node.inputs[0]) for node in products}
+        # What a layer reads is no weight, even if it is joined to a run's outputs on the way.
         joins = (node for node in timeline.after_runs if operation(node) is ops.CONCATENATE)
         data |= {underlying(x) for node in joins for x in node.inputs} & timeline.side_inputs
         matrices = {each for node in products for each in node.inputs[1:]}
