@@ -15,6 +15,7 @@ import numpy as np
 from ..autograd import ops
 from ..autograd.core import Effect, Node, Primitive
 from ..autograd.ops.indexing import ROWS
+from ..autograd.versions import Version
 
 Labels = Any  # an int for all of a value's elements, or an array that broadcasts to its shape
 NONE = -1  # the label of an element that has none
@@ -63,6 +64,11 @@ def is_move(node: Node) -> bool:
     if has_effect(node, Effect.VIEWS, Effect.JOINS):
         return not is_lookup(node)
     return is_copy(node)
+
+
+def is_parameter(node: Node) -> bool:
+    """Whether a node is a leaf that is trained, or would be if it were not frozen."""
+    return not node.inputs and (node.requires_grad or isinstance(node, Version))
 
 
 def is_mask(leaf: Node, reader: Node) -> bool:

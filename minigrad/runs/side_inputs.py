@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from ..autograd import ops
 from ..autograd.core import Node
-from .elements import operands, operation, underlying
+from .elements import is_parameter, operands, operation, underlying
 
 
 def side_inputs(nodes: list[Node], after_runs: set[Node], in_steps: Iterable[Node]) -> set[Node]:
@@ -26,7 +26,7 @@ def side_inputs(nodes: list[Node], after_runs: set[Node], in_steps: Iterable[Nod
 
 
 def _may_be_data(leaf: Node) -> bool:
-    return leaf.value.ndim > 0 and not leaf.requires_grad
+    return leaf.value.ndim > 0 and not is_parameter(leaf)
 
 
 def _layer_inputs(node: Node) -> list[Node]:
@@ -35,12 +35,8 @@ def _layer_inputs(node: Node) -> list[Node]:
         return [node.inputs[0]]
     if operation(node) is ops.MATMUL:
         left, right = node.inputs
-        return [x for x, other in [(left, right), (right, left)] if _is_learnt(underlying(other))]
+        return [x for x, other in [(left, right), (right, left)] if is_parameter(underlying(other))]
     return []
-
-
-def _is_learnt(node: Node) -> bool:
-    return node.requires_grad and not node.inputs
 
 
 def _behind(nodes: list[Node], ends: set[Node]) -> set[Node]:

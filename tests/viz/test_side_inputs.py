@@ -1,5 +1,7 @@
 """Data that only the head reads is an input, with a box: neither a weight nor a target."""
 
+import re
+
 import pytest
 
 import minigrad as mg
@@ -58,3 +60,24 @@ def test_a_frozen_head_is_not_taken_for_one():
     for weight in model.parameters():
         weight.requires_grad = False
     assert Seen(model(outputs).sum(), numbers=False).arrows() == expected.arrows()
+
+
+@pytest.mark.parametrize(
+    "meet",
+    [
+        lambda model, h, s: mg.concatenate([h[-1], mg.tanh(s.reshape(-1, 2))], -1),
+        lambda model, h, s: h + model.side(s / 2),
+        lambda model, h, s: h * s[..., :1],
+        lambda model, h, s: model.rnn(h[..., :2] * s)[0],
+    ],
+)
+def test_a_name_does_not_make_data_a_weight(meet):
+    text = str(mg.equations(loss_of(Model(meet), mg.randn(BATCH, 2, dtype="float64", name="s"))))
+    assert "∂L/∂s" not in text and "s" in re.findall(r"\w+", text.partition("Given:")[2])
+
+
+def test_a_fixed_named_matrix_that_every_step_uses_is_a_weight():
+    turned = mg.randn(3, 3, name="W").T
+    xs = mg.randn(T, BATCH, 3, requires_grad=True)
+    ys, _ = mg.scan(lambda x, h: (mg.tanh(x + h @ turned),) * 2, xs, mg.zeros(BATCH, 3))
+    assert Seen(ys.sum()).arrows()["h_0", "h_1"] == "W"

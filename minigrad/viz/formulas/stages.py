@@ -26,6 +26,7 @@ from ...runs.elements import (
     is_mask,
     is_move,
     is_number,
+    is_parameter,
     operands,
     operation,
     underlying,
@@ -100,9 +101,6 @@ class Stages:
         timeline, weights = self.timeline, self.weights
         products = [node for node in timeline.nodes if operation(node) is ops.AFFINE]
         data = {underlying(node.inputs[0]) for node in products}
-        # What a layer reads is no weight, even if it is joined to a run's outputs on the way.
-        joins = (node for node in timeline.after_runs if operation(node) is ops.CONCATENATE)
-        data |= {underlying(x) for node in joins for x in node.inputs} & timeline.side_inputs
         matrices = {each for node in products for each in node.inputs[1:]}
         for node in timeline.nodes:
             if not node.inputs:
@@ -132,7 +130,7 @@ class Stages:
         return not (node.inputs or node.value.ndim or node in self.inputs or node in self.starts)
 
     def _looks_like_weight(self, leaf: Node) -> bool:
-        """Whether a leaf is learnt, or named and used by the model, and belongs to no one step."""
+        """Whether a leaf is a parameter, or named and used by a run, and belongs to no one step."""
         timeline, readers = self.timeline, self.readers[leaf]
         is_given = leaf in self.inputs or leaf in self.starts
         if leaf.value.dtype.kind != "f" or leaf.primitive is ops.detach or is_given:
@@ -146,8 +144,9 @@ class Stages:
             return leaf.requires_grad and is_table
         if when != NONE and len(timeline.moments[when][0].steps) > 1:
             return False
-        in_model = any(each.scope.modules or each.scope.run for each in readers)
-        return leaf.requires_grad or bool(leaf.name and in_model)
+        if is_parameter(leaf):
+            return True
+        return bool(leaf.name) and any(each.scope.run for each in self._computing_readers(leaf))
 
     def _find_stages(self) -> None:
         timeline, root, relevant = self.timeline, self.recording.root, self._connected()
