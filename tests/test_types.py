@@ -18,15 +18,14 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 BLOCK = re.compile(r"^( *)```python\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 
-# A page gives one name to several things in turn, and the types of PyTorch and Matplotlib take
-# long to read.
+# A page gives one name to several things in turn, and PyTorch's types take long to read.
 CONFIG = """
 [mypy]
 follow_imports = silent
 check_untyped_defs = True
 implicit_reexport = False
 allow_redefinition = True
-[mypy-torch.*,safetensors.torch,tqdm.*,matplotlib.*,PIL.*]
+[mypy-torch.*,safetensors.torch,tqdm.*]
 follow_imports = skip
 ignore_missing_imports = True
 """

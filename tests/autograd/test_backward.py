@@ -28,10 +28,10 @@ def test_a_shared_node_is_visited_once():
 
 def test_a_very_deep_graph_needs_no_recursion():
     y = x = leaf(0)
-    for _ in range(100_000):
+    for _ in range(200_000):
         y = y + 1
     y.backward()
-    assert "100000." in repr(y) and "add" in repr(y.node)
+    assert "200000." in repr(y) and "add" in repr(y.node)
     del y
     assert x.grad == 1
 

@@ -65,7 +65,7 @@ def test_no_nest_grows_with_the_step(c_compiler, rng):
         nests = re.findall(r"void nest.*?\n}", program_of(ys).source, re.DOTALL)
         return max(nest.count("\n") for nest in nests)
 
-    assert longest_nest(50) < 1.5 * longest_nest(20)
+    assert longest_nest(90) < 1.5 * longest_nest(30)
 
 
 def test_nests_that_differ_only_in_their_sizes_share_a_function(c_compiler, rng):

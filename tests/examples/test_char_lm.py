@@ -58,6 +58,11 @@ def test_it_learns_japanese_and_writes_it_back(char_lm, report, no_c_compiler):
     assert "谷の鶯、歌は思えど。\n春は名のみの風の寒さや。\n" in report(0)
 
 
+def test_the_shortest_text_that_it_takes(char_lm, no_c_compiler):
+    Path("text.txt").write_text(JAPANESE[:1000], encoding="utf-8")
+    assert np.isfinite(char_lm.main([*SMALL, "--epochs", "1"])["LSTM"])
+
+
 def test_the_held_out_text_is_not_trained_on(char_lm, no_c_compiler):
     Path("text.txt").write_text("ab" * 900 + "cd" * 100)
     assert char_lm.main([*SMALL, "--epochs", "20"])["LSTM"] > np.log(2)

@@ -226,7 +226,7 @@ def test_the_same_graph_gives_the_same_dot_and_survives_an_update(view):
 
 def test_deep_graphs_are_drawn_or_refused_without_recursion():
     deep = halving(2)
-    for _ in range(3000):
+    for _ in range(20_000):
         deep = deep + 1
     assert Seen(deep).norm("h_0") == 1
     with pytest.raises(ValueError, match=r"more than 1,000 boxes.*steps="):
