@@ -7,7 +7,7 @@ was taken from, they run the same moves on labels in place of values.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 import numpy as np
@@ -69,6 +69,15 @@ def is_move(node: Node) -> bool:
 def is_parameter(node: Node) -> bool:
     """Whether a node is a leaf that is trained, or would be if it were not frozen."""
     return not node.inputs and (node.requires_grad or isinstance(node, Version))
+
+
+def behind(nodes: list[Node], ends: Iterable[Node]) -> set[Node]:
+    """`ends`, and all that they are computed from. `nodes` are in the order of computation."""
+    found = set(ends)
+    for node in reversed(nodes):
+        if node in found:
+            found.update(operands(node))
+    return found
 
 
 def is_mask(leaf: Node, reader: Node) -> bool:

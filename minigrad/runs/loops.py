@@ -14,7 +14,7 @@ import numpy as np
 from ..autograd import ops
 from ..autograd.core import Node
 from ..autograd.provenance import Call, Run
-from .elements import operands, operation
+from .elements import behind, operation
 
 Series = dict[int, Node]  # one tensor of the step, at each step
 INITIAL = -1  # stands for the step before the first
@@ -139,11 +139,9 @@ class Loop:
 
     def cell(self, step: int) -> list[Node]:
         """The nodes of a step that its states are computed from."""
-        needed = {self.handed_on(name, step) for name in self.states}
-        needed |= {series.get(step) for series in self.states.values()}
-        for node in reversed(self.steps[step]):
-            if node in needed:
-                needed.update(operands(node))
+        states = [self.handed_on(name, step) for name in self.states]
+        states += [series.get(step) for series in self.states.values()]
+        needed = behind(self.steps[step], filter(None, states))
         return [node for node in self.steps[step] if node in needed]
 
     def named(self) -> dict[str, Series]:

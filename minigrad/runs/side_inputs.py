@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from ..autograd import ops
 from ..autograd.core import Node
-from .elements import is_parameter, operands, operation, underlying
+from .elements import behind, is_parameter, operands, operation, underlying
 
 
 def side_inputs(nodes: list[Node], after_runs: set[Node], in_steps: Iterable[Node]) -> set[Node]:
@@ -14,10 +14,10 @@ def side_inputs(nodes: list[Node], after_runs: set[Node], in_steps: Iterable[Nod
 
     A weight matrix multiplies them sooner or later, which tells them from targets.
     """
-    before_steps = _behind(nodes, set(in_steps))
+    before_steps = behind(nodes, in_steps)
     if not before_steps:
         return set()
-    before_layers = _behind(nodes, {x for node in nodes for x in _layer_inputs(node)})
+    before_layers = behind(nodes, {x for node in nodes for x in _layer_inputs(node)})
     found = {x for x in before_layers - before_steps if not x.inputs and _may_be_data(x)}
     for node in nodes:
         if node not in after_runs and not found.isdisjoint(operands(node)):
@@ -37,11 +37,3 @@ def _layer_inputs(node: Node) -> list[Node]:
         left, right = node.inputs
         return [x for x, other in [(left, right), (right, left)] if is_parameter(underlying(other))]
     return []
-
-
-def _behind(nodes: list[Node], ends: set[Node]) -> set[Node]:
-    """These nodes, and all that they are computed from."""
-    for node in reversed(nodes):
-        if node in ends:
-            ends.update(operands(node))
-    return ends

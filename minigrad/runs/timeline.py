@@ -129,7 +129,7 @@ class Timeline:
                     self._labels[node] = read
 
     def _label_side_inputs(self) -> None:
-        """A side input that holds several steps takes the moments of the values that it meets."""
+        """Find the step of each element of a side input, from the output that it is used with."""
         timed = {x: self._labels[x] for x in self.after_runs if distinct(self._labels[x])}
         read = first_reads(self.nodes, timed, [x for x, _ in self.moments], self.starts)
         self._labels |= {x: read[x] for x in self.side_inputs if np.ndim(read.get(x, NONE))}

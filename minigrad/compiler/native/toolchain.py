@@ -287,6 +287,6 @@ def _store(key: str, content: bytes) -> None:
     if folder := cache_folder():
         with contextlib.suppress(OSError):  # a read-only cache only costs a build next time
             write_atomically(folder / f"{key}-{_digest(content)}.so", content)
-            if len(os.listdir(folder)) > CACHE_FILES:
-                for path in sorted(_entries(), key=os.path.getmtime)[:-CACHE_FILES]:
+            if len(files := _entries()) > CACHE_FILES:
+                for path in sorted(files, key=os.path.getmtime)[:-CACHE_FILES]:
                     path.unlink()

@@ -48,6 +48,7 @@ class Circuit:
         self.part_of: dict[tuple[Variable, Subscript], Part] = {}  # for each symbol, by its step
         self._states = {variables.in_runs[loop, name]: name for name in loop.states}
         self._shared: dict[Term, Part] = {}
+        self._made_here = {line.variable for line in self.lines}
         usual: dict[Variable, Line] = {}  # of several lines, the one that holds at most steps
         for line in sorted(self.lines, key=lambda line: len(line.steps)):
             usual[line.variable] = line
@@ -91,9 +92,8 @@ class Circuit:
 
     def _varies(self, term: Term) -> bool:
         """Whether a term has more in it than weights and constants."""
-        made_here = {line.variable for line in self.lines}
         return any(
-            x.is_timed or not (x.kind in ("weight", "data") or x in made_here)
+            x.is_timed or not (x.kind in ("weight", "data") or x in self._made_here)
             for x in term.variables
         )
 

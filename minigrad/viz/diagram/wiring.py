@@ -68,8 +68,9 @@ class Wiring:
                     self.arrows[pair] |= dict.fromkeys(weights)
 
     def join_if_whole(self, source: Node, makers: Labels) -> None:
-        """Add the arrows from a value of which an unknown part was used, if every part has the
-        same.
+        """Add the arrows from a value of which an unknown part was used.
+
+        They are certain only if all its elements come from the same boxes, so else none is added.
         """
         strands = self.strands.get(source, [])
         if all(type(each.makers) is int for each in strands):

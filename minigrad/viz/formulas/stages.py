@@ -21,6 +21,7 @@ from ...recurrence.masks import Mask
 from ...runs.elements import (
     NONE,
     Labels,
+    behind,
     distinct,
     is_lookup,
     is_mask,
@@ -275,10 +276,7 @@ class Stages:
         others = (x.step_of for x in self.recording.loops if x not in unrolled and not x.is_nested)
         before = self.in_cell.union(self.starts, *others) & self.readers.keys()
         before |= {node for node in self.timeline.nodes if node.name in self.show}
-        before |= self.timeline.side_inputs
-        for node in reversed(self.timeline.nodes):
-            if node in before:
-                before.update(operands(node))
+        before = behind(self.timeline.nodes, before | self.timeline.side_inputs)
         after = before - self.weights.keys()
         after -= {node for node in after if self._is_constant(node)}
         for node in self.timeline.nodes:

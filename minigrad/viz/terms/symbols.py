@@ -78,7 +78,7 @@ SIGNS = {
     **{each: f"\\{each}" for each in "#$%&_{}"},
     **{chr(ord("₀") + digit): f"{{{{}}_{digit}}}" for digit in range(10)},
 }  # fmt: skip
-# Unicode writes the ŷ of a prediction as y and then a mark, once it is decomposed.
+# Unicode's form NFD splits ŷ into y and a mark for the hat. These are LaTeX's names for such marks.
 ACCENTS = {
     "\u0300": "grave", "\u0301": "acute", "\u0302": "hat", "\u0303": "tilde", "\u0304": "bar",
     "\u0306": "breve", "\u0307": "dot", "\u0308": "ddot", "\u030c": "check", "\u20d7": "vec",
@@ -109,7 +109,7 @@ class Latex(Text):
                 letters[-1] = rf"\{ACCENTS[each]}{{{letters[-1]}}}"
             else:
                 letters.append(self.sign(each))
-        # What is left outside ASCII is text, whose other marks belong on their letters again.
+        # Other scripts, such as Japanese, go into \text, with the letters that NFD split rejoined.
         written = unicodedata.normalize("NFC", "".join(letters))
         return re.sub(r"[^ -~]+", r"\\text{\g<0>}", written)
 
